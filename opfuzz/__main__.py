@@ -1,0 +1,3 @@
+from opfuzz._cli import main
+
+main()

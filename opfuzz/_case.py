@@ -1,0 +1,107 @@
+"""The plain data that moves between generating, judging, shrinking and the corpus."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opfuzz._spec.model import Scalar
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor's values, contiguous on the CPU, and how the op finds them laid out in memory."""
+
+    values: Tensor
+    layout: str
+    strides: tuple[int, ...]
+    offset: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.values.shape)
+
+    @property
+    def extent(self) -> int:
+        """How many elements the storage needs."""
+        if not self.values.numel():
+            return self.offset
+        return self.offset + 1 + sum((n - 1) * s for n, s in zip(self.shape, self.strides))
+
+
+@dataclass(frozen=True)
+class UpstreamPlan:
+    """How to make upstream gradients, whose shapes are unknown until the op has run."""
+
+    style: str
+    layout: str
+    seed: int
+
+
+@dataclass(frozen=True)
+class Case:
+    dtype: str
+    dims: dict[str, int]
+    inputs: dict[str, "Operand | Scalar"]
+    # By position among the op's outputs.
+    upstream: dict[int, Operand] = field(default_factory=dict)
+    upstream_plan: UpstreamPlan | None = None
+    seed: int = 0
+    # By device type, from just before the call. Where it is missing, `seed` decides.
+    rng_state: dict[str, Tensor] = field(default_factory=dict)
+    # The byte that fills guard bands and fresh allocations.
+    poison: int = 0xFF
+    # Whether torch's deterministic mode is on, which also poisons what C++ code allocates.
+    deterministic: bool = False
+    # Calls made before this one, and between its forward and its backward.
+    earlier: tuple["Case", ...] = ()
+    between: tuple["Case", ...] = ()
+
+    @property
+    def tensors(self) -> dict[str, Operand]:
+        return {name: v for name, v in self.inputs.items() if isinstance(v, Operand)}
+
+    @property
+    def sizes(self) -> dict[str, Any]:
+        """The dims and scalars, which are what shapes and ranges depend on."""
+        return self.dims | {n: v for n, v in self.inputs.items() if not isinstance(v, Operand)}
+
+    @property
+    def elements(self) -> int:
+        return sum(operand.values.numel() for operand in self.tensors.values())
+
+    def fingerprint(self) -> bytes:
+        """Equal for cases whose inputs are equal, bit for bit."""
+        digest = hashlib.sha256(repr((self.dtype, self.sizes)).encode())
+        for operand in self.tensors.values():
+            digest.update(repr((operand.shape, operand.strides, operand.offset)).encode())
+            digest.update(as_bytes(operand.values).numpy().data)
+        return digest.digest()[:8]
+
+
+def as_bytes(tensor: Tensor) -> Tensor:
+    """A flat uint8 tensor of the values' bits."""
+    flat = tensor.detach().resolve_conj().resolve_neg().contiguous().view(-1)
+    return flat.as_strided(flat.shape, (1,)).view(torch.uint8)
+
+
+def torch_dtype(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, name)
+    return dtype
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def is_inexact(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def widen(tensor: Tensor) -> Tensor:
+    """The tensor in float64 or complex128. Integers stay as they are."""
+    if not is_inexact(tensor):
+        return tensor
+    return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)

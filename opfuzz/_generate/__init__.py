@@ -1,0 +1,1 @@
+"""Specs to recipes, and recipes to cases. Only `draw` imports Hypothesis."""

@@ -1,0 +1,78 @@
+"""The values that one tensor input may hold."""
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opfuzz._case import dtype_name, torch_dtype
+from opfuzz._errors import Unsupported
+from opfuzz._spec import sizes
+from opfuzz._spec.model import TensorSpec
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """Inclusive bounds that the dtype holds exactly, and the values allowed beside them."""
+
+    dtype: torch.dtype
+    low: Any
+    high: Any
+    also: tuple[int | float, ...]
+
+    def is_extra(self, values: Tensor) -> Tensor:
+        extra = torch.zeros_like(values, dtype=torch.bool)
+        for value in self.also:
+            extra |= values.isnan() if value != value else values == value
+        return extra
+
+    def contains(self, values: Tensor) -> bool:
+        parts = torch.view_as_real(values) if values.is_complex() else values
+        inside = (parts >= self.low) & (parts <= self.high)
+        return bool(
+            ((inside.all(-1) if values.is_complex() else inside) | self.is_extra(values)).all()
+        )
+
+    def clamp(self, values: Tensor) -> Tensor:
+        if values.is_complex():
+            return torch.view_as_complex(torch.view_as_real(values).clamp(self.low, self.high))
+        return values.clamp(self.low, self.high).to(values.dtype)
+
+
+def bounds_of(tensor: TensorSpec, dtype_under_test: str, known: Mapping[str, Any]) -> Bounds:
+    dtype = torch_dtype(tensor.dtype or dtype_under_test)
+    low, high = sizes.bounds(tensor.range, known) if tensor.range else (-math.inf, math.inf)
+    low, high = _representable(dtype, low, high)
+    if low > high:
+        message = str(tensor.place.error(f"the range holds no {dtype_name(dtype)} value."))
+        raise sizes.Empty(message) if tensor.dtype else Unsupported(message)
+    also = [sizes.number(value, known) for value in tensor.also]
+    if not (dtype.is_floating_point or dtype.is_complex):
+        least, most = _representable(dtype, -math.inf, math.inf)
+        held = [int(value) for value in also if least <= value <= most and value == int(value)]
+        if tensor.dtype and len(held) < len(also):
+            raise tensor.place.error(f"'also' has a value that {tensor.dtype} cannot hold.")
+        return Bounds(dtype, low, high, tuple(held))
+    rounded = torch.tensor(also, dtype=torch.float64).to(dtype.to_real()).tolist() if also else []
+    # A finite value that the dtype would round to infinity is not what the spec asked for.
+    kept = [new for old, new in zip(also, rounded) if math.isinf(old) or not math.isinf(new)]
+    return Bounds(dtype, low, high, tuple(kept))
+
+
+@functools.lru_cache(maxsize=1024)
+def _representable(dtype: torch.dtype, low: float, high: float) -> tuple[Any, Any]:
+    if not (dtype.is_floating_point or dtype.is_complex):
+        info = torch.iinfo(torch.uint8 if dtype == torch.bool else dtype)
+        most = 1 if dtype == torch.bool else info.max
+        return math.ceil(min(max(low, info.min), 2**64)), math.floor(max(min(high, most), -(2**64)))
+    largest = torch.finfo(dtype).max
+    wanted = torch.tensor([max(low, -largest), min(high, largest)], dtype=torch.float64)
+    ends = wanted.to(dtype.to_real())
+    inward = torch.tensor([math.inf, -math.inf], dtype=ends.dtype)
+    outside = torch.stack([ends[0].double() < wanted[0], ends[1].double() > wanted[1]])
+    low, high = torch.where(outside, torch.nextafter(ends, inward), ends).tolist()
+    return low, high

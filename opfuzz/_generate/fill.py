@@ -1,0 +1,119 @@
+"""Fills one tensor with values from its domain."""
+
+import math
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from opfuzz._generate import styles
+from opfuzz._generate.domain import Bounds
+from opfuzz._generate.kinds import KINDS
+from opfuzz._spec.sizes import Shape
+
+
+def rows_and_columns(shape: Shape) -> styles.Size:
+    return math.prod(shape[:-1]), shape[-1] if shape else 1
+
+
+def fill(
+    rng: Generator, shape: Shape, bounds: Bounds, style: str, kind: str | None, near: Tensor | None
+) -> Tensor:
+    size = rows_and_columns(shape)
+    if 0 in size:
+        return torch.zeros(shape, dtype=bounds.dtype)
+    if bounds.dtype.is_complex:
+        rows = torch.complex(_floats(rng, size, bounds, style), _floats(rng, size, bounds, style))
+    elif bounds.dtype.is_floating_point:
+        rows = _floats(rng, size, bounds, style)
+    else:
+        rows = _integers(rng, size, bounds, style)
+    if near is not None and near.numel() and not rows.is_complex():
+        rows = _near(rng, rows, near, bounds)
+    if bounds.also and rng.random() < 0.4:
+        extras = torch.tensor(bounds.also, dtype=bounds.dtype)
+        picks = rng.choice(rng.integers(len(extras), size=2), size)
+        rows = torch.where(torch.from_numpy(styles.mask(rng, size)), extras[picks], rows)
+    return KINDS[kind].impose(rng, rows, bounds).reshape(shape)
+
+
+def _floats(rng: Generator, size: styles.Size, bounds: Bounds, style: str) -> Tensor:
+    info = torch.finfo(bounds.dtype)
+    limits = styles.Limits(bounds.low, bounds.high, info.max, info.tiny, info.eps)
+    with np.errstate(all="ignore"):
+        values = np.clip(styles.STYLES[style](rng, size, limits), -info.max, info.max)
+        if bounds.low > -info.max or bounds.high < info.max:
+            values = _into_range(values, bounds.low, bounds.high)
+    return torch.from_numpy(values).to(bounds.dtype.to_real()).clamp_(bounds.low, bounds.high)
+
+
+def _into_range(values: styles.Array, low: float, high: float) -> styles.Array:
+    """Folds strays back in. Unlike clipping or redrawing, this keeps both ties and variety."""
+    inward = np.fmod(np.abs(values), high - low) if high > low else 0.0
+    folded = low + inward if abs(low) <= abs(high) else high - inward
+    return np.where((values >= low) & (values <= high), values, folded)
+
+
+def _integers(rng: Generator, size: styles.Size, bounds: Bounds, style: str) -> Tensor:
+    low, high = bounds.low, bounds.high
+
+    def between(least: int, most: int, shape: styles.Size = size) -> np.ndarray:
+        return rng.integers(least, most, shape, endpoint=True)
+
+    centre = min(max(0, low), high)
+    if style in ("small_integers", "tiny", "subnormal") or (
+        style == "ordinary" and high - low > 2**27
+    ):
+        values = between(max(low, centre - 8), min(high, centre + 8))
+    elif style in ("constant", "ties"):
+        values = rng.choice(between(low, high, (1, 1 if style == "constant" else 3))[0], size)
+    elif style in ("edges", "thresholds"):
+        # Beside the ends, where a float or a narrower integer stops holding every value.
+        powers = [
+            sign * (2**p + d) for p in (8, 11, 24, 31, 53) for d in (-1, 1) for sign in (1, -1)
+        ]
+        special = [v for v in (low, low + 1, high - 1, high, centre, *powers) if low <= v <= high]
+        values = rng.choice(np.array(special, dtype=np.int64), size)
+    elif style in ("scaled", "log_uniform"):
+        values = np.clip(
+            between(low, high) >> between(0, max(high - low, 1).bit_length()), low, high
+        )
+    elif style in ("zeros", "spikes"):
+        values = np.where(
+            styles.mask(rng, size), centre if style == "zeros" else high, between(low, high)
+        )
+    else:
+        values = np.sort(between(low, high)) if style == "ramp" else between(low, high)
+    return torch.from_numpy(values).to(bounds.dtype)
+
+
+def _near(rng: Generator, rows: Tensor, other: Tensor, bounds: Bounds) -> Tensor:
+    """Entries of `other`, their neighbours, points between them, and points outside them."""
+    size = (rows.shape[0], rows.shape[1])
+    source = other.reshape(rows_and_columns(tuple(other.shape))).to(rows.dtype)
+    if len(source) != len(rows):
+        source = source.reshape(1, -1).expand(len(rows), -1)
+    columns = torch.from_numpy(rng.integers(source.shape[1], size=size))
+    entry = source.gather(1, columns)
+    following = source.gather(1, (columns + 1).clamp(max=source.shape[1] - 1))
+    least, most = source.amin(1, keepdim=True), source.amax(1, keepdim=True)
+    if rows.is_floating_point():
+        infinity = torch.tensor(math.inf, dtype=rows.dtype)
+        moved = [entry.nextafter(infinity), entry.nextafter(-infinity), entry / 2 + following / 2]
+        moved += [least - least.abs() - 1, most + most.abs() + 1]
+    else:
+        entry, following = entry.long(), following.long()
+        moved = [
+            entry + 1,
+            entry - 1,
+            entry // 2 + following // 2,
+            least.long() - 1,
+            most.long() + 1,
+        ]
+    options = torch.stack(
+        torch.broadcast_tensors(entry, entry, entry, *moved, rows.to(entry.dtype))
+    )
+    chosen = options.gather(0, torch.from_numpy(rng.integers(len(options), size=(1, *size))))[0]
+    inside = (chosen >= bounds.low) & (chosen <= bounds.high)
+    return torch.where(inside, chosen.to(rows.dtype), rows)

@@ -1,0 +1,180 @@
+"""Python expressions and callables in a spec: checked when read, imported when first used."""
+
+import ast
+import builtins
+import functools
+import inspect
+import math
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+from opfuzz._errors import SpecError, describe, suggest
+from opfuzz._spec import imports
+from opfuzz._spec.document import Place
+
+_CONSTANTS = {"inf": math.inf, "nan": math.nan}
+RESERVED = frozenset({*imports.ALIASES, *_CONSTANTS, "out"})
+
+_QUALIFIED = re.compile(r"([^()\[\]'\"]+?\.py|[A-Za-z_][\w.]*):(?=[A-Za-z_])")
+_YAML_SPECIAL = re.compile(r"(?<![\w)\].])\.(inf|nan)\b|^[-+]?(inf|nan)(?:inity)?$", re.IGNORECASE)
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    text: str
+    place: Place
+    # The inputs and dims that it reads.
+    names: frozenset[str]
+    # For a bare callable, the inputs that it gets positionally.
+    arguments: tuple[str, ...] | None
+    scope: tuple[str, ...]
+
+    def bind(self) -> None:
+        """Imports what the expression names, so that a mistake is not taken for the op's."""
+        _compile(self)
+
+    def target(self) -> Any:
+        """The object that a bare callable names."""
+        return eval(*_compile(self))
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        code, namespace = _compile(self)
+        result = eval(code, {**namespace, **values})
+        return result if self.arguments is None else result(*(values[n] for n in self.arguments))
+
+    def evaluate(self, values: Mapping[str, Any]) -> Any:
+        """Like a call, but an exception is the spec's mistake."""
+        try:
+            return self(values)
+        except SpecError:
+            raise
+        except Exception as error:
+            raise self.place.error(f"`{self.text}` raised {describe(error)}") from None
+
+
+def parse_expression(
+    text: str, place: Place, scope: Sequence[str], inputs: Sequence[str] | None = None
+) -> Expression:
+    """Reads an expression over `scope`. With `inputs`, it may also be a bare callable."""
+    text = _YAML_SPECIAL.sub(_respell, text) if text not in scope else text
+    module, tree = _parse(text, place)
+    own = {_first_name(tree)} if module else set()
+    dotted = {n.value.id for n in ast.walk(tree) if _is_dotted_root(n)}  # type: ignore[attr-defined]
+    used = {n.id for n in ast.walk(tree) if isinstance(n, ast.Name)} - _local_names(tree)
+    for name in sorted(used - own - dotted - {*scope, *_CONSTANTS, *imports.ALIASES}):
+        if not hasattr(builtins, name):
+            hint = suggest(name, scope)
+            if re.fullmatch(r"\w+", text) and inputs is not None:
+                hint = f" Name a callable as torch.{name}, module:{name} or file.py:{name}."
+            raise place.error(f"unknown name '{name}' in `{text}`.{hint}")
+    chain = _chain(tree.body)
+    is_callable = isinstance(tree.body, ast.Lambda) or (
+        chain is not None and (bool(module) or chain[0] not in scope)
+    )
+    arguments = tuple(inputs) if is_callable and inputs is not None else None
+    return Expression(text, place, frozenset(used & set(scope)), arguments, tuple(scope))
+
+
+def _respell(match: re.Match[str]) -> str:
+    return match[1].lower() if match[1] else match[0].lower().removesuffix("inity")
+
+
+def _parse(text: str, place: Place) -> tuple[str, ast.Expression]:
+    """Splits off a leading `file.py:` or `module:`, and parses the rest."""
+    qualified = _QUALIFIED.match(text)
+    module, rest = (qualified[1], text[qualified.end() :]) if qualified else ("", text)
+    if module == "lambda":
+        module, rest = "", text
+    if not module and re.fullmatch(r"\S+\.py", text):
+        raise place.error(f"name a function in the file: {text}:my_kernel")
+    try:
+        return module, ast.parse(" ".join(rest.splitlines()), mode="eval")
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        reason = error.msg if isinstance(error, SyntaxError) else "too complex"
+        raise place.error(f"`{text[:200]}` is not a Python expression: {reason}.") from None
+
+
+def _is_dotted_root(node: ast.AST) -> bool:
+    return isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)
+
+
+def _first_name(tree: ast.AST) -> str:
+    names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
+    return min(names, key=lambda node: node.col_offset).id if names else ""
+
+
+def _local_names(tree: ast.AST) -> set[str]:
+    """Names that the expression binds itself, in lambdas and comprehensions."""
+    nodes = list(ast.walk(tree))
+    stored = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    return stored | {n.arg for n in nodes if isinstance(n, ast.arg)}
+
+
+def _chain(node: ast.AST) -> list[str] | None:
+    """`a.b.c` as a list of names."""
+    if isinstance(node, ast.Name):
+        return [node.id]
+    if isinstance(node, ast.Attribute) and (start := _chain(node.value)):
+        return [*start, node.attr]
+    return None
+
+
+class _Importer(ast.NodeTransformer):
+    """Replaces each dotted name from outside the spec by the object that it names."""
+
+    def __init__(self, expression: Expression, module: str, tree: ast.AST) -> None:
+        self.expression, self.module = expression, module
+        self.known = {*expression.scope, *_CONSTANTS, *_local_names(tree)}
+        self.namespace: dict[str, Any] = dict(_CONSTANTS)
+
+    def visit(self, node: ast.AST) -> Any:
+        chain = _chain(node)
+        if chain is None:
+            return self.generic_visit(node)
+        if self.module and getattr(node, "col_offset", None) == 0:
+            module, attributes = self.module, chain
+        elif chain[0] in self.known or hasattr(builtins, chain[0]):
+            return node
+        else:
+            module, attributes = chain[0], chain[1:]
+        place = self.expression.place
+        try:
+            found = imports.resolve(module, attributes, place.folder, self.expression.scope)
+        except SpecError as error:
+            raise place.error(str(error)) from None
+        torch = sys.modules.get("torch")
+        if torch and isinstance(found, type) and issubclass(found, torch.autograd.Function):
+            found = found.apply
+        name = f"__imported_{len(self.namespace)}"
+        self.namespace[name] = found
+        return ast.copy_location(ast.Name(name, ast.Load()), node)
+
+
+@functools.lru_cache(maxsize=4096)
+def _compile(expression: Expression) -> tuple[CodeType, dict[str, Any]]:
+    module, tree = _parse(expression.text, expression.place)
+    importer = _Importer(expression, module, tree)
+    code = compile(ast.fix_missing_locations(importer.visit(tree)), "<spec>", "eval")
+    if expression.arguments is not None:
+        _check_callable(expression, eval(code, importer.namespace), expression.arguments)
+    return code, importer.namespace
+
+
+def _check_callable(expression: Expression, target: Any, arguments: Sequence[str]) -> None:
+    if not callable(target):
+        raise expression.place.error(f"{expression.text} is not callable.")
+    if not inspect.isfunction(target):
+        return
+    signature = inspect.signature(target, follow_wrapped=False)
+    try:
+        signature.bind(*arguments)
+    except TypeError:
+        raise expression.place.error(
+            f"{expression.text} takes ({', '.join(signature.parameters)}), but the spec's inputs "
+            f"are ({', '.join(arguments)}). Write out the call, as in "
+            f"'{expression.text}({', '.join(arguments)})', with the arguments that it needs."
+        ) from None

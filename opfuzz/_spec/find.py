@@ -1,0 +1,46 @@
+"""Finds spec files: the user's, and those that ship with opfuzz."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from opfuzz._errors import SpecError, suggest
+
+SUFFIXES = (".yaml", ".yml")
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A checkout keeps the bundled specs beside the package, and a wheel inside it.
+BUNDLED = (
+    _PACKAGE.parent / "specs" if not (_PACKAGE / "_bundled").is_dir() else _PACKAGE / "_bundled"
+)
+
+
+def specs_under(path: Path) -> Iterator[Path]:
+    if path.is_file():
+        yield path
+    for file in sorted(path.rglob("*")) if path.is_dir() else ():
+        hidden = any(part.startswith(".") for part in file.relative_to(path).parts)
+        if file.suffix.lower() in SUFFIXES and not hidden and not file.is_dir():
+            yield file
+
+
+def bundled_specs() -> dict[str, Path]:
+    return {path.stem: path for path in specs_under(BUNDLED)}
+
+
+def is_bundled(path: Path) -> bool:
+    return path.resolve().is_relative_to(BUNDLED)
+
+
+def find_specs(target: str) -> list[Path]:
+    """The specs that a path or a bundled name stands for."""
+    path = Path(target)
+    if found := list(specs_under(path)):
+        return found
+    bundled = bundled_specs()
+    if target in bundled:
+        return [bundled[target]]
+    if path.is_dir():
+        raise SpecError(f"{target}: this folder has no .yaml or .yml files.")
+    nearby = [str(p) for suffix in SUFFIXES for p in path.parent.glob(f"*{suffix}")]
+    hint = suggest(target, [*bundled, *nearby])
+    raise SpecError(f"{target}: no such file, folder or bundled spec.{hint}")

@@ -1,0 +1,152 @@
+"""Loads a spec file, with whatever it extends."""
+
+import math
+import re
+from pathlib import Path
+
+from opfuzz._errors import suggest
+from opfuzz._spec import checks, domains, find
+from opfuzz._spec.document import Node, Place, read_document
+from opfuzz._spec.expression import Expression, parse_expression
+from opfuzz._spec.model import Accuracy, OutputSpec, Spec
+from opfuzz._spec.sizes import check_sizes
+
+KEYS = (
+    *("op", "reference", "numpy_reference", "dtypes", "dims", "inputs", "output", "layout"),
+    *("accuracy", "invariants", "checks", "known", "extends"),
+)
+DEFAULT_DTYPES = ("float32", "float16", "bfloat16")
+
+
+def load_spec(path: Path, op: str | None = None) -> Spec:
+    """Reads and validates a spec. `op` replaces its op, as `extends` would."""
+    root = _read_with_parents(path, seen=())
+    if op is not None:
+        place = Place("--op", 0, "", Path.cwd())
+        root = _override(root, Node({"op": Node(op, place)}, root.place))
+    keys = root.mapping(KEYS, required=("op", "inputs"))
+
+    def get(key: str) -> Node:
+        return keys.get(key, Node("", root.place))
+
+    layout = keys["layout"].choice(domains.LAYOUTS) if "layout" in keys else "any"
+    dims = domains.read_dims(get("dims").mapping())
+    inputs = domains.read_inputs(keys["inputs"].mapping(), list(dims), layout)
+    if not inputs:
+        raise keys["inputs"].place.error("a spec needs at least one input.")
+    dtypes = tuple(dict.fromkeys(map(domains.read_dtype, get("dtypes").items())))
+    if "dtypes" in keys and not dtypes:
+        raise keys["dtypes"].place.error("list at least one dtype.")
+    scope = [*inputs, *dims]
+    with_result = [*scope, "out", "close"]
+
+    def function(node: Node) -> Expression:
+        return parse_expression(node.text(), node.place, scope, list(inputs))
+
+    spec = Spec(
+        name=path.stem,
+        path=path,
+        bundled=find.is_bundled(path),
+        op=function(keys["op"]),
+        op_override=op,
+        reference=function(keys["reference"]) if "reference" in keys else None,
+        numpy_reference=function(keys["numpy_reference"]) if "numpy_reference" in keys else None,
+        dtypes=dtypes or DEFAULT_DTYPES,
+        dims=dims,
+        inputs=inputs,
+        outputs=tuple(_read_output(node, scope) for node in get("output").items()),
+        layout=layout,
+        accuracy=_read_accuracy(get("accuracy")),
+        invariants=tuple(
+            domains.read_expression(n, with_result) for n in get("invariants").items()
+        ),
+        checks=checks.read_checks(get("checks").mapping(checks.OPTIONS), scope),
+        known=tuple(checks.read_known(node, scope) for node in get("known").items()),
+    )
+    check_sizes(spec)
+    return spec
+
+
+def _read_with_parents(path: Path, seen: tuple[Path, ...]) -> Node:
+    root = read_document(path)
+    extends = root.mapping(KEYS).get("extends")
+    if extends is None:
+        return root
+    name, bundled = extends.text(), find.bundled_specs()
+    parent = path.parent / name
+    if not parent.is_file():
+        if name not in bundled:
+            nearby = [p.name for s in find.SUFFIXES for p in path.parent.glob(f"*{s}") if p != path]
+            hint = suggest(name, [*bundled, *nearby])
+            raise extends.place.error(f"'{name}' is neither a file nor a bundled spec.{hint}")
+        parent = bundled[name]
+    seen = (*seen, path.resolve())
+    if parent.resolve() in seen:
+        raise extends.place.error(f"'{name}' leads back to this spec.")
+    return _override(_read_with_parents(parent, seen), root)
+
+
+def _override(parent: Node, child: Node) -> Node:
+    old, new = dict(parent.mapping()), child.mapping()
+    if "op" in new:
+        # A known bug belongs to the op that it was found in.
+        old.pop("known", None)
+        if "op" in old:
+            old.setdefault("reference", old["op"])
+    merged = old | new
+    for key in {"dims", "inputs", "checks"} & old.keys() & new.keys():
+        entries = dict(old[key].mapping())
+        for name, node in new[key].mapping().items():
+            is_partial = (
+                key == "inputs" and isinstance(node.value, dict) and "shape" not in node.value
+            )
+            if is_partial and name in entries and isinstance(entries[name].value, dict):
+                node = Node(entries[name].mapping() | node.mapping(), node.place)
+            entries[name] = node
+        merged[key] = Node(_in_order_of_use(entries) if key == "dims" else entries, new[key].place)
+    _pin_arguments(merged, old, new)
+    return Node(merged, child.place)
+
+
+def _pin_arguments(merged: dict[str, Node], old: dict[str, Node], new: dict[str, Node]) -> None:
+    """An inherited bare callable keeps its own arguments when the child adds inputs for its op."""
+    if "op" not in new or "inputs" not in old:
+        return
+    names = list(old["inputs"].mapping())
+    if list(merged["inputs"].mapping()) == names:
+        return
+    for key in {"reference", "numpy_reference"} & old.keys() - new.keys():
+        text = old[key].text()
+        if re.fullmatch(r"[^()]+:[\w.]+|[\w.]+", text) and text.partition(".")[0] not in names:
+            merged[key] = Node(f"{text}({', '.join(names)})", old[key].place)
+
+
+def _in_order_of_use(dims: dict[str, Node]) -> dict[str, Node]:
+    """Moves a child's new dim in front of an overridden one that uses it."""
+    ordered: dict[str, Node] = {}
+    for name, node in dims.items():
+        used = re.findall(r"[A-Za-z_]\w*", " ".join(item.text() for item in node.items()))
+        ordered |= {other: dims[other] for other in dims if other in used}
+        ordered[name] = node
+    return ordered
+
+
+def _read_output(node: Node, scope: list[str]) -> OutputSpec:
+    keys = node.mapping(("dtype", "shape"))
+    return OutputSpec(
+        dtype=domains.read_dtype(keys["dtype"]) if "dtype" in keys else None,
+        shape=domains.read_shape(keys["shape"], scope) if "shape" in keys else None,
+    )
+
+
+def _read_accuracy(node: Node) -> Accuracy:
+    if isinstance(node.value, str) and not node.is_null:
+        if node.text().lower() != "tf32":
+            raise node.place.error("give {absolute: ERROR}, {relative: ERROR}, both, or tf32.")
+        return Accuracy(tf32=True)
+    errors = {}
+    for key, value in node.mapping(("absolute", "relative")).items():
+        errors[key] = domains.read_expression(value, []).evaluate({})
+        if not isinstance(errors[key], int | float) or not 0 <= errors[key] < math.inf:
+            raise value.place.error("must be a finite number, 0 or more.")
+    return Accuracy(**errors)

@@ -1,0 +1,114 @@
+"""A validated spec."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from opfuzz._spec.document import Place
+from opfuzz._spec.expression import Expression
+
+Scalar: TypeAlias = "bool | int | float | str | tuple[Scalar, ...] | None"
+
+
+@dataclass(frozen=True)
+class Range:
+    low: Expression
+    high: Expression
+
+
+@dataclass(frozen=True)
+class Choices:
+    options: tuple["Scalar | Expression", ...]
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    place: Place
+    # None stands for `...`.
+    shape: tuple[Expression | None, ...]
+    dtype: str | None
+    range: Range | None
+    also: tuple[Expression, ...]
+    values: str | None
+    near: str | None
+    layout: str
+    grad: bool
+    mutated: str | None
+
+
+@dataclass(frozen=True)
+class OutputSpec:
+    dtype: str | None = None
+    shape: tuple[Expression | None, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """What an op that is approximate by design may add to its rounding error."""
+
+    absolute: float = 0.0
+    relative: float = 0.0
+    tf32: bool = False
+
+
+@dataclass(frozen=True)
+class Known:
+    """A bug of the spec's own op, and the cases that it explains."""
+
+    reason: str
+    check: str
+    subjects: tuple[str, ...]
+    kinds: tuple[str, ...]
+    dtypes: tuple[str, ...]
+    device: str | None
+    torch: tuple[tuple[int, ...], tuple[int, ...]] | None
+    when: Expression | None
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    path: Path
+    bundled: bool
+    op: Expression
+    # The text of --op, if it replaced the spec's own.
+    op_override: str | None
+    # None when the op is its own reference.
+    reference: Expression | None
+    numpy_reference: Expression | None
+    dtypes: tuple[str, ...]
+    dims: dict[str, Range | Choices]
+    inputs: dict[str, TensorSpec | Range | Choices]
+    outputs: tuple[OutputSpec, ...]
+    layout: str
+    accuracy: Accuracy
+    invariants: tuple[Expression, ...]
+    # The checks that are on, each with its options.
+    checks: dict[str, dict[str, Any]]
+    known: tuple[Known, ...]
+    tensors: dict[str, TensorSpec] = field(init=False)
+    scalars: dict[str, Range | Choices] = field(init=False)
+
+    def __post_init__(self) -> None:
+        tensors = {n: i for n, i in self.inputs.items() if isinstance(i, TensorSpec)}
+        scalars = {n: i for n, i in self.inputs.items() if not isinstance(i, TensorSpec)}
+        object.__setattr__(self, "tensors", tensors)
+        object.__setattr__(self, "scalars", scalars)
+
+    @property
+    def has_free_dims(self) -> bool:
+        return any(None in tensor.shape for tensor in self.tensors.values())
+
+    def output(self, index: int) -> OutputSpec:
+        """What the spec says of an output. A single entry stands for them all."""
+        if len(self.outputs) == 1:
+            return self.outputs[0]
+        return self.outputs[index] if index < len(self.outputs) else OutputSpec()
+
+    def code(self) -> Iterator[Expression]:
+        """Every expression that is evaluated while a case is judged."""
+        options = [value for check in self.checks.values() for value in check.values()]
+        everything = [self.op, self.reference, self.numpy_reference, *self.invariants, *options]
+        everything += [entry.when for entry in self.known]
+        return (item for item in everything if isinstance(item, Expression))

@@ -1,0 +1,166 @@
+"""Evaluates the dims, scalars and shapes of a spec."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from opfuzz._errors import SpecError
+from opfuzz._spec.document import Place
+from opfuzz._spec.expression import Expression
+from opfuzz._spec.model import Choices, Range, Scalar, Spec
+
+MAX_ELEMENTS = 2**26
+MAX_FREE_DIMS = 4
+FREE_SIZES = range(1, 2**16 + 2)
+
+Shape = tuple[int, ...]
+
+
+class Empty(SpecError):
+    """These dims leave nothing to choose from. Other dims may."""
+
+
+@dataclass(frozen=True)
+class Interval:
+    """An inclusive range of floats."""
+
+    low: float
+    high: float
+
+    def __contains__(self, value: object) -> bool:
+        return isinstance(value, float) and self.low <= value <= self.high
+
+
+def free_name(index: int) -> str:
+    """The key under which one of the dims of `...` is kept beside the named ones."""
+    return f"...{index}"
+
+
+def free_sizes(dims: Mapping[str, Any]) -> Shape:
+    return tuple(size for name, size in dims.items() if name.startswith("..."))
+
+
+def number(expression: Expression, known: Mapping[str, Any]) -> int | float:
+    value = expression.evaluate(known)
+    if not isinstance(value, int | float):
+        raise expression.place.error(f"`{expression.text}` gives {value!r}, not a number.")
+    return value
+
+
+def bounds(span: Range, known: Mapping[str, Any]) -> tuple[int | float, int | float]:
+    low, high = number(span.low, known), number(span.high, known)
+    if not low <= high:
+        text = f"{span.low.text}..{span.high.text}"
+        values = f" ({low}..{high})" if span.low.names or span.high.names else ""
+        raise _empty(span.low.place, f"the range {text} is empty{values}.")
+    return low, high
+
+
+def dim_options(dim: Range | Choices, known: Mapping[str, Any]) -> Sequence[int]:
+    """The sizes that a dim can have, ascending."""
+    if isinstance(dim, Range):
+        bounds(dim, known)
+        return range(_size(dim.low, known), _size(dim.high, known) + 1)
+    return sorted({_size(o, known) for o in dim.options if isinstance(o, Expression)})
+
+
+def scalar_options(
+    scalar: Range | Choices, known: Mapping[str, Any]
+) -> Sequence[Scalar] | Interval:
+    if isinstance(scalar, Choices):
+        return [_plain(o, known) if isinstance(o, Expression) else o for o in scalar.options]
+    low, high = bounds(scalar, known)
+    if isinstance(low, int) and isinstance(high, int):
+        return range(low, high + 1)
+    return Interval(float(low), float(high))
+
+
+def shape_of(shape: Sequence[Expression | None], known: Mapping[str, Any]) -> Shape:
+    sizes: list[int] = []
+    for entry in shape:
+        sizes += free_sizes(known) if entry is None else [_size(entry, known)]
+    return tuple(sizes)
+
+
+def input_shapes(spec: Spec, known: Mapping[str, Any]) -> dict[str, Shape]:
+    return {name: shape_of(tensor.shape, known) for name, tensor in spec.tensors.items()}
+
+
+def settle(
+    spec: Spec,
+    free_rank: int,
+    pick_dim: Callable[[str, Sequence[int]], int],
+    pick_scalar: Callable[[str, Sequence[Scalar] | Interval], Scalar],
+) -> dict[str, Any]:
+    """Gives each dim, then each scalar, a value from those that the earlier ones allow."""
+    known: dict[str, Any] = {}
+    for name, dim in spec.dims.items():
+        known[name] = pick_dim(name, dim_options(dim, known))
+    for name in map(free_name, range(free_rank)):
+        known[name] = pick_dim(name, FREE_SIZES)
+    for name, scalar in spec.scalars.items():
+        known[name] = pick_scalar(name, scalar_options(scalar, known))
+    for tensor in spec.tensors.values():
+        if tensor.range:
+            bounds(tensor.range, known)
+    return known
+
+
+def check_sizes(spec: Spec) -> None:
+    """Refuses a spec that has no case, or that names a size which no case may reach."""
+    names = [*spec.dims, *spec.scalars]
+    corners = [[], *([name] for name in names), *(names[: i + 1] for i in range(len(names)))]
+    problems: list[SpecError] = []
+    for at_top in corners:
+        try:
+            shapes = _corner(spec, at_top)
+        except Empty as problem:
+            problems.append(problem)
+            continue
+        sizes = {name: math.prod(shape) for name, shape in shapes.items()}
+        if len(at_top) <= 1 and sum(sizes.values()) > MAX_ELEMENTS:
+            largest = max(sizes, key=sizes.__getitem__)
+            when = f"with {at_top[0]} at its largest" if at_top else "at its smallest"
+            raise spec.tensors[largest].place.error(
+                f"{when}, a case has {sum(sizes.values()):,} elements. "
+                f"The limit is {MAX_ELEMENTS:,}."
+            )
+    if len(problems) == len(corners):
+        raise SpecError(str(problems[0]))
+
+
+def _corner(spec: Spec, at_top: Sequence[str]) -> dict[str, Shape]:
+    def pick(name: str, options: Any) -> Any:
+        ends = (options.low, options.high) if isinstance(options, Interval) else options
+        return ends[-1 if name in at_top else 0]
+
+    return input_shapes(spec, settle(spec, 0, pick, pick))
+
+
+def _size(expression: Expression, known: Mapping[str, Any]) -> int:
+    value = number(expression, known)
+    if abs(value) > 2**62 or value != value or value != int(value):
+        hint = " Use // to divide." if "/" in expression.text else ""
+        raise expression.place.error(f"`{expression.text}` is not a usable whole number.{hint}")
+    if value < 0:
+        raise _empty(expression.place, f"`{expression.text}` gives the negative size {value}.")
+    return int(value)
+
+
+def _plain(expression: Expression, known: Mapping[str, Any]) -> Scalar:
+    def convert(value: Any) -> Scalar:
+        if isinstance(value, list | tuple):
+            return tuple(map(convert, value))
+        if value is None or isinstance(value, int | float | str):
+            return value
+        raise expression.place.error(
+            f"`{expression.text}` is not a number, a string or a list of them. "
+            "Write other objects into the op's expression."
+        )
+
+    return convert(expression.evaluate(known))
+
+
+def _empty(place: Place, message: str) -> Empty:
+    return Empty(str(place.error(message)))
