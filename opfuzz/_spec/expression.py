@@ -37,12 +37,15 @@ class Expression:
         """Imports what the expression names, so that a mistake is not taken for the op's."""
         _compile(self)
 
-    def target(self) -> Any:
-        """The object that a bare callable names."""
-        return eval(*_compile(self))
+    def as_function(self) -> tuple[Any, tuple[str, ...]]:
+        """A plain function that torch.compile can trace, and the names that it takes."""
+        source, _, namespace = _compile(self)
+        names = self.arguments or tuple(sorted(self.names))
+        body = f"({source})({', '.join(names)})" if self.arguments else source
+        return eval(f"lambda {', '.join(names)}: {body}", dict(namespace)), names
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
-        code, namespace = _compile(self)
+        _, code, namespace = _compile(self)
         result = eval(code, {**namespace, **values})
         return result if self.arguments is None else result(*(values[n] for n in self.arguments))
 
@@ -155,13 +158,13 @@ class _Importer(ast.NodeTransformer):
 
 
 @functools.lru_cache(maxsize=4096)
-def _compile(expression: Expression) -> tuple[CodeType, dict[str, Any]]:
+def _compile(expression: Expression) -> tuple[str, CodeType, dict[str, Any]]:
     module, tree = _parse(expression.text, expression.place)
     importer = _Importer(expression, module, tree)
     code = compile(ast.fix_missing_locations(importer.visit(tree)), "<spec>", "eval")
     if expression.arguments is not None:
         _check_callable(expression, eval(code, importer.namespace), expression.arguments)
-    return code, importer.namespace
+    return ast.unparse(tree), code, importer.namespace
 
 
 def _check_callable(expression: Expression, target: Any, arguments: Sequence[str]) -> None:

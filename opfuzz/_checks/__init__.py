@@ -1,0 +1,1 @@
+"""The checks, and the one function that judges a case."""

@@ -1,0 +1,159 @@
+"""The spec's invariants, and the `close` that they may use."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from opfuzz._case import is_inexact, widen
+from opfuzz._checks.trial import Trial
+from opfuzz._execute.results import leaves, rebuild
+from opfuzz._finding import Finding
+from opfuzz._numerics.budget import SPREADS, forward_profile
+from opfuzz._numerics.probes import Noise, nth_probe
+from opfuzz._numerics.steps import Overflow, Profile, Rounding
+from opfuzz._preview import values_text
+from opfuzz._spec.expression import Expression
+
+_PROBES = 32
+
+
+def check(trial: Trial) -> None:
+    for invariant in trial.spec.invariants:
+        trial.count("invariant", 0)
+        close = _Close(trial)
+        holds = _holds(invariant, trial.inputs | {"out": _copy(trial), "close": close})
+        if not holds and not trial.overflowed and close.differences:
+            holds = _holds_with_rounding(trial, invariant, close)
+        if not holds and not trial.overflowed:
+            shown = [values_text(t) for t in trial.outcome.outputs.values() if torch.is_tensor(t)]
+            detail = close.complaint or f"out = {', '.join(shown)}"
+            message = f"`{invariant.text}` is false: {detail}"
+            trial.report(Finding("invariant", invariant.text, "false", message))
+
+
+class _Close:
+    """`close(a, b)`. Its nth call allows for the spread that probes found in their nth call."""
+
+    def __init__(self, trial: Trial, lenient: bool = False) -> None:
+        precision = trial.precision
+        dtypes = [o.dtype for o in trial.outcome.outputs.values() if _is_float(o)]
+        dtypes += [o.values.dtype for o in trial.case.tensors.values() if is_inexact(o.values)]
+        dtype = max(dtypes, key=lambda d: torch.finfo(d).eps, default=torch.float32)
+        self._relative = 2 * torch.finfo(dtype).eps + precision.accuracy.relative
+        self._floor = precision.floor(dtype) + precision.accuracy.absolute
+        self._lenient = lenient
+        self.differences: list[Tensor] = []
+        self.spreads: dict[int, Tensor] = {}
+        self.complaint = ""
+
+    def __call__(self, a: Any, b: Any) -> Tensor:
+        a, b = (widen(torch.as_tensor(np.array(v) if not torch.is_tensor(v) else v)) for v in (a, b))
+        a, b = torch.broadcast_tensors(*(v if is_inexact(v) else v.double() for v in (a, b)))
+        spread = self.spreads.get(len(self.differences), 0.0)
+        self.differences.append(a - b)
+        if self._lenient:
+            return torch.tensor(True)
+        size = a.abs().maximum(b.abs()).nan_to_num(0.0, 0.0)
+        allowed = size * self._relative + self._floor + spread
+        same = (a == b) | (a.isnan() & b.isnan()) | allowed.isinf()
+        wrong = ~(same | ((a - b).abs() <= allowed))
+        if wrong.any():
+            left, right, room = (t[wrong][0].item() for t in (a, b, allowed))
+            self.complaint = f"{left:.9g} is not close to {right:.9g}, allowed error {room:.2g}"
+        return ~wrong.any()
+
+
+def _holds(invariant: Expression, values: dict[str, Any]) -> bool:
+    result = invariant.evaluate(values)
+    if isinstance(result, Tensor | np.ndarray):
+        return bool(result.all())
+    if not isinstance(result, bool | int | np.bool_):
+        kind = type(result).__name__
+        raise invariant.place.error(f"`{invariant.text}` gives a {kind}, not true or false.")
+    return bool(result)
+
+
+def _holds_with_rounding(trial: Trial, invariant: Expression, first: _Close) -> bool:
+    """Evaluates in float64, allowing for the rounding of the op and of the invariant's own steps."""
+
+    def values(close: _Close) -> dict[str, Any]:
+        return trial.wide_inputs | {"out": _copy(trial, wide=True), "close": close}
+
+    exact = _Close(trial, lenient=True)
+    try:
+        invariant(values(exact))
+    except Exception:
+        return False
+    spreads: dict[int, Tensor] = {}
+    for probed, factor in _probes(trial, invariant):
+        for call, (moved, plain) in enumerate(zip(probed.differences, exact.differences)):
+            if moved.shape == plain.shape:
+                spread = ((moved - plain).abs() * factor).nan_to_num(torch.inf, torch.inf)
+                # NaN in the result itself is no rounding. An infinity there has been checked.
+                spread = spread.masked_fill(plain.isnan() & _has_nan(trial), 0.0)
+                spreads[call] = spread.maximum(spreads.get(call, spread))
+        close = _Close(trial)
+        close.spreads = spreads
+        if _holds(invariant, values(close)):
+            return True
+        first.complaint = close.complaint
+    return False
+
+
+def _probes(trial: Trial, invariant: Expression) -> Iterator[tuple[_Close, float]]:
+    precision, reference = trial.precision, trial.reference
+    outputs = [widen(t) for _, t in leaves(trial.outcome.result) if torch.is_tensor(t)]
+    truths: Sequence[Tensor] = []
+    if "sample" not in trial.spec.checks:
+        with contextlib.suppress(Exception):
+            truths = reference.values()
+    is_comparable = [t.shape for t in truths[: len(outputs)]] == [t.shape for t in outputs]
+    forward = forward_profile(reference.values) if is_comparable else Profile()
+    for index in range(_PROBES):
+        probe, close = nth_probe(index), _Close(trial, lenient=True)
+        steps = Rounding(probe, precision, forward)
+        with contextlib.suppress(Exception):
+            shifts = [torch.zeros(())] * len(outputs)
+            if is_comparable:
+                probed = reference.values(Rounding(probe, precision, forward))
+                shifts = [(p.double() - t.double()).nan_to_num(0, 0, 0) if not t.is_complex() else p - t for p, t in zip(probed, truths)]
+            out = _shaken(trial, Noise(probe, precision), iter(shifts))
+            inputs = {n: steps.input(v) if _is_float(v) else v for n, v in trial.wide_inputs.items()}
+            is_range_probe = index == 1 and not precision.strict
+            with Overflow(precision.largest, forward, False, True) if is_range_probe else steps:
+                invariant(inputs | {"out": out, "close": close})
+            yield close, SPREADS / probe.gain
+
+
+def _shaken(trial: Trial, noise: Noise, shifts: Iterator[Tensor]) -> Any:
+    """The op's result, moved as far as a probe moved the reference's, and rounded once more."""
+    accuracy = trial.precision.accuracy
+
+    def shake(leaf: Any) -> Any:
+        shift = next(shifts) if torch.is_tensor(leaf) else 0
+        if not _is_float(leaf):
+            return leaf
+        error = widen(leaf).abs().nan_to_num(0.0, 0.0) * (2 * torch.finfo(leaf.dtype).eps + accuracy.relative)
+        error += trial.precision.floor(leaf.dtype) + accuracy.absolute
+        return widen(leaf) + shift + error * noise.like(leaf) / (SPREADS / 2)
+
+    return rebuild(trial.outcome.result, shake)
+
+
+def _copy(trial: Trial, wide: bool = False) -> Any:
+    def copy(leaf: Any) -> Any:
+        return (widen(leaf) if wide else leaf).clone() if torch.is_tensor(leaf) else leaf
+
+    return rebuild(trial.outcome.result, copy)
+
+
+def _has_nan(trial: Trial) -> bool:
+    return any(_is_float(t) and t.isnan().any() for t in trial.outcome.outputs.values())
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, Tensor) and is_inexact(value)

@@ -1,0 +1,116 @@
+"""Judges one case. Searching, shrinking and replaying all come through here."""
+
+import re
+import traceback
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from opfuzz._case import Case
+from opfuzz._checks import gradients, invariants, memory, sample, searchsorted, topk, values
+from opfuzz._checks.known import known_reason
+from opfuzz._checks.trial import Trial
+from opfuzz._errors import describe
+from opfuzz._execute import device as devices
+from opfuzz._execute.call import Runner, Watcher
+from opfuzz._finding import Coverage, Finding
+from opfuzz._numerics.budget import forward_profile
+from opfuzz._settings import Judging
+from opfuzz._spec.model import Spec
+
+_VALUE_CHECKS = {"reference": values.check, "searchsorted": searchsorted.check, "topk": topk.check}
+_LIBRARIES = (Path(__file__).parents[1], Path(torch.__file__).parent)
+_NARROWS = (
+    "The reference narrows to float32 or less inside, so it has rounding error of its own. "
+    "Remove the cast for a sharper check."
+)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    findings: tuple[Finding, ...]
+    coverage: Coverage
+    # With the upstream gradients and the RNG state that were used.
+    case: Case
+
+
+class Judge:
+    def __init__(
+        self, spec: Spec, judging: Judging, watch: Watcher = lambda phase, case: None
+    ) -> None:
+        self.spec, self.judging, self.watch = spec, judging, watch
+        self.device = devices.resolve(judging.device)
+        devices.prepare(self.device, spec.accuracy.tf32)
+        for expression in spec.code():
+            expression.bind()
+        self._runner = Runner(spec, self.device, judging.compile, watch)
+        self._narrows: bool | None = None
+
+    def __call__(self, case: Case) -> Verdict:
+        trial = Trial(self.spec, self._runner.run(case), self.judging.strict, self.watch)
+        if "sample" in self.spec.checks and not trial.outcome.error:
+            sample.check(trial, self._runner.draws(case))
+        if trial.outcome.error:
+            self._report_error(trial, trial.outcome.error)
+        if not trial.outcome.error or trial.outcome.phase == "backward":
+            self._check(trial)
+        findings = (
+            replace(f, known=known_reason(self.spec, case, self.device.type, f, wrong))
+            for f, wrong in trial.findings
+        )
+        return Verdict(tuple(findings), trial.coverage, trial.case)
+
+    def _check(self, trial: Trial) -> None:
+        checks = self.spec.checks
+        if "memory" in checks:
+            memory.check(trial)
+        if any(finding.check == "memory" for finding, _ in trial.findings):
+            # Whatever else is wrong may well follow from it.
+            return
+        self._note_narrowing(trial)
+        before = len(trial.findings)
+        for name in checks.keys() & _VALUE_CHECKS:
+            _VALUE_CHECKS[name](trial)
+        values.check_declared(trial, next((n for n in checks if n in _VALUE_CHECKS), "reference"))
+        if all(finding.kind == "dtype" for finding, _ in trial.findings[before:]):
+            invariants.check(trial)
+            if "gradient" in checks and not trial.outcome.error:
+                gradients.check(trial)
+        if "memory" in checks and not trial.outcome.error:
+            memory.blame_poison(trial, self._runner.run)
+
+    def _note_narrowing(self, trial: Trial) -> None:
+        if "reference" not in self.spec.checks or self.spec.numpy_reference:
+            return
+        if self._narrows is None and trial.case.elements:
+            self.watch("reference", None)
+            self._narrows = forward_profile(trial.reference.values).narrows
+        if self._narrows:
+            trial.coverage.notes.add(_NARROWS)
+            trial.precision = trial.precision.at_most_float32()
+
+    def _report_error(self, trial: Trial, error: BaseException) -> None:
+        if devices.is_out_of_memory(error):
+            elements = max(trial.case.elements, 1)
+            trial.count("exception", elements, unjudged=elements)
+            trial.coverage.notes.add("Cases for which the device had no memory are unjudged.")
+            return
+        phase = trial.outcome.phase
+        has_other_truth = self.spec.reference and "sample" not in self.spec.checks
+        if phase == "forward" and has_other_truth:
+            # Inputs that the reference rejects too are the spec's mistake.
+            trial.truth(trial.reference.expression, trial.reference.values)
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if _is_users(f.filename)]
+        where = f"{Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
+        words = " ".join(re.findall(r"[A-Za-z_]+", re.sub(r"'\w+'", "", str(error)))[:3])
+        message = f"The {'op' if phase == 'forward' else phase} raised {describe(error)}"
+        notes = (f"At {where} in {frames[-1].name}: {frames[-1].line}",) if frames else ()
+        check = "exception" if devices.is_usable(self.device) else "crash"
+        subject = type(error).__name__
+        trial.report(Finding(check, subject, where or words, message, notes=notes))
+
+
+def _is_users(filename: str) -> bool:
+    is_library = any(Path(filename).is_relative_to(folder) for folder in _LIBRARIES)
+    return not is_library and not filename.startswith("<") and not filename.endswith("contextlib.py")

@@ -1,0 +1,45 @@
+"""Tells whether a finding is one of the spec's known failures."""
+
+import torch
+from torch import Tensor
+
+from opfuzz._case import Case, widen
+from opfuzz._finding import Finding
+from opfuzz._spec.model import Known, Spec
+
+
+def known_reason(
+    spec: Spec, case: Case, device: str, finding: Finding, wrong: Tensor | None = None
+) -> str | None:
+    """Entries whose `when` gives a value for each element must cover every wrong one."""
+    uncovered = wrong
+    for entry in spec.known:
+        if not _applies(entry, case, device, finding):
+            continue
+        if entry.when is None:
+            return entry.reason
+        inputs = case.sizes | {name: widen(o.values).clone() for name, o in case.tensors.items()}
+        covered = torch.as_tensor(entry.when.evaluate(inputs)).bool()
+        if uncovered is None or not _broadcasts(covered, uncovered):
+            if covered.any():
+                return entry.reason
+        elif not (uncovered := uncovered & ~covered).any():
+            return entry.reason
+    return None
+
+
+def _applies(entry: Known, case: Case, device: str, finding: Finding) -> bool:
+    version = tuple(int(part) for part in torch.__version__.split(".")[:2])
+    return (
+        entry.check == finding.check
+        and (not entry.subjects or finding.subject in entry.subjects)
+        and (not entry.kinds or finding.kind in entry.kinds)
+        and (not entry.dtypes or case.dtype in entry.dtypes)
+        and entry.device in (None, device.partition(":")[0])
+        and (not entry.torch or entry.torch[0] <= version <= entry.torch[1])
+    )
+
+
+def _broadcasts(small: Tensor, large: Tensor) -> bool:
+    pairs = zip(reversed(small.shape), reversed(large.shape))
+    return small.dim() <= large.dim() and all(a in (1, b) for a, b in pairs)

@@ -1,0 +1,109 @@
+"""What every check is given, and where it leaves its findings."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from opfuzz._case import Case, is_inexact, torch_dtype
+from opfuzz._errors import SpecError, describe
+from opfuzz._execute.call import Outcome
+from opfuzz._execute.reference import Reference
+from opfuzz._finding import Coverage, Finding
+from opfuzz._numerics.budget import Comparison, Prober, Run
+from opfuzz._numerics.precision import Precision
+from opfuzz._numerics.steps import Profile
+from opfuzz._spec.expression import Expression
+from opfuzz._spec.model import Spec
+
+T = TypeVar("T")
+
+
+@dataclass
+class Trial:
+    spec: Spec
+    outcome: Outcome
+    strict: bool
+    watch: Callable[[str, None], None]
+    coverage: Coverage = field(default_factory=Coverage)
+    # Each finding, with the elements that it concerns.
+    findings: list[tuple[Finding, Tensor | None]] = field(default_factory=list)
+    # Whether values were let off because an intermediate overflowed.
+    overflowed: bool = False
+
+    @property
+    def case(self) -> Case:
+        return self.outcome.case
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """Dims and inputs, as the op got them."""
+        return self.case.sizes | {n: o.values.clone() for n, o in self.case.tensors.items()}
+
+    @property
+    def wide_inputs(self) -> dict[str, Any]:
+        return self.case.sizes | {n: t.clone() for n, t in self.reference.inputs.items()}
+
+    @functools.cached_property
+    def reference(self) -> Reference:
+        return Reference(self.spec, self.case, self.outcome.buffers)
+
+    @functools.cached_property
+    def precision(self) -> Precision:
+        dtypes = [operand.values.dtype for operand in self.case.tensors.values()]
+        dtypes.append(torch_dtype(self.case.dtype))
+        dtypes += [torch_dtype(output.dtype) for output in self.spec.outputs if output.dtype]
+        return Precision.of(dtypes, self.strict, self.spec.accuracy)
+
+    def report(self, finding: Finding, wrong: Tensor | None = None) -> None:
+        self.findings.append((finding, wrong))
+
+    def count(self, check: str, elements: int, unjudged: int = 0) -> None:
+        self.coverage.checks.add(check)
+        self.coverage.elements += elements
+        self.coverage.unjudged += unjudged
+
+    def prober(
+        self, comparisons: Sequence[Comparison], run: Run, forward: Profile | None = None
+    ) -> Prober:
+        floats = [t for t in self.reference.inputs.values() if is_inexact(t) and t.numel()]
+        largest = max((float(t.abs().nan_to_num_(0.0, 0.0).max()) for t in floats), default=0.0)
+        return Prober(comparisons, run, self.precision, forward, largest)
+
+    def truth(self, expression: Expression, compute: Callable[[], T]) -> T:
+        """Runs a reference. If it raises, that is the spec's mistake and not the op's."""
+        self.watch("reference", None)
+        try:
+            return compute()
+        except SpecError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise self._blame(expression, error) from None
+        finally:
+            self.watch("judge", None)
+
+    def _blame(self, expression: Expression, error: BaseException) -> SpecError:
+        shapes = [f"{name} {list(o.shape)}" for name, o in self.case.tensors.items()]
+        scalars = [f"{name}={self.case.inputs[name]!r}" for name in self.spec.scalars]
+        problem = f"raised {describe(error)} (on {', '.join(shapes + scalars)})."
+        if expression is self.spec.op:
+            return expression.place.error(
+                f"with no 'reference', the op is run in float64 on the CPU as its own, and there "
+                f"it {problem} Add 'reference:' with a plain PyTorch version."
+            )
+        return expression.place.error(f"the reference `{expression.text}` {problem}")
+
+
+def first_index(mask: Tensor) -> tuple[int, ...]:
+    return tuple(mask.nonzero()[0].tolist())
+
+
+def at(label: str, index: Sequence[int]) -> str:
+    return f"{label}[{', '.join(map(str, index))}]" if index else label
+
+
+def is_index(output: Any) -> bool:
+    return isinstance(output, Tensor) and not is_inexact(output) and output.dtype != torch.bool

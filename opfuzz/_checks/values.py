@@ -1,0 +1,126 @@
+"""The `reference` check: shape, dtype and values agree with the reference."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from opfuzz._case import dtype_name, is_inexact, torch_dtype
+from opfuzz._checks.mismatch import report_comparison
+from opfuzz._checks.trial import Trial
+from opfuzz._execute.results import leaves
+from opfuzz._finding import Finding
+from opfuzz._numerics.budget import Comparison, forward_profile
+from opfuzz._spec.sizes import shape_of
+
+
+def check(trial: Trial) -> None:
+    reference, numpy_reference = trial.reference, trial.spec.numpy_reference
+    if numpy_reference:
+        truths = trial.truth(numpy_reference, reference.numpy_values)
+    else:
+        truths = trial.truth(reference.expression, reference.values)
+    if not check_form(trial, "reference", truths):
+        return
+    outputs = trial.outcome.outputs
+    comparisons = [Comparison(z, y, trial.precision) for z, y in zip(outputs.values(), truths)]
+    if any(comparison.wrong.any() for comparison in comparisons):
+        _settle(trial, comparisons)
+    trial.overflowed = any(comparison.overflowed for comparison in comparisons)
+    for label, comparison in zip(outputs, comparisons):
+        report_comparison(trial, "reference", label, comparison)
+
+
+def _settle(trial: Trial, comparisons: Sequence[Comparison]) -> None:
+    reference = trial.reference
+    if not trial.spec.numpy_reference:
+        trial.prober(comparisons, reference.values).settle()
+        return
+    trial.prober(comparisons, reference.numpy_values).settle_on_inputs()
+    # Only torch's steps show how a sum rounds. Where there is no sum they are left out, as they
+    # would excuse the very instability that NumPy is there to expose.
+    if any(c.wrong.any() for c in comparisons) and forward_profile(reference.values).sums:
+        offsets = [c.truth - own for c, own in zip(comparisons, reference.values())]
+        trial.prober(
+            comparisons, lambda noise: [y + o for y, o in zip(reference.values(noise), offsets)]
+        ).settle()
+
+
+def check_form(trial: Trial, name: str, truths: Sequence[Tensor]) -> bool:
+    """Checks the outputs' number, devices, shapes and dtypes. True if values can be compared."""
+    outputs = trial.outcome.outputs
+    trial.count(name, 0)
+
+    def fail(subject: str, kind: str, message: str) -> None:
+        trial.report(Finding(name, subject, kind, message))
+
+    if len(outputs) != len(truths):
+        got = f"{len(outputs)} output{'s' * (len(outputs) != 1)}" if outputs else "None"
+        hint = "" if outputs else " If it works in place, give that input 'mutated: output'."
+        fail("out", "structure", f"The op returned {got}, expected {len(truths)}.{hint}")
+        return False
+    comparable = True
+    plain = {label for label, leaf in leaves(trial.outcome.result) if not torch.is_tensor(leaf)}
+    for index, ((label, output), truth) in enumerate(zip(outputs.items(), truths)):
+        if not isinstance(output, Tensor):
+            fail(label, "structure", f"{label} is a {type(output).__name__}, expected a tensor.")
+            comparable = False
+            continue
+        if output.shape != truth.shape:
+            shapes = f"{list(output.shape)}, expected {list(truth.shape)}"
+            fail(label, "shape", f"{label} has shape {shapes}.")
+            comparable = False
+        expected = _expected_dtype(trial, index, label, truth)
+        if output.dtype != expected and label not in plain:
+            got = dtype_name(output.dtype)
+            hint = f"If that is meant, say 'output: {{dtype: {got}}}' in the spec."
+            fail(label, "dtype", f"{label} is {got}, expected {dtype_name(expected)}. {hint}")
+        if label in trial.outcome.strays:
+            fail(label, "device", f"{label} is on {trial.outcome.strays[label]}, unlike the inputs.")
+    return comparable
+
+
+def check_declared(trial: Trial, name: str) -> None:
+    """Checks what the spec's `output` says, as far as `check_form` has not."""
+    reported = {finding.identity[1:] for finding, _ in trial.findings}
+    for index, (label, output) in enumerate(trial.outcome.outputs.items()):
+        declared = trial.spec.output(index)
+        if not isinstance(output, Tensor):
+            continue
+        problems = {}
+        if declared.shape is not None:
+            shape = shape_of(declared.shape, trial.case.sizes)
+            if tuple(output.shape) != shape:
+                problems["shape"] = f"has shape {list(output.shape)}, the spec says {list(shape)}"
+        if (dtype := _declared_dtype(trial, index, output)) and output.dtype != dtype:
+            problems["dtype"] = f"is {dtype_name(output.dtype)}, the spec says {dtype_name(dtype)}"
+        for kind, problem in problems.items():
+            if (label, kind) not in reported:
+                trial.report(Finding(name, label, kind, f"{label} {problem}."))
+
+
+def _declared_dtype(trial: Trial, index: int, like: Tensor) -> torch.dtype | None:
+    name = trial.spec.output(index).dtype
+    if name is None:
+        return None
+    # One entry for a whole tuple, such as (values, indices), speaks only of its own kind.
+    is_shared = len(trial.spec.outputs) == 1 and len(trial.outcome.outputs) > 1
+    is_other_kind = is_inexact(torch.empty(0, dtype=torch_dtype(name))) != is_inexact(like)
+    return None if is_shared and is_other_kind else torch_dtype(name)
+
+
+def _expected_dtype(trial: Trial, index: int, label: str, truth: Tensor) -> torch.dtype:
+    if label in trial.outcome.buffers:
+        return trial.case.tensors[label].values.dtype
+    if declared := _declared_dtype(trial, index, truth):
+        return declared
+    tested = torch_dtype(trial.case.dtype)
+    if not is_inexact(truth):
+        if not trial.spec.numpy_reference or truth.dtype == torch.bool:
+            return truth.dtype
+        # NumPy promotes integers by other rules than torch.
+        output: Tensor = trial.outcome.outputs[label]
+        return truth.dtype if is_inexact(output) else output.dtype
+    if not (tested.is_floating_point or tested.is_complex):
+        tested = torch.float32
+    return tested.to_complex() if truth.is_complex() else tested.to_real()

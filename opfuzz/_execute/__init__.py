@@ -1,0 +1,1 @@
+"""Runs the op on its device, and the reference on the CPU. Only this package knows devices."""

@@ -1,0 +1,225 @@
+"""Calls the op on one case, forward and backward, and records what happened."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opfuzz._case import Case, Operand, as_bytes, is_inexact
+from opfuzz._execute import device as devices
+from opfuzz._execute.guards import Guarded, poisoned_allocations
+from opfuzz._execute.results import as_tensor, leaves, rebuild, to_host
+from opfuzz._generate.build import upstream_for
+from opfuzz._spec.model import Spec
+
+_NO_BACKWARD = re.compile(
+    r"derivative for .* is not implemented|no autograd formula|must implement either the backward"
+)
+
+# Told the phase that starts, and the case as far as it is known, in case the process dies in it.
+Watcher = Callable[[str, Case | None], None]
+
+
+@dataclass
+class Outcome:
+    """What the op did. Every tensor is a copy on the CPU."""
+
+    # The case, now with the upstream gradients and the RNG state that were used.
+    case: Case
+    result: Any = None
+    outputs: dict[str, Any] = field(default_factory=dict)
+    # Outputs that are inputs with `mutated: output`, which the op did not also return.
+    buffers: tuple[str, ...] = ()
+    # Outputs that the op left on another device.
+    strays: dict[str, str] = field(default_factory=dict)
+    # None when there was no backward, for the reason in `no_gradient`.
+    gradients: dict[str, Tensor | None] | None = None
+    no_gradient: str | None = None
+    # By operand, the elements that changed inside it and outside it.
+    damage: dict[str, tuple[int, int]] = field(default_factory=dict)
+    overwritten: list[str] = field(default_factory=list)
+    error: BaseException | None = None
+    phase: str = "forward"
+
+
+@dataclass
+class _Live:
+    """One call's tensors, on the device."""
+
+    guards: dict[str, Guarded]
+    roots: dict[str, Tensor]
+    result: Any
+    outputs: dict[str, Any]
+    buffers: tuple[str, ...]
+    differentiable: dict[int, Tensor]
+
+
+class _Intermediate(torch.autograd.Function):
+    """Makes a tensor a non-leaf that the op may overwrite, without copying it."""
+
+    @staticmethod
+    def forward(ctx: Any, root: Tensor, holder: list[Tensor]) -> Tensor:
+        return holder[0]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient, None
+
+
+def wants_gradient(spec: Spec, case: Case) -> list[str]:
+    if "gradient" not in spec.checks:
+        return []
+    return [n for n, o in case.tensors.items() if spec.tensors[n].grad and is_inexact(o.values)]
+
+
+class Runner:
+    def __init__(self, spec: Spec, device: torch.device, compiled: bool, watch: Watcher) -> None:
+        self.spec, self.device, self.watch = spec, device, watch
+        self._compiled = compiled
+        self._op: Callable[[dict[str, Any]], Any] = spec.op
+        if compiled:
+            from opfuzz._execute.compiled import compile_op
+
+            self._op = compile_op(spec)
+
+    def run(self, case: Case) -> Outcome:
+        for earlier in case.earlier:
+            self.run(earlier)
+        outcome = self._attempt(case, wants_gradient(self.spec, case))
+        error = outcome.error
+        if error and outcome.phase == "forward" and wants_gradient(self.spec, case):
+            # Such as a call of numpy(), or an out= argument.
+            refuses_autograd = re.search(r"requires? grad|automatic differentiation", str(error))
+            if refuses_autograd and not (plain := self._attempt(case, [])).error:
+                return replace(plain, no_gradient="the op refuses inputs that require grad")
+        return outcome
+
+    def draws(self, case: Case) -> Iterator[Outcome]:
+        """Further calls of a random op, each going on from the RNG state of the one before."""
+        plain = replace(case, earlier=(), between=())
+        while True:
+            yield self._attempt(replace(plain, rng_state={}), [], reseed=False)
+
+    def _attempt(self, case: Case, wanted: list[str], reseed: bool = True) -> Outcome:
+        if reseed:
+            devices.seed_all(self.device, case.seed)
+            devices.restore_rng(self.device, case.rng_state)
+        outcome = Outcome(replace(case, rng_state=devices.rng_state(self.device)))
+        try:
+            live = self._forward(case, wanted)
+            self._keep_outputs(live, outcome)
+            for other in case.between:
+                self._interleave(other, live, outcome)
+            if wanted:
+                self._backward(live, outcome)
+            outcome.damage = {name: guard.damage() for name, guard in live.guards.items()}
+        except _OpRaised as raised:
+            outcome.error = raised.__cause__
+        return outcome
+
+    @contextlib.contextmanager
+    def _calling(self, phase: str, case: Case) -> Iterator[None]:
+        poison = "memory" in self.spec.checks and not self._compiled
+        allocations = poisoned_allocations(case.poison, case.deterministic)
+        self.watch(phase, case if phase == "backward" else None)
+        try:
+            with allocations if poison else contextlib.nullcontext():
+                yield
+            devices.synchronize(self.device)
+        except (Exception, SystemExit) as error:
+            raise _OpRaised from error
+        finally:
+            self.watch("judge", None)
+
+    def _forward(self, case: Case, wanted: list[str]) -> _Live:
+        guards = {name: Guarded(o, self.device, case.poison) for name, o in case.tensors.items()}
+        tensors = {name: guard.tensor for name, guard in guards.items()}
+        roots = {}
+        for name in wanted:
+            if self.spec.tensors[name].mutated:
+                roots[name] = torch.zeros_like(tensors[name], requires_grad=True)
+                tensors[name] = _Intermediate.apply(roots[name], [tensors[name]])
+            else:
+                roots[name] = tensors[name].requires_grad_()
+        untouched = [tensors[name].grad_fn for name in roots if self.spec.tensors[name].mutated]
+        with self._calling("forward", case):
+            result = self._op(case.sizes | tensors)
+        written = {n: tensors[n] for n, t in self.spec.tensors.items() if t.mutated == "output"}
+        if result is None and written:
+            result = next(iter(written.values())) if len(written) == 1 else tuple(written.values())
+        outputs = dict(leaves(result))
+        returned = [o.data_ptr() for o in outputs.values() if written and isinstance(o, Tensor)]
+        buffers = tuple(name for name, t in written.items() if t.data_ptr() not in returned)
+        outputs |= {name: written[name] for name in buffers}
+        differentiable = {
+            index: output
+            for index, output in enumerate(outputs.values())
+            if isinstance(output, Tensor) and output.requires_grad
+            # A kernel that writes into such a tensor behind autograd's back has no gradient.
+            if output.grad_fn not in untouched
+        }
+        return _Live(guards, roots, result, outputs, buffers, differentiable)
+
+    def _keep_outputs(self, live: _Live, outcome: Outcome) -> None:
+        for label, output in live.outputs.items():
+            tensor = as_tensor(output)
+            outcome.outputs[label] = output if tensor is None else to_host(tensor)
+            if isinstance(output, Tensor) and output.device != self.device and output.dim():
+                outcome.strays[label] = str(output.device)
+        copies = iter(outcome.outputs.values())
+        outcome.result = rebuild(live.result, lambda leaf: _either(leaf, next(copies)))
+        outcome.buffers = live.buffers
+
+    def _interleave(self, other: Case, live: _Live, outcome: Outcome) -> None:
+        # What goes wrong in the other call is found when it is a case of its own.
+        with contextlib.suppress(_OpRaised):
+            self._forward(other, list(live.roots))
+        for label, output in live.outputs.items():
+            if isinstance(output, Tensor):
+                before, after = outcome.outputs[label], to_host(output)
+                if not torch.equal(as_bytes(before), as_bytes(after)):
+                    outcome.overwritten.append(label)
+
+    def _backward(self, live: _Live, outcome: Outcome) -> None:
+        if not live.differentiable:
+            outcome.no_gradient = "no output requires grad"
+            return
+        case, labels = outcome.case, list(live.outputs)
+        upstream: dict[int, Operand] = {
+            index: upstream_for(case, index, output, self.spec.layout)
+            for index, output in live.differentiable.items()
+        }
+        outcome.case = case = replace(case, upstream=upstream)
+        guards = {
+            f"upstream gradient of {labels[index]}": Guarded(operand, self.device, case.poison)
+            for index, operand in upstream.items()
+        }
+        live.guards |= guards
+        outcome.phase = "backward"
+        try:
+            with self._calling("backward", case):
+                gradients = torch.autograd.grad(
+                    list(live.differentiable.values()),
+                    list(live.roots.values()),
+                    [guard.tensor for guard in guards.values()],
+                    allow_unused=True,
+                )
+        except _OpRaised as raised:
+            if not _NO_BACKWARD.search(str(raised.__cause__)):
+                raise
+            outcome.no_gradient = "the op has no backward"
+            return
+        copies = [None if gradient is None else to_host(gradient) for gradient in gradients]
+        outcome.gradients = dict(zip(live.roots, copies))
+
+
+class _OpRaised(Exception):
+    """Its cause came from the op, and not from opfuzz."""
+
+
+def _either(leaf: Any, copy: Any) -> Any:
+    return copy if isinstance(leaf, Tensor) else leaf

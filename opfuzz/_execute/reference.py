@@ -1,0 +1,90 @@
+"""The truth for one case: the reference, in float64 on the CPU."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from opfuzz._case import Case, is_inexact, widen
+from opfuzz._execute import device as devices
+from opfuzz._execute.results import as_tensor, leaves
+from opfuzz._numerics.probes import EXACT, Disturbance
+from opfuzz._spec.model import Spec
+
+Function = Callable[[Mapping[str, Any]], Any]
+
+
+class Reference:
+    """Each method takes the disturbance of a probe, and without one gives the truth itself."""
+
+    def __init__(self, spec: Spec, case: Case, buffers: Sequence[str] = ()) -> None:
+        self.expression = spec.reference or spec.op
+        self.function: Function = self.expression
+        self.inputs = {name: widen(operand.values) for name, operand in case.tensors.items()}
+        self._spec, self._case, self._buffers = spec, case, buffers
+
+    def values(self, disturbance: Disturbance = EXACT) -> list[Tensor]:
+        tensors = self._copies(disturbance)
+        with self._float64(), disturbance.steps():
+            outputs = self._outputs(self.function(self._case.sizes | tensors), tensors)
+        return [output.detach() for output in outputs]
+
+    def numpy_values(self, disturbance: Disturbance = EXACT) -> list[Tensor]:
+        assert self._spec.numpy_reference
+        tensors = self._copies(disturbance)
+        arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
+        return self._outputs(self._spec.numpy_reference(self._case.sizes | arrays), tensors)
+
+    def gradients(
+        self, names: Sequence[str], upstream: Mapping[int, Tensor], disturbance: Disturbance = EXACT
+    ) -> list[Tensor] | None:
+        """None if the reference is not differentiable."""
+        tensors = self._copies(disturbance)
+        roots = [tensors[name].requires_grad_() for name in names]
+        tensors |= {name: tensors[name].clone() for name in names if self._spec.tensors[name].mutated}
+        pulls = {index: disturbance.upstream(widen(t)) for index, t in upstream.items()}
+        with self._float64(), disturbance.steps():
+            outputs = self._outputs(self.function(self._case.sizes | tensors), tensors)
+            used = [index for index in pulls if outputs[index].requires_grad]
+            if not used:
+                return None
+            gradients = torch.autograd.grad(
+                [outputs[i] for i in used], roots, [pulls[i] for i in used], allow_unused=True
+            )
+        return [torch.zeros_like(r) if g is None else g.to_dense() for r, g in zip(roots, gradients)]
+
+    def _copies(self, disturbance: Disturbance) -> dict[str, Tensor]:
+        # Always copies, since a reference may work in place.
+        return {
+            name: disturbance.input(tensor) if is_inexact(tensor) else tensor.clone()
+            for name, tensor in self.inputs.items()
+        }
+
+    def _outputs(self, result: Any, tensors: Mapping[str, Tensor]) -> list[Tensor]:
+        """In the order of the op's outputs, whether or not the two work in place."""
+        written = [name for name, t in self._spec.tensors.items() if t.mutated == "output"]
+        found = [leaf for _, leaf in leaves(result)] or [tensors[name] for name in written]
+        outputs = [tensor for leaf in found if (tensor := as_tensor(leaf)) is not None]
+        if not outputs or len(outputs) < len(found):
+            raise TypeError(f"the result is a {type(result).__name__}, not a tensor or tensors")
+        returned = list(outputs)
+        for name in self._buffers:
+            position = written.index(name)
+            in_place = tensors[name]._version > 0 or position >= len(returned)
+            outputs.append(tensors[name] if in_place else returned[position])
+        return [output if output.layout == torch.strided else output.to_dense() for output in outputs]
+
+    @contextlib.contextmanager
+    def _float64(self) -> Iterator[None]:
+        """Tables that a reference builds, such as RoPE's, are made in float64 too."""
+        before = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64)
+        devices.seed_all(torch.device("cpu"), self._case.seed)
+        try:
+            with sdpa_kernel(SDPBackend.MATH):
+                yield
+        finally:
+            torch.set_default_dtype(before)

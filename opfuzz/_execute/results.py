@@ -1,0 +1,48 @@
+"""What an op returns: a tensor, a number, or tuples, lists and dicts of them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def leaves(result: Any, label: str = "out") -> Iterator[tuple[str, Any]]:
+    """Each part of a result, with the expression that reaches it."""
+    if isinstance(result, tuple | list):
+        for index, item in enumerate(result):
+            yield from leaves(item, f"{label}[{index}]")
+    elif isinstance(result, Mapping):
+        for key in sorted(result, key=str):
+            yield from leaves(result[key], f"{label}[{key!r}]")
+    elif result is not None:
+        yield label, result
+
+
+def rebuild(result: Any, replace: Callable[[Any], Any]) -> Any:
+    """The same structure with other leaves, which are visited in the order of `leaves`."""
+    if isinstance(result, tuple | list):
+        items = [rebuild(item, replace) for item in result]
+        return type(result)(*items) if hasattr(result, "_make") else type(result)(items)
+    if isinstance(result, Mapping):
+        return {key: rebuild(result[key], replace) for key in sorted(result, key=str)}
+    return None if result is None else replace(result)
+
+
+def as_tensor(leaf: Any) -> Tensor | None:
+    """None if the leaf is not numeric."""
+    if isinstance(leaf, Tensor):
+        return leaf
+    if isinstance(leaf, bool | int | float | complex | np.ndarray | np.generic):
+        array = np.array(leaf)
+        return torch.from_numpy(array) if array.dtype.kind in "biufc" else None
+    return None
+
+
+def to_host(tensor: Tensor) -> Tensor:
+    """A dense, contiguous copy on the CPU, which later calls of the op cannot reach."""
+    tensor = tensor.detach()
+    if tensor.layout != torch.strided:
+        tensor = tensor.to_dense()
+    return tensor.to("cpu", copy=True, memory_format=torch.contiguous_format).resolve_conj()

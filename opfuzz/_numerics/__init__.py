@@ -1,0 +1,1 @@
+"""Tells rounding from a bug, by disturbing the reference as rounding would."""

@@ -1,0 +1,110 @@
+"""What opfuzz knows of torch's operators. Every private torch API that the rule needs is here."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._ops import OpOverload as Operator
+from torch.utils._python_dispatch import TorchDispatchMode as DispatchMode
+
+__all__ = ["DispatchMode", "Operator"]
+
+aten = torch.ops.aten
+
+# These move, select or make values, and never round.
+_EXACT = """
+    _local_scalar_dense _to_copy _unsafe_index _unsafe_view abs alias amax amin aminmax argmax
+    as_strided_scatter cat ceil clamp clamp_max clamp_min clone conj_physical constant_pad_nd copy
+    copysign cummax cummin detach diag_embed diagonal_backward diagonal_scatter embedding empty
+    empty_like empty_strided eye fill flip floor fmax fmin frexp full full_like gather hardtanh
+    hardtanh_backward im2col index index_copy index_fill index_select kthvalue lift_fresh
+    lift_fresh_copy masked_fill masked_scatter masked_select max max_pool2d_with_indices
+    max_pool3d_with_indices maximum median min minimum mode nan_to_num nanmedian neg new_empty
+    new_empty_strided new_full new_ones new_zeros nextafter ones ones_like reflection_pad1d
+    reflection_pad2d reflection_pad3d relu repeat replication_pad1d replication_pad2d
+    replication_pad3d resize roll round scalar_tensor scatter select_backward select_scatter set
+    sgn sign slice_backward slice_scatter sort stack take threshold threshold_backward topk tril
+    triu trunc where zero zeros zeros_like arange rand rand_like randn randn_like uniform normal
+    bernoulli exponential _foreach_copy
+"""
+EXACT = frozenset(_EXACT.split())
+MATMULS = frozenset({"mm", "bmm", "mv", "dot", "vdot", "addmm", "baddbmm", "addmv", "addbmm"})
+CONVOLUTIONS = frozenset({"convolution", "convolution_backward"})
+# Each result is a sum of equally many terms.
+PLAIN_SUMS = frozenset({"sum", "nansum", "mean", "avg_pool2d", "avg_pool3d", "_adaptive_avg_pool2d"})
+_SCATTERS = frozenset({"index_add", "scatter_add", "embedding_dense_backward", "cumsum", "col2im"})
+# Each result comes from a chain of roundings as long as the reduced dim.
+CHAINS = frozenset({"prod", "cumprod", "logcumsumexp"})
+PRODUCTS = frozenset({"mul", "div", "pow", "addcmul", "addcdiv", "prod", "cumprod"})
+PRODUCTS |= MATMULS | CONVOLUTIONS
+
+
+@functools.cache
+def name_of(operator: Operator) -> str:
+    """The same for every overload, and for the in-place variant."""
+    return str(operator.overloadpacket.__name__).removesuffix("_")
+
+
+def is_exact(operator: Operator, args: Sequence[Any]) -> bool:
+    name = name_of(operator)
+    if name in ("index_put", "_index_put_impl", "_unsafe_index_put"):
+        return not is_sum(operator, args)
+    return name in EXACT or operator.is_view or torch.Tag.inplace_view in operator.tags
+
+
+def is_sum(operator: Operator, args: Sequence[Any]) -> bool:
+    name = name_of(operator)
+    if name in ("index_put", "_index_put_impl", "_unsafe_index_put"):
+        return len(args) > 3 and bool(args[3])
+    if name in ("scatter_reduce", "index_reduce"):
+        return args[4] in ("sum", "mean")
+    return name in MATMULS or name in CONVOLUTIONS or name in PLAIN_SUMS or name in _SCATTERS
+
+
+def terms_of_matmul(name: str, args: Sequence[Any]) -> int:
+    left = args[1] if "add" in name else args[0]
+    return int(left.shape[-1] * (left.shape[0] if name == "addbmm" else 1))
+
+
+@functools.cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """Fused operators as their steps, so that the rounding of each step can be modelled."""
+    fused = "native_layer_norm native_group_norm _native_batch_norm_legit native_batch_norm"
+    fused += " native_batch_norm_backward linalg_vector_norm logsumexp _fused_rms_norm"
+    fused += " _fused_rms_norm_backward gelu lerp addcmul addcdiv leaky_relu elu softplus"
+    extra = [getattr(aten, name) for name in fused.split() if hasattr(aten, name)]
+    table = dict(core_aten_decompositions()) | dict(get_decompositions(extra))
+    table |= {
+        aten.var.correction: lambda *args, **kwargs: _var_mean(*args, **kwargs)[0],
+        aten.std.correction: lambda *args, **kwargs: _var_mean(*args, **kwargs)[0].sqrt(),
+        aten.var_mean.correction: _var_mean,
+    }
+    whole = EXACT | MATMULS | PLAIN_SUMS | _SCATTERS
+    return {
+        operator: steps
+        for operator, steps in table.items()
+        if isinstance(operator, Operator) and name_of(operator) not in whole
+        if not operator._schema.is_mutable and not operator.is_view
+        if torch.Tag.nondeterministic_seeded not in operator.tags
+    }
+
+
+def is_mutable(operator: Operator) -> bool:
+    return bool(operator._schema.is_mutable)
+
+
+def _var_mean(
+    x: Tensor, dim: Sequence[int] | None = None, *, correction: float | None = None, keepdim: bool = False
+) -> tuple[Tensor, Tensor]:
+    """In two passes, so that the cancellation of a one-pass variance is not excused."""
+    dims = list(dim or range(x.dim()))
+    mean = x.mean(dims, keepdim=True)
+    deviation = (x - mean).abs()
+    count = math.prod(x.shape[d] for d in dims) if x.dim() else 1
+    freedom = max(count - (1 if correction is None else correction), 0)
+    variance = (deviation * deviation).sum(dims, keepdim=keepdim) / freedom
+    return variance, mean.reshape(variance.shape)

@@ -1,0 +1,113 @@
+"""A probe reruns the reference with its inputs and steps disturbed, as rounding disturbs them."""
+
+import contextlib
+import functools
+import math
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from opfuzz._numerics.precision import Precision
+
+_TABLE = 2**17 - 1
+
+
+class Disturbance:
+    """Leaves everything as it is. Each method returns a copy."""
+
+    def input(self, tensor: Tensor) -> Tensor:
+        return tensor.clone()
+
+    def upstream(self, tensor: Tensor) -> Tensor:
+        return tensor.clone()
+
+    def steps(self) -> AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+
+EXACT = Disturbance()
+
+
+class Nudge(Disturbance):
+    """Moves the inputs a hair to one side of any kink or tie that they lie on."""
+
+    def __init__(self, sign: int, rising: bool) -> None:
+        self._sign, self._rising, self._seen = sign, rising, 0
+
+    def input(self, tensor: Tensor) -> Tensor:
+        # Equal values must move by different amounts, within a tensor and between tensors.
+        self._seen += 1
+        ramp = torch.linspace(0, 0.5, tensor.numel(), dtype=torch.float64).view(tensor.shape)
+        amount = self._seen + ramp if self._rising else 1 / (self._seen + ramp)
+        size = tensor.abs().nan_to_num(0.0, 0.0).masked_fill(tensor == 0, 1.0)
+        return tensor + size * (amount * self._sign * 2.0**-36)
+
+
+@dataclass(frozen=True)
+class Probe:
+    index: int
+    inputs: bool = True
+    # Whether results are also rounded as if stored in the half dtype.
+    half: bool = True
+    # Every element of a tensor errs the same way, as in a constant row.
+    coherent: bool = False
+    # Only a random half of the tensors err, which keeps some ties and constant rows.
+    subset: bool = False
+    # Scales the noise. Loud probes reach jumps that lie a few roundings away.
+    gain: float = 1.0
+    flush: bool = False
+
+
+def nth_probe(index: int) -> Probe:
+    """The same for every case, so that a verdict can be repeated."""
+    turn = index % 8
+    return Probe(
+        index,
+        # The first leaves inputs alone, as it finds out whether the reference rounds at all.
+        inputs=index > 0 and turn not in (2, 7),
+        half=index % 16 not in (4, 13),
+        coherent=turn in (2, 6),
+        subset=turn in (5, 6) or (index > 16 and turn in (3, 7)),
+        gain=8.0 if turn in (3, 7) else 1.0,
+        flush=index % 3 == 1,
+    )
+
+
+class Noise:
+    """A probe's random numbers. They come from a table, so torch's own RNG is left alone."""
+
+    def __init__(self, probe: Probe, precision: Precision) -> None:
+        self.probe, self.precision = probe, precision
+        self._rng = np.random.default_rng(probe.index)
+
+    def is_skipped(self) -> bool:
+        return self.probe.subset and self._rng.random() < 0.5
+
+    def like(self, tensor: Tensor) -> Tensor:
+        """Uniform in (-gain, gain), for each element."""
+        real = self._uniform(tensor)
+        return torch.complex(real, self._uniform(tensor)) if tensor.is_complex() else real
+
+    def shaken(self, tensor: Tensor, unit: float) -> Tensor:
+        if self.is_skipped():
+            return tensor.clone()
+        return tensor * self.like(tensor).mul(unit).add_(1).to(tensor.dtype)
+
+    def _uniform(self, tensor: Tensor) -> Tensor:
+        if self.probe.coherent:
+            return torch.tensor(self._rng.uniform(-1, 1) * self.probe.gain, dtype=torch.float64)
+        table, count = _table(), tensor.numel()
+        if count > _TABLE:
+            table = table[:_TABLE].repeat(math.ceil(count / _TABLE) + 1)
+        start = int(self._rng.integers(_TABLE))
+        values = table[start : start + count].view(tensor.shape)
+        return values if self.probe.gain == 1 else values * self.probe.gain
+
+
+@functools.cache
+def _table() -> Tensor:
+    return torch.from_numpy(np.random.default_rng(0).uniform(-1, 1, 2 * _TABLE))

@@ -1,0 +1,241 @@
+"""Intercepts each step of the reference, to add rounding error or to mark overflow."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opfuzz._case import is_inexact
+from opfuzz._numerics import aten
+from opfuzz._numerics.precision import Precision
+from opfuzz._numerics.probes import Disturbance, Noise, Probe
+
+_SOFTMAXES = ("_softmax", "_log_softmax")
+
+
+@dataclass
+class Profile:
+    """What one run of the reference consists of."""
+
+    roundings: int = 0
+    sums: int = 0
+    products: int = 0
+    narrows: bool = False
+
+
+class _Steps(aten.DispatchMode, Disturbance):
+    """Breaks fused operators into steps, and hands each step that rounds to `step`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.profile = Profile()
+
+    def steps(self) -> "_Steps":
+        return self
+
+    def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return operator(*args, **kwargs)
+
+    def drift(self, peak: Tensor, count: int) -> Tensor | None:
+        return None
+
+    def __torch_dispatch__(
+        self, operator: aten.Operator, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs, name = kwargs or {}, aten.name_of(operator)
+        if name == "_to_copy" and args[0].dtype == torch.float64:
+            target = kwargs.get("dtype") or torch.float64
+            self.profile.narrows |= target.is_floating_point and target != torch.float64
+        if aten.is_exact(operator, args):
+            return operator(*args, **kwargs)
+        if name in _SOFTMAXES and args[0].numel() and args[0].dim():
+            return self._softmax(args[0], args[1], log=name == "_log_softmax")
+        if (decomposed := self._decomposed(operator, args, kwargs)) is not NotImplemented:
+            return decomposed
+        result = self.step(operator, args, kwargs)
+        if _floats(result):
+            self.profile.roundings += 1
+            self.profile.sums += aten.is_sum(operator, args)
+            self.profile.products += _is_product(name, args)
+        return result
+
+    def _decomposed(self, operator: aten.Operator, args: Sequence[Any], kwargs: Any) -> Any:
+        steps = aten.decompositions().get(operator)
+        if steps is None or not _floats(args):
+            return NotImplemented
+        try:
+            with self:
+                return steps(*args, **kwargs)
+        except (RuntimeError, AssertionError, TypeError, IndexError, ZeroDivisionError):
+            # Decompositions miss corner cases that the operator itself handles.
+            return NotImplemented
+
+    def _softmax(self, x: Tensor, dim: int, log: bool) -> Tensor:
+        peak = x.amax(dim, keepdim=True)
+        drift = self.drift(peak, x.shape[dim])
+        with self:
+            shifted = x - peak
+            weights = shifted.exp()
+            total = weights.sum(dim, keepdim=True)
+            result = shifted - total.log() if log else weights / total
+        if drift is not None:
+            result = result + drift if log else result * drift.exp()
+        return result.contiguous()
+
+
+class Rounding(_Steps):
+    """Adds to each input and each step an error as large as its rounding may be."""
+
+    def __init__(self, probe: Probe, precision: Precision, forward: Profile) -> None:
+        super().__init__()
+        self.probe, self.precision, self.noise = probe, precision, Noise(probe, precision)
+        self._forward = forward
+        self._half = precision.half if probe.half else None
+
+    def input(self, tensor: Tensor) -> Tensor:
+        if not self.probe.inputs:
+            return tensor.clone()
+        return self._flushed(self.noise.shaken(tensor, self.precision.unit))
+
+    def upstream(self, tensor: Tensor) -> Tensor:
+        return self.input(tensor)
+
+    def drift(self, peak: Tensor, count: int) -> Tensor | None:
+        """Kernels keep a row's log-sum-exp, whose rounding grows with the row's maximum."""
+        reach = math.log(count) + 1
+        error = peak.abs().nan_to_num(0.0, 0.0) * self.precision.unit * self.noise.like(peak)
+        return error.clamp(-reach, reach).to(peak.dtype)
+
+    def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        name = aten.name_of(operator)
+        if name in aten.MATMULS or name in aten.CONVOLUTIONS:
+            args = self._tensor_core_operands(operator, args)
+        is_sum = aten.is_sum(operator, args) and bool(_floats(args))
+        sizes = _on_floats(operator, args, kwargs, _finite_size) if is_sum else []
+        counts = _terms(operator, args, kwargs, sizes) if is_sum else []
+        result = operator(*args, **kwargs)
+        for index, tensor in enumerate(_floats(result)):
+            if self.noise.is_skipped():
+                continue
+            size = _finite_size(tensor)
+            error = size * self.precision.unit
+            if index < len(sizes):
+                # Errors of many terms add up as a random walk. In a long sequential sum of
+                # similar terms they all lean one way.
+                terms = counts[index]
+                error += (sizes[index] * terms**0.5 + size * (terms / 32)) * self.precision.unit
+            elif name in aten.CHAINS:
+                length = max(args[0].shape, default=1) if "cum" in name else _ratio(args[0], tensor)
+                error *= length**0.5 + length / 32
+            if self._half:
+                subnormal = self._half.tiny * self._half.eps
+                error += size * (self._half.eps / 8) + size.clamp(max=subnormal / 2) / 4
+            tensor.copy_(self._flushed(tensor + error * self.noise.like(tensor)))
+        return result
+
+    def _tensor_core_operands(self, operator: aten.Operator, args: Sequence[Any]) -> Sequence[Any]:
+        """A fused kernel may scale an operand, and round it again, before it multiplies."""
+        unit = 2.0**-12 if self.precision.accuracy.tf32 else 0.0
+        if self._half and self._forward.sums > 1:
+            unit = max(unit, self._half.eps / 8)
+        if not unit or aten.is_mutable(operator):
+            return args
+        return [self.noise.shaken(a, unit) if _floats(a) and torch.is_tensor(a) else a for a in args]
+
+    def _flushed(self, tensor: Tensor) -> Tensor:
+        if not self.probe.flush:
+            return tensor
+        return tensor.masked_fill(tensor.abs() < self.precision.smallest, 0)
+
+
+class Overflow(_Steps):
+    """Turns each intermediate that leaves the range into NaN, which marks all that depends on it.
+
+    A kernel multiplies in another order than its reference. So where the reference has several
+    products, one past the square root of the range counts as overflow too.
+    """
+
+    def __init__(self, largest: float, whole: Profile, spare_last: bool, margin: bool) -> None:
+        super().__init__()
+        self._largest = largest
+        self._last = whole.roundings - 1 if spare_last else -1
+        self._product = math.sqrt(largest) if margin and whole.products > 1 else largest
+
+    def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        is_sum = aten.is_sum(operator, args) and bool(_floats(args))
+        sizes = _on_floats(operator, args, kwargs, _finite_size) if is_sum else []
+        # An infinity that was handed in, such as a mask, is no overflow.
+        makes_infinity = self._largest > 1e300 and all(t.isfinite().all() for t in _floats(args))
+        is_product = _is_product(aten.name_of(operator), args)
+        result = operator(*args, **kwargs)
+        for index, tensor in enumerate(_floats(result)):
+            if index < len(sizes):
+                size = sizes[index]
+            elif self.profile.roundings != self._last:
+                size = tensor.abs() if makes_infinity else _finite_size(tensor)
+            else:
+                continue
+            tensor.masked_fill_(size > (self._product if is_product else self._largest), math.nan)
+        return result
+
+
+class Underflow(_Steps):
+    """Flushes products below the square root of the range, for the same reason."""
+
+    def __init__(self, smallest: float) -> None:
+        super().__init__()
+        self._smallest = math.sqrt(smallest)
+
+    def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        result = operator(*args, **kwargs)
+        for tensor in _floats(result) if _is_product(aten.name_of(operator), args) else ():
+            tensor.masked_fill_(tensor.abs() < self._smallest, 0)
+        return result
+
+
+def profile_of(run: Callable[[Disturbance], Any]) -> Profile:
+    steps = _Steps()
+    run(steps)
+    return steps.profile
+
+
+def _floats(values: Any) -> list[Tensor]:
+    items = values if isinstance(values, tuple | list) else [values]
+    return [t for t in items if isinstance(t, Tensor) and is_inexact(t) and t.layout == torch.strided]
+
+
+def _finite_size(tensor: Tensor) -> Tensor:
+    return tensor.abs().nan_to_num_(0.0, 0.0)
+
+
+def _is_product(name: str, args: Sequence[Any]) -> bool:
+    """Scaling by a constant does not count."""
+    return name in aten.PRODUCTS and (len(_floats(args)) > 1 or name not in ("mul", "div"))
+
+
+def _ratio(source: Tensor, result: Tensor) -> float:
+    return max(source.numel() / max(result.numel(), 1), 1.0)
+
+
+def _on_floats(
+    operator: aten.Operator, args: Sequence[Any], kwargs: Any, change: Callable[[Tensor], Tensor]
+) -> list[Tensor]:
+    """The results of the operator on changed copies of its floating arguments."""
+    changed = [change(a).to(a.dtype) if torch.is_tensor(a) and _floats(a) else a for a in args]
+    options = {k: abs(v) if k in ("alpha", "beta") else v for k, v in kwargs.items()}
+    return [_finite_size(tensor) for tensor in _floats(operator(*changed, **options))]
+
+
+def _terms(
+    operator: aten.Operator, args: Sequence[Any], kwargs: Any, sizes: Sequence[Tensor]
+) -> Sequence[Tensor | float]:
+    """How many terms each element of a sum has."""
+    name = aten.name_of(operator)
+    if name in aten.MATMULS:
+        return [aten.terms_of_matmul(name, args)]
+    if name in aten.PLAIN_SUMS:
+        return [_ratio(args[0], size) for size in sizes]
+    return _on_floats(operator, args, kwargs, torch.ones_like)

@@ -1,0 +1,32 @@
+"""What a run was asked to do."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Judging:
+    """Everything that a verdict depends on, beside the spec and the case."""
+
+    device: str = "auto"
+    strict: bool = False
+    compile: bool = False
+    # The most that one call of the op may take, in seconds and in bytes of host memory.
+    timeout: float = 30.0
+    memory: int = 4 * 2**30
+
+
+@dataclass(frozen=True)
+class Settings:
+    judging: Judging
+    seed: int
+    workers: int = 1
+    dtypes: tuple[str, ...] = ()
+    cases: int = 400
+    # Seconds of searching in all. It takes the place of `cases`.
+    time: float | None = None
+    shrink_time: float = 20.0
+    fail_fast: bool = False
+    # Whether known failures are shrunk, saved and reported like any other.
+    report_known: bool = False
+    corpus: Path = Path("corpus")
