@@ -1,7 +1,8 @@
 """The plain data that moves between generating, judging, shrinking and the corpus."""
 
 import hashlib
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -62,6 +63,16 @@ class Case:
     @property
     def tensors(self) -> dict[str, Operand]:
         return {name: v for name, v in self.inputs.items() if isinstance(v, Operand)}
+
+    @property
+    def operands(self) -> dict[str | int, Operand]:
+        """Tensor inputs by name, and upstream gradients by position."""
+        return dict([*self.tensors.items(), *self.upstream.items()])
+
+    def with_operand(self, key: str | int) -> Callable[[Operand], "Case"]:
+        if isinstance(key, str):
+            return lambda operand: replace(self, inputs=self.inputs | {key: operand})
+        return lambda operand: replace(self, upstream=self.upstream | {key: operand})
 
     @property
     def sizes(self) -> dict[str, Any]:

@@ -1,0 +1,132 @@
+"""A case as JSON and named tensors, and back. Decoding trusts nothing."""
+
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opfuzz import _dtypes
+from opfuzz._case import Case, Operand, UpstreamPlan, dtype_name
+from opfuzz._corpus.fields import Fields
+from opfuzz._errors import CaseError
+from opfuzz._spec.model import Scalar
+from opfuzz._spec.sizes import MAX_ELEMENTS
+
+# Room for the sparsest layout of the largest input.
+_MAX_EXTENT = 64 * MAX_ELEMENTS
+
+
+def encode(case: Case, tensors: dict[str, Tensor], prefix: str = "") -> dict[str, Any]:
+    """Adds the case's tensors to `tensors`, and returns JSON that refers to them."""
+
+    def keep(key: str, values: Tensor) -> str:
+        real = torch.view_as_real(values) if values.is_complex() else values
+        tensors[prefix + key] = real.clone(memory_format=torch.contiguous_format)
+        return prefix + key
+
+    def operand(key: str, value: Operand) -> dict[str, Any]:
+        return {
+            "tensor": keep(key, value.values),
+            "dtype": dtype_name(value.values.dtype),
+            "shape": value.shape,
+            "layout": value.layout,
+            "strides": value.strides,
+            "offset": value.offset,
+        }
+
+    def others(key: str, cases: tuple[Case, ...]) -> list[dict[str, Any]]:
+        return [encode(other, tensors, f"{key}.{index}.") for index, other in enumerate(cases)]
+
+    return {
+        "dtype": case.dtype,
+        "dims": case.dims,
+        "inputs": {
+            name: operand(f"inputs.{name}", v) if isinstance(v, Operand) else {"value": _plain(v)}
+            for name, v in case.inputs.items()
+        },
+        "upstream": {str(i): operand(f"upstream.{i}", o) for i, o in case.upstream.items()},
+        "upstream_plan": case.upstream_plan and asdict(case.upstream_plan),
+        "seed": case.seed,
+        "rng_state": {kind: keep(f"rng.{kind}", state) for kind, state in case.rng_state.items()},
+        "poison": case.poison,
+        "deterministic": case.deterministic,
+        "earlier": others("earlier", case.earlier),
+        "between": others("between", case.between),
+    }
+
+
+def decode(fields: Fields, tensors: dict[str, Tensor], nested: bool = False) -> Case:
+    dims, inputs, upstream, states = map(fields.part, ("dims", "inputs", "upstream", "rng_state"))
+    if fields.get("dtype", str) not in _dtypes.NAMES:
+        raise fields.error("dtype")
+    if not all(key.isdecimal() and len(key) < 9 for key in upstream.data):
+        raise fields.error("upstream")
+    plan = None
+    if fields.data.get("upstream_plan") is not None:
+        part = fields.part("upstream_plan")
+        style, layout = part.get("style", str), part.get("layout", str)
+        plan = UpstreamPlan(style, layout, part.count("seed", 2**63))
+
+    def others(key: str) -> tuple[Case, ...]:
+        if nested and fields.parts(key):
+            raise fields.error(key)
+        return tuple(decode(other, tensors, nested=True) for other in fields.parts(key))
+
+    def given(entry: Fields) -> Operand | Scalar:
+        return _scalar(entry, entry.data["value"]) if "value" in entry.data else _operand(entry, tensors)
+
+    return Case(
+        dtype=fields.get("dtype", str),
+        dims={name: dims.count(name, 2**63) for name in dims.data},
+        inputs={name: given(inputs.part(name)) for name in inputs.data},
+        upstream={int(key): _operand(upstream.part(key), tensors) for key in upstream.data},
+        upstream_plan=plan,
+        seed=fields.count("seed", 2**63),
+        rng_state={kind: _tensor(states, kind, tensors, "uint8") for kind in states.data},
+        poison=fields.count("poison", 256),
+        deterministic=fields.get("deterministic", bool),
+        earlier=others("earlier"),
+        between=others("between"),
+    )
+
+
+def _plain(value: Scalar) -> Any:
+    # JSON has no NaN or infinity, and some tools rewrite 1.0 as 1.
+    if isinstance(value, float):
+        return {"float": repr(value)}
+    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+def _scalar(entry: Fields, value: Any, depth: int = 0) -> Scalar:
+    if isinstance(value, list) and depth < 20:
+        return tuple(_scalar(entry, item, depth + 1) for item in value)
+    if value is None or isinstance(value, int | float | str):
+        return value
+    try:
+        return float(value["float"])
+    except (KeyError, TypeError, ValueError, OverflowError):
+        raise entry.error("value") from None
+
+
+def _tensor(fields: Fields, key: str, tensors: dict[str, Tensor], dtype: str) -> Tensor:
+    values = tensors.get(fields.get(key, str))
+    if values is not None and dtype in _dtypes.COMPLEX and values.shape[-1:] == (2,):
+        is_pairs = values.dtype in (torch.float32, torch.float64)
+        values = torch.view_as_complex(values.clone()) if is_pairs else None
+    if values is None or dtype_name(values.dtype) != dtype:
+        raise fields.error(key)
+    return values.clone()
+
+
+def _operand(fields: Fields, tensors: dict[str, Tensor]) -> Operand:
+    values = _tensor(fields, "tensor", tensors, fields.get("dtype", str))
+    strides = fields.each("strides", int)
+    if fields.each("shape", int) != tuple(values.shape):
+        raise fields.error("shape")
+    if len(strides) != values.dim() or not all(0 <= stride < 2**62 for stride in strides):
+        raise fields.error("strides")
+    operand = Operand(values, fields.get("layout", str), strides, fields.count("offset", 2**62))
+    if operand.extent > min(_MAX_EXTENT, 64 * values.numel() + 2**20):
+        raise CaseError(f"a tensor's strides and offset span {operand.extent:,} elements.")
+    return operand

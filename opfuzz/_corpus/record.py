@@ -1,0 +1,129 @@
+"""All that `case.json` says beside the inputs. Reading it needs no torch."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from opfuzz import _dtypes
+from opfuzz._corpus.fields import Fields
+from opfuzz._errors import CaseError
+from opfuzz._finding import Finding
+from opfuzz._settings import Judging
+
+FORMAT = 1
+RECORD_FILE, TENSOR_FILE = "case.json", "tensors.safetensors"
+_MAX_BYTES = 4 * 2**20
+_MAX_TIMEOUT = 7 * 24 * 3600
+
+
+@dataclass(frozen=True)
+class Record:
+    spec: str
+    bundled: bool
+    # The name of the spec's folder, which tells specs of one name apart.
+    spec_folder: str
+    # The text of --op. It is only ever shown and compared.
+    op: str | None
+    dtype: str
+    finding: Finding
+    # What shrinking found the failure to depend on.
+    cause: tuple[str, ...]
+    # It failed so many times, in so many fresh processes.
+    reproduced: tuple[int, int]
+    preview: dict[str, str]
+    judging: Judging
+    environment: dict[str, str]
+
+    def as_json(self) -> dict[str, Any]:
+        finding, judging = self.finding, self.judging
+        return {
+            "format": FORMAT,
+            "spec": {"name": self.spec, "bundled": self.bundled, "folder": self.spec_folder},
+            "op": self.op,
+            "dtype": self.dtype,
+            "failure": {
+                "check": finding.check,
+                "subject": finding.subject,
+                "kind": finding.kind,
+                "message": finding.message,
+                "notes": finding.notes,
+                "cause": self.cause,
+                "failed": self.reproduced[0],
+                "attempts": self.reproduced[1],
+            },
+            "preview": self.preview,
+            "settings": {
+                "strict": judging.strict,
+                "compile": judging.compile,
+                "timeout": judging.timeout,
+                "memory": judging.memory,
+            },
+            "environment": self.environment,
+        }
+
+
+def read_json(folder: Path) -> Fields:
+    path = folder / RECORD_FILE
+    try:
+        if not path.is_file():
+            raise CaseError(f"there is no {RECORD_FILE} in this folder.")
+        if path.stat().st_size > _MAX_BYTES:
+            raise CaseError(f"{RECORD_FILE} is past the limit of {_MAX_BYTES // 2**20} MiB.")
+        fields = Fields(json.loads(path.read_bytes()), "")
+    except OSError as error:
+        raise CaseError(f"{RECORD_FILE} cannot be read: {error.strerror}.") from None
+    except (ValueError, RecursionError):
+        raise CaseError(f"{RECORD_FILE} is not valid JSON. Was it cut short?") from None
+    version = fields.data.get("format")
+    if type(version) is not int or version < 1:
+        raise CaseError(f"{RECORD_FILE} was not written by opfuzz.")
+    if version > FORMAT:
+        raise CaseError(f"the case has format {version}, and needs a newer opfuzz.")
+    return fields
+
+
+def read_record(folder: Path) -> Record:
+    if folder.is_file():
+        raise CaseError(f"not a saved case, which is a folder with a {RECORD_FILE}.")
+    fields = read_json(folder)
+    spec, failure, settings = map(fields.part, ("spec", "failure", "settings"))
+    environment = fields.texts("environment")
+    if fields.get("dtype", str) not in _dtypes.NAMES:
+        raise fields.error("dtype")
+    if not 0 < settings.get("timeout", float) <= _MAX_TIMEOUT:
+        raise settings.error("timeout")
+    check, subject, kind, message = (
+        failure.get(key, str) for key in ("check", "subject", "kind", "message")
+    )
+    return Record(
+        spec=spec.get("name", str),
+        bundled=spec.get("bundled", bool),
+        spec_folder=spec.get("folder", str),
+        op=fields.optional("op", str),
+        dtype=fields.get("dtype", str),
+        finding=Finding(check, subject, kind, message, notes=failure.each("notes", str)),
+        cause=failure.each("cause", str),
+        reproduced=(failure.count("failed", 2**20), failure.count("attempts", 2**20)),
+        preview=fields.texts("preview"),
+        judging=Judging(
+            device=fields.part("environment").get("device", str),
+            strict=settings.get("strict", bool),
+            compile=settings.get("compile", bool),
+            timeout=settings.get("timeout", float),
+            memory=settings.count("memory", 2**63),
+        ),
+        environment=environment,
+    )
+
+
+def cases_under(path: Path) -> Iterator[Path]:
+    """Every folder that looks like a case, whole or not. Hidden ones are still being written."""
+    if not path.is_dir():
+        yield path.parent if path.name in (RECORD_FILE, TENSOR_FILE) else path
+        return
+    files = [file for name in (RECORD_FILE, TENSOR_FILE) for file in path.rglob(name)]
+    for folder in sorted({file.parent for file in files}):
+        if not any(part.startswith(".") for part in folder.relative_to(path).parts):
+            yield folder

@@ -1,0 +1,93 @@
+"""Writes and reads a case's folder."""
+
+import hashlib
+import json
+import re
+import secrets
+import shutil
+from os import fsync
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from opfuzz._case import Case
+from opfuzz._corpus import codec
+from opfuzz._corpus.record import RECORD_FILE, TENSOR_FILE, Record, read_json, read_record
+from opfuzz._errors import CaseError
+
+_MAX_BYTES = 8 * 2**30
+
+
+def save(corpus: Path, record: Record, case: Case) -> Path:
+    """The folder appears whole or not at all. The same case saved again is the same folder."""
+    tensors: dict[str, Tensor] = {}
+    inputs = codec.encode(case, tensors)
+    data = safetensors.torch.save(tensors)
+    checksum = hashlib.sha256(data).hexdigest()
+    document = record.as_json() | {"case": inputs, "sha256": checksum}
+    name = hashlib.sha256(repr((_setting(record), inputs, checksum)).encode()).hexdigest()
+    parent = corpus / record.spec
+    draft = parent / f".{secrets.token_hex(8)}"
+    draft.mkdir(parents=True)
+    try:
+        _write(draft / TENSOR_FILE, data)
+        _write(draft / RECORD_FILE, _format(document).encode())
+        for length in range(6, len(name), 2):
+            folder = parent / f"{record.finding.check}-{name[:length]}"
+            try:
+                return draft.rename(folder)
+            except OSError:
+                if not folder.exists():
+                    raise
+                if _holds(folder, record, checksum):
+                    return folder
+        raise FileExistsError(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def load(folder: Path) -> Case:
+    fields, path = read_json(folder), folder / TENSOR_FILE
+    try:
+        if not path.is_file() or path.stat().st_size > _MAX_BYTES:
+            raise CaseError(f"{TENSOR_FILE} is missing, or larger than any case.")
+        data = path.read_bytes()
+        if hashlib.sha256(data).hexdigest() != fields.get("sha256", str):
+            raise CaseError(f"{TENSOR_FILE} does not match its checksum. Was it cut short?")
+        tensors = safetensors.torch.load_file(path)
+    except OSError as error:
+        raise CaseError(f"{TENSOR_FILE} cannot be read: {error.strerror}.") from None
+    except (safetensors.SafetensorError, RuntimeError, ValueError, KeyError):
+        raise CaseError(f"{TENSOR_FILE} is not a safetensors file.") from None
+    return codec.decode(fields.part("case"), tensors)
+
+
+def _setting(record: Record) -> tuple[object, ...]:
+    """What makes equal inputs different cases."""
+    judging = record.judging
+    flags = judging.device.partition(":")[0], judging.strict, judging.compile
+    return record.bundled, record.spec_folder, record.op, record.finding.identity, flags
+
+
+def _holds(folder: Path, record: Record, checksum: str) -> bool:
+    try:
+        load(folder)
+        is_same = _setting(read_record(folder)) == _setting(record)
+        return is_same and read_json(folder).get("sha256", str) == checksum
+    except CaseError:
+        return False
+
+
+def _format(document: object) -> str:
+    """Indented, with shapes and strides on one line each."""
+    text = json.dumps(document, indent=2, allow_nan=False)
+    return re.sub(r"\[\n[\d,\s]+\]", lambda m: str(json.loads(m[0])), text) + "\n"
+
+
+def _write(path: Path, data: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        fsync(file.fileno())

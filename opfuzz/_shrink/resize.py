@@ -1,0 +1,136 @@
+"""The same case with other dims or scalars."""
+
+import bisect
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opfuzz._case import Case, Operand, is_inexact
+from opfuzz._generate.domain import Bounds, bounds_of
+from opfuzz._generate.layouts import lay_out
+from opfuzz._spec import sizes
+from opfuzz._spec.model import Spec
+from opfuzz._spec.sizes import Interval, Shape
+
+
+def resized(spec: Spec, case: Case, wanted: Mapping[str, Any], start: int | None = None) -> Case | None:
+    """An axis that gets shorter loses a block from `start` on, or else its tail.
+
+    Dims and scalars that depend on the changed ones follow. None if the spec has no such case.
+    """
+    old = case.sizes
+
+    def pick(name: str, options: Any) -> Any:
+        return _nearest(wanted.get(name, old[name]), options)
+
+    try:
+        new = sizes.settle(spec, len(sizes.free_sizes(old)), pick, pick)
+        shapes = sizes.input_shapes(spec, new)
+        bounds = {n: [bounds_of(t, case.dtype, k) for k in (old, new)] for n, t in spec.tensors.items()}
+    except sizes.Empty:
+        return None
+    if sum(map(math.prod, shapes.values())) > case.elements:
+        return None
+    inputs = {name: new.get(name) for name in spec.inputs}
+    for name, operand in case.tensors.items():
+        if not operand.values.numel() and math.prod(shapes[name]):
+            return None
+        values = _rebased(_cut(operand.values, shapes[name], start), *bounds[name], start)
+        inputs[name] = lay_out(values, operand.layout, spec.tensors[name].layout)
+    by_shape = {operand.shape: shapes[name] for name, operand in case.tensors.items()}
+    by_size = {old[n]: new[n] for n in new if type(new[n]) is int and new[n] != old[n]}
+
+    def follow(operand: Operand) -> Operand:
+        # A guess, as outputs have no declared shape. A wrong one is refitted when the op has run.
+        shape = by_shape.get(operand.shape) or tuple(by_size.get(n, n) for n in operand.shape)
+        if min(shape, default=0) < 0 or math.prod(shape) > operand.values.numel():
+            return operand
+        return lay_out(_cut(operand.values, shape, start), operand.layout, spec.layout)
+
+    def companions(others: tuple[Case, ...]) -> tuple[Case, ...]:
+        # A stale cache is often keyed by shape, so calls of one shape stay that way.
+        return tuple((c.dims == case.dims and resized(spec, c, wanted, start)) or c for c in others)
+
+    return replace(
+        case,
+        dims={name: new[name] for name in case.dims},
+        inputs=inputs,
+        upstream={index: follow(operand) for index, operand in case.upstream.items()},
+        earlier=companions(case.earlier),
+        between=companions(case.between),
+    )
+
+
+def merged_free_dims(spec: Spec, case: Case, index: int) -> Case | None:
+    """Joins one of the dims of `...` with the next, or drops the only one if its size is 1."""
+    free = sizes.free_sizes(case.dims)
+    if index + 1 < len(free):
+        merged = (*free[:index], free[index] * free[index + 1], *free[index + 2 :])
+    elif free == (1,):
+        merged = ()
+    else:
+        return None
+    dims = {name: size for name, size in case.dims.items() if name in spec.dims}
+    dims |= {sizes.free_name(position): size for position, size in enumerate(merged)}
+    shapes = sizes.input_shapes(spec, replace(case, dims=dims).sizes)
+    by_shape = {operand.shape: shapes[name] for name, operand in case.tensors.items()}
+
+    def reshaped(operand: Operand, shape: Shape, support: str) -> Operand:
+        return lay_out(operand.values.reshape(shape), operand.layout, support)
+
+    tensors = {n: reshaped(o, shapes[n], spec.tensors[n].layout) for n, o in case.tensors.items()}
+    upstream = {
+        i: reshaped(o, by_shape.get(o.shape, o.shape), spec.layout) for i, o in case.upstream.items()
+    }
+
+    def companions(others: tuple[Case, ...]) -> tuple[Case, ...]:
+        return tuple((c.dims == case.dims and merged_free_dims(spec, c, index)) or c for c in others)
+
+    return replace(
+        case,
+        dims=dims,
+        inputs=case.inputs | tensors,
+        upstream=upstream,
+        earlier=companions(case.earlier),
+        between=companions(case.between),
+    )
+
+
+def _nearest(value: Any, options: Sequence[Any] | Interval) -> Any:
+    if isinstance(options, Interval):
+        return min(max(float(value), options.low), options.high)
+    if isinstance(options, range):
+        return min(max(int(value), options[0]), options[-1])
+    if repr(value) in map(repr, options):
+        return value
+    if type(value) is int and all(type(option) is int for option in options):
+        ascending = sorted(options)
+        return ascending[max(bisect.bisect(ascending, value) - 1, 0)]
+    return options[0]
+
+
+def _cut(values: Tensor, shape: Shape, start: int | None) -> Tensor:
+    if not math.prod(shape):
+        return values.new_zeros(shape)
+    for axis, (old, new) in enumerate(zip(values.shape, shape)):
+        if new != old:
+            kept = torch.arange(new)
+            if start is not None and new < old:
+                kept[start:] += old - new
+            values = values.index_select(axis, kept % old)
+    return values
+
+
+def _rebased(values: Tensor, old: Bounds, new: Bounds, start: int | None) -> Tensor:
+    """Moves values into a range that changed. Indices go on pointing at the same entries."""
+    if (old.low, old.high) == (new.low, new.high):
+        return values
+    moved = values
+    if start is not None and not is_inexact(values) and new.high < old.high:
+        moved = torch.where(values >= start, (values - (old.high - new.high)).clamp(min=start), values)
+    is_special = new.is_extra(values) | ~values.isfinite()
+    return torch.where(is_special, values, new.clamp(moved))

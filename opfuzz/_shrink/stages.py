@@ -1,0 +1,55 @@
+"""The two stages of shrinking, which share a time limit."""
+
+import contextlib
+import math
+import time
+
+from opfuzz._generate.build import build_case
+from opfuzz._generate.draw import Chunk
+from opfuzz._generate.recipe import Recipe
+from opfuzz._shrink import structure
+from opfuzz._shrink.shrinker import OutOfTime, Shrinker
+from opfuzz._shrink.values import simplify_values
+from opfuzz._spec.sizes import input_shapes
+
+_PASSES = (
+    structure.drop_history,
+    structure.cut_dims,
+    structure.simplify_layouts,
+    structure.simplify_scalars,
+    simplify_values,
+)
+_ROUNDS = 6
+_RECIPES = 60
+
+
+def shrink_recipe(shrinker: Shrinker, chunk: Chunk, index: int, seconds: float) -> None:
+    """Hypothesis looks for a simpler recipe that fails too."""
+    shrinker.deadline = time.monotonic() + seconds
+    attempts = iter(range(_RECIPES))
+
+    def fails(recipe: Recipe) -> bool:
+        shapes = input_shapes(shrinker.spec, dict(recipe.sizes)).values()
+        if sum(map(math.prod, shapes)) > shrinker.best.elements:
+            return False
+        if next(attempts, None) is None:
+            raise OutOfTime
+        return shrinker.attempt(build_case(shrinker.spec, recipe))
+
+    with contextlib.suppress(OutOfTime):
+        chunk.shrink(index, fails)
+
+
+def shrink_case(shrinker: Shrinker, deadline: float) -> bool:
+    """Reduces the concrete case, which keeps its values. False if time ran out first."""
+    shrinker.deadline = deadline
+    try:
+        for _ in range(_ROUNDS):
+            before = shrinker.best
+            for reduce in _PASSES:
+                reduce(shrinker)
+            if shrinker.best is before:
+                break
+    except OutOfTime:
+        return False
+    return True

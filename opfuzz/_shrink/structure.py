@@ -1,0 +1,118 @@
+"""Passes that cut dims, and simplify layouts, scalars and history."""
+
+import bisect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from opfuzz._case import Case, Operand, UpstreamPlan
+from opfuzz._generate.layouts import allowed_layouts, lay_out
+from opfuzz._shrink.resize import merged_free_dims, resized
+from opfuzz._shrink.shrinker import Shrinker
+from opfuzz._shrink.values import rounder_numbers
+from opfuzz._spec import sizes
+from opfuzz._spec.model import Spec
+from opfuzz._spec.sizes import Interval
+
+_LANDMARKS = sorted({0, 1, 2, 3} | {2**power + extra for power in range(2, 27) for extra in (0, 1)})
+
+
+def dim_options(spec: Spec, case: Case, name: str) -> Sequence[int]:
+    return sizes.dim_options(spec.dims[name], case.dims) if name in spec.dims else sizes.FREE_SIZES
+
+
+def drop_history(shrinker: Shrinker) -> None:
+    shrinker.attempt(replace(shrinker.best, between=()))
+    shrinker.attempt(replace(shrinker.best, deterministic=False))
+    block = len(shrinker.best.earlier)
+    while block:
+        earlier = shrinker.best.earlier
+        rests = (earlier[:i] + earlier[i + block :] for i in range(0, len(earlier), block))
+        if not any(shrinker.attempt(replace(shrinker.best, earlier=rest)) for rest in rests):
+            block //= 2
+
+
+def cut_dims(shrinker: Shrinker) -> None:
+    for name in sorted(shrinker.best.dims, key=lambda name: -shrinker.best.dims[name]):
+        _cut(shrinker, [name])
+    # Some failures need two dims to be equal.
+    dims = shrinker.best.dims
+    for size in set(dims.values()):
+        if len(equal := [name for name in dims if dims[name] == size]) > 1:
+            _cut(shrinker, equal)
+    for index in reversed(range(len(sizes.free_sizes(dims)))):
+        shrinker.attempt(merged_free_dims(shrinker.spec, shrinker.best, index))
+    shrinker.attempt(merged_free_dims(shrinker.spec, shrinker.best, 0))
+
+
+def _cut(shrinker: Shrinker, names: Sequence[str]) -> None:
+    options = dim_options(shrinker.spec, shrinker.best, names[0])
+
+    def size() -> int:
+        return shrinker.best.dims[names[0]]
+
+    def cut_to(limit: int, inner_starts: Sequence[int] = ()) -> bool:
+        target = options[max(bisect.bisect(options, limit) - 1, 0)]
+        wanted = dict.fromkeys(names, target)
+        return target < size() and any(
+            shrinker.attempt(resized(shrinker.spec, shrinker.best, wanted, start))
+            for start in (None, 0, *inner_starts)
+        )
+
+    any(cut_to(landmark) for landmark in _LANDMARKS if landmark < size())
+    block = 2 ** size().bit_length() // 2
+    while block:
+        inner = range(block, size() - block, block) if size() <= 16 * block else ()
+        if block > size() or not cut_to(size() - block, inner):
+            block //= 2
+
+
+def simplify_layouts(shrinker: Shrinker) -> None:
+    spec = shrinker.spec
+    shrinker.attempt(contiguous(shrinker.best))
+
+    def simplify(operand: Operand, support: str, put: Callable[[Operand], Case]) -> None:
+        layouts = allowed_layouts(support)
+        simpler = layouts[: layouts.index(operand.layout)] if operand.layout in layouts else []
+        plain = (layout for layout in simpler if "broadcast" not in layout)
+        any(shrinker.attempt(put(lay_out(operand.values, layout, support))) for layout in plain)
+
+    for name, operand in shrinker.best.tensors.items():
+        simplify(operand, spec.tensors[name].layout, shrinker.best.with_operand(name))
+    for index, operand in shrinker.best.upstream.items():
+        simplify(operand, spec.layout, shrinker.best.with_operand(index))
+
+
+def contiguous(case: Case) -> Case:
+    return replace(
+        case,
+        inputs=case.inputs | {n: lay_out(o.values, "contiguous") for n, o in case.tensors.items()},
+        upstream={i: lay_out(o.values, "contiguous") for i, o in case.upstream.items()},
+        upstream_plan=UpstreamPlan("ordinary", "contiguous", case.seed),
+    )
+
+
+def simplify_scalars(shrinker: Shrinker) -> None:
+    spec = shrinker.spec
+
+    def set_to(name: str, value: object) -> bool:
+        return shrinker.attempt(resized(spec, shrinker.best, {name: value}))
+
+    for name, scalar in spec.scalars.items():
+        options = sizes.scalar_options(scalar, shrinker.best.sizes)
+        value = shrinker.best.sizes[name]
+        if isinstance(options, Interval):
+            any(set_to(name, simpler) for simpler in rounder_numbers(value) if simpler in options)
+        elif isinstance(options, range):
+            centre = min(max(0, options[0]), options[-1])
+            while any(set_to(name, n) for n in _towards(centre, shrinker.best.sizes[name])):
+                pass
+        else:
+            earlier = options[: list(map(repr, options)).index(repr(value))]
+            any(set_to(name, option) for option in earlier)
+
+
+def _towards(centre: int, value: int) -> Iterator[int]:
+    step = value - centre
+    while step:
+        yield value - step
+        step = step // 2 if step > 0 else -(-step // 2)
