@@ -80,6 +80,10 @@ class Case:
         return self.dims | {n: v for n, v in self.inputs.items() if not isinstance(v, Operand)}
 
     @property
+    def shapes(self) -> dict[str, list[int]]:
+        return {name: list(operand.shape) for name, operand in self.tensors.items()}
+
+    @property
     def elements(self) -> int:
         return sum(operand.values.numel() for operand in self.tensors.values())
 

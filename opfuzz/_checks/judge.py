@@ -101,7 +101,7 @@ class Judge:
         if phase == "forward" and has_other_truth:
             # Inputs that the reference rejects too are the spec's mistake.
             trial.truth(trial.reference.expression, trial.reference.values)
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if _is_users(f.filename)]
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users_file(f.filename)]
         where = f"{Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
         words = " ".join(re.findall(r"[A-Za-z_]+", re.sub(r"'\w+'", "", str(error)))[:3])
         message = f"The {'op' if phase == 'forward' else phase} raised {describe(error)}"
@@ -111,6 +111,6 @@ class Judge:
         trial.report(Finding(check, subject, where or words, message, notes=notes))
 
 
-def _is_users(filename: str) -> bool:
+def is_users_file(filename: str) -> bool:
     is_library = any(Path(filename).is_relative_to(folder) for folder in _LIBRARIES)
     return not is_library and not filename.startswith("<") and not filename.endswith("contextlib.py")

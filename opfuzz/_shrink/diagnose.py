@@ -3,17 +3,17 @@
 import bisect
 import random
 from collections.abc import Iterator
-from dataclasses import replace
 
-from opfuzz._case import Case
 from opfuzz._generate.build import build_case
 from opfuzz._generate.layouts import allowed_layouts
-from opfuzz._generate.recipe import Recipe, make_recipe
+from opfuzz._generate.recipe import make_recipe
 from opfuzz._shrink.shrinker import Shrinker
 from opfuzz._shrink.structure import contiguous, dim_options
 from opfuzz._spec.sizes import Empty
 
 _CASES = 24
+# Very many faults need two or three elements, so such a bound says nothing about the cause.
+_TELLING_SIZE = 3
 
 
 def diagnose(shrinker: Shrinker) -> Iterator[str]:
@@ -25,16 +25,17 @@ def diagnose(shrinker: Shrinker) -> Iterator[str]:
     for name in spec.dims:
         options = dim_options(spec, case, name)
         position = bisect.bisect_left(options, case.dims[name])
-        if position and _passes_up_to(shrinker, name, options[position - 1]):
-            yield f"Passes when {name} <= {options[position - 1]}."
-    layouts = {operand.layout for operand in case.operands.values()}
-    if layouts - {"contiguous"} and not shrinker.run(contiguous(case)):
-        if layouts <= set(allowed_layouts("contiguous")):
-            yield "Passes at storage offset 0."
+        limit = options[position - 1] if position else 0
+        if limit >= _TELLING_SIZE and _passes_up_to(shrinker, name, limit):
+            yield f"Passes when {name} <= {limit}."
+    odd = {key: o.layout for key, o in case.operands.items() if o.layout != "contiguous"}
+    if odd and not shrinker.run(contiguous(case)):
+        names = dict.fromkeys(k if isinstance(k, str) else "the upstream gradient" for k in odd)
+        if set(odd.values()) <= set(allowed_layouts("contiguous")):
+            yield f"Passes with {' and '.join(names)} at storage offset 0."
         else:
-            yield "Passes when contiguous. If the op needs that, set 'layout' in the spec."
-    if all(shrinker.run(_with_ordinary_values(shrinker, seed)) for seed in range(3)):
-        yield "Other values of this shape fail too."
+            hint = "If the op needs that, set 'layout' in the spec."
+            yield f"Passes with {' and '.join(names)} contiguous. {hint}"
 
 
 def _passes_up_to(shrinker: Shrinker, name: str, limit: int) -> bool:
@@ -49,12 +50,3 @@ def _passes_up_to(shrinker: Shrinker, name: str, limit: int) -> bool:
         except Empty:
             continue
     return True
-
-
-def _with_ordinary_values(shrinker: Shrinker, seed: int) -> Case:
-    spec, case = shrinker.spec, shrinker.best
-    upstream = next((operand.layout for operand in case.upstream.values()), "contiguous")
-    layouts = [*(case.tensors[name].layout for name in spec.tensors), upstream]
-    looks = tuple(("ordinary", layout) for layout in layouts)
-    recipe = Recipe(case.dtype, tuple(case.sizes.items()), looks, seed, seed)
-    return replace(build_case(spec, recipe, alone=True), between=case.between)

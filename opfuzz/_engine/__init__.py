@@ -1,0 +1,1 @@
+"""Drives runs and replays. docs/architecture.md says which process does what."""

@@ -1,0 +1,203 @@
+"""Turns a hit into a failure: confirms it in a fresh process, shrinks it, and saves it."""
+
+import contextlib
+import pickle
+import time
+from dataclasses import replace
+
+from opfuzz import __version__
+from opfuzz._case import Case
+from opfuzz._corpus import store
+from opfuzz._corpus.record import Record
+from opfuzz._engine.jobs import Folded, Shrink
+from opfuzz._engine.sandbox import Sandbox, Stopped
+from opfuzz._errors import OpfuzzError
+from opfuzz._finding import Finding
+from opfuzz._generate.build import build_case
+from opfuzz._generate.draw import Chunk
+from opfuzz._generate.recipe import Recipe
+from opfuzz._preview import preview
+from opfuzz._results import Failure
+from opfuzz._shrink.diagnose import diagnose
+from opfuzz._shrink.shrinker import OutOfTime, Shrinker
+from opfuzz._shrink.stages import shrink_case, shrink_recipe
+
+# While a hang is shrunk. The result must then hang for the whole of --timeout.
+_SHORT_TIMEOUT = 0.25
+_CONFIRMATIONS, _ATTEMPTS_WHEN_FLAKY = 3, 10
+_RECENT_CALLS, _HISTORY_ELEMENTS = 8, 2**24
+_NUMERICAL = ("values", "nonfinite", "poison", "false", "selection")
+
+
+def minimize(sandbox: Sandbox, job: Shrink) -> Failure | Folded:
+    work = _Minimizer(sandbox, job)
+    try:
+        if job.has_time:
+            work.run()
+    except Stopped:
+        pass
+    except OpfuzzError as error:
+        work.remarks.append(f"Shrinking stopped: {error}")
+    finally:
+        sandbox.close()
+    failure = work.failure()
+    for position, (earlier, is_same_case) in enumerate(job.earlier):
+        if _has_same_cause(earlier, failure, is_same_case):
+            return Folded(position, failure.finding)
+    return _saved(sandbox, job, failure, work.shrinker.best)
+
+
+class _Minimizer:
+    def __init__(self, sandbox: Sandbox, job: Shrink) -> None:
+        self.sandbox, self.job, self.spec = sandbox, job, sandbox.spec
+        self.recipes: list[Recipe] = pickle.loads(job.hit.recipes)
+        self.found = build_case(self.spec, self.recipes[-1])
+        self.shrinker = Shrinker(self.spec, self.found, job.hit.finding, self._test)
+        self.is_hang = job.hit.finding.check == "timeout"
+        self.always_fresh = self.is_finished = False
+        self.reproduced = (0, 0)
+        self.cause: list[str] = []
+        self.remarks: list[str] = []
+        self.beside: list[Finding] = []
+
+    def run(self) -> None:
+        start = (self.found, self.job.hit.finding) if self.is_hang else self._reproduce()
+        if not start:
+            self.reproduced = (1, _ATTEMPTS_WHEN_FLAKY + 1)
+            self.is_finished = True
+            self.remarks.append("Not shrunk, as it did not fail again.")
+            return
+        self._shrink(*start)
+        if self.is_hang:
+            self._confirm_hang()
+        elif not self._confirm() and not self.always_fresh:
+            # State that the op kept from one candidate to the next has misled the shrinker.
+            self.always_fresh = True
+            self._shrink(*start)
+            self._confirm()
+        if self.is_finished and self.reproduced[0] == self.reproduced[1] > 0:
+            self.shrinker.deadline = time.monotonic() + self.job.settings.shrink_time / 2
+            with contextlib.suppress(OutOfTime):
+                self.cause += diagnose(self.shrinker)
+
+    def failure(self) -> Failure:
+        best, remarks = self.shrinker.best, self.remarks
+        if not self.is_finished and not remarks:
+            why = "--shrink-time ran out" if self.reproduced[1] else "the run was stopped"
+            remarks = [f"Not fully shrunk: {why}."]
+        return Failure(
+            finding=self.shrinker.finding,
+            preview=preview(best),
+            shapes=best.shapes,
+            original=self.found.shapes,
+            cause=tuple(self.cause),
+            reproduced=self.reproduced,
+            remarks=tuple(remarks),
+            related=self.beside,
+        )
+
+    def _reproduce(self) -> tuple[Case, Finding] | None:
+        """Alone, after the calls that came before it, or by trying again."""
+        if failed := self._afresh(self.found):
+            return failed
+        *before, last = self.recipes
+        alike = [recipe for recipe in before if recipe.sizes == last.sizes][-_RECENT_CALLS:]
+        for recipes in (alike, before[-_RECENT_CALLS:], before):
+            case = replace(self.found, earlier=self._calls(recipes))
+            if recipes and (failed := self._afresh(case)):
+                return failed
+        return next(filter(None, (self._afresh(self.found) for _ in range(_ATTEMPTS_WHEN_FLAKY))), None)
+
+    def _calls(self, recipes: list[Recipe]) -> tuple[Case, ...]:
+        calls: list[Case] = []
+        elements = 0
+        for recipe in reversed(recipes):
+            calls.append(build_case(self.spec, recipe, alone=True))
+            if (elements := elements + calls[-1].elements) > _HISTORY_ELEMENTS:
+                break
+        return tuple(reversed(calls))
+
+    def _shrink(self, case: Case, finding: Finding) -> None:
+        settings, hit = self.job.settings, self.job.hit
+        deadline = time.monotonic() + settings.shrink_time
+        self.shrinker = Shrinker(self.spec, case, finding, self._test)
+        self.always_fresh |= bool(case.earlier)
+        self.is_finished = False
+        if not case.earlier and not self.is_hang:
+            chunk = Chunk(self.spec, self.job.dtype, settings.seed, hit.number, hit.count)
+            shrink_recipe(self.shrinker, chunk, hit.index, settings.shrink_time / 4)
+        self.is_finished = shrink_case(self.shrinker, deadline)
+
+    def _confirm(self) -> bool:
+        failures = sum(bool(self._afresh(self.shrinker.best)) for _ in range(_CONFIRMATIONS))
+        self.reproduced = (failures, _CONFIRMATIONS)
+        if failures < _CONFIRMATIONS:
+            more = _ATTEMPTS_WHEN_FLAKY - _CONFIRMATIONS
+            failures += sum(bool(self._afresh(self.shrinker.best)) for _ in range(more))
+            self.reproduced = (failures, _ATTEMPTS_WHEN_FLAKY)
+        return failures > 0
+
+    def _confirm_hang(self) -> None:
+        """Goes back to the smallest case that is not merely slow."""
+        trail = self.shrinker.trail
+        while not (failed := self._afresh(trail[-1][0])) and len(trail) > 1:
+            trail.pop()
+        trail[-1] = failed or trail[-1]
+        self.reproduced = (1, 1) if failed else (1, 2)
+
+    def _test(self, case: Case) -> tuple[Case, Finding] | None:
+        if self.always_fresh:
+            self.sandbox.close()
+        timeout = min(self.sandbox.judging.timeout, _SHORT_TIMEOUT) if self.is_hang else None
+        try:
+            return self._judge(case, timeout)[0]
+        except OpfuzzError:
+            # The reference may reject a candidate that the search would never have drawn.
+            return None
+
+    def _afresh(self, case: Case) -> tuple[Case, Finding] | None:
+        self.sandbox.close()
+        failed, others = self._judge(case, None)
+        self.beside = others if failed and case is self.shrinker.best else []
+        return failed
+
+    def _judge(
+        self, case: Case, timeout: float | None
+    ) -> tuple[tuple[Case, Finding] | None, list[Finding]]:
+        answer, wanted = self.sandbox.judge(case, timeout), self.job.hit.finding
+        findings = [f for f in answer.findings if bool(f.known) == bool(wanted.known)]
+        same = next((f for f in findings if f.identity == wanted.identity), None)
+        failed = (answer.case, same) if same and answer.case else None
+        return failed, [finding for finding in findings if finding is not same]
+
+
+def _has_same_cause(earlier: Failure, later: Failure, is_same_case: bool) -> bool:
+    """One fault often shows in the values, in several gradients, and as a NaN."""
+    first, second = earlier.finding, later.finding
+    if first.kind not in _NUMERICAL or second.kind not in _NUMERICAL or earlier.cause != later.cause:
+        return False
+    if is_same_case and first.check == second.check == "gradient":
+        return True
+    return bool(earlier.cause) and (first.check != "gradient" or second.check != "reference")
+
+
+def _saved(sandbox: Sandbox, job: Shrink, failure: Failure, case: Case) -> Failure:
+    spec, settings = sandbox.spec, job.settings
+    record = Record(
+        spec=spec.name,
+        bundled=spec.bundled,
+        spec_folder=spec.path.resolve().parent.name,
+        op=job.target.op,
+        dtype=case.dtype,
+        finding=failure.finding,
+        cause=failure.cause,
+        reproduced=failure.reproduced,
+        preview=failure.preview,
+        judging=settings.judging,
+        environment=job.environment | {"opfuzz": __version__},
+    )
+    try:
+        return replace(failure, case=store.save(settings.corpus, record, case))
+    except OSError as error:
+        why = f"Not saved: {settings.corpus} cannot be written ({error.strerror})."
+        return replace(failure, remarks=(*failure.remarks, why))

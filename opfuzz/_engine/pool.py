@@ -1,0 +1,121 @@
+"""The supervisor's end of the workers."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+
+from opfuzz._engine.jobs import Describe, Job, Problem, Searching, Stop
+from opfuzz._errors import OpfuzzError
+from opfuzz._results import Target
+
+# The workers are the parallelism, and a thread pool does not survive a fork.
+_THREAD_VARIABLES = (
+    *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS"),
+    *("VECLIB_MAXIMUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"),
+)
+_POLL_SECONDS = 0.1
+
+
+@dataclass(eq=False)
+class Worker:
+    connection: Connection
+    job: Job | None = None
+    # The spec that its sandbox has imported.
+    target: Target | None = None
+    is_searching: bool = False
+    is_stopping: bool = False
+
+
+class Pool:
+    """Starts workers as they are needed, and leaves no process behind."""
+
+    def __init__(self, size: int, draws: bool) -> None:
+        self.size = size
+        self.workers: list[Worker] = []
+        self._lifeline, theirs = socket.socketpair()
+        paths = [*filter(None, sys.path), str(Path(__file__).parents[2])]
+        environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, "1")
+        arguments = [str(theirs.fileno()), "draws" if draws else "replays"]
+        with theirs:
+            self._server = subprocess.Popen(
+                [sys.executable, "-P", "-m", "opfuzz._engine.server", *arguments],
+                env=environment | {"PYTHONPATH": os.pathsep.join(paths)},
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                # Ctrl-C then reaches only the supervisor, and one signal ends the whole group.
+                start_new_session=True,
+            )
+
+    def __enter__(self) -> "Pool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for worker in self.workers:
+            worker.connection.close()
+        self._lifeline.close()
+        try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._server.wait(0 if any(isinstance(w.job, Describe) for w in self.workers) else 6)
+        finally:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._server.pid, signal.SIGKILL)
+            self._server.wait()
+
+    @property
+    def busy(self) -> list[Worker]:
+        return [worker for worker in self.workers if worker.job]
+
+    def idle(self) -> list[Worker | None]:
+        """None stands for a worker that is yet to be started."""
+        started: list[Worker | None] = [worker for worker in self.workers if not worker.job]
+        return started + [None] * (self.size - len(self.workers))
+
+    def submit(self, worker: Worker | None, job: Job) -> None:
+        worker = worker or self._start()
+        worker.job, worker.target = job, getattr(job, "target", None)
+        _send(worker, job)
+
+    def stop(self, worker: Worker) -> None:
+        if not worker.is_stopping:
+            worker.is_stopping = True
+            _send(worker, Stop())
+
+    def answers(self) -> list[tuple[Job, object]]:
+        """Waits a moment for jobs to end."""
+        ready = wait([worker.connection for worker in self.busy], _POLL_SECONDS)
+        answers: list[tuple[Job, object]] = []
+        for worker in (worker for worker in self.busy if worker.connection in ready):
+            try:
+                answer = worker.connection.recv()
+            except (EOFError, OSError):
+                self.workers.remove(worker)
+                worker.connection.close()
+                answer = Problem("a worker process died outside the op. Is memory short?")
+            worker.is_searching = isinstance(answer, Searching)
+            if worker.job and not worker.is_searching:
+                answers.append((worker.job, answer))
+                worker.job, worker.is_stopping = None, False
+        return answers
+
+    def _start(self) -> Worker:
+        ours, theirs = socket.socketpair()
+        with theirs, ours:
+            try:
+                socket.send_fds(self._lifeline, [b"w"], [theirs.fileno()])
+            except OSError:
+                raise OpfuzzError("the process that starts workers has died.") from None
+            self.workers.append(Worker(Connection(ours.detach())))
+        return self.workers[-1]
+
+
+def _send(worker: Worker, message: object) -> None:
+    # A worker that has died is noticed when its answer is read.
+    with contextlib.suppress(OSError):
+        worker.connection.send(message)

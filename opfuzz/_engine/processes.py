@@ -1,0 +1,34 @@
+"""Forks a child that cannot outlive its parent."""
+
+import ctypes
+import os
+import signal
+import sys
+import traceback
+import warnings
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_PR_SET_PDEATHSIG = 1
+
+
+def fork(main: Callable[[T], None], argument: T) -> int:
+    parent = os.getpid()
+    with warnings.catch_warnings():
+        # Python warns of any other thread, though the only ones here are libraries' idle pools.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        if pid := os.fork():
+            return pid
+    code = 1
+    try:
+        if sys.platform == "linux":
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() == parent:
+            main(argument)
+            code = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(code)

@@ -1,0 +1,146 @@
+"""Judges a saved case again, each time in a fresh process."""
+
+import math
+from dataclasses import replace
+
+from opfuzz._case import Case
+from opfuzz._corpus import store
+from opfuzz._corpus.record import Record
+from opfuzz._engine.inside import Answer
+from opfuzz._engine.jobs import Replay
+from opfuzz._engine.sandbox import Sandbox
+from opfuzz._errors import CaseError, OpfuzzError, Unsupported
+from opfuzz._finding import Coverage, Finding
+from opfuzz._generate.build import in_domain
+from opfuzz._preview import preview
+from opfuzz._results import Failure, Replayed
+from opfuzz._spec import sizes
+from opfuzz._spec.model import Spec
+
+_ATTEMPTS, _ATTEMPTS_WHEN_QUICK, _MOST_ATTEMPTS = 3, 8, 100
+# How often a case that is still flaky may be taken for fixed.
+_LUCK = 0.001
+_OUTSIDE = "The case lies outside what the spec now allows."
+
+
+def recheck(sandbox: Sandbox, job: Replay) -> Replayed:
+    record, spec = job.record, sandbox.spec
+    base = Replayed(job.folder, "error", spec=record.spec, dtype=record.dtype, op=record.op)
+    try:
+        case = store.load(job.folder)
+    except CaseError as error:
+        return replace(base, reason=str(error))
+    try:
+        case = _fitted(spec, case)
+    except CaseError as error:
+        return replace(base, status="error" if job.thorough else "skipped", reason=str(error))
+    remarks = () if _is_in_domain(spec, case) else (_OUTSIDE,)
+    if remarks and not job.thorough and record.spec_folder != spec.path.resolve().parent.name:
+        return replace(base, status="skipped", reason="it is of another spec of that name.")
+    sandbox.start()
+    try:
+        answers = _attempts(sandbox, job, case)
+    except OpfuzzError as error:
+        return replace(base, status="error" if job.thorough else "skipped", reason=str(error))
+    finally:
+        sandbox.close()
+    base = replace(base, device=sandbox.environment["device"], remarks=remarks)
+    if failing := [findings for answer in answers if (findings := _counted(answer, job))]:
+        wanted = record.finding.identity
+        first, *others = sorted(failing[0], key=lambda finding: finding.identity != wanted)
+        failure = Failure(
+            first,
+            preview(case),
+            case.shapes,
+            original=None,
+            cause=record.cause if first.identity == wanted else (),
+            reproduced=(len(failing), len(answers)),
+            remarks=remarks,
+            case=job.folder,
+            related=others,
+        )
+        return replace(base, status="flaky" if failure.is_flaky else "failing", failure=failure)
+    if known := next((f.known for answer in answers for f in answer.findings), None):
+        return replace(base, status="known", reason=known)
+    doubt = _doubt(record, sandbox, answers[0].coverage, len(answers))
+    return replace(base, status="inconclusive" if doubt else "fixed", reason=doubt)
+
+
+def _attempts(sandbox: Sandbox, job: Replay, case: Case) -> list[Answer]:
+    answers: list[Answer] = []
+    # Starting a device's driver takes seconds.
+    least = _ATTEMPTS_WHEN_QUICK if sandbox.environment["device"] == "cpu" else _ATTEMPTS
+    wanted = min(max(least, _attempts_needed(job.record)), _MOST_ATTEMPTS) if job.thorough else 1
+    while len(answers) < wanted:
+        sandbox.close()
+        answers.append(sandbox.judge(case))
+        failures = sum(bool(_counted(answer, job)) for answer in answers)
+        is_slow = job.judging.compile or any(f.check == "timeout" for f in answers[-1].findings)
+        if 0 < failures < len(answers) or (is_slow and _attempts_needed(job.record) == 1):
+            break
+    return answers
+
+
+def _counted(answer: Answer, job: Replay) -> list[Finding]:
+    return [finding for finding in answer.findings if job.report_known or not finding.known]
+
+
+def _attempts_needed(record: Record) -> int:
+    failed, attempts = record.reproduced
+    if failed >= attempts:
+        return 1
+    # The rate was measured on few attempts, so it is taken to be lower.
+    return math.ceil(math.log(_LUCK) / math.log1p(-max(failed - 1, 0.5) / attempts))
+
+
+def _doubt(record: Record, sandbox: Sandbox, coverage: Coverage, attempts: int) -> str | None:
+    """Why passing does not show that the failure is gone."""
+    then, now, check = record.environment, sandbox.environment, record.finding.check
+    if then["device"].partition(":")[0] != now["device"].partition(":")[0]:
+        return f"it passes on {now['device']}, but was found on {then['device']}."
+    if check == "sample" and any(then.get(key) != now[key] for key in ("torch", "hardware")):
+        return "it passes, but random draws can differ with the torch version and the hardware."
+    if check not in (*coverage.checks, "exception", "crash", "timeout"):
+        why = coverage.not_run.get(check, "it is off, or does not apply")
+        return f"the {check} check, which had failed, did not run: {why}."
+    if coverage.mostly_unjudged:
+        return "most of the result was left unjudged."
+    if attempts < _attempts_needed(record):
+        return f"it passed {attempts} times, but failed too rarely for that to be enough."
+    return None
+
+
+def _is_in_domain(spec: Spec, case: Case) -> bool:
+    try:
+        return case.dtype in spec.dtypes and in_domain(spec, case)
+    except Unsupported:
+        return False
+
+
+def _fitted(spec: Spec, case: Case) -> Case:
+    """The case with the inputs and dims that the spec has today, and no other name."""
+    if case.inputs.keys() != spec.inputs.keys() or case.tensors.keys() != spec.tensors.keys():
+        raise CaseError(
+            f"the case has the inputs ({', '.join(case.inputs)}), "
+            f"but {spec.path} has ({', '.join(spec.inputs)})."
+        )
+    by_shape = {
+        entry.text: size
+        for name, tensor in spec.tensors.items()
+        if None not in tensor.shape
+        for entry, size in zip(tensor.shape, case.tensors[name].shape)
+        if entry
+    }
+    dims: dict[str, int] = {}
+    for name, dim in spec.dims.items():
+        size = case.dims.get(name, by_shape.get(name))
+        dims[name] = sizes.dim_options(dim, dims)[0] if size is None else size
+    free = sizes.free_sizes(case.dims)
+    inputs = {name: case.inputs[name] for name in spec.inputs}
+    return replace(
+        case,
+        dims=dims | {sizes.free_name(index): size for index, size in enumerate(free)},
+        inputs=inputs,
+        earlier=tuple(_fitted(spec, other) for other in case.earlier),
+        between=tuple(_fitted(spec, other) for other in case.between),
+    )

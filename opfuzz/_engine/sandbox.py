@@ -1,0 +1,218 @@
+"""A worker's hold on the child in which the op runs. However the child ends, that is an answer."""
+
+import contextlib
+import os
+import signal
+import tempfile
+import time
+from collections import deque
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection, Pipe, wait
+from typing import Any
+
+import psutil
+
+from opfuzz._case import Case
+from opfuzz._checks.known import known_reason
+from opfuzz._engine import autopsy, inside, wire
+from opfuzz._engine.inside import Answer, Phase, ReferenceOnly
+from opfuzz._engine.processes import fork
+from opfuzz._errors import OpfuzzError, SpecError
+from opfuzz._finding import Coverage, Finding
+from opfuzz._generate.build import build_case
+from opfuzz._generate.recipe import Recipe
+from opfuzz._settings import Judging
+from opfuzz._spec.model import Spec
+
+_POLL_SECONDS = 0.025
+# For importing, compiling and the reference, none of which --timeout covers.
+_PATIENCE_SECONDS = 600.0
+_HISTORY = 512
+_LOG_BYTES = 2**16
+
+
+class Stopped(Exception):
+    """The supervisor asked for what there is so far, or is gone."""
+
+
+@dataclass
+class _Lost(Exception):
+    """The child died, or was killed for its time or its memory."""
+
+    why: str
+    phase: str
+    ending: str
+    log: str
+
+
+class Sandbox:
+    def __init__(self, spec: Spec, judging: Judging, supervisor: Connection) -> None:
+        self.spec, self.judging, self._supervisor = spec, judging, supervisor
+        self.environment: dict[str, str] = {}
+        # The recipes that the present child has run. An op may keep state.
+        self.history: deque[Recipe] = deque(maxlen=_HISTORY)
+        self._child: psutil.Process | None = None
+        self._published: Case | None = None
+
+    def start(self) -> None:
+        if self._child:
+            return
+        self.history.clear()
+        self._connection, theirs = Pipe()
+        self._phase = Phase()
+        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._child = psutil.Process(fork(self._serve, theirs))
+        theirs.close()
+        try:
+            self.environment = self._wait(self.judging.timeout, float("inf"))
+        except _Lost as lost:
+            how = "did not end" if lost.why == "time" else f"ended the process ({lost.ending})"
+            words = "".join(f" {line}" for line in autopsy.last_words(lost.log))
+            raise self.spec.op.place.error(f"importing the spec's code {how}.{words}") from None
+        self._baseline = self._resident()
+
+    def close(self) -> int:
+        """Ends the child, and gives its exit code. The next case gets a fresh one."""
+        child, self._child = self._child, None
+        if not child:
+            return 0
+        os.kill(child.pid, signal.SIGKILL)
+        self._connection.close()
+        self._log.close()
+        return os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
+
+    def judge(self, work: Recipe | Case, timeout: float | None = None) -> Answer:
+        timeout = timeout or self.judging.timeout
+        # A slow leak is not the fault of the case that happens to cross the limit.
+        if self._child and self._resident() - self._baseline > self.judging.memory / 2:
+            self.close()
+        self.start()
+        if isinstance(work, Recipe):
+            self.history.append(work)
+        try:
+            answer = self._ask(work, timeout)
+        except _Lost as lost:
+            case = self._published or (build_case(self.spec, work) if isinstance(work, Recipe) else work)
+            return self._explain(lost, case, timeout)
+        if answer.case and answer.findings and (printed := autopsy.printed(self._read_log())):
+            findings = (replace(f, notes=f.notes + printed) for f in answer.findings)
+            answer = replace(answer, findings=tuple(findings))
+        # Such an op may have damaged the device, or memory that the next case needs.
+        if any(f.check == "crash" or f.kind == "out of bounds" for f in answer.findings):
+            self.close()
+        return answer
+
+    def _serve(self, connection: Connection) -> None:
+        self._supervisor.close()
+        self._connection.close()
+        inside.serve(connection, self.spec, self.judging, self._phase, self._log.fileno())
+
+    def _ask(self, work: Recipe | Case | ReferenceOnly, timeout: float) -> Answer:
+        self._published = None
+        self._log.truncate(0)
+        self._phase.enter("judge")
+        ceiling = self._resident() + self.judging.memory
+        with contextlib.suppress(OSError):
+            wire.send(self._connection, work)
+        while isinstance(message := self._wait(timeout, ceiling), Case):
+            self._published = message
+        assert isinstance(message, Answer)
+        return message
+
+    def _wait(self, timeout: float, ceiling: float) -> Any:
+        compiled_until = looked = 0.0
+        while not (ready := wait([self._connection, self._supervisor], _POLL_SECONDS)):
+            (phase, since), now = self._phase.read(), time.monotonic()
+            if self._has_died():
+                raise self._lose("death")
+            if self._resident() > ceiling:
+                raise self._lose("memory")
+            if phase in ("forward", "backward") and now - max(since, looked) > min(timeout / 4, 1):
+                looked = now
+                if now - since < _PATIENCE_SECONDS and autopsy.is_compiling(self._stacks()):
+                    compiled_until = now
+            limit = timeout if phase in ("forward", "backward") else max(_PATIENCE_SECONDS, timeout)
+            if now - max(since, compiled_until) > limit:
+                raise self._lose("time")
+        if self._supervisor in ready:
+            self.close()
+            raise Stopped
+        try:
+            message = wire.receive(self._connection)
+        except (EOFError, OSError):
+            raise self._lose("death") from None
+        if isinstance(message, OpfuzzError):
+            self.close()
+            raise message
+        return message
+
+    def _lose(self, why: str) -> _Lost:
+        # A process closes its files a moment before its exit code is settled.
+        deadline = time.monotonic() + 1
+        while why == "death" and not self._has_died() and time.monotonic() < deadline:
+            time.sleep(0.001)
+        log = self._read_log()
+        log += self._stacks() if why != "death" else ""
+        return _Lost(why, self._phase.read()[0], autopsy.how_it_ended(self.close()), log)
+
+    def _explain(self, lost: _Lost, case: Case, timeout: float) -> Answer:
+        who = "The backward" if lost.phase == "backward" else "The op"
+        if lost.phase not in ("forward", "backward"):
+            if lost.why == "memory" or (lost.why == "time" and lost.phase == "judge"):
+                note = f"Cases that need too much {lost.why} to judge are unjudged."
+                size = max(case.elements, 1)
+                return Answer((), Coverage(size, size, notes={note}), case.fingerprint(), case)
+            self._clear_reference(lost, case)
+            who = "The op returned, but may have damaged memory, as something later"
+        limit = f"{self.judging.memory / 2**30:.3g} GiB"
+        check, kind, message = {
+            "death": ("crash", lost.ending, f"{who} ended the process with {lost.ending}."),
+            "memory": ("crash", "memory", f"{who} took more than {limit} of host memory."),
+            "time": ("timeout", "time", f"{who} did not return within {timeout:g} s."),
+        }[lost.why]
+        subject = "backward" if lost.phase == "backward" else "forward"
+        finding = Finding(check, subject, kind, message, notes=autopsy.last_words(lost.log))
+        known = known_reason(self.spec, case, self.environment["device"], finding)
+        return Answer((replace(finding, known=known),), Coverage(), case.fingerprint(), case)
+
+    def _clear_reference(self, lost: _Lost, case: Case) -> None:
+        """Raises if it was the reference, and not the op, that hung or crashed."""
+        history = list(self.history)
+        with contextlib.suppress(_Lost):
+            if lost.why != "time":
+                self.start()
+                with contextlib.suppress(OpfuzzError):
+                    self._ask(ReferenceOnly(case), self.judging.timeout)
+                self.close()
+                self.history.extend(history)
+                return
+        reference = self.spec.numpy_reference or self.spec.reference or self.spec.op
+        how = "did not return" if lost.why == "time" else f"ended the process with {lost.ending}"
+        shapes = ", ".join(f"{name} {list(o.shape)}" for name, o in case.tensors.items())
+        raise SpecError(
+            str(reference.place.error(f"as the reference, in float64, this {how} (on {shapes})."))
+        )
+
+    def _has_died(self) -> bool:
+        assert self._child
+        return self._child.status() == psutil.STATUS_ZOMBIE
+
+    def _resident(self) -> int:
+        with contextlib.suppress(psutil.Error):
+            return self._child.memory_info().rss if self._child else 0
+        return 0
+
+    def _stacks(self) -> str:
+        """Has the child write out where each of its threads is."""
+        assert self._child
+        self._log.truncate(0)
+        os.kill(self._child.pid, signal.SIGUSR1)
+        for _ in range(50):
+            time.sleep(0.004)
+            if "in main" in (stacks := self._read_log()):
+                break
+        return stacks
+
+    def _read_log(self) -> str:
+        self._log.seek(max(self._log.seek(0, os.SEEK_END) - _LOG_BYTES, 0))
+        return self._log.read(_LOG_BYTES).decode(errors="replace")

@@ -1,0 +1,49 @@
+"""Judges one chunk of generated cases."""
+
+import math
+import pickle
+import time
+
+from opfuzz._engine.jobs import Hit, Search, Searched
+from opfuzz._engine.sandbox import Sandbox, Stopped
+from opfuzz._errors import OpfuzzError, Unsupported
+from opfuzz._generate.draw import Chunk
+
+# An op that fails this often has little more to show, and a failing case is slow to judge.
+_FAILING_CASES = 8
+
+
+def search(sandbox: Sandbox, job: Search) -> Searched:
+    searched = Searched()
+    try:
+        _search(sandbox, job, searched)
+    except Stopped:
+        pass
+    except Unsupported:
+        raise
+    except OpfuzzError as error:
+        searched.error = str(error)
+    return searched
+
+
+def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
+    settings, seen, failing = job.settings, set(job.seen), 0
+    deadline = time.monotonic() + (math.inf if job.seconds is None else job.seconds)
+    chunk = Chunk(sandbox.spec, job.dtype, settings.seed, job.number, job.count)
+    for index, recipe in enumerate(chunk.recipes()):
+        answer = sandbox.judge(recipe)
+        searched.fingerprints.append(answer.fingerprint)
+        searched.coverage.add(answer.coverage)
+        searched.known.update({finding.known for finding in answer.findings if finding.known})
+        findings = [f for f in answer.findings if settings.report_known or not f.known]
+        for finding in (finding for finding in findings if finding.identity not in seen):
+            seen.add(finding.identity)
+            recipes = pickle.dumps(list(sandbox.history))
+            searched.hits.append(Hit(finding, job.number, job.count, index, recipes))
+        failing += bool(findings)
+        hung = any(finding.check == "timeout" for finding in findings)
+        if hung or failing >= (1 if settings.fail_fast else _FAILING_CASES):
+            break
+        if time.monotonic() > deadline:
+            break
+    searched.is_complete = True

@@ -1,0 +1,80 @@
+"""The fork server: imports torch once, and forks a worker for each socket that it is sent.
+
+It never touches a device or runs a backward, since neither survives a fork.
+"""
+
+import contextlib
+import gc
+import importlib
+import os
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import time
+from multiprocessing.connection import Connection
+
+from opfuzz._engine.processes import fork
+
+_GRACE_SECONDS = 5.0
+# torch imports these on first use, which would take seconds in every fresh process.
+_LAZY_MODULES = ("torch._dynamo", "torch._inductor.config", "torch.fx.experimental.symbolic_shapes")
+
+
+def main(lifeline: socket.socket, draws: bool) -> None:
+    scratch = tempfile.mkdtemp(prefix="opfuzz-")
+    try:
+        os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = scratch
+        # Lets a library ask whether there is a GPU without starting the driver.
+        os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+        _serve(lifeline, draws)
+        _wait_for_workers()
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        # The whole group: whatever an op has started goes too.
+        os.killpg(0, signal.SIGKILL)
+
+
+def _serve(lifeline: socket.socket, draws: bool) -> None:
+    import torch
+
+    from opfuzz._engine import worker
+
+    torch.set_num_threads(1)
+    for name in _LAZY_MODULES:
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)
+    if draws:
+        importlib.import_module("opfuzz._engine.search")
+        importlib.import_module("opfuzz._engine.minimize")
+    # The collector would otherwise write to, and so copy, every shared page.
+    gc.freeze()
+    gc.enable()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+
+    def work(descriptor: int) -> None:
+        lifeline.close()
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        worker.serve(Connection(descriptor))
+
+    with contextlib.suppress(ConnectionError):
+        while descriptors := socket.recv_fds(lifeline, 1, 1)[1]:
+            fork(work, descriptors[0])
+            os.close(descriptors[0])
+
+
+def _wait_for_workers() -> None:
+    """Gives them time to save the cases that they hold."""
+    deadline = time.monotonic() + _GRACE_SECONDS
+    with contextlib.suppress(ChildProcessError):
+        while time.monotonic() < deadline:
+            os.waitpid(-1, os.WNOHANG)
+            time.sleep(0.005)
+
+
+if __name__ == "__main__":
+    gc.disable()
+    main(socket.socket(fileno=int(sys.argv[1])), draws=sys.argv[2] == "draws")

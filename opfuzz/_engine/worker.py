@@ -1,0 +1,91 @@
+"""A worker does one job at a time. It never runs the op itself, and so it survives it."""
+
+import contextlib
+import functools
+import os
+from multiprocessing.connection import Connection, Pipe
+
+from opfuzz._engine.jobs import Describe, Job, Problem, Replay, Search, Searching, Stop
+from opfuzz._engine.processes import fork
+from opfuzz._engine.recheck import recheck
+from opfuzz._engine.sandbox import Sandbox, Stopped
+from opfuzz._errors import OpfuzzError, Unsupported, describe
+from opfuzz._execute import device as devices
+from opfuzz._results import Target
+from opfuzz._settings import Judging
+from opfuzz._spec.load import load_spec
+
+
+def serve(supervisor: Connection) -> None:
+    worker = _Worker(supervisor)
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            if not isinstance(job := supervisor.recv(), Stop):
+                supervisor.send(worker.answer(job))
+    worker.close()
+
+
+class _Worker:
+    def __init__(self, supervisor: Connection) -> None:
+        self._supervisor = supervisor
+        self._sandbox: Sandbox | None = None
+        self._load = functools.lru_cache(maxsize=32)(load_spec)
+
+    def answer(self, job: Job) -> object:
+        try:
+            return self._do(job)
+        except Stopped:
+            return Stop()
+        except OpfuzzError as error:
+            return Problem(str(error), "skipped" if isinstance(error, Unsupported) else "error")
+        except Exception as error:
+            self.close()
+            return Problem(f"opfuzz itself failed, which is a bug in it: {describe(error)}")
+
+    def close(self) -> None:
+        if self._sandbox:
+            self._sandbox.close()
+
+    def _do(self, job: Job) -> object:
+        if isinstance(job, Describe):
+            return _describe(job.device)
+        if isinstance(job, Replay):
+            return recheck(self._sandbox_for(job.target, job.judging), job)
+        # Imported here, so that a replay never needs Hypothesis.
+        from opfuzz._engine.minimize import minimize
+        from opfuzz._engine.search import search
+
+        sandbox = self._sandbox_for(job.target, job.settings.judging)
+        if not isinstance(job, Search):
+            return minimize(sandbox, job)
+        sandbox.start()
+        self._supervisor.send(Searching())
+        return search(sandbox, job)
+
+    def _sandbox_for(self, target: Target, judging: Judging) -> Sandbox:
+        spec, sandbox = self._load(target.path, target.op), self._sandbox
+        if not sandbox or sandbox.spec is not spec or sandbox.judging != judging:
+            self.close()
+            sandbox = self._sandbox = Sandbox(spec, judging, self._supervisor)
+        return sandbox
+
+
+def _describe(device: str) -> object:
+    """Asks in a child, since a process that has started the driver cannot fork a usable one."""
+
+    def look(connection: Connection) -> None:
+        try:
+            connection.send(devices.environment(devices.resolve(device)))
+        except OpfuzzError as error:
+            connection.send(Problem(str(error)))
+        except Exception as error:
+            connection.send(Problem(f"--device {device}: {describe(error)}"))
+
+    ours, theirs = Pipe()
+    with ours:
+        with theirs:
+            pid = fork(look, theirs)
+        try:
+            return ours.recv()
+        finally:
+            os.waitpid(pid, 0)

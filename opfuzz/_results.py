@@ -1,0 +1,114 @@
+"""What a run or a replay comes to. Plain data, which reporters turn into text and JSON."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from opfuzz._finding import Coverage, Finding
+
+Shapes = dict[str, list[int]]
+
+RUN_STATUSES = ("failed", "error", "inconclusive", "skipped", "known", "passed")
+REPLAY_STATUSES = ("failing", "flaky", "error", "inconclusive", "skipped", "known", "fixed")
+
+
+@dataclass(frozen=True)
+class Target:
+    """A spec file, and the text of --op if there is one."""
+
+    path: Path
+    op: str | None = None
+
+
+@dataclass
+class Failure:
+    finding: Finding
+    preview: dict[str, str]
+    shapes: Shapes
+    # Before shrinking. None for a case that an earlier run saved.
+    original: Shapes | None
+    # What it was found to depend on.
+    cause: tuple[str, ...] = ()
+    # It failed so many times, in so many fresh processes.
+    reproduced: tuple[int, int] = (0, 0)
+    remarks: tuple[str, ...] = ()
+    case: Path | None = None
+    # Other findings that show in the same case, or that have the same cause.
+    related: list[Finding] = field(default_factory=list)
+
+    @property
+    def is_flaky(self) -> bool:
+        return self.reproduced[0] < self.reproduced[1]
+
+
+@dataclass
+class Result:
+    """One spec in one dtype. A spec that cannot be loaded has one result, with no dtype."""
+
+    target: Target
+    dtype: str | None
+    # None while there is work left.
+    status: str | None = None
+    # Why the status is error, inconclusive or skipped.
+    reason: str | None = None
+    cases: int = 0
+    saved_cases: int = 0
+    failures: list[Failure] = field(default_factory=list)
+    # How many cases met each known failure.
+    known: Counter[str] = field(default_factory=Counter)
+    coverage: Coverage = field(default_factory=Coverage)
+
+    @property
+    def spec(self) -> str:
+        return self.target.path.stem
+
+
+@dataclass
+class Report:
+    seed: int
+    environment: dict[str, str] = field(default_factory=dict)
+    results: list[Result] = field(default_factory=list)
+    # Errors that belong to no result, such as a saved case that cannot be read.
+    errors: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+    interrupted: bool = False
+
+
+@dataclass(frozen=True)
+class Replayed:
+    case: Path
+    status: str
+    reason: str | None = None
+    spec: str | None = None
+    dtype: str | None = None
+    device: str | None = None
+    failure: Failure | None = None
+    # The --op that the case was found with.
+    op: str | None = None
+    remarks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Started:
+    report: Report
+
+
+@dataclass(frozen=True)
+class Progressed:
+    # Of the whole run, from 0 to 1.
+    share: float
+    activity: str
+
+
+@dataclass(frozen=True)
+class Found:
+    result: Result
+    failure: Failure
+
+
+@dataclass(frozen=True)
+class Settled:
+    result: Result
+
+
+Event = Started | Progressed | Found | Settled
