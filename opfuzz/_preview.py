@@ -40,7 +40,9 @@ def preview(case: Case) -> dict[str, str]:
     """A line for each input, upstream gradient and further call."""
     lines = {n: _line(v) if isinstance(v, Operand) else repr(v) for n, v in case.inputs.items()}
     for index, operand in case.upstream.items():
-        lines["upstream gradient" + (f" {index}" if len(case.upstream) > 1 else "")] = _line(operand)
+        lines["upstream gradient" + (f" {index}" if len(case.upstream) > 1 else "")] = _line(
+            operand
+        )
     for when, others in (("earlier", case.earlier), ("later", case.between)):
         for index, other in enumerate(others[:_ROWS]):
             tensors = [f"{n} {list(o.shape)} {layout_text(o)}" for n, o in other.tensors.items()]

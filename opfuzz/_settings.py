@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+MAX_TIMEOUT = 30 * 24 * 3600
+
 
 @dataclass(frozen=True)
 class Judging:

@@ -51,7 +51,9 @@ class _Close:
         self.complaint = ""
 
     def __call__(self, a: Any, b: Any) -> Tensor:
-        a, b = (widen(torch.as_tensor(np.array(v) if not torch.is_tensor(v) else v)) for v in (a, b))
+        a, b = (
+            widen(torch.as_tensor(np.array(v) if not torch.is_tensor(v) else v)) for v in (a, b)
+        )
         a, b = torch.broadcast_tensors(*(v if is_inexact(v) else v.double() for v in (a, b)))
         spread = self.spreads.get(len(self.differences), 0.0)
         self.differences.append(a - b)
@@ -120,9 +122,14 @@ def _probes(trial: Trial, invariant: Expression) -> Iterator[tuple[_Close, float
             shifts = [torch.zeros(())] * len(outputs)
             if is_comparable:
                 probed = reference.values(Rounding(probe, precision, forward))
-                shifts = [(p.double() - t.double()).nan_to_num(0, 0, 0) if not t.is_complex() else p - t for p, t in zip(probed, truths)]
+                shifts = [
+                    (p.double() - t.double()).nan_to_num(0, 0, 0) if not t.is_complex() else p - t
+                    for p, t in zip(probed, truths)
+                ]
             out = _shaken(trial, Noise(probe, precision), iter(shifts))
-            inputs = {n: steps.input(v) if _is_float(v) else v for n, v in trial.wide_inputs.items()}
+            inputs = {
+                n: steps.input(v) if _is_float(v) else v for n, v in trial.wide_inputs.items()
+            }
             is_range_probe = index == 1 and not precision.strict
             with Overflow(precision.largest, forward, False, True) if is_range_probe else steps:
                 invariant(inputs | {"out": out, "close": close})
@@ -137,7 +144,9 @@ def _shaken(trial: Trial, noise: Noise, shifts: Iterator[Tensor]) -> Any:
         shift = next(shifts) if torch.is_tensor(leaf) else 0
         if not _is_float(leaf):
             return leaf
-        error = widen(leaf).abs().nan_to_num(0.0, 0.0) * (2 * torch.finfo(leaf.dtype).eps + accuracy.relative)
+        error = widen(leaf).abs().nan_to_num(0.0, 0.0) * (
+            2 * torch.finfo(leaf.dtype).eps + accuracy.relative
+        )
         error += trial.precision.floor(leaf.dtype) + accuracy.absolute
         return widen(leaf) + shift + error * noise.like(leaf) / (SPREADS / 2)
 

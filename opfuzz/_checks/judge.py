@@ -113,4 +113,6 @@ class Judge:
 
 def is_users_file(filename: str) -> bool:
     is_library = any(Path(filename).is_relative_to(folder) for folder in _LIBRARIES)
-    return not is_library and not filename.startswith("<") and not filename.endswith("contextlib.py")
+    return (
+        not is_library and not filename.startswith("<") and not filename.endswith("contextlib.py")
+    )

@@ -26,7 +26,9 @@ def check(trial: Trial) -> None:
         elif inside and not may_change:
             remedy = "give it 'mutated: output' or 'mutated: scratch'"
             remedy = remedy if is_input else "say 'memory: {upstream: scratch}' under checks"
-            message = f"The op changed {_elements(inside)} of {subject}. If that is meant, {remedy}."
+            message = (
+                f"The op changed {_elements(inside)} of {subject}. If that is meant, {remedy}."
+            )
             trial.report(Finding("memory", name, "changed", message))
     for label in trial.outcome.overwritten:
         message = f"{label} changed when the op was called again with other inputs."

@@ -37,7 +37,9 @@ def _precedes(a: Tensor, b: Tensor) -> Tensor:
     return (a < b) | (b.isnan() & ~a.isnan())
 
 
-def _check_indices(trial: Trial, sequence: Tensor, values: Tensor, right: bool, out: Tensor) -> None:
+def _check_indices(
+    trial: Trial, sequence: Tensor, values: Tensor, right: bool, out: Tensor
+) -> None:
     length = sequence.shape[-1]
     wrong = (out < 0) | (out > length)
     if length:

@@ -16,7 +16,9 @@ def check(trial: Trial) -> None:
     options, inputs = trial.spec.checks["topk"], trial.wide_inputs
     of, reference = options["of"], trial.reference
     source = of.evaluate(inputs)
-    largest, ordered = (k not in options or options[k].evaluate(inputs) for k in ("largest", "sorted"))
+    largest, ordered = (
+        k not in options or options[k].evaluate(inputs) for k in ("largest", "sorted")
+    )
     truths = trial.truth(reference.expression, reference.values)
     if not isinstance(source, Tensor) or len(truths) != 2 or truths[0].dim() != source.dim():
         raise of.place.error(

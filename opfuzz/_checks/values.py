@@ -76,7 +76,9 @@ def check_form(trial: Trial, name: str, truths: Sequence[Tensor]) -> bool:
             hint = f"If that is meant, say 'output: {{dtype: {got}}}' in the spec."
             fail(label, "dtype", f"{label} is {got}, expected {dtype_name(expected)}. {hint}")
         if label in trial.outcome.strays:
-            fail(label, "device", f"{label} is on {trial.outcome.strays[label]}, unlike the inputs.")
+            fail(
+                label, "device", f"{label} is on {trial.outcome.strays[label]}, unlike the inputs."
+            )
     return comparable
 
 

@@ -74,7 +74,11 @@ def decode(fields: Fields, tensors: dict[str, Tensor], nested: bool = False) -> 
         return tuple(decode(other, tensors, nested=True) for other in fields.parts(key))
 
     def given(entry: Fields) -> Operand | Scalar:
-        return _scalar(entry, entry.data["value"]) if "value" in entry.data else _operand(entry, tensors)
+        return (
+            _scalar(entry, entry.data["value"])
+            if "value" in entry.data
+            else _operand(entry, tensors)
+        )
 
     return Case(
         dtype=fields.get("dtype", str),

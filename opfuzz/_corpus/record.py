@@ -10,12 +10,11 @@ from opfuzz import _dtypes
 from opfuzz._corpus.fields import Fields
 from opfuzz._errors import CaseError
 from opfuzz._finding import Finding
-from opfuzz._settings import Judging
+from opfuzz._settings import MAX_TIMEOUT, Judging
 
 FORMAT = 1
 RECORD_FILE, TENSOR_FILE = "case.json", "tensors.safetensors"
 _MAX_BYTES = 4 * 2**20
-_MAX_TIMEOUT = 7 * 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -85,6 +84,8 @@ def read_json(folder: Path) -> Fields:
 
 
 def read_record(folder: Path) -> Record:
+    if not folder.exists():
+        raise CaseError("no such file or folder.")
     if folder.is_file():
         raise CaseError(f"not a saved case, which is a folder with a {RECORD_FILE}.")
     fields = read_json(folder)
@@ -92,7 +93,7 @@ def read_record(folder: Path) -> Record:
     environment = fields.texts("environment")
     if fields.get("dtype", str) not in _dtypes.NAMES:
         raise fields.error("dtype")
-    if not 0 < settings.get("timeout", float) <= _MAX_TIMEOUT:
+    if not 0 < settings.get("timeout", float) <= MAX_TIMEOUT:
         raise settings.error("timeout")
     check, subject, kind, message = (
         failure.get(key, str) for key in ("check", "subject", "kind", "message")

@@ -7,7 +7,9 @@ from pathlib import Path
 from opfuzz._checks.judge import is_users_file
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
-_DUMP = re.compile(r"Fatal Python error|(Current t|T)hread 0x|Stack \(|Extension modules|  (File|<)")
+_DUMP = re.compile(
+    r"Fatal Python error|(Current t|T)hread 0x|Stack \(|Extension modules|  (File|<)"
+)
 _COMPILERS = re.compile(
     r"triton/(compiler/|backends/.*/compiler|runtime/build|testing)|torch/utils/cpp_extension"
     r"|torch/utils/file_baton|torch/_dynamo/convert_frame|torch/_inductor/(codecache|async_compile)"

@@ -106,7 +106,9 @@ class _Minimizer:
             case = replace(self.found, earlier=self._calls(recipes))
             if recipes and (failed := self._afresh(case)):
                 return failed
-        return next(filter(None, (self._afresh(self.found) for _ in range(_ATTEMPTS_WHEN_FLAKY))), None)
+        return next(
+            filter(None, (self._afresh(self.found) for _ in range(_ATTEMPTS_WHEN_FLAKY))), None
+        )
 
     def _calls(self, recipes: list[Recipe]) -> tuple[Case, ...]:
         calls: list[Case] = []
@@ -174,7 +176,11 @@ class _Minimizer:
 def _has_same_cause(earlier: Failure, later: Failure, is_same_case: bool) -> bool:
     """One fault often shows in the values, in several gradients, and as a NaN."""
     first, second = earlier.finding, later.finding
-    if first.kind not in _NUMERICAL or second.kind not in _NUMERICAL or earlier.cause != later.cause:
+    if (
+        first.kind not in _NUMERICAL
+        or second.kind not in _NUMERICAL
+        or earlier.cause != later.cause
+    ):
         return False
     if is_same_case and first.check == second.check == "gradient":
         return True

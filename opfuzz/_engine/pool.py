@@ -6,6 +6,8 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
@@ -19,7 +21,7 @@ _THREAD_VARIABLES = (
     *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS"),
     *("VECLIB_MAXIMUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"),
 )
-_POLL_SECONDS = 0.1
+_POLL_SECONDS, _EXIT_SECONDS = 0.1, 6.0
 
 
 @dataclass(eq=False)
@@ -41,7 +43,8 @@ class Pool:
         self._lifeline, theirs = socket.socketpair()
         paths = [*filter(None, sys.path), str(Path(__file__).parents[2])]
         environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, "1")
-        arguments = [str(theirs.fileno()), "draws" if draws else "replays"]
+        self._scratch = tempfile.TemporaryDirectory(prefix="opfuzz-", ignore_cleanup_errors=True)
+        arguments = [str(theirs.fileno()), self._scratch.name, "draws" if draws else "replays"]
         with theirs:
             self._server = subprocess.Popen(
                 [sys.executable, "-P", "-m", "opfuzz._engine.server", *arguments],
@@ -57,16 +60,13 @@ class Pool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for worker in self.workers:
-            worker.connection.close()
-        self._lifeline.close()
+        # The server takes the end of its lifeline as the sign to clear up.
+        self._disconnect()
         try:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._server.wait(0 if any(isinstance(w.job, Describe) for w in self.workers) else 6)
+                self._server.wait(_EXIT_SECONDS)
         finally:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._server.pid, signal.SIGKILL)
-            self._server.wait()
+            self._kill()
 
     @property
     def busy(self) -> list[Worker]:
@@ -76,6 +76,18 @@ class Pool:
         """None stands for a worker that is yet to be started."""
         started: list[Worker | None] = [worker for worker in self.workers if not worker.job]
         return started + [None] * (self.size - len(self.workers))
+
+    def describe(self, device: str, is_interrupted: Callable[[], bool]) -> dict[str, str]:
+        """The device that this name stands for, and the versions. Empty if interrupted."""
+        self.submit(self.idle()[0], Describe(device))
+        while not is_interrupted():
+            for _, answer in self.answers():
+                if isinstance(answer, Problem):
+                    raise OpfuzzError(answer.message)
+                assert isinstance(answer, dict)
+                return answer
+        self._kill()
+        return {}
 
     def submit(self, worker: Worker | None, job: Job) -> None:
         worker = worker or self._start()
@@ -103,6 +115,18 @@ class Pool:
                 answers.append((worker.job, answer))
                 worker.job, worker.is_stopping = None, False
         return answers
+
+    def _disconnect(self) -> None:
+        while self.workers:
+            self.workers.pop().connection.close()
+        self._lifeline.close()
+
+    def _kill(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._server.pid, signal.SIGKILL)
+        self._server.wait()
+        self._disconnect()
+        self._scratch.cleanup()
 
     def _start(self) -> Worker:
         ours, theirs = socket.socketpair()

@@ -92,7 +92,9 @@ class Sandbox:
         try:
             answer = self._ask(work, timeout)
         except _Lost as lost:
-            case = self._published or (build_case(self.spec, work) if isinstance(work, Recipe) else work)
+            case = self._published or (
+                build_case(self.spec, work) if isinstance(work, Recipe) else work
+            )
             return self._explain(lost, case, timeout)
         if answer.case and answer.findings and (printed := autopsy.printed(self._read_log())):
             findings = (replace(f, notes=f.notes + printed) for f in answer.findings)

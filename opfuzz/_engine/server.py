@@ -11,7 +11,6 @@ import shutil
 import signal
 import socket
 import sys
-import tempfile
 import time
 from multiprocessing.connection import Connection
 
@@ -22,8 +21,7 @@ _GRACE_SECONDS = 5.0
 _LAZY_MODULES = ("torch._dynamo", "torch._inductor.config", "torch.fx.experimental.symbolic_shapes")
 
 
-def main(lifeline: socket.socket, draws: bool) -> None:
-    scratch = tempfile.mkdtemp(prefix="opfuzz-")
+def main(lifeline: socket.socket, scratch: str, draws: bool) -> None:
     try:
         os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = scratch
         # Lets a library ask whether there is a GPU without starting the driver.
@@ -77,4 +75,4 @@ def _wait_for_workers() -> None:
 
 if __name__ == "__main__":
     gc.disable()
-    main(socket.socket(fileno=int(sys.argv[1])), draws=sys.argv[2] == "draws")
+    main(socket.socket(fileno=int(sys.argv[1])), sys.argv[2], draws=sys.argv[3] == "draws")

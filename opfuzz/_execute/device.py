@@ -91,7 +91,9 @@ def restore_rng(device: torch.device, state: Mapping[str, Tensor]) -> None:
             try:
                 generator.set_state(state[kind])
             except RuntimeError:
-                raise OpfuzzError(f"this torch cannot restore the saved {kind} RNG state.") from None
+                raise OpfuzzError(
+                    f"this torch cannot restore the saved {kind} RNG state."
+                ) from None
 
 
 def _generators(device: torch.device) -> dict[str, torch.Generator]:

@@ -44,7 +44,9 @@ class Reference:
         """None if the reference is not differentiable."""
         tensors = self._copies(disturbance)
         roots = [tensors[name].requires_grad_() for name in names]
-        tensors |= {name: tensors[name].clone() for name in names if self._spec.tensors[name].mutated}
+        tensors |= {
+            name: tensors[name].clone() for name in names if self._spec.tensors[name].mutated
+        }
         pulls = {index: disturbance.upstream(widen(t)) for index, t in upstream.items()}
         with self._float64(), disturbance.steps():
             outputs = self._outputs(self.function(self._case.sizes | tensors), tensors)
@@ -54,7 +56,9 @@ class Reference:
             gradients = torch.autograd.grad(
                 [outputs[i] for i in used], roots, [pulls[i] for i in used], allow_unused=True
             )
-        return [torch.zeros_like(r) if g is None else g.to_dense() for r, g in zip(roots, gradients)]
+        return [
+            torch.zeros_like(r) if g is None else g.to_dense() for r, g in zip(roots, gradients)
+        ]
 
     def _copies(self, disturbance: Disturbance) -> dict[str, Tensor]:
         # Always copies, since a reference may work in place.
@@ -75,7 +79,9 @@ class Reference:
             position = written.index(name)
             in_place = tensors[name]._version > 0 or position >= len(returned)
             outputs.append(tensors[name] if in_place else returned[position])
-        return [output if output.layout == torch.strided else output.to_dense() for output in outputs]
+        return [
+            output if output.layout == torch.strided else output.to_dense() for output in outputs
+        ]
 
     @contextlib.contextmanager
     def _float64(self) -> Iterator[None]:

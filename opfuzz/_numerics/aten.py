@@ -35,7 +35,9 @@ EXACT = frozenset(_EXACT.split())
 MATMULS = frozenset({"mm", "bmm", "mv", "dot", "vdot", "addmm", "baddbmm", "addmv", "addbmm"})
 CONVOLUTIONS = frozenset({"convolution", "convolution_backward"})
 # Each result is a sum of equally many terms.
-PLAIN_SUMS = frozenset({"sum", "nansum", "mean", "avg_pool2d", "avg_pool3d", "_adaptive_avg_pool2d"})
+PLAIN_SUMS = frozenset(
+    {"sum", "nansum", "mean", "avg_pool2d", "avg_pool3d", "_adaptive_avg_pool2d"}
+)
 _SCATTERS = frozenset({"index_add", "scatter_add", "embedding_dense_backward", "cumsum", "col2im"})
 # Each result comes from a chain of roundings as long as the reduced dim.
 CHAINS = frozenset({"prod", "cumprod", "logcumsumexp"})
@@ -98,7 +100,11 @@ def is_mutable(operator: Operator) -> bool:
 
 
 def _var_mean(
-    x: Tensor, dim: Sequence[int] | None = None, *, correction: float | None = None, keepdim: bool = False
+    x: Tensor,
+    dim: Sequence[int] | None = None,
+    *,
+    correction: float | None = None,
+    keepdim: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """In two passes, so that the cancellation of a one-pass variance is not excused."""
     dims = list(dim or range(x.dim()))

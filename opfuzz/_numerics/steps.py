@@ -143,7 +143,9 @@ class Rounding(_Steps):
             unit = max(unit, self._half.eps / 8)
         if not unit or aten.is_mutable(operator):
             return args
-        return [self.noise.shaken(a, unit) if _floats(a) and torch.is_tensor(a) else a for a in args]
+        return [
+            self.noise.shaken(a, unit) if _floats(a) and torch.is_tensor(a) else a for a in args
+        ]
 
     def _flushed(self, tensor: Tensor) -> Tensor:
         if not self.probe.flush:
@@ -204,7 +206,9 @@ def profile_of(run: Callable[[Disturbance], Any]) -> Profile:
 
 def _floats(values: Any) -> list[Tensor]:
     items = values if isinstance(values, tuple | list) else [values]
-    return [t for t in items if isinstance(t, Tensor) and is_inexact(t) and t.layout == torch.strided]
+    return [
+        t for t in items if isinstance(t, Tensor) and is_inexact(t) and t.layout == torch.strided
+    ]
 
 
 def _finite_size(tensor: Tensor) -> Tensor:

@@ -17,7 +17,9 @@ from opfuzz._spec.model import Spec
 from opfuzz._spec.sizes import Interval, Shape
 
 
-def resized(spec: Spec, case: Case, wanted: Mapping[str, Any], start: int | None = None) -> Case | None:
+def resized(
+    spec: Spec, case: Case, wanted: Mapping[str, Any], start: int | None = None
+) -> Case | None:
     """An axis that gets shorter loses a block from `start` on, or else its tail.
 
     Dims and scalars that depend on the changed ones follow. None if the spec has no such case.
@@ -30,7 +32,9 @@ def resized(spec: Spec, case: Case, wanted: Mapping[str, Any], start: int | None
     try:
         new = sizes.settle(spec, len(sizes.free_sizes(old)), pick, pick)
         shapes = sizes.input_shapes(spec, new)
-        bounds = {n: [bounds_of(t, case.dtype, k) for k in (old, new)] for n, t in spec.tensors.items()}
+        bounds = {
+            n: [bounds_of(t, case.dtype, k) for k in (old, new)] for n, t in spec.tensors.items()
+        }
     except sizes.Empty:
         return None
     if sum(map(math.prod, shapes.values())) > case.elements:
@@ -84,11 +88,14 @@ def merged_free_dims(spec: Spec, case: Case, index: int) -> Case | None:
 
     tensors = {n: reshaped(o, shapes[n], spec.tensors[n].layout) for n, o in case.tensors.items()}
     upstream = {
-        i: reshaped(o, by_shape.get(o.shape, o.shape), spec.layout) for i, o in case.upstream.items()
+        i: reshaped(o, by_shape.get(o.shape, o.shape), spec.layout)
+        for i, o in case.upstream.items()
     }
 
     def companions(others: tuple[Case, ...]) -> tuple[Case, ...]:
-        return tuple((c.dims == case.dims and merged_free_dims(spec, c, index)) or c for c in others)
+        return tuple(
+            (c.dims == case.dims and merged_free_dims(spec, c, index)) or c for c in others
+        )
 
     return replace(
         case,
@@ -131,6 +138,8 @@ def _rebased(values: Tensor, old: Bounds, new: Bounds, start: int | None) -> Ten
         return values
     moved = values
     if start is not None and not is_inexact(values) and new.high < old.high:
-        moved = torch.where(values >= start, (values - (old.high - new.high)).clamp(min=start), values)
+        moved = torch.where(
+            values >= start, (values - (old.high - new.high)).clamp(min=start), values
+        )
     is_special = new.is_extra(values) | ~values.isfinite()
     return torch.where(is_special, values, new.clamp(moved))

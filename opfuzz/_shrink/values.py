@@ -143,5 +143,7 @@ def _round_each(values: _Values) -> None:
                 break
             changed = torch.where(_same(parts(), value), rounded, parts())
             is_held = rounded.isfinite() and (value.is_floating_point() or int(rounded) == number)
-            if is_held and values.attempt(torch.view_as_complex(changed) if is_complex else changed):
+            if is_held and values.attempt(
+                torch.view_as_complex(changed) if is_complex else changed
+            ):
                 break

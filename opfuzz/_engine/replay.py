@@ -1,0 +1,95 @@
+"""Supervises a replay: finds each case's spec, and has a worker judge the case again."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from opfuzz._corpus.record import Record, read_record
+from opfuzz._engine.jobs import Problem, Replay
+from opfuzz._engine.pool import Pool
+from opfuzz._errors import CaseError, OpfuzzError
+from opfuzz._results import Replayed, Target
+from opfuzz._spec.find import bundled_specs, is_bundled, specs_under
+
+
+@dataclass(frozen=True)
+class ReplaySettings:
+    specs: Path = Path("specs")
+    op: str | None = None
+    device: str = "auto"
+    # None stands for the limit that each case records.
+    timeout: float | None = None
+    workers: int = 1
+
+
+def replay(
+    folders: Sequence[Path],
+    settings: ReplaySettings,
+    is_interrupted: Callable[[], bool] = lambda: False,
+) -> Iterator[Replayed]:
+    """A verdict for each folder, in their order. Raises OpfuzzError if the device is missing."""
+    own: dict[str, list[Path]] = {}
+    for path in specs_under(settings.specs):
+        own.setdefault(path.stem, []).append(path)
+    bundled = bundled_specs()
+    steps = [_prepare(folder, settings, own, bundled) for folder in folders]
+    verdicts = {step.case: step for step in steps if isinstance(step, Replayed)}
+    waiting = deque(step for step in steps if isinstance(step, Replay))
+    if not waiting and settings.device == "auto":
+        yield from verdicts.values()
+        return
+    with Pool(settings.workers, draws=False) as pool:
+        pool.describe(settings.device, is_interrupted)
+        for folder in folders:
+            while folder not in verdicts and not is_interrupted():
+                for worker in pool.idle()[: len(waiting)]:
+                    pool.submit(worker, waiting.popleft())
+                for job, answer in pool.answers():
+                    assert isinstance(job, Replay)
+                    verdicts[job.folder] = _verdict(job, answer)
+            yield verdicts.pop(folder, Replayed(folder, "skipped", "the replay was interrupted."))
+
+
+def _prepare(
+    folder: Path, settings: ReplaySettings, own: dict[str, list[Path]], bundled: dict[str, Path]
+) -> Replay | Replayed:
+    try:
+        record = read_record(folder)
+    except CaseError as error:
+        return Replayed(folder, "error", str(error))
+    base = Replayed(folder, "error", spec=record.spec, dtype=record.dtype, op=record.op)
+    if record.op is not None and settings.op is None:
+        return replace(base, status="skipped", reason="it was found with --op, so it needs one.")
+    try:
+        is_there = record.bundled and record.spec in bundled
+        path = bundled[record.spec] if is_there else _own_spec(record, settings.specs, own)
+    except OpfuzzError as error:
+        return replace(base, reason=str(error))
+    timeout = settings.timeout or record.judging.timeout
+    judging = replace(record.judging, device=settings.device, timeout=timeout)
+    return Replay(Target(path, settings.op), folder, record, judging)
+
+
+def _own_spec(record: Record, specs: Path, own: dict[str, list[Path]]) -> Path:
+    paths = [path for path in own.get(record.spec, ()) if not is_bundled(path)]
+    if not paths:
+        raise CaseError(
+            f"there is no spec of yours named '{record.spec}' under {specs}. "
+            "Give its folder with --specs."
+        )
+    if len(paths) > 1:
+        near = [path for path in paths if path.resolve().parent.name == record.spec_folder]
+        if len(near) != 1:
+            shown = " or ".join(map(str, paths))
+            raise CaseError(f"its spec could be {shown}. Choose one with --specs.")
+        return near[0]
+    return paths[0]
+
+
+def _verdict(job: Replay, answer: object) -> Replayed:
+    if isinstance(answer, Replayed):
+        return answer
+    assert isinstance(answer, Problem)
+    record = job.record
+    return Replayed(job.folder, answer.status, answer.message, record.spec, record.dtype)

@@ -1,0 +1,182 @@
+"""The work on one spec in one dtype: its saved cases, then its search, and its hits in turn."""
+
+from collections import deque
+from collections.abc import Iterable
+
+from opfuzz._engine.jobs import Folded, Hit, Job, Problem, Replay, Search, Searched, Shrink
+from opfuzz._finding import Identity
+from opfuzz._results import Failure, Replayed, Result
+from opfuzz._settings import Settings
+
+CHUNK = 100
+# Further chunks make up for cases that were drawn twice, unless the domain has run out.
+_TOP_UPS = 8
+# Past this --timeout, another hang costs more than the rest of the search is worth.
+_AFFORDABLE_HANG = 5.0
+
+
+class Unit:
+    def __init__(self, result: Result, settings: Settings, saved: Iterable[Replay]) -> None:
+        self.result, self.settings = result, settings
+        self.seconds = 0.0
+        self.errors: list[str] = []
+        self.running: list[Job] = []
+        self.hits: deque[Hit] = deque()
+        # Set when no further case is to be tried.
+        self.ending: Problem | None = None
+        self.is_out_of_time = False
+        self._saved = deque(saved)
+        self._unplanned = settings.cases
+        self._issued = self._merged = self._top_ups = 0
+        self._answers: dict[int, Searched] = {}
+        self._fingerprints: set[bytes] = set()
+        self._seen: set[Identity] = set()
+        # For each failure, the chunk and position where it was found.
+        self._origins: list[tuple[int, int] | None] = []
+
+    @property
+    def can_shrink(self) -> bool:
+        return bool(self.hits) and not any(isinstance(job, Shrink) for job in self.running)
+
+    @property
+    def can_try(self) -> bool:
+        if self.ending or self._saved:
+            return not self.ending
+        if any(isinstance(job, Replay) for job in self.running):
+            return False
+        return self._unplanned > 0 if self.settings.time is None else not self.is_out_of_time
+
+    @property
+    def is_done(self) -> bool:
+        return not (self.running or self.hits or self.can_try)
+
+    @property
+    def share_done(self) -> float:
+        return 1.0 if self.result.status else min(self.result.cases / self.settings.cases, 1.0)
+
+    def next_shrink(self, environment: dict[str, str], has_time: bool) -> Shrink:
+        hit, result = self.hits.popleft(), self.result
+        is_same_case = [origin == (hit.number, hit.index) for origin in self._origins]
+        earlier = tuple(zip(result.failures, is_same_case))
+        job = Shrink(result.target, self._dtype, self.settings, hit, environment, earlier, has_time)
+        self.running.append(job)
+        return job
+
+    def next_try(self, seconds: float | None) -> Job:
+        job: Job
+        if self._saved:
+            job = self._saved.popleft()
+        else:
+            count = CHUNK if seconds is not None else min(self._unplanned, CHUNK)
+            seen = frozenset(self._seen)
+            job = Search(
+                self.result.target, self._dtype, self.settings, self._issued, count, seen, seconds
+            )
+            self._issued += 1
+            self._unplanned -= count
+        self.running.append(job)
+        return job
+
+    def end(self, status: str, reason: str) -> None:
+        """`status` holds unless a failure is found. Work that was complete is left as it is."""
+        is_trying = any(not isinstance(job, Shrink) for job in self.running)
+        if not self.ending and (self.can_try or is_trying):
+            self.ending = Problem(reason, status)
+
+    def drop_hits(self, reason: str) -> None:
+        self.hits.clear()
+        self.ending = Problem(reason, "inconclusive")
+
+    def take(self, job: Job, answer: object) -> Failure | None:
+        """Gives the new failure, if the answer holds one."""
+        self.running = [other for other in self.running if other is not job]
+        if isinstance(answer, Problem) and not (self.ending and self.ending.status == "error"):
+            self.ending = answer
+        if isinstance(job, Search):
+            self._answers[job.number] = answer if isinstance(answer, Searched) else Searched()
+            self._merge()
+        elif isinstance(answer, Replayed):
+            return self._take_replayed(answer)
+        elif isinstance(answer, Folded):
+            self.result.failures[answer.position].related.append(answer.finding)
+        elif isinstance(job, Shrink):
+            if not isinstance(answer, Failure):
+                remark = "Not shrunk or saved, as the worker failed."
+                answer = Failure(job.hit.finding, {}, {}, {}, remarks=(remark,))
+            return self._add(answer, (job.hit.number, job.hit.index))
+        return None
+
+    def settle(self) -> None:
+        result, coverage = self.result, self.result.coverage
+        if self.ending and self.ending.status == "error":
+            result.reason = self.ending.message
+        if result.failures:
+            result.status = "failed"
+        elif self.ending:
+            is_partial = self.ending.status == "skipped" and result.cases
+            result.status = "inconclusive" if is_partial else self.ending.status
+            result.reason = self.ending.message
+        elif not result.cases:
+            result.status, result.reason = "inconclusive", "--time ran out before its first case."
+        elif result.known:
+            result.status = "known"
+        elif not coverage.checks:
+            result.status, result.reason = "inconclusive", "no check applied to any case."
+        elif coverage.mostly_unjudged:
+            result.status, result.reason = "inconclusive", "most elements were left unjudged."
+        else:
+            result.status = "passed"
+        self._fingerprints.clear()
+
+    @property
+    def _dtype(self) -> str:
+        assert self.result.dtype
+        return self.result.dtype
+
+    def _merge(self) -> None:
+        """In the order of the chunks, so that the outcome does not depend on the workers."""
+        result = self.result
+        while searched := self._answers.pop(self._merged, None):
+            self._merged += 1
+            self._fingerprints.update(searched.fingerprints)
+            result.cases = len(self._fingerprints)
+            result.coverage.add(searched.coverage)
+            result.known += searched.known
+            for hit in searched.hits:
+                if hit.finding.identity not in self._seen:
+                    self._see(hit.finding.identity)
+                    self.hits.append(hit)
+            if searched.error and not (self.ending and self.ending.status == "error"):
+                self.ending = Problem(searched.error)
+        # Values first: they are the simplest way to show a fault that spoils gradients too.
+        self.hits = deque(sorted(self.hits, key=lambda hit: hit.finding.check == "gradient"))
+        is_idle = self._merged == self._issued and self._unplanned <= 0
+        if is_idle and not self._seen and self._top_ups < _TOP_UPS and self.settings.time is None:
+            self._top_ups += 1
+            self._unplanned = self.settings.cases - result.cases
+
+    def _take_replayed(self, replayed: Replayed) -> Failure | None:
+        if replayed.status == "error":
+            self.errors.append(f"{replayed.case}: {replayed.reason}")
+        elif replayed.status == "skipped":
+            self.result.coverage.notes.add(f"{replayed.case} was not tried: {replayed.reason}")
+        else:
+            self.result.saved_cases += 1
+        if replayed.failure and replayed.failure.finding.identity not in self._seen:
+            return self._add(replayed.failure, None)
+        return None
+
+    def _add(self, failure: Failure, origin: tuple[int, int] | None) -> Failure:
+        # What shows in this case too is reported with it, and needs no case of its own.
+        covered = {finding.identity for finding in (failure.finding, *failure.related)}
+        self.hits = deque(hit for hit in self.hits if hit.finding.identity not in covered)
+        for identity in covered:
+            self._see(identity)
+        self.result.failures.append(failure)
+        self._origins.append(origin)
+        return failure
+
+    def _see(self, identity: Identity) -> None:
+        self._seen.add(identity)
+        if identity[0] == "timeout" and self.settings.judging.timeout > _AFFORDABLE_HANG:
+            self.ending = self.ending or Problem("the op hangs.", "inconclusive")

@@ -1,0 +1,1 @@
+"""Turns events and results into text and JSON. Only this package prints."""

@@ -1,0 +1,86 @@
+"""The JSON reports. Their fields are public: add to them, and never rename or remove one."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from opfuzz._errors import OpfuzzError
+from opfuzz._results import Failure, Replayed, Report, Result
+
+FORMAT = 1
+
+
+def run_json(report: Report, asked_device: str) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "device": report.environment.get("device", asked_device),
+        "seed": report.seed,
+        "seconds": round(report.seconds, 3),
+        "interrupted": report.interrupted,
+        "environment": report.environment,
+        "errors": report.errors,
+        "results": [_result(result) for result in report.results],
+    }
+
+
+def replay_json(verdicts: Sequence[Replayed]) -> dict[str, Any]:
+    results = [
+        {
+            "case": str(verdict.case),
+            "status": verdict.status,
+            "reason": verdict.reason,
+            "spec": verdict.spec,
+            "dtype": verdict.dtype,
+            "device": verdict.device,
+            "failures": [_failure(verdict.failure)] if verdict.failure else [],
+        }
+        for verdict in verdicts
+    ]
+    return {"format": FORMAT, "results": results}
+
+
+def write(path: Path, document: dict[str, Any]) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(document, indent=2) + "\n")
+    except OSError as error:
+        raise OpfuzzError(f"--json: {path} cannot be written: {error.strerror}.") from None
+
+
+def _result(result: Result) -> dict[str, Any]:
+    coverage = result.coverage
+    return {
+        "spec": result.spec,
+        "path": str(result.target.path),
+        "dtype": result.dtype,
+        "status": result.status,
+        "reason": result.reason,
+        "cases": result.cases,
+        "saved_cases": result.saved_cases,
+        "checks": sorted(coverage.checks),
+        "not_run": coverage.not_run,
+        "elements": coverage.elements,
+        "unjudged": coverage.unjudged,
+        "known": dict(result.known),
+        "notes": sorted(coverage.notes),
+        "failures": [_failure(failure) for failure in result.failures],
+    }
+
+
+def _failure(failure: Failure) -> dict[str, Any]:
+    finding = failure.finding
+    return {
+        "check": finding.check,
+        "subject": finding.subject,
+        "kind": finding.kind,
+        "message": finding.message,
+        "case": failure.case and str(failure.case),
+        "shapes": failure.shapes,
+        "flaky": failure.is_flaky,
+        "notes": [*finding.notes, *failure.cause, *failure.remarks],
+        "related": [
+            {"check": other.check, "subject": other.subject, "message": other.message}
+            for other in failure.related
+        ],
+    }

@@ -1,0 +1,81 @@
+"""Standard output: colour and a progress line on a terminal, plain lines anywhere else."""
+
+import os
+import re
+import sys
+import time
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Column
+from rich.text import Text
+
+_STYLES = {
+    **dict.fromkeys(("passed", "fixed"), "green"),
+    **dict.fromkeys(("failed", "failing", "flaky", "error"), "bold red"),
+}
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# CI services end a job that stays silent for long.
+_QUIET_SECONDS = 60
+
+
+def printable(text: str) -> str:
+    """Cases and exceptions may hold escape codes, which must not reach the terminal."""
+    text = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+class Screen:
+    def __init__(self) -> None:
+        self._console = Console(highlight=False, soft_wrap=True)
+        self._console.on_broken_pipe = _discard_output  # type: ignore[method-assign]
+        self._last_line = time.monotonic()
+        self._is_live = self._console.is_interactive and sys.stdout.isatty()
+        self._is_live &= os.environ.get("CI", "").lower() in ("", "0", "false")
+        activity = Column(no_wrap=True, overflow="ellipsis", ratio=1)
+        self._progress = Progress(
+            BarColumn(bar_width=20),
+            TaskProgressColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False, table_column=activity),
+            console=self._console,
+            transient=True,
+            expand=True,
+        )
+        self._task = self._progress.add_task("starting", total=1)
+
+    def __enter__(self) -> "Screen":
+        if self._is_live:
+            self._progress.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._is_live:
+            self._progress.stop()
+
+    def line(self, text: str = "", status: str = "") -> None:
+        """The text's first word is coloured for `status`."""
+        shown = Text(printable(text).rstrip())
+        if status:
+            shown.stylize(_STYLES.get(status, "yellow"), 0, len(text.partition(" ")[0]))
+        self._console.print(shown)
+        self._last_line = time.monotonic()
+
+    def progress(self, share: float, activity: str) -> None:
+        if self._is_live:
+            # A task that is complete stops its clock, while shrinking may still go on.
+            self._progress.update(
+                self._task, completed=min(share, 0.99), description=printable(activity)
+            )
+        elif time.monotonic() - self._last_line > _QUIET_SECONDS:
+            self.line(f"{share:.0%} done, {activity}")
+
+
+def error(message: str) -> None:
+    print(f"error: {printable(message)}", file=sys.stderr)
+
+
+def _discard_output() -> None:
+    """Nobody reads any more, as after `| head`. Cases are still saved, and the exit code holds."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
