@@ -24,6 +24,12 @@ class Finding:
         """Equal for findings that are the same failure, however they are worded."""
         return self.check, self.subject, self.kind
 
+    @property
+    def may_need_backward(self) -> bool:
+        if self.check == "memory":
+            return self.subject.endswith(".grad") or not self.subject.startswith("out")
+        return self.check in ("gradient", "exception") or self.subject == "backward"
+
 
 @dataclass
 class Coverage:

@@ -36,10 +36,10 @@ def layout_text(operand: Operand) -> str:
     return f"{operand.layout} (strides {list(operand.strides)}, offset {operand.offset})"
 
 
-def preview(case: Case) -> dict[str, str]:
+def preview(case: Case, with_upstream: bool) -> dict[str, str]:
     """A line for each input, upstream gradient and further call."""
     lines = {n: _line(v) if isinstance(v, Operand) else repr(v) for n, v in case.inputs.items()}
-    for index, operand in case.upstream.items():
+    for index, operand in case.upstream.items() if with_upstream else ():
         lines["upstream gradient" + (f" {index}" if len(case.upstream) > 1 else "")] = _line(
             operand
         )

@@ -73,7 +73,7 @@ def decode(fields: Fields, tensors: dict[str, Tensor], nested: bool = False) -> 
             raise fields.error(key)
         return tuple(decode(other, tensors, nested=True) for other in fields.parts(key))
 
-    def given(entry: Fields) -> Operand | Scalar:
+    def given(entry: Fields) -> "Operand | Scalar":
         return (
             _scalar(entry, entry.data["value"])
             if "value" in entry.data

@@ -87,7 +87,7 @@ class _Minimizer:
             remarks = [f"Not fully shrunk: {why}."]
         return Failure(
             finding=self.shrinker.finding,
-            preview=preview(best),
+            preview=preview(best, self.shrinker.finding.may_need_backward),
             shapes=best.shapes,
             original=self.found.shapes,
             cause=tuple(self.cause),

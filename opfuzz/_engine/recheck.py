@@ -50,7 +50,7 @@ def recheck(sandbox: Sandbox, job: Replay) -> Replayed:
         first, *others = sorted(failing[0], key=lambda finding: finding.identity != wanted)
         failure = Failure(
             first,
-            preview(case),
+            preview(case, first.may_need_backward),
             case.shapes,
             original=None,
             cause=record.cause if first.identity == wanted else (),

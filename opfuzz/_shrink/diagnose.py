@@ -3,10 +3,12 @@
 import bisect
 import random
 from collections.abc import Iterator
+from dataclasses import replace
 
 from opfuzz._generate.build import build_case
 from opfuzz._generate.layouts import allowed_layouts
 from opfuzz._generate.recipe import make_recipe
+from opfuzz._shrink.resize import resized
 from opfuzz._shrink.shrinker import Shrinker
 from opfuzz._shrink.structure import contiguous, dim_options
 from opfuzz._spec.sizes import Empty
@@ -42,9 +44,12 @@ def _passes_up_to(shrinker: Shrinker, name: str, limit: int) -> bool:
     spec, case = shrinker.spec, shrinker.best
     caps = {other: max(size, 8) for other, size in case.dims.items()} | {name: limit}
     rng = random.Random(name)
-    for _ in range(_CASES):
+    at_limit = resized(spec, case, {name: limit})
+    for index in range(_CASES):
         try:
             recipe = make_recipe(spec, case.dtype, rng.randrange, caps)
+            if at_limit and index % 2:
+                recipe = replace(recipe, sizes=tuple(at_limit.sizes.items()))
             if dict(recipe.sizes)[name] <= limit and shrinker.run(build_case(spec, recipe)):
                 return False
         except Empty:

@@ -61,7 +61,8 @@ def _cut(shrinker: Shrinker, names: Sequence[str]) -> None:
     any(cut_to(landmark) for landmark in _LANDMARKS if landmark < size())
     block = 2 ** size().bit_length() // 2
     while block:
-        inner = range(block, size() - block, block) if size() <= 16 * block else ()
+        starts = range(block, size() - block, block)
+        inner = starts if len(starts) <= 16 else (*starts[:3], *starts[-6:])
         if block > size() or not cut_to(size() - block, inner):
             block //= 2
 

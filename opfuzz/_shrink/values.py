@@ -17,7 +17,9 @@ _DISTINCT_VALUES = 12
 
 
 def simplify_values(shrinker: Shrinker) -> None:
-    operands = [_Values(shrinker, key) for key in (*shrinker.best.tensors, *shrinker.best.upstream)]
+    case = shrinker.best
+    keys = case.operands if shrinker.finding.may_need_backward else case.tensors
+    operands = [_Values(shrinker, key) for key in keys]
     for step in (_fill, _zero_blocks, _merge, _round_each):
         for values in operands:
             if values.exists():

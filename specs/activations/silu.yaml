@@ -1,0 +1,4 @@
+op: F.silu
+reference: x * torch.sigmoid(x)
+inputs:
+  x: {shape: [...]}
