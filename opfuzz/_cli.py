@@ -167,7 +167,7 @@ def replay(
     with _interruptible() as is_interrupted, Screen() as screen:
         for verdict in replays.replay(folders, settings, is_interrupted):
             verdicts.append(verdict)
-            terminal.show_replayed(screen, verdict, specs, op)
+            terminal.show_replayed(screen, verdict, op)
             screen.progress(len(verdicts) / len(folders), "replaying")
     if verdicts:
         terminal.show_replay_summary(screen, verdicts, is_interrupted())

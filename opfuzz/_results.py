@@ -86,6 +86,8 @@ class Replayed:
     # The --op that the case was found with.
     op: str | None = None
     remarks: tuple[str, ...] = ()
+    # For a case that was skipped for want of --op, where its spec seems to be.
+    specs: Path | None = None
 
 
 @dataclass(frozen=True)

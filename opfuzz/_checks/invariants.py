@@ -66,7 +66,7 @@ class _Close:
         if wrong.any():
             left, right, room = (t[wrong][0].item() for t in (a, b, allowed))
             self.complaint = f"{left:.9g} is not close to {right:.9g}, allowed error {room:.2g}"
-        return ~wrong.any()
+        return torch.tensor(not wrong.any())
 
 
 def _holds(invariant: Expression, values: dict[str, Any]) -> bool:
@@ -80,7 +80,7 @@ def _holds(invariant: Expression, values: dict[str, Any]) -> bool:
 
 
 def _holds_with_rounding(trial: Trial, invariant: Expression, first: _Close) -> bool:
-    """Evaluates in float64, allowing for the rounding of the op and of the invariant's own steps."""
+    """Evaluates in float64, allowing for the rounding of the op and of the invariant itself."""
 
     def values(close: _Close) -> dict[str, Any]:
         return trial.wide_inputs | {"out": _copy(trial, wide=True), "close": close}

@@ -21,6 +21,7 @@ from opfuzz._spec.model import Spec
 
 _VALUE_CHECKS = {"reference": values.check, "searchsorted": searchsorted.check, "topk": topk.check}
 _LIBRARIES = (Path(__file__).parents[1], Path(torch.__file__).parent)
+_STANDARD_LIBRARY = Path(traceback.__file__).parent
 _NARROWS = (
     "The reference narrows to float32 or less inside, so it has rounding error of its own. "
     "Remove the cast for a sharper check."
@@ -112,7 +113,7 @@ class Judge:
 
 
 def is_users_file(filename: str) -> bool:
-    is_library = any(Path(filename).is_relative_to(folder) for folder in _LIBRARIES)
-    return (
-        not is_library and not filename.startswith("<") and not filename.endswith("contextlib.py")
-    )
+    path = Path(filename)
+    is_standard = path.is_relative_to(_STANDARD_LIBRARY) and "-packages" not in filename
+    is_library = any(path.is_relative_to(folder) for folder in _LIBRARIES)
+    return not (is_standard or is_library or filename.startswith("<"))

@@ -23,7 +23,8 @@ class Record:
     bundled: bool
     # The name of the spec's folder, which tells specs of one name apart.
     spec_folder: str
-    # The text of --op. It is only ever shown and compared.
+    # Where the spec was, and the text of --op. Both are only ever shown and compared.
+    spec_path: str | None
     op: str | None
     dtype: str
     finding: Finding
@@ -39,7 +40,12 @@ class Record:
         finding, judging = self.finding, self.judging
         return {
             "format": FORMAT,
-            "spec": {"name": self.spec, "bundled": self.bundled, "folder": self.spec_folder},
+            "spec": {
+                "name": self.spec,
+                "bundled": self.bundled,
+                "folder": self.spec_folder,
+                "path": self.spec_path,
+            },
             "op": self.op,
             "dtype": self.dtype,
             "failure": {
@@ -102,6 +108,7 @@ def read_record(folder: Path) -> Record:
         spec=spec.get("name", str),
         bundled=spec.get("bundled", bool),
         spec_folder=spec.get("folder", str),
+        spec_path=spec.optional("path", str),
         op=fields.optional("op", str),
         dtype=fields.get("dtype", str),
         finding=Finding(check, subject, kind, message, notes=failure.each("notes", str)),

@@ -4,6 +4,7 @@ import contextlib
 import pickle
 import time
 from dataclasses import replace
+from pathlib import Path
 
 from opfuzz import __version__
 from opfuzz._case import Case
@@ -18,12 +19,13 @@ from opfuzz._generate.draw import Chunk
 from opfuzz._generate.recipe import Recipe
 from opfuzz._preview import preview
 from opfuzz._results import Failure
+from opfuzz._settings import Judging
 from opfuzz._shrink.diagnose import diagnose
 from opfuzz._shrink.shrinker import OutOfTime, Shrinker
 from opfuzz._shrink.stages import shrink_case, shrink_recipe
 
-# While a hang is shrunk. The result must then hang for the whole of --timeout.
-_SHORT_TIMEOUT = 0.25
+# Tighter limits while a hang or a memory blow-up is shrunk. The result must break the real ones.
+_SHORT_TIMEOUT, _LITTLE_MEMORY = 0.25, 2**28
 _CONFIRMATIONS, _ATTEMPTS_WHEN_FLAKY = 3, 10
 _RECENT_CALLS, _HISTORY_ELEMENTS = 8, 2**24
 _NUMERICAL = ("values", "nonfinite", "poison", "false", "selection")
@@ -53,7 +55,12 @@ class _Minimizer:
         self.recipes: list[Recipe] = pickle.loads(job.hit.recipes)
         self.found = build_case(self.spec, self.recipes[-1])
         self.shrinker = Shrinker(self.spec, self.found, job.hit.finding, self._test)
-        self.is_hang = job.hit.finding.check == "timeout"
+        self.is_runaway = job.hit.finding.kind in ("time", "memory")
+        self.limits = limits = sandbox.judging
+        if job.hit.finding.kind == "time":
+            self.limits = replace(limits, timeout=min(limits.timeout, _SHORT_TIMEOUT))
+        elif job.hit.finding.kind == "memory":
+            self.limits = replace(limits, memory=min(limits.memory, _LITTLE_MEMORY))
         self.always_fresh = self.is_finished = False
         self.reproduced = (0, 0)
         self.cause: list[str] = []
@@ -61,15 +68,15 @@ class _Minimizer:
         self.beside: list[Finding] = []
 
     def run(self) -> None:
-        start = (self.found, self.job.hit.finding) if self.is_hang else self._reproduce()
+        start = (self.found, self.job.hit.finding) if self.is_runaway else self._reproduce()
         if not start:
             self.reproduced = (1, _ATTEMPTS_WHEN_FLAKY + 1)
             self.is_finished = True
             self.remarks.append("Not shrunk, as it did not fail again.")
             return
         self._shrink(*start)
-        if self.is_hang:
-            self._confirm_hang()
+        if self.is_runaway:
+            self._confirm_runaway()
         elif not self._confirm() and not self.always_fresh:
             # State that the op kept from one candidate to the next has misled the shrinker.
             self.always_fresh = True
@@ -125,7 +132,7 @@ class _Minimizer:
         self.shrinker = Shrinker(self.spec, case, finding, self._test)
         self.always_fresh |= bool(case.earlier)
         self.is_finished = False
-        if not case.earlier and not self.is_hang:
+        if not case.earlier and not self.is_runaway:
             chunk = Chunk(self.spec, self.job.dtype, settings.seed, hit.number, hit.count)
             shrink_recipe(self.shrinker, chunk, hit.index, settings.shrink_time / 4)
         self.is_finished = shrink_case(self.shrinker, deadline)
@@ -139,8 +146,8 @@ class _Minimizer:
             self.reproduced = (failures, _ATTEMPTS_WHEN_FLAKY)
         return failures > 0
 
-    def _confirm_hang(self) -> None:
-        """Goes back to the smallest case that is not merely slow."""
+    def _confirm_runaway(self) -> None:
+        """Goes back to the smallest case that breaks the real limit."""
         trail = self.shrinker.trail
         while not (failed := self._afresh(trail[-1][0])) and len(trail) > 1:
             trail.pop()
@@ -150,9 +157,8 @@ class _Minimizer:
     def _test(self, case: Case) -> tuple[Case, Finding] | None:
         if self.always_fresh:
             self.sandbox.close()
-        timeout = min(self.sandbox.judging.timeout, _SHORT_TIMEOUT) if self.is_hang else None
         try:
-            return self._judge(case, timeout)[0]
+            return self._judge(case, self.limits)[0]
         except OpfuzzError:
             # The reference may reject a candidate that the search would never have drawn.
             return None
@@ -164,9 +170,9 @@ class _Minimizer:
         return failed
 
     def _judge(
-        self, case: Case, timeout: float | None
+        self, case: Case, limits: Judging | None
     ) -> tuple[tuple[Case, Finding] | None, list[Finding]]:
-        answer, wanted = self.sandbox.judge(case, timeout), self.job.hit.finding
+        answer, wanted = self.sandbox.judge(case, limits), self.job.hit.finding
         findings = [f for f in answer.findings if bool(f.known) == bool(wanted.known)]
         same = next((f for f in findings if f.identity == wanted.identity), None)
         failed = (answer.case, same) if same and answer.case else None
@@ -187,12 +193,19 @@ def _has_same_cause(earlier: Failure, later: Failure, is_same_case: bool) -> boo
     return bool(earlier.cause) and (first.check != "gradient" or second.check != "reference")
 
 
+def _relative(path: Path) -> str | None:
+    """A case gets shared, so it holds no path that leads out of the project."""
+    path, project = path.resolve(), Path.cwd().resolve()
+    return path.relative_to(project).as_posix() if path.is_relative_to(project) else None
+
+
 def _saved(sandbox: Sandbox, job: Shrink, failure: Failure, case: Case) -> Failure:
     spec, settings = sandbox.spec, job.settings
     record = Record(
         spec=spec.name,
         bundled=spec.bundled,
         spec_folder=spec.path.resolve().parent.name,
+        spec_path=None if spec.bundled else _relative(spec.path),
         op=job.target.op,
         dtype=case.dtype,
         finding=failure.finding,

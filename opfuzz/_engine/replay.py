@@ -60,7 +60,10 @@ def _prepare(
         return Replayed(folder, "error", str(error))
     base = Replayed(folder, "error", spec=record.spec, dtype=record.dtype, op=record.op)
     if record.op is not None and settings.op is None:
-        return replace(base, status="skipped", reason="it was found with --op, so it needs one.")
+        is_found = record.bundled or record.spec in own or not record.spec_path
+        specs = settings.specs if is_found else Path(record.spec_path or "")
+        reason = "it was found with --op, so it needs one."
+        return replace(base, status="skipped", reason=reason, specs=specs)
     try:
         is_there = record.bundled and record.spec in bundled
         path = bundled[record.spec] if is_there else _own_spec(record, settings.specs, own)
@@ -74,9 +77,10 @@ def _prepare(
 def _own_spec(record: Record, specs: Path, own: dict[str, list[Path]]) -> Path:
     paths = [path for path in own.get(record.spec, ()) if not is_bundled(path)]
     if not paths:
+        was = f", which was {record.spec_path}" if record.spec_path else ""
         raise CaseError(
             f"there is no spec of yours named '{record.spec}' under {specs}. "
-            "Give its folder with --specs."
+            f"Use --specs to give its path{was}."
         )
     if len(paths) > 1:
         near = [path for path in paths if path.resolve().parent.name == record.spec_folder]

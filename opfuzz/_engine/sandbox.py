@@ -1,6 +1,7 @@
 """A worker's hold on the child in which the op runs. However the child ends, that is an answer."""
 
 import contextlib
+import fcntl
 import os
 import signal
 import tempfile
@@ -60,7 +61,9 @@ class Sandbox:
         self.history.clear()
         self._connection, theirs = Pipe()
         self._phase = Phase()
-        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        # The child must write at the end, also after the log was emptied.
+        fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)
         self._child = psutil.Process(fork(self._serve, theirs))
         theirs.close()
         try:
@@ -81,8 +84,9 @@ class Sandbox:
         self._log.close()
         return os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
 
-    def judge(self, work: Recipe | Case, timeout: float | None = None) -> Answer:
-        timeout = timeout or self.judging.timeout
+    def judge(self, work: Recipe | Case, limits: Judging | None = None) -> Answer:
+        """`limits` can tighten the timeout and the memory for this case."""
+        limits = limits or self.judging
         # A slow leak is not the fault of the case that happens to cross the limit.
         if self._child and self._resident() - self._baseline > self.judging.memory / 2:
             self.close()
@@ -90,12 +94,12 @@ class Sandbox:
         if isinstance(work, Recipe):
             self.history.append(work)
         try:
-            answer = self._ask(work, timeout)
+            answer = self._ask(work, limits)
         except _Lost as lost:
             case = self._published or (
                 build_case(self.spec, work) if isinstance(work, Recipe) else work
             )
-            return self._explain(lost, case, timeout)
+            return self._explain(lost, case, limits)
         if answer.case and answer.findings and (printed := autopsy.printed(self._read_log())):
             findings = (replace(f, notes=f.notes + printed) for f in answer.findings)
             answer = replace(answer, findings=tuple(findings))
@@ -109,14 +113,14 @@ class Sandbox:
         self._connection.close()
         inside.serve(connection, self.spec, self.judging, self._phase, self._log.fileno())
 
-    def _ask(self, work: Recipe | Case | ReferenceOnly, timeout: float) -> Answer:
+    def _ask(self, work: Recipe | Case | ReferenceOnly, limits: Judging) -> Answer:
         self._published = None
         self._log.truncate(0)
         self._phase.enter("judge")
-        ceiling = self._resident() + self.judging.memory
+        ceiling = self._resident() + limits.memory
         with contextlib.suppress(OSError):
             wire.send(self._connection, work)
-        while isinstance(message := self._wait(timeout, ceiling), Case):
+        while isinstance(message := self._wait(limits.timeout, ceiling), Case):
             self._published = message
         assert isinstance(message, Answer)
         return message
@@ -129,7 +133,7 @@ class Sandbox:
                 raise self._lose("death")
             if self._resident() > ceiling:
                 raise self._lose("memory")
-            if phase in ("forward", "backward") and now - max(since, looked) > min(timeout / 4, 1):
+            if phase in ("forward", "backward") and now - max(since, looked) > timeout / 4:
                 looked = now
                 if now - since < _PATIENCE_SECONDS and autopsy.is_compiling(self._stacks()):
                     compiled_until = now
@@ -157,7 +161,7 @@ class Sandbox:
         log += self._stacks() if why != "death" else ""
         return _Lost(why, self._phase.read()[0], autopsy.how_it_ended(self.close()), log)
 
-    def _explain(self, lost: _Lost, case: Case, timeout: float) -> Answer:
+    def _explain(self, lost: _Lost, case: Case, limits: Judging) -> Answer:
         who = "The backward" if lost.phase == "backward" else "The op"
         if lost.phase not in ("forward", "backward"):
             if lost.why == "memory" or (lost.why == "time" and lost.phase == "judge"):
@@ -166,11 +170,11 @@ class Sandbox:
                 return Answer((), Coverage(size, size, notes={note}), case.fingerprint(), case)
             self._clear_reference(lost, case)
             who = "The op returned, but may have damaged memory, as something later"
-        limit = f"{self.judging.memory / 2**30:.3g} GiB"
+        limit = f"{limits.memory / 2**30:.3g} GiB"
         check, kind, message = {
             "death": ("crash", lost.ending, f"{who} ended the process with {lost.ending}."),
             "memory": ("crash", "memory", f"{who} took more than {limit} of host memory."),
-            "time": ("timeout", "time", f"{who} did not return within {timeout:g} s."),
+            "time": ("timeout", "time", f"{who} did not return within {limits.timeout:g} s."),
         }[lost.why]
         subject = "backward" if lost.phase == "backward" else "forward"
         finding = Finding(check, subject, kind, message, notes=autopsy.last_words(lost.log))
@@ -184,7 +188,7 @@ class Sandbox:
             if lost.why != "time":
                 self.start()
                 with contextlib.suppress(OpfuzzError):
-                    self._ask(ReferenceOnly(case), self.judging.timeout)
+                    self._ask(ReferenceOnly(case), self.judging)
                 self.close()
                 self.history.extend(history)
                 return
@@ -213,6 +217,7 @@ class Sandbox:
             time.sleep(0.004)
             if "in main" in (stacks := self._read_log()):
                 break
+        self._log.truncate(0)
         return stacks
 
     def _read_log(self) -> str:

@@ -56,6 +56,7 @@ def poisoned_allocations(poison: int, deterministic: bool) -> Iterator[None]:
     Deterministic mode does so for C++ code too, but also picks other kernels, so only some cases
     use it.
     """
+    factories: list[tuple[object, str]]
     factories = [(torch, name) for name in ("empty", "empty_like", "empty_strided")]
     factories += [(Tensor, name) for name in ("new_empty", "new_empty_strided")]
     originals = [getattr(owner, name) for owner, name in factories]
@@ -80,7 +81,7 @@ def _poisoning(factory: Callable[..., Tensor], poison: int) -> Callable[..., Ten
         if torch.compiler.is_compiling() or kwargs.get("out") is not None:
             return tensor
         if type(tensor) is Tensor and tensor.layout == torch.strided and not tensor.is_meta:
-            tensor.untyped_storage().fill_(poison)
+            tensor.untyped_storage().fill_(poison)  # type: ignore[attr-defined]
         return tensor
 
     return allocate

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+Array = NDArray[np.floating[Any]]
 Size = tuple[int, int]
 
 
@@ -62,7 +63,7 @@ def uniform(rng: Generator, size: Size, limits: Limits) -> Array:
 
 def one_sign(rng: Generator, size: Size, limits: Limits) -> Array:
     floor = rng.choice([0.0, 1.0])
-    return (floor + rng.random(size)) * _signs(rng) * _magnitude(rng, limits)
+    return np.asarray((floor + rng.random(size)) * _signs(rng) * _magnitude(rng, limits))
 
 
 def constant(rng: Generator, size: Size, limits: Limits) -> Array:
@@ -132,7 +133,7 @@ def mixed_rows(rng: Generator, size: Size, limits: Limits) -> Array:
     """Rows of two kinds side by side, so that one row's state can leak into the next."""
     kinds = [ordinary, scaled, constant, offset, tiny, one_sign]
     first, second = (kinds[i](rng, size, limits) for i in rng.choice(len(kinds), 2, replace=False))
-    return np.where(rng.random((size[0], 1)) < 0.5, first, second)
+    return np.asarray(np.where(rng.random((size[0], 1)) < 0.5, first, second))
 
 
 def mask(rng: Generator, size: Size) -> NDArray[np.bool_]:

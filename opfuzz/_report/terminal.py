@@ -94,35 +94,29 @@ class RunPrinter:
         self._screen.line(row, status or word)
 
     def _failures(self) -> None:
-        """In full for the first dtype that has a failure, and in brief for the others."""
         groups: dict[object, list[tuple[Result, Failure]]] = {}
         for result in self._report.results:
             for failure in result.failures:
-                key = (
-                    result.target,
-                    failure.finding.identity,
-                    failure.cause,
-                    failure.case or result.dtype,
-                )
-                groups.setdefault(key[:3] if failure.case else key, []).append((result, failure))
-        line, device = self._screen.line, self._report.environment.get("device")
-        for (result, failure), *others in groups.values():
-            line()
-            line(
-                f"FAILED {self._name(result)}  {result.dtype}  {device}  {failure.finding.check}",
-                "failed",
-            )
-            for detail in text.failure_lines(failure):
-                line(f"  {detail}")
-            if failure.case:
-                target, asked = result.target, self._settings.judging.device
-                line(
-                    f"  Replay: {replay_command(failure.case, target.op, specs_for(target), asked)}"
-                )
-            for other, alike in others:
-                line(
-                    f"  Likewise in {other.dtype}, on {text.shapes_text(alike.shapes)}: {alike.case}"
-                )
+                # One that is not saved is printed in full, as nothing else is left of it.
+                alone = None if failure.case else result.dtype
+                key = result.target, failure.finding.identity, failure.cause, alone
+                groups.setdefault(key, []).append((result, failure))
+        for first, *others in groups.values():
+            self._failure(*first)
+            for result, failure in others:
+                shapes = text.shapes_text(failure.shapes)
+                self._screen.line(f"  Likewise in {result.dtype}, on {shapes}: {failure.case}")
+
+    def _failure(self, result: Result, failure: Failure) -> None:
+        line, target = self._screen.line, result.target
+        facts = self._name(result), result.dtype, self._report.environment["device"]
+        line()
+        line(f"FAILED {'  '.join(map(str, facts))}  {failure.finding.check}", "failed")
+        for detail in text.failure_lines(failure):
+            line(f"  {detail}")
+        if failure.case:
+            device = self._settings.judging.device
+            line(f"  Replay: {replay_command(failure.case, target.op, specs_for(target), device)}")
 
     def _notes(self) -> None:
         notes: dict[tuple[str, str], list[str]] = {}
@@ -135,15 +129,19 @@ class RunPrinter:
             self._screen.line(f"{name} ({', '.join(dtypes)}): {note}")
 
 
-def show_replayed(screen: Screen, verdict: Replayed, specs: Path, op: str | None) -> None:
-    facts = [verdict.dtype, verdict.device, verdict.failure and verdict.failure.finding.check]
+def show_replayed(screen: Screen, verdict: Replayed, op: str | None) -> None:
+    facts = [
+        verdict.dtype,
+        verdict.device,
+        verdict.failure.finding.check if verdict.failure else "",
+    ]
     shown = "  ".join([str(verdict.case), *filter(None, facts)])
     screen.line(f"{verdict.status:<{_STATUS_WIDTH}} {shown}", verdict.status)
     details = list(text.failure_lines(verdict.failure) if verdict.failure else verdict.remarks)
     if verdict.reason:
         details.insert(0, verdict.reason)
-    if verdict.op is not None and op is None and verdict.status == "skipped":
-        command = replay_command(verdict.case, verdict.op, specs)
+    if verdict.specs:
+        command = replay_command(verdict.case, verdict.op, verdict.specs)
         details.append(f"--op runs code. If you trust this one: {command}")
     elif verdict.device and op != verdict.op:
         details.append(

@@ -50,7 +50,8 @@ def _passes_up_to(shrinker: Shrinker, name: str, limit: int) -> bool:
             recipe = make_recipe(spec, case.dtype, rng.randrange, caps)
             if at_limit and index % 2:
                 recipe = replace(recipe, sizes=tuple(at_limit.sizes.items()))
-            if dict(recipe.sizes)[name] <= limit and shrinker.run(build_case(spec, recipe)):
+            other = build_case(spec, recipe)
+            if other.dims[name] <= limit and shrinker.run(other):
                 return False
         except Empty:
             continue

@@ -32,18 +32,17 @@ def resized(
     try:
         new = sizes.settle(spec, len(sizes.free_sizes(old)), pick, pick)
         shapes = sizes.input_shapes(spec, new)
-        bounds = {
-            n: [bounds_of(t, case.dtype, k) for k in (old, new)] for n, t in spec.tensors.items()
-        }
+        bounds = {name: bounds_of(t, case.dtype, new) for name, t in spec.tensors.items()}
     except sizes.Empty:
         return None
-    if sum(map(math.prod, shapes.values())) > case.elements:
+    if sum(math.prod(shape) for shape in shapes.values()) > case.elements:
         return None
     inputs = {name: new.get(name) for name in spec.inputs}
     for name, operand in case.tensors.items():
-        if not operand.values.numel() and math.prod(shapes[name]):
+        if not operand.values.numel() and 0 not in shapes[name]:
             return None
-        values = _rebased(_cut(operand.values, shapes[name], start), *bounds[name], start)
+        before = bounds_of(spec.tensors[name], case.dtype, old)
+        values = _rebased(_cut(operand.values, shapes[name], start), before, bounds[name], start)
         inputs[name] = lay_out(values, operand.layout, spec.tensors[name].layout)
     by_shape = {operand.shape: shapes[name] for name, operand in case.tensors.items()}
     by_size = {old[n]: new[n] for n in new if type(new[n]) is int and new[n] != old[n]}
@@ -100,7 +99,7 @@ def merged_free_dims(spec: Spec, case: Case, index: int) -> Case | None:
     return replace(
         case,
         dims=dims,
-        inputs=case.inputs | tensors,
+        inputs={**case.inputs, **tensors},
         upstream=upstream,
         earlier=companions(case.earlier),
         between=companions(case.between),

@@ -151,7 +151,7 @@ class _Importer(ast.NodeTransformer):
             raise place.error(str(error)) from None
         torch = sys.modules.get("torch")
         if torch and isinstance(found, type) and issubclass(found, torch.autograd.Function):
-            found = found.apply
+            found = found.apply  # type: ignore[attr-defined]
         name = f"__imported_{len(self.namespace)}"
         self.namespace[name] = found
         return ast.copy_location(ast.Name(name, ast.Load()), node)
