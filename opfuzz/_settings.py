@@ -27,7 +27,7 @@ class Settings:
     cases: int = 400
     # Seconds of searching in all. It takes the place of `cases`.
     time: float | None = None
-    shrink_time: float = 20.0
+    shrink_time: float = 30.0
     fail_fast: bool = False
     # Whether known failures are shrunk, saved and reported like any other.
     report_known: bool = False

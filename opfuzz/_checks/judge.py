@@ -48,8 +48,8 @@ class Judge:
         self._runner = Runner(spec, self.device, judging.compile, watch)
         self._narrows: bool | None = None
 
-    def __call__(self, case: Case) -> Verdict:
-        trial = Trial(self.spec, self._runner.run(case), self.judging.strict, self.watch)
+    def __call__(self, case: Case, is_quick: bool = False) -> Verdict:
+        trial = Trial(self.spec, self._runner.run(case), self.judging.strict, self.watch, is_quick)
         if "sample" in self.spec.checks and not trial.outcome.error:
             sample.check(trial, self._runner.draws(case))
         if trial.outcome.error:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import torch
@@ -21,6 +21,8 @@ from opfuzz._spec.model import Spec
 
 T = TypeVar("T")
 
+_QUICK_PROBES = 10
+
 
 @dataclass
 class Trial:
@@ -28,6 +30,8 @@ class Trial:
     outcome: Outcome
     strict: bool
     watch: Callable[[str, None], None]
+    # With few probes, which is enough to compare a shrinker's candidates.
+    is_quick: bool = False
     coverage: Coverage = field(default_factory=Coverage)
     # Each finding, with the elements that it concerns.
     findings: list[tuple[Finding, Tensor | None]] = field(default_factory=list)
@@ -56,7 +60,8 @@ class Trial:
         dtypes = [operand.values.dtype for operand in self.case.tensors.values()]
         dtypes.append(torch_dtype(self.case.dtype))
         dtypes += [torch_dtype(output.dtype) for output in self.spec.outputs if output.dtype]
-        return Precision.of(dtypes, self.strict, self.spec.accuracy)
+        precision = Precision.of(dtypes, self.strict, self.spec.accuracy)
+        return replace(precision, probes=_QUICK_PROBES) if self.is_quick else precision
 
     def report(self, finding: Finding, wrong: Tensor | None = None) -> None:
         self.findings.append((finding, wrong))

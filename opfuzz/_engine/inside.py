@@ -71,9 +71,10 @@ def serve(connection: Connection, spec: Spec, judging: Judging, phase: Phase, lo
         judge = Judge(spec, judging, watch)
         wire.send(connection, devices.environment(judge.device))
         while True:
-            work = wire.receive(connection)
+            work, is_quick = wire.receive(connection)
+            assert work is not None
             phase.enter("judge")
-            wire.send(connection, _answer(judge, work))
+            wire.send(connection, _answer(judge, work, is_quick))
     except EOFError:
         return
     except OpfuzzError as error:
@@ -85,14 +86,14 @@ def serve(connection: Connection, spec: Spec, judging: Judging, phase: Phase, lo
         wire.send(connection, OpfuzzError(problem))
 
 
-def _answer(judge: Judge, work: Recipe | Case | ReferenceOnly) -> Answer:
+def _answer(judge: Judge, work: Recipe | Case | ReferenceOnly, is_quick: bool) -> Answer:
     if isinstance(work, ReferenceOnly):
         judge.watch("reference", None)
         reference = Reference(judge.spec, work.case)
         _ = reference.numpy_values() if judge.spec.numpy_reference else reference.values()
         return Answer((), Coverage(), b"", None)
     case = build_case(judge.spec, work) if isinstance(work, Recipe) else work
-    verdict = judge(case)
+    verdict = judge(case, is_quick)
     ran = verdict.case if case is work else None
     return Answer(verdict.findings, verdict.coverage, case.fingerprint(), ran)
 

@@ -61,7 +61,7 @@ class _Minimizer:
             self.limits = replace(limits, timeout=min(limits.timeout, _SHORT_TIMEOUT))
         elif job.hit.finding.kind == "memory":
             self.limits = replace(limits, memory=min(limits.memory, _LITTLE_MEMORY))
-        self.always_fresh = self.is_finished = False
+        self.is_careful = self.is_finished = False
         self.reproduced = (0, 0)
         self.cause: list[str] = []
         self.remarks: list[str] = []
@@ -77,9 +77,9 @@ class _Minimizer:
         self._shrink(*start)
         if self.is_runaway:
             self._confirm_runaway()
-        elif not self._confirm() and not self.always_fresh:
-            # State that the op kept from one candidate to the next has misled the shrinker.
-            self.always_fresh = True
+        elif not self._confirm():
+            # Quick verdicts, or state that the op kept between candidates, misled the shrinker.
+            self.is_careful = True
             self._shrink(*start)
             self._confirm()
         if self.is_finished and self.reproduced[0] == self.reproduced[1] > 0:
@@ -130,7 +130,6 @@ class _Minimizer:
         settings, hit = self.job.settings, self.job.hit
         deadline = time.monotonic() + settings.shrink_time
         self.shrinker = Shrinker(self.spec, case, finding, self._test)
-        self.always_fresh |= bool(case.earlier)
         self.is_finished = False
         if not case.earlier and not self.is_runaway:
             chunk = Chunk(self.spec, self.job.dtype, settings.seed, hit.number, hit.count)
@@ -155,24 +154,24 @@ class _Minimizer:
         self.reproduced = (1, 1) if failed else (1, 2)
 
     def _test(self, case: Case) -> tuple[Case, Finding] | None:
-        if self.always_fresh:
+        if self.is_careful or self.shrinker.trail[0][0].earlier:
             self.sandbox.close()
         try:
-            return self._judge(case, self.limits)[0]
+            return self._judge(case, self.limits, not self.is_careful)[0]
         except OpfuzzError:
             # The reference may reject a candidate that the search would never have drawn.
             return None
 
     def _afresh(self, case: Case) -> tuple[Case, Finding] | None:
         self.sandbox.close()
-        failed, others = self._judge(case, None)
+        failed, others = self._judge(case)
         self.beside = others if failed and case is self.shrinker.best else []
         return failed
 
     def _judge(
-        self, case: Case, limits: Judging | None
+        self, case: Case, limits: Judging | None = None, is_quick: bool = False
     ) -> tuple[tuple[Case, Finding] | None, list[Finding]]:
-        answer, wanted = self.sandbox.judge(case, limits), self.job.hit.finding
+        answer, wanted = self.sandbox.judge(case, limits, is_quick), self.job.hit.finding
         findings = [f for f in answer.findings if bool(f.known) == bool(wanted.known)]
         same = next((f for f in findings if f.identity == wanted.identity), None)
         failed = (answer.case, same) if same and answer.case else None

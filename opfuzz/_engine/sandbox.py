@@ -84,7 +84,9 @@ class Sandbox:
         self._log.close()
         return os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
 
-    def judge(self, work: Recipe | Case, limits: Judging | None = None) -> Answer:
+    def judge(
+        self, work: Recipe | Case, limits: Judging | None = None, is_quick: bool = False
+    ) -> Answer:
         """`limits` can tighten the timeout and the memory for this case."""
         limits = limits or self.judging
         # A slow leak is not the fault of the case that happens to cross the limit.
@@ -94,7 +96,7 @@ class Sandbox:
         if isinstance(work, Recipe):
             self.history.append(work)
         try:
-            answer = self._ask(work, limits)
+            answer = self._ask(work, limits, is_quick)
         except _Lost as lost:
             case = self._published or (
                 build_case(self.spec, work) if isinstance(work, Recipe) else work
@@ -113,13 +115,15 @@ class Sandbox:
         self._connection.close()
         inside.serve(connection, self.spec, self.judging, self._phase, self._log.fileno())
 
-    def _ask(self, work: Recipe | Case | ReferenceOnly, limits: Judging) -> Answer:
+    def _ask(
+        self, work: Recipe | Case | ReferenceOnly, limits: Judging, is_quick: bool = False
+    ) -> Answer:
         self._published = None
         self._log.truncate(0)
         self._phase.enter("judge")
         ceiling = self._resident() + limits.memory
         with contextlib.suppress(OSError):
-            wire.send(self._connection, work)
+            wire.send(self._connection, (work, is_quick))
         while isinstance(message := self._wait(limits.timeout, ceiling), Case):
             self._published = message
         assert isinstance(message, Answer)

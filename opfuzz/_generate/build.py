@@ -1,5 +1,6 @@
 """Recipes to cases, and the test of whether a case lies in its spec's domain."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -18,12 +19,19 @@ from opfuzz._spec.model import Scalar, Spec
 
 # NaN shows up in any sum, and a huge number survives a maximum that skips NaN.
 POISONS = (0xFF, 0x7B)
+_SMALL_CASE = 2048
 
 
 def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
     rng = np.random.default_rng(recipe.data_seed)
     known = dict(recipe.sizes)
     looks = dict(zip(spec.tensors, recipe.looks))
+    shapes = sizes.input_shapes(spec, known)
+    # Values near the dtype's maximum often leave a case unjudged, so few large cases get them.
+    is_tame = (
+        rng.random() * sum(math.prod(s) for s in shapes.values()) > _SMALL_CASE
+        and rng.random() < 0.9
+    )
     operands: dict[str, Operand] = {}
     for name, tensor in sorted(spec.tensors.items(), key=lambda item: item[1].near is not None):
         style, layout = looks[name]
@@ -31,7 +39,7 @@ def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
         if tensor.values and (bounds.dtype.is_complex or bounds.dtype == torch.bool):
             raise tensor.place.error(f"'values: {tensor.values}' needs a real dtype.")
         near = operands[tensor.near].values if tensor.near else None
-        values = fill(rng, sizes.shape_of(tensor.shape, known), bounds, style, tensor.values, near)
+        values = fill(rng, shapes[name], bounds, style, tensor.values, near, is_tame)
         operands[name] = lay_out(values, layout, tensor.layout)
         if tensor.values and not is_member(operands[name].values, tensor.values, bounds):
             # Broadcasting can mask a whole row.

@@ -13,20 +13,32 @@ from opfuzz._generate.kinds import KINDS
 from opfuzz._spec.sizes import Shape
 
 
+# Products of two such values stay far inside float32's range.
+_TAME = 1e8
+
+
 def rows_and_columns(shape: Shape) -> styles.Size:
     return math.prod(shape[:-1]), shape[-1] if shape else 1
 
 
 def fill(
-    rng: Generator, shape: Shape, bounds: Bounds, style: str, kind: str | None, near: Tensor | None
+    rng: Generator,
+    shape: Shape,
+    bounds: Bounds,
+    style: str,
+    kind: str | None,
+    near: Tensor | None,
+    is_tame: bool = False,
 ) -> Tensor:
     size = rows_and_columns(shape)
     if 0 in size:
         return torch.zeros(shape, dtype=bounds.dtype)
     if bounds.dtype.is_complex:
-        rows = torch.complex(_floats(rng, size, bounds, style), _floats(rng, size, bounds, style))
+        rows = torch.complex(
+            _floats(rng, size, bounds, style, is_tame), _floats(rng, size, bounds, style, is_tame)
+        )
     elif bounds.dtype.is_floating_point:
-        rows = _floats(rng, size, bounds, style)
+        rows = _floats(rng, size, bounds, style, is_tame)
     else:
         rows = _integers(rng, size, bounds, style)
     if near is not None and near.numel() and not rows.is_complex():
@@ -38,9 +50,13 @@ def fill(
     return KINDS[kind].impose(rng, rows, bounds).reshape(shape)
 
 
-def _floats(rng: Generator, size: styles.Size, bounds: Bounds, style: str) -> Tensor:
+def _floats(rng: Generator, size: styles.Size, bounds: Bounds, style: str, is_tame: bool) -> Tensor:
     info = torch.finfo(bounds.dtype)
-    limits = styles.Limits(bounds.low, bounds.high, info.max, info.tiny, info.eps)
+    largest = min(info.max, _TAME) if is_tame else info.max
+    low, high = max(bounds.low, -largest), min(bounds.high, largest)
+    if low >= high:
+        low, high, largest = bounds.low, bounds.high, info.max
+    limits = styles.Limits(low, high, largest, info.tiny, info.eps)
     with np.errstate(all="ignore"):
         values = np.clip(styles.STYLES[style](rng, size, limits), -info.max, info.max)
         if bounds.low > -info.max or bounds.high < info.max:

@@ -84,6 +84,8 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.var.correction: lambda *args, **kwargs: _var_mean(*args, **kwargs)[0],
         aten.std.correction: lambda *args, **kwargs: _var_mean(*args, **kwargs)[0].sqrt(),
         aten.var_mean.correction: _var_mean,
+        aten.div.Tensor_mode: _rounded_quotient,
+        aten.floor_divide.default: functools.partial(_rounded_quotient, rounding_mode="floor"),
     }
     whole = EXACT | MATMULS | PLAIN_SUMS | _SCATTERS
     return {
@@ -97,6 +99,12 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
 def is_mutable(operator: Operator) -> bool:
     return bool(operator._schema.is_mutable)
+
+
+def _rounded_quotient(a: Tensor, b: Tensor, *, rounding_mode: str | None) -> Tensor:
+    """In two steps, as the rounding of the quotient decides which way it jumps."""
+    quotient = a / b
+    return getattr(quotient, rounding_mode)() if rounding_mode else quotient  # type: ignore[no-any-return]
 
 
 def _var_mean(

@@ -11,12 +11,14 @@ from torch import Tensor
 from opfuzz._case import is_inexact, widen
 from opfuzz._numerics.precision import Precision
 from opfuzz._numerics.probes import Disturbance, Nudge, Probe, nth_probe
-from opfuzz._numerics.steps import Overflow, Profile, Rounding, Underflow, profile_of
+from opfuzz._numerics.steps import HugeInputs, Overflow, Profile, Rounding, Underflow, profile_of
 
 Run = Callable[[Disturbance], Sequence[Tensor] | None]
 
 SPREADS = 16
-_PROBES = 128
+# Kernels scale by small constants in another order than the reference.
+_HEADROOM = 16
+_QUIET_GAIN = 2.0**-20
 # An error this many times its allowance is not worth more than the first probes.
 _GROSS, _FIRST_PROBES = 1000, 8
 
@@ -103,11 +105,13 @@ class Prober:
         self._widen(first, SPREADS, nonfinite_excuses=False)
         whole, forward = first.profile, self.forward or first.profile
         is_integral = all(c.is_exact for c in self.comparisons if c.wrong.any())
-        for index in range(1, _PROBES if whole.roundings else 3):
+        for index in range(1, self.precision.probes if whole.roundings else 3):
             if self._is_settled():
                 return
             if index == 2:
                 self._kinks_and_range(whole)
+            if index == _FIRST_PROBES:
+                self._excuse_saturated(forward)
             if index > _FIRST_PROBES and self._is_lost():
                 break
             probe = nth_probe(index)
@@ -142,6 +146,9 @@ class Prober:
         if precision.strict:
             return
         self._excuse_overflow(Overflow(precision.largest, whole, not has_backward, margin=True))
+        limit = math.sqrt(precision.largest) if whole.products > 1 else precision.largest
+        if self.largest_input > limit / _HEADROOM:
+            self._excuse_overflow(HugeInputs(limit / _HEADROOM), only_nonfinite=whole.products < 2)
         if whole.products > 1:
             self._widen(Underflow(precision.smallest), 2, nonfinite_excuses=True)
         half = precision.half
@@ -149,7 +156,22 @@ class Prober:
             stored = Overflow(half.max, whole, not has_backward, margin=False)
             self._excuse_overflow(stored, only_nonfinite=True)
 
-    def _excuse_overflow(self, overflow: Overflow, only_nonfinite: bool = False) -> None:
+    def _excuse_saturated(self, forward: Profile) -> None:
+        """Leaves unjudged what is too sensitive to rounding for the probes to measure.
+
+        Noise on a large constant row swamps a norm's epsilon, and so hides how much the row's
+        errors are magnified. Far quieter noise, scaled up, shows it.
+        """
+        if self.precision.unit * _QUIET_GAIN < 2.0**-48:
+            return
+        for index in range(2):
+            probe = Probe(index, inputs=False, half=False, gain=_QUIET_GAIN)
+            for comparison, probed in self._probed(Rounding(probe, self.precision, forward)):
+                if not comparison.is_exact:
+                    moved = (widen(probed) - comparison.truth).abs()
+                    comparison.excuse(moved > comparison.allowed * _QUIET_GAIN)
+
+    def _excuse_overflow(self, overflow: Disturbance, only_nonfinite: bool = False) -> None:
         for comparison, probed in self._probed(overflow):
             reached = probed != comparison.truth if comparison.is_exact else probed.isnan()
             reached &= ~comparison.truth.isnan() | (self.precision.largest > 1e300)

@@ -18,6 +18,8 @@ class Precision:
     half: torch.finfo | None
     strict: bool
     accuracy: Accuracy
+    # The most probes before a comparison fails.
+    probes: int = 128
 
     @classmethod
     def of(cls, dtypes: Iterable[torch.dtype], strict: bool, accuracy: Accuracy) -> "Precision":

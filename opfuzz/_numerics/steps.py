@@ -94,6 +94,8 @@ class Rounding(_Steps):
         self.probe, self.precision, self.noise = probe, precision, Noise(probe, precision)
         self._forward = forward
         self._half = precision.half if probe.half else None
+        # By storage, the result of each matmul and how wrong it may be.
+        self._matmuls: dict[int, tuple[Tensor, Tensor]] = {}
 
     def input(self, tensor: Tensor) -> Tensor:
         if not self.probe.inputs:
@@ -111,8 +113,11 @@ class Rounding(_Steps):
 
     def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = aten.name_of(operator)
-        if name in aten.MATMULS or name in aten.CONVOLUTIONS:
-            args = self._tensor_core_operands(operator, args)
+        if self._matmuls and not aten.is_mutable(operator):
+            args = [self._recomputed(a) if torch.is_tensor(a) else a for a in args]
+        operand_unit = self._operand_unit(operator)
+        if operand_unit:
+            args = [self.noise.shaken(a, operand_unit) if _is_float(a) else a for a in args]
         is_sum = aten.is_sum(operator, args) and bool(_floats(args))
         sizes = _on_floats(operator, args, kwargs, _finite_size) if is_sum else []
         counts = _terms(operator, args, kwargs, sizes) if is_sum else []
@@ -124,28 +129,43 @@ class Rounding(_Steps):
             error = size * self.precision.unit
             if index < len(sizes):
                 # Errors of many terms add up as a random walk. In a long sequential sum of
-                # similar terms they all lean one way.
+                # similar terms they all lean one way. Any term may be flushed to zero.
                 terms = counts[index]
                 error += (sizes[index] * terms**0.5 + size * (terms / 32)) * self.precision.unit
+                error += sizes[index].clamp(max=terms * self.precision.smallest) / 4
             elif name in aten.CHAINS:
                 length = max(args[0].shape, default=1) if "cum" in name else _ratio(args[0], tensor)
                 error *= length**0.5 + length / 32
             if self._half:
                 subnormal = self._half.tiny * self._half.eps
                 error += size * (self._half.eps / 8) + size.clamp(max=subnormal / 2) / 4
+            if name in aten.MATMULS and self._forward.sums > 1 and tensor.is_contiguous():
+                squares = _on_floats(operator, args, kwargs, _square) if operand_unit else [size]
+                own = error + squares[0].sqrt() * operand_unit
+                self._matmuls[tensor.untyped_storage().data_ptr()] = tensor, own
             tensor.copy_(self._flushed(tensor + error * self.noise.like(tensor)))
         return result
 
-    def _tensor_core_operands(self, operator: aten.Operator, args: Sequence[Any]) -> Sequence[Any]:
+    def _operand_unit(self, operator: aten.Operator) -> float:
         """A fused kernel may scale an operand, and round it again, before it multiplies."""
+        name = aten.name_of(operator)
+        if aten.is_mutable(operator) or not (name in aten.MATMULS or name in aten.CONVOLUTIONS):
+            return 0.0
         unit = 2.0**-12 if self.precision.accuracy.tf32 else 0.0
-        if self._half and self._forward.sums > 1:
-            unit = max(unit, self._half.eps / 8)
-        if not unit or aten.is_mutable(operator):
-            return args
-        return [
-            self.noise.shaken(a, unit) if _floats(a) and torch.is_tensor(a) else a for a in args
-        ]
+        return max(unit, self._half.eps / 8) if self._half and self._forward.sums > 1 else unit
+
+    def _recomputed(self, tensor: Tensor) -> Tensor:
+        """A fused kernel keeps no matmul, and reaches its value anew for each use.
+
+        Errors that cancel in the reference, as in the backward of attention, then do not.
+        """
+        kept = _is_float(tensor) and self._matmuls.get(tensor.untyped_storage().data_ptr())
+        if not kept or kept[0].dtype != tensor.dtype or not tensor.numel():
+            return tensor
+        error = (
+            kept[1].contiguous().as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+        )
+        return tensor + (error * self.noise.like(tensor)).to(tensor.dtype)
 
     def _flushed(self, tensor: Tensor) -> Tensor:
         if not self.probe.flush:
@@ -184,6 +204,16 @@ class Overflow(_Steps):
         return result
 
 
+class HugeInputs(Disturbance):
+    """Marks all that depends on an input so large that a kernel's own steps may overflow."""
+
+    def __init__(self, limit: float) -> None:
+        self._limit = limit
+
+    def input(self, tensor: Tensor) -> Tensor:
+        return tensor.masked_fill(_finite_size(tensor) > self._limit, math.nan)
+
+
 class Underflow(_Steps):
     """Flushes products below the square root of the range, for the same reason."""
 
@@ -204,11 +234,16 @@ def profile_of(run: Callable[[Disturbance], Any]) -> Profile:
     return steps.profile
 
 
+def _is_float(value: Any) -> bool:
+    return isinstance(value, Tensor) and is_inexact(value) and value.layout == torch.strided
+
+
 def _floats(values: Any) -> list[Tensor]:
-    items = values if isinstance(values, tuple | list) else [values]
-    return [
-        t for t in items if isinstance(t, Tensor) and is_inexact(t) and t.layout == torch.strided
-    ]
+    return [t for t in (values if isinstance(values, tuple | list) else [values]) if _is_float(t)]
+
+
+def _square(tensor: Tensor) -> Tensor:
+    return _finite_size(tensor).square()
 
 
 def _finite_size(tensor: Tensor) -> Tensor:
@@ -228,7 +263,7 @@ def _on_floats(
     operator: aten.Operator, args: Sequence[Any], kwargs: Any, change: Callable[[Tensor], Tensor]
 ) -> list[Tensor]:
     """The results of the operator on changed copies of its floating arguments."""
-    changed = [change(a).to(a.dtype) if torch.is_tensor(a) and _floats(a) else a for a in args]
+    changed = [change(a).to(a.dtype) if _is_float(a) else a for a in args]
     options = {k: abs(v) if k in ("alpha", "beta") else v for k, v in kwargs.items()}
     return [_finite_size(tensor) for tensor in _floats(operator(*changed, **options))]
 
