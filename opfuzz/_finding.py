@@ -35,19 +35,29 @@ class Finding:
 class Coverage:
     """How much was really judged."""
 
-    elements: int = 0
-    unjudged: int = 0
-    checks: set[str] = field(default_factory=set)
+    # For each check that ran, how many elements it was given, and how many it left unjudged.
+    checks: dict[str, tuple[int, int]] = field(default_factory=dict)
     # Checks that did not run, each with its reason.
     not_run: dict[str, str] = field(default_factory=dict)
     notes: set[str] = field(default_factory=set)
 
+    def count(self, check: str, elements: int, unjudged: int = 0) -> None:
+        before = self.checks.get(check, (0, 0))
+        self.checks[check] = before[0] + elements, before[1] + unjudged
+
     def add(self, other: "Coverage") -> None:
-        self.elements += other.elements
-        self.unjudged += other.unjudged
-        self.checks |= other.checks
+        for check, counts in other.checks.items():
+            self.count(check, *counts)
         self.not_run |= other.not_run
         self.notes |= other.notes
+
+    @property
+    def elements(self) -> int:
+        return sum(elements for elements, _ in self.checks.values())
+
+    @property
+    def unjudged(self) -> int:
+        return sum(unjudged for _, unjudged in self.checks.values())
 
     @property
     def mostly_unjudged(self) -> bool:

@@ -67,9 +67,7 @@ class Trial:
         self.findings.append((finding, wrong))
 
     def count(self, check: str, elements: int, unjudged: int = 0) -> None:
-        self.coverage.checks.add(check)
-        self.coverage.elements += elements
-        self.coverage.unjudged += unjudged
+        self.coverage.count(check, elements, unjudged)
 
     def prober(
         self, comparisons: Sequence[Comparison], run: Run, forward: Profile | None = None

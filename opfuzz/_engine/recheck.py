@@ -62,6 +62,8 @@ def recheck(sandbox: Sandbox, job: Replay) -> Replayed:
         return replace(base, status="flaky" if failure.is_flaky else "failing", failure=failure)
     if known := next((f.known for answer in answers for f in answer.findings), None):
         return replace(base, status="known", reason=known)
+    if unjudged := answers[0].coverage.unjudged:
+        base = replace(base, remarks=(*remarks, f"Elements left unjudged: {unjudged}."))
     doubt = _doubt(record, sandbox, answers[0].coverage, len(answers))
     return replace(base, status="inconclusive" if doubt else "fixed", reason=doubt)
 
@@ -103,8 +105,9 @@ def _doubt(record: Record, sandbox: Sandbox, coverage: Coverage, attempts: int) 
     if check not in (*coverage.checks, "exception", "crash", "timeout"):
         why = coverage.not_run.get(check, "it is off, or does not apply")
         return f"the {check} check, which had failed, did not run: {why}."
-    if coverage.mostly_unjudged:
-        return "most of the result was left unjudged."
+    elements, unjudged = coverage.checks.get(check, (coverage.elements, coverage.unjudged))
+    if unjudged and 2 * unjudged >= elements:
+        return f"{unjudged} of {elements} elements were left unjudged."
     if attempts < _attempts_needed(record):
         return f"it passed {attempts} times, but failed too rarely for that to be enough."
     return None

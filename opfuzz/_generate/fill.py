@@ -12,7 +12,6 @@ from opfuzz._generate.domain import Bounds
 from opfuzz._generate.kinds import KINDS
 from opfuzz._spec.sizes import Shape
 
-
 # Products of two such values stay far inside float32's range.
 _TAME = 1e8
 

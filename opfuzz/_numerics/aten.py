@@ -84,6 +84,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.var.correction: lambda *args, **kwargs: _var_mean(*args, **kwargs)[0],
         aten.std.correction: lambda *args, **kwargs: _var_mean(*args, **kwargs)[0].sqrt(),
         aten.var_mean.correction: _var_mean,
+        aten._softmax_backward_data.default: _softmax_backward,
         aten.div.Tensor_mode: _rounded_quotient,
         aten.floor_divide.default: functools.partial(_rounded_quotient, rounding_mode="floor"),
     }
@@ -99,6 +100,11 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
 def is_mutable(operator: Operator) -> bool:
     return bool(operator._schema.is_mutable)
+
+
+def _softmax_backward(gradient: Tensor, output: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
+    """Reads the gradient twice, as flash attention computes it twice."""
+    return (output * (gradient - (gradient * output).sum(dim, keepdim=True))).contiguous()
 
 
 def _rounded_quotient(a: Tensor, b: Tensor, *, rounding_mode: str | None) -> Tensor:

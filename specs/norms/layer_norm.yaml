@@ -8,3 +8,11 @@ inputs:
   weight: {shape: [N]}
   bias: {shape: [N]}
   eps: [1e-5, 1e-6, 1e-3]
+known:
+  - reason: The CPU backward adds up the rows of these two gradients in half precision.
+    check: gradient
+    of: [weight, bias]
+    dtypes: [float16, bfloat16]
+    device: cpu
+    torch: 2.11..2.14
+    when: B > 2
