@@ -1,0 +1,145 @@
+"""Small ops for the tests, most of them with one fault."""
+
+import ctypes
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+_state = {}
+
+
+def row_max(x):
+    return x.amax(-1)
+
+
+def reads_40_columns(x):
+    return x[:, :40].amax(-1)
+
+
+def two_faults(x):
+    if x.shape[0] > 4:
+        raise ValueError("too many rows")
+    return reads_40_columns(x)
+
+
+def segfaults(x):
+    if x.shape[1] > 17:
+        ctypes.string_at(0)
+    return x.amax(-1)
+
+
+def aborts(x):
+    if x.shape[0] > 3:
+        print("giving up on", x.shape[0], "rows")
+        os.abort()
+    return x.amax(-1)
+
+
+def exits(x):
+    if x.shape[0] > 3:
+        os._exit(0)
+    return x.amax(-1)
+
+
+def hangs(x):
+    while x.shape[0] > 5:
+        time.sleep(1)
+    return x.amax(-1)
+
+
+def hoards_memory(x):
+    hoard = []
+    while x.shape[0] > 5:
+        hoard.append(torch.ones(2**22))
+    return x.amax(-1)
+
+
+def crashes_in_backward(x):
+    out = x.amax(-1)
+    if x.shape[1] > 9 and out.requires_grad:
+        out.register_hook(lambda gradient: os.abort())
+    return out
+
+
+def starts_a_child_and_hangs(x):
+    child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+    Path("started.tmp").write_text(f"{child.pid}")
+    Path("started.tmp").rename("started")
+    time.sleep(600)
+
+
+def reports_threads(x):
+    assert torch.get_num_threads() == 1
+    return x.amax(-1)
+
+
+def fails_every_other_process(x):
+    """Keeps its count in a file, since each attempt has a fresh process."""
+    if "is_wrong" not in _state:
+        with Path("count").open("a") as count:
+            _state["is_wrong"] = count.tell() % 2 == 0
+            count.write("x")
+    return x.amax(-1) + 1000 * _state["is_wrong"]
+
+
+def remembers_strides(x):
+    strides = _state.setdefault(x.shape, x.stride())
+    if strides != x.stride() and x.shape[0] > 1 and x.shape[1] > 1:
+        return x.amax(-1) * 0 + 7
+    return x.amax(-1)
+
+
+def ignores_strides(x):
+    return x.as_strided(x.shape, (x.shape[1], 1)).amax(-1) if 0 not in x.stride() else x.amax(-1)
+
+
+def changes_its_input(x):
+    out = x.amax(-1)
+    x.data[0, 0] = 123
+    return out
+
+
+def writes_past_the_end(x):
+    ctypes.memset(x.untyped_storage().data_ptr() + x.untyped_storage().nbytes(), 0, 2)
+    return x.amax(-1)
+
+
+def leaves_a_row_unwritten(x):
+    out = torch.empty(len(x), dtype=x.dtype)
+    out[:2] = x[:2].amax(-1)
+    return out
+
+
+def reuses_its_output(x):
+    out = _state.setdefault(("out", len(x), x.dtype), torch.zeros(len(x), dtype=x.dtype))
+    return out.copy_(x.detach().amax(-1))
+
+
+def doubles_into(x, y):
+    y.copy_(2 * x)
+
+
+class IgnoresUpstream(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return 3 * x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return torch.full_like(gradient, 3)
+
+
+class ChangesUpstream(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return -x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        result = -gradient
+        gradient.data.fill_(5)
+        return result

@@ -1,0 +1,98 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+from helpers import ROWS, cases_of, spec_of, write
+from hypothesis import given
+from hypothesis import strategies as st
+
+from opfuzz import _dtypes
+from opfuzz._case import as_bytes
+from opfuzz._execute.guards import Guarded
+from opfuzz._generate.build import build_case, in_domain
+from opfuzz._generate.layouts import allowed_layouts, lay_out
+from opfuzz._generate.recipe import make_recipe
+
+DOMAINS = spec_of("""
+    op: a
+    dims: {B: 0..5, N: 1..70, K: 1..N}
+    inputs:
+      a: {shape: [B, N], range: -3.0..1e4, also: [inf]}
+      logits: {shape: [B, N], values: logits}
+      weights: {shape: [B, N], values: weights, layout: last_contiguous}
+      edges: {shape: [N], values: sorted}
+      near: {shape: [B, K], near: edges}
+      index: {shape: [K], dtype: int32, range: 0..N-1, also: [-100], layout: contiguous}
+      p: 0.25..0.5
+""")
+
+
+@given(st.randoms(), st.sampled_from(_dtypes.FLOATS))
+def test_cases_keep_what_the_spec_promises(random, dtype):
+    case = build_case(DOMAINS, make_recipe(DOMAINS, dtype, random.randrange))
+    a, logits, weights, edges, near, index = (o.values.double() for o in case.tensors.values())
+    assert in_domain(DOMAINS, case)
+    assert ((a >= -3) & ((a <= 1e4) | (a == torch.inf))).all()
+    assert logits.isfinite().any(-1).all() and (logits < torch.inf).all()
+    totals = weights.sum(-1).to(getattr(torch, dtype))
+    assert (weights >= 0).all() and (totals > 0).all() and totals.isfinite().all()
+    assert (edges.diff() >= 0).all() and near.isfinite().all()
+    assert (((index >= 0) & (index < case.dims["N"])) | (index == -100)).all()
+    assert case.tensors["weights"].strides[-1] == case.tensors["index"].strides[0] == 1
+    assert 0.25 <= case.inputs["p"] <= 0.5
+
+
+@given(st.lists(st.integers(0, 4), max_size=4), st.sampled_from(allowed_layouts("any")))
+def test_the_op_gets_the_values_strides_and_offset_of_the_case(shape, layout):
+    operand = lay_out(torch.arange(float(torch.Size(shape).numel())).view(shape), layout)
+    guarded = Guarded(operand, torch.device("cpu"), 0xFF)
+    tensor = guarded.tensor
+    assert torch.equal(tensor, operand.values)
+    assert (tensor.stride(), tensor.storage_offset()) == (operand.strides, operand.offset)
+    assert guarded.damage() == (0, 0)
+
+
+@pytest.mark.parametrize("dtype", _dtypes.NAMES)
+def test_every_dtype_is_generated(dtype):
+    tensors = [case.tensors["x"].values for case in cases_of(spec_of(f"op: x\n{ROWS}"), dtype, 40)]
+    assert {tensor.dtype for tensor in tensors} == {getattr(torch, dtype)}
+    assert max(len(as_bytes(tensor).unique()) for tensor in tensors) > 1
+
+
+def test_the_default_budget_visits_the_places_where_kernels_break():
+    spec = spec_of("op: x\ndims: {B: 0..64, N: 1..4096}\ninputs: {x: {shape: [B, N]}}")
+    cases = list(cases_of(spec, "float16", 400))
+    widths = {case.dims["N"] for case in cases}
+    assert {1, 4096} <= widths and {0, 1, 64} <= {case.dims["B"] for case in cases}
+    for offset in (-1, 0, 1):
+        assert len(widths & {2**power + offset for power in range(4, 12)}) >= 3
+    assert any(case.dims["B"] == case.dims["N"] > 1 for case in cases)
+    assert len({case.tensors["x"].layout for case in cases}) >= 12
+    rows = [case.tensors["x"].values.double() for case in cases if case.elements > 8]
+    for name, holds in {
+        "constant": lambda x: x.min() == x.max() != 0,
+        "one sign": lambda x: x.max() < 0,
+        "subnormal": lambda x: 0 < x.abs().max() < 3e-4,
+        "near max": lambda x: x.abs().max() > 4e4,
+        "offset": lambda x: 0 < x.std() < x.mean().abs() / 50,
+        "zeros": lambda x: (x == 0).any() and (x != 0).any(),
+    }.items():
+        assert any(map(holds, rows)), name
+
+
+def test_seeded_cases_do_not_depend_on_what_is_imported(tmp_path):
+    write(tmp_path / "s.yaml", f"op: x\n{ROWS}")
+    constants = [*range(100, 400), *(bytes([n]) * length for n in (7, 9) for length in range(99))]
+    write(tmp_path / "constants.py", "\n".join(f"C{i} = {c!r}" for i, c in enumerate(constants)))
+    code = """if True:
+        import pathlib
+        from opfuzz._generate.draw import Chunk
+        from opfuzz._spec.load import load_spec
+        spec = load_spec(pathlib.Path("s.yaml"))
+        draw = lambda seed: [Chunk(spec, "float32", seed, n, 100).recipes() for n in range(8)]
+        before = draw(5)
+        import constants
+        print(before == draw(5), before == draw(6))
+    """
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path) == b"True False\n"
