@@ -110,7 +110,11 @@ def test_a_damaged_case_is_neither_overwritten_nor_taken_for_the_new_one(tmp_pat
 def test_the_same_inputs_for_another_op_are_another_case(tmp_path):
     for op in ("k.py:f", "k.py:g", None):
         store.save(tmp_path, replace(RECORD, op=op), case_of(x=[1.0]))
-    assert {read_record(folder).op for folder in cases_under(tmp_path)} == {"k.py:f", "k.py:g", None}
+    assert {read_record(folder).op for folder in cases_under(tmp_path)} == {
+        "k.py:f",
+        "k.py:g",
+        None,
+    }
 
 
 def test_a_write_that_was_cut_off_is_no_case(tmp_path):

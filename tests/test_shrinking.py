@@ -88,7 +88,9 @@ def test_indices_scalars_and_derived_dims_follow_a_cut():
           index: {shape: [M], dtype: int64, range: 0..V-1}
           k: 1..M
     """
-    case = shrunk(spec, lambda case: case.inputs["k"] > 2 and case.tensors["index"].values.max() > 4)
+    case = shrunk(
+        spec, lambda case: case.inputs["k"] > 2 and case.tensors["index"].values.max() > 4
+    )
     assert case.sizes == {"V": 6, "M": 3, "W": 12, "k": 3}
     assert x_of(case).tolist() == [2.5] * 12
 

@@ -22,7 +22,11 @@ MISTAKES = {
     ),
     "unknown name": ("op: -logit\ninputs: {logits: {shape: [4]}}", ":1: op:", "'logits'?"),
     "empty dim": (f"op: x\ndims: {{N: 9..1}}\n{X}", ":2: dims.N:", "9..1 is empty"),
-    "empty range": ("op: x\ninputs:\n  x: {shape: [4], range: 1..0}", ":3: inputs.x.range", "empty"),
+    "empty range": (
+        "op: x\ninputs:\n  x: {shape: [4], range: 1..0}",
+        ":3: inputs.x.range",
+        "empty",
+    ),
     "dtype": (f"op: x\n{X}dtypes: [flaot16]", ":4: dtypes:", "'float16'?"),
     "check": (f"op: x\n{X}checks: {{gradients: true}}", ":4: checks.gradients", "'gradient'?"),
     "value kind": ("op: x\ninputs:\n  x: {shape: [4], values: logit}", ":3:", "'logits'?"),

@@ -95,7 +95,7 @@ def test_files_of_one_name_stay_apart_and_import_their_own_siblings(tmp_path):
         ("KERNELS:IgnoresUpstream", 6.0),
         ("operator:neg", -2.0),
         ("operator:mul(x, N)", 10.0),
-        ("scipy.special.exp2", 4.0),
+        ("scipy.special.exp2(x.numpy())", 4.0),
         ("F.relu(-x) + math.e * 0", 0.0),
     ],
 )

@@ -25,6 +25,8 @@ from opfuzz._spec.sizes import Empty
 
 # Each draw is filled twice: that is cheaper, and repeats its shapes in other layouts.
 _FILLS = 2
+# Longer than any constant that Hypothesis collects.
+_LEAST_BYTES = 64
 
 
 class _Fails(Exception):
@@ -85,7 +87,7 @@ class Chunk:
     def _run(self, test: Callable[[Recipe], None]) -> None:
         rejections: list[SpecError] = []
         errors: list[Exception] = []
-        length = most_choices(self.spec)
+        length = max(most_choices(self.spec), _LEAST_BYTES)
 
         @hypothesis.seed(int.from_bytes(hashlib.sha256(self._key.encode()).digest()[:8]))
         @hypothesis.settings(

@@ -139,6 +139,8 @@ def _round_each(values: _Values) -> None:
     while len(pending):
         value = pending[0]
         pending = pending[~_same(pending, value)]
+        if not is_complex and _same(value, values.zero):
+            continue
         for number in rounder_numbers(float(value)):
             rounded = torch.tensor(number, dtype=torch.float64).to(value.dtype)
             if _same(rounded, value):

@@ -1,0 +1,135 @@
+"""Each check fails an op that has its kind of fault, and passes the op without it."""
+
+import math
+
+import pytest
+import torch
+from helpers import ROWS, case_of, cases_of, first_failure, identities, judge_of, rows_spec
+
+SAMPLER = """
+op: %s
+dims: {B: 1..8, N: 1..9}
+inputs: {p: {shape: [B, N], values: weights}}
+checks: {sample: {weights: p}}
+"""
+SEARCH = "extends: searchsorted\nop: %s"
+TOPK = "extends: topk\ndims: {N: 1..40}\nop: %s"
+IN_PLACE = """
+op: KERNELS:doubles_into
+reference: %s
+inputs: {x: {shape: [5]}, y: {shape: [5], mutated: output}}
+"""
+
+FAULTS = [
+    (rows_spec("x.amin(-1)"), ("reference", "out", "values")),
+    (rows_spec("x * 1.00001", "x"), ("reference", "out", "values")),
+    (rows_spec("x.amax(-1, True)"), ("reference", "out", "shape")),
+    (rows_spec("x.amax(-1).double()"), ("reference", "out", "dtype")),
+    (rows_spec("(x, x)"), ("reference", "out", "structure")),
+    (
+        rows_spec("x.exp() / x.exp().sum(-1, True)", "x.softmax(-1)"),
+        ("reference", "out", "nonfinite"),
+    ),
+    (f"op: x.sin()\nnumpy_reference: np.cos\n{ROWS}", ("reference", "out", "values")),
+    (rows_spec("KERNELS:IgnoresUpstream", "3 * x"), ("gradient", "x", "values")),
+    (rows_spec("x.detach()", "x", "checks: {gradient: true}"), ("gradient", "out", "missing")),
+    (rows_spec("KERNELS:changes_its_input"), ("memory", "x", "changed")),
+    (rows_spec("KERNELS:writes_past_the_end"), ("memory", "x", "out of bounds")),
+    (rows_spec("KERNELS:leaves_a_row_unwritten"), ("memory", "out", "poison")),
+    (rows_spec("KERNELS:reuses_its_output"), ("memory", "out", "overwritten")),
+    (rows_spec("KERNELS:ChangesUpstream", "-x"), ("memory", "upstream gradient of out", "changed")),
+    (rows_spec("x", "x", "invariants: [out.min() >= 0]"), ("invariant", "out.min() >= 0", "false")),
+    (SAMPLER % "torch.randint(N, (B,))", ("sample", "out", "masked")),
+    (SAMPLER % "torch.full((B, 2), N)", ("sample", "out", "range")),
+    (SEARCH % "torch.searchsorted(sequence, values)", ("searchsorted", "out", "values")),
+    (TOPK % "x.topk(k, largest=False)", ("topk", "out", "selection")),
+    (IN_PLACE % "3 * x", ("reference", "out", "values")),
+]
+
+CORRECT = [
+    rows_spec("KERNELS:row_max"),
+    rows_spec("(x - x.logsumexp(-1, True)).exp()", "x.softmax(-1)").replace(
+        "N]", "N], range: -99..99"
+    ),
+    rows_spec("x.flip(-1).cumsum(-1)[:, -1]", "x.sum(-1)"),
+    rows_spec("x.double()", "x", "output: {dtype: float64}"),
+    rows_spec("KERNELS:ChangesUpstream", "-x", "checks: {memory: {upstream: scratch}}"),
+    rows_spec("x.softmax(-1)", "x.softmax(-1)", "invariants:\n  - close(out.sum(-1), 1)"),
+    SAMPLER % "torch.multinomial(p.double(), 3, True)",
+    SEARCH % "(sequence < values[:, None]).sum(-1) + right * (sequence == values[:, None]).sum(-1)",
+    TOPK % "(x.flip(-1).topk(k)[0], N - 1 - x.flip(-1).topk(k)[1])",
+    IN_PLACE % "2 * x",
+]
+
+
+@pytest.mark.parametrize(("spec", "identity"), FAULTS, ids=[" ".join(f[1]) for f in FAULTS])
+def test_a_fault_is_found_and_named(spec, identity):
+    assert identities(first_failure(spec)) == [identity]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("spec", CORRECT, ids=range(len(CORRECT)))
+def test_a_correct_op_is_judged_and_passes(spec, dtype):
+    judge = judge_of(spec)
+    verdicts = [judge(case) for case in cases_of(judge.spec, dtype, 60)]
+    assert [verdict.findings for verdict in verdicts] == [()] * 60
+    judged = sum(v.coverage.elements - v.coverage.unjudged for v in verdicts)
+    assert judged > 0.8 * sum(verdict.coverage.elements for verdict in verdicts) > 0
+
+
+def test_the_message_gives_the_count_the_place_and_the_allowance():
+    (finding,) = judge_of(rows_spec("x.abs()", "x"))(case_of(x=[[1.0, -2.0]])).findings
+    expected = "1 of 2 elements wrong. Worst: out[0, 1] = 2.0, expected -2.0, allowed error 4.8e-07"
+    assert finding.message == expected
+
+
+def test_an_exception_names_the_line_that_raised():
+    (finding,) = judge_of(rows_spec("KERNELS:two_faults"))(case_of(x=[[1.0]] * 5)).findings
+    assert finding.message == "The op raised ValueError: too many rows"
+    assert "kernels.py" in finding.notes[0] and "two_faults" in finding.notes[0]
+
+
+def test_a_gradient_that_cannot_be_checked_is_said_not_to_have_run():
+    coverage = judge_of(rows_spec("x.detach()", "x"))(case_of(x=[[1.0]])).coverage
+    assert coverage.not_run == {"gradient": "no output requires grad"}
+    assert "gradient" not in coverage.checks
+
+
+def test_a_reference_that_narrows_is_pointed_out():
+    verdict = judge_of(rows_spec("x.sin()", "x.float().sin()"))(case_of(x=[[1.0]]))
+    assert not verdict.findings and "narrows to float32" in str(verdict.coverage.notes)
+
+
+def test_overflow_inside_the_op_is_unjudged_unless_strict():
+    spec, case = rows_spec(*["x.square().sum(-1).sqrt()"] * 2), case_of(x=[[3e19, 4e19]])
+    verdict = judge_of(spec)(case)
+    assert not verdict.findings and verdict.coverage.checks["reference"] == (1, 1)
+    assert identities(judge_of(spec, strict=True)(case)) == [("reference", "out", "nonfinite")]
+
+
+def test_a_known_failure_covers_only_the_elements_that_it_names():
+    known = "known: [{reason: sign, check: reference, when: x < -5}]"
+    judge = judge_of(rows_spec("x.abs()", "x", known))
+    assert judge(case_of(x=[[-6.0, 1.0]])).findings[0].known == "sign"
+    assert judge(case_of(x=[[-6.0, -1.0]])).findings[0].known is None
+
+
+@pytest.mark.parametrize("limit", ["device: cuda", "torch: 1.0..1.13", "dtypes: [half]", "of: y"])
+def test_a_known_failure_holds_only_where_it_was_seen(limit):
+    judge = judge_of(
+        rows_spec("x.abs()", "x", f"known: [{{reason: r, check: reference, {limit}}}]")
+    )
+    assert judge(case_of(x=[[-6.0]])).findings[0].known is None
+
+
+def test_searchsorted_puts_nan_last():
+    case = case_of(sequence=[10, 20, math.nan], values=[25.0], right=False)
+    assert not judge_of(SEARCH % "torch.tensor([2])")(case).findings
+    assert "expected 2" in judge_of(SEARCH % "torch.tensor([3])")(case).findings[0].message
+
+
+def test_a_bad_draw_is_repeated_from_the_saved_rng_state():
+    judge = judge_of(SAMPLER % "(torch.rand(B) < 0.1).long()")
+    verdict = judge(case_of(dims={"B": 1, "N": 2}, p=[[1.0, 0.0]]))
+    torch.set_rng_state(verdict.case.rng_state["cpu"])
+    assert identities(verdict) == [("sample", "out", "masked")] and torch.rand(1) < 0.1
