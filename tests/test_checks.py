@@ -27,7 +27,7 @@ FAULTS = [
     (rows_spec("x.amax(-1).double()"), ("reference", "out", "dtype")),
     (rows_spec("(x, x)"), ("reference", "out", "structure")),
     (
-        rows_spec("x.exp() / x.exp().sum(-1, True)", "x.softmax(-1)"),
+        rows_spec("x / x", "torch.ones_like(x)"),
         ("reference", "out", "nonfinite"),
     ),
     (f"op: x.sin()\nnumpy_reference: np.cos\n{ROWS}", ("reference", "out", "values")),
@@ -48,7 +48,7 @@ FAULTS = [
 
 CORRECT = [
     rows_spec("KERNELS:row_max"),
-    rows_spec("(x - x.logsumexp(-1, True)).exp()", "x.softmax(-1)").replace(
+    rows_spec("(x - x.float().logsumexp(-1, True)).exp().to(x.dtype)", "x.softmax(-1)").replace(
         "N]", "N], range: -99..99"
     ),
     rows_spec("x.flip(-1).cumsum(-1)[:, -1]", "x.sum(-1)"),

@@ -167,7 +167,7 @@ def test_mistakes_that_show_only_when_code_runs_get_one_message_each(tmp_path):
     ("arguments", "words"),
     [
         ("softmx", "Did you mean 'softmax'?"),
-        ("softmax --dtype float61", "Did you mean 'float16'?"),
+        ("softmax --dtype flaot16", "Did you mean 'float16'?"),
         ("softmax --workers 0", "--workers"),
         ("softmax --timeout nan", "--timeout"),
         ("softmax --cases 5 --time 5", "not both"),

@@ -32,6 +32,8 @@ _EXACT = """
     bernoulli exponential _foreach_copy
 """
 EXACT = frozenset(_EXACT.split())
+JUMPS = frozenset({"floor", "ceil", "trunc", "round", "sign", "sgn", "fmod", "remainder", "frac"})
+JUMPS |= {"lt", "le", "gt", "ge", "threshold_backward", "hardtanh_backward", "_to_copy"}
 MATMULS = frozenset({"mm", "bmm", "mv", "dot", "vdot", "addmm", "baddbmm", "addmv", "addbmm"})
 CONVOLUTIONS = frozenset({"convolution", "convolution_backward"})
 # Each result is a sum of equally many terms.

@@ -143,6 +143,9 @@ class Prober:
             return
         # The steps of a fused operator can disagree with it where it is undefined.
         self._widen(Rounding(Probe(0, inputs=False, gain=0.0), precision, whole), 2, True)
+        for lean in (1, -1) if whole.jumps else ():
+            leaning = Probe(0, inputs=False, gain=8.0, lean=lean)
+            self._widen(Rounding(leaning, precision, self.forward or whole), 2, True)
         if precision.strict:
             return
         self._excuse_overflow(Overflow(precision.largest, whole, not has_backward, margin=True))

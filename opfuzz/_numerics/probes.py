@@ -60,6 +60,8 @@ class Probe:
     # Scales the noise. Loud probes reach jumps that lie a few roundings away.
     gain: float = 1.0
     flush: bool = False
+    # Every error is as large as it may be, and of this sign, which reaches any jump nearby.
+    lean: int = 0
 
 
 def nth_probe(index: int) -> Probe:
@@ -98,6 +100,8 @@ class Noise:
         return tensor * self.like(tensor).mul(unit).add_(1).to(tensor.dtype)
 
     def _uniform(self, tensor: Tensor) -> Tensor:
+        if self.probe.lean:
+            return torch.tensor(self.probe.lean * self.probe.gain, dtype=torch.float64)
         if self.probe.coherent:
             return torch.tensor(self._rng.uniform(-1, 1) * self.probe.gain, dtype=torch.float64)
         table, count = _table(), tensor.numel()

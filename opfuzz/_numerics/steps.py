@@ -14,6 +14,7 @@ from opfuzz._numerics.precision import Precision
 from opfuzz._numerics.probes import Disturbance, Noise, Probe
 
 _SOFTMAXES = ("_softmax", "_log_softmax")
+_LOST_EXPONENT = 1 / 16
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Profile:
     roundings: int = 0
     sums: int = 0
     products: int = 0
+    jumps: int = 0
     narrows: bool = False
 
 
@@ -39,7 +41,7 @@ class _Steps(aten.DispatchMode, Disturbance):
     def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return operator(*args, **kwargs)
 
-    def drift(self, peak: Tensor, count: int) -> Tensor | None:
+    def drift(self, x: Tensor, peak: Tensor, count: int) -> Tensor | None:
         return None
 
     def __torch_dispatch__(
@@ -49,6 +51,7 @@ class _Steps(aten.DispatchMode, Disturbance):
         if name == "_to_copy" and args[0].dtype == torch.float64:
             target = kwargs.get("dtype") or torch.float64
             self.profile.narrows |= target.is_floating_point and target != torch.float64
+        self.profile.jumps += name in aten.JUMPS
         if aten.is_exact(operator, args):
             return operator(*args, **kwargs)
         if name in _SOFTMAXES and args[0].numel() and args[0].dim():
@@ -75,7 +78,7 @@ class _Steps(aten.DispatchMode, Disturbance):
 
     def _softmax(self, x: Tensor, dim: int, log: bool) -> Tensor:
         peak = x.amax(dim, keepdim=True)
-        drift = self.drift(peak, x.shape[dim])
+        drift = self.drift(x.detach(), peak, x.shape[dim])
         with self:
             shifted = x - peak
             weights = shifted.exp()
@@ -96,6 +99,8 @@ class Rounding(_Steps):
         self._half = precision.half if probe.half else None
         # By storage, the result of each matmul and how wrong it may be.
         self._matmuls: dict[int, tuple[Tensor, Tensor]] = {}
+        # The float32 rounding of the latest one.
+        self._scores: Tensor | None = None
 
     def input(self, tensor: Tensor) -> Tensor:
         if not self.probe.inputs:
@@ -105,11 +110,21 @@ class Rounding(_Steps):
     def upstream(self, tensor: Tensor) -> Tensor:
         return self.input(tensor)
 
-    def drift(self, peak: Tensor, count: int) -> Tensor | None:
-        """Kernels keep a row's log-sum-exp, whose rounding grows with the row's maximum."""
+    def drift(self, x: Tensor, peak: Tensor, count: int) -> Tensor | None:
+        """The error in each exponent of a softmax that its normalisation does not undo.
+
+        Kernels keep a row's log-sum-exp, whose rounding grows with the row's maximum. Fused ones
+        also compute the scores a second time, and where those are huge nothing can be said.
+        """
         reach = math.log(count) + 1
         error = peak.abs().nan_to_num(0.0, 0.0) * self.precision.unit * self.noise.like(peak)
-        return error.clamp(-reach, reach).to(peak.dtype)
+        drift = error.clamp(-reach, reach).to(peak.dtype)
+        if self._scores is None or self._scores.numel() != x.numel():
+            return drift
+        bound = self._scores.reshape(x.shape)
+        is_lost = (bound > _LOST_EXPONENT) & (x - peak > -bound / _LOST_EXPONENT)
+        noise = bound.clamp(max=_LOST_EXPONENT) * self.noise.like(x)
+        return (drift + noise).masked_fill(is_lost, math.nan).to(peak.dtype)
 
     def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = aten.name_of(operator)
@@ -136,8 +151,11 @@ class Rounding(_Steps):
             elif name in aten.CHAINS:
                 length = max(args[0].shape, default=1) if "cum" in name else _ratio(args[0], tensor)
                 error *= length**0.5 + length / 32
+            if name in aten.MATMULS:
+                self._scores = error.clone()
             if self._half:
-                subnormal = self._half.tiny * self._half.eps
+                # A fused kernel may scale a value down before it stores it.
+                subnormal = self._half.tiny * self._half.eps * (4 if self._forward.sums > 1 else 1)
                 error += size * (self._half.eps / 8) + size.clamp(max=subnormal / 2) / 4
             if name in aten.MATMULS and self._forward.sums > 1 and tensor.is_contiguous():
                 squares = _on_floats(operator, args, kwargs, _square) if operand_unit else [size]

@@ -20,7 +20,7 @@ def simplify_values(shrinker: Shrinker) -> None:
     case = shrinker.best
     keys = case.operands if shrinker.finding.may_need_backward else case.tensors
     operands = [_Values(shrinker, key) for key in keys]
-    for step in (_fill, _zero_blocks, _merge, _round_each):
+    for step in (_fill, _shift, _zero_blocks, _merge, _round_each):
         for values in operands:
             if values.exists():
                 step(values)
@@ -82,6 +82,15 @@ def _fill(values: _Values) -> None:
     flat = values.get()
     if not values.is_all(values.zero) and not values.attempt(values.zero.expand(flat.shape)):
         values.attempt(torch.ones_like(flat))
+
+
+def _shift(values: _Values) -> None:
+    """Makes the commonest value zero, as many failures depend only on differences."""
+    flat = values.get()
+    if flat.is_floating_point() and (finite := flat[flat.isfinite()].double()).numel():
+        distinct, counts = finite.unique(return_counts=True)
+        if 0 not in distinct or counts.max() > counts[distinct == 0]:
+            values.attempt(flat.double() - distinct[counts.argmax()])
 
 
 def _zero_blocks(values: _Values) -> None:
