@@ -49,6 +49,8 @@ class Case:
     # By position among the op's outputs.
     upstream: dict[int, Operand] = field(default_factory=dict)
     upstream_plan: UpstreamPlan | None = None
+    # A module's, by name. Those that are missing follow from `seed`.
+    parameters: dict[str, Operand] = field(default_factory=dict)
     seed: int = 0
     # By device type, from just before the call. Where it is missing, `seed` decides.
     rng_state: dict[str, Tensor] = field(default_factory=dict)
@@ -66,10 +68,12 @@ class Case:
 
     @property
     def operands(self) -> dict[str | int, Operand]:
-        """Tensor inputs by name, and upstream gradients by position."""
-        return dict([*self.tensors.items(), *self.upstream.items()])
+        """Tensor inputs and parameters by name, and upstream gradients by position."""
+        return dict([*self.tensors.items(), *self.parameters.items(), *self.upstream.items()])
 
     def with_operand(self, key: str | int) -> Callable[[Operand], "Case"]:
+        if isinstance(key, str) and key in self.parameters:
+            return lambda operand: replace(self, parameters=self.parameters | {key: operand})
         if isinstance(key, str):
             return lambda operand: replace(self, inputs=self.inputs | {key: operand})
         return lambda operand: replace(self, upstream=self.upstream | {key: operand})

@@ -18,6 +18,8 @@ class Finding:
     # The reason of the known-failure entry that covers it.
     known: str | None = None
     notes: tuple[str, ...] = ()
+    # Shapes in how it is wrong. They are shown only if other failing cases have them too.
+    patterns: tuple[str, ...] = ()
 
     @property
     def identity(self) -> Identity:

@@ -39,6 +39,7 @@ def layout_text(operand: Operand) -> str:
 def preview(case: Case, with_upstream: bool) -> dict[str, str]:
     """A line for each input, upstream gradient and further call."""
     lines = {n: _line(v) if isinstance(v, Operand) else repr(v) for n, v in case.inputs.items()}
+    lines |= {name: _line(operand) for name, operand in case.parameters.items()}
     for index, operand in case.upstream.items() if with_upstream else ():
         lines["upstream gradient" + (f" {index}" if len(case.upstream) > 1 else "")] = _line(
             operand

@@ -1,20 +1,32 @@
-"""The `gradient` check: each input's gradient agrees with the reference's."""
+"""The `gradient` check: each input's gradient agrees with the reference's, or with its slope."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from opfuzz._case import widen
+from opfuzz._case import as_bytes, is_inexact, widen
+from opfuzz._checks.differences import Differences
+from opfuzz._checks.kinks import Sides
 from opfuzz._checks.mismatch import report_comparison
-from opfuzz._checks.trial import Trial
+from opfuzz._checks.trial import Trial, at, first_index
 from opfuzz._errors import SpecError
+from opfuzz._execute.call import Runner
+from opfuzz._execute.reference import Reference
 from opfuzz._finding import Finding
-from opfuzz._numerics.budget import Comparison, forward_profile
+from opfuzz._generate.layouts import lay_out
+from opfuzz._numerics.budget import forward_profile
+from opfuzz._numerics.comparison import Comparison
 from opfuzz._numerics.probes import EXACT, Disturbance
 
+Truth = Callable[[Reference, Disturbance], Sequence[Tensor] | None]
 
-def check(trial: Trial) -> None:
+_NO_SLOPE = "no case had values that are smooth and ordinary enough"
+
+
+def check(trial: Trial, runner: Runner) -> None:
     outcome, options = trial.outcome, trial.spec.checks["gradient"]
     if outcome.gradients is None:
         if outcome.no_gradient and options.get("requested"):
@@ -23,39 +35,176 @@ def check(trial: Trial) -> None:
         elif outcome.no_gradient and any(map(_is_differentiable, outcome.outputs.values())):
             trial.coverage.not_run["gradient"] = outcome.no_gradient
         return
-    if options.get("order") == "2" or options.get("forward") == "true":
-        trial.coverage.not_run["higher gradients"] = "only the first-order backward is checked"
-    names = list(outcome.gradients)
-    upstream = {index: operand.values for index, operand in trial.case.upstream.items()}
+    names, before = list(outcome.gradients), len(trial.findings)
+    got = {
+        name: torch.zeros_like(trial.case.tensors[name].values) if gradient is None else gradient
+        for name, gradient in outcome.gradients.items()
+    }
 
-    def run(disturbance: Disturbance = EXACT) -> Sequence[Tensor] | None:
-        return trial.reference.gradients(names, upstream, disturbance)
+    def truth(reference: Reference, disturbance: Disturbance = EXACT) -> Sequence[Tensor] | None:
+        return reference.gradients(names, trial.upstream, disturbance)
 
     try:
-        truths = trial.truth(trial.reference.expression, run)
-    except SpecError as error:
-        # Values came from elsewhere, or only the reference's backward fails.
-        trial.coverage.not_run["gradient"] = f"the reference has no gradient: {error}"[:300]
-        return
+        truths = trial.truth(trial.reference.expression, lambda: truth(trial.reference))
+    except SpecError:
+        # Values came from NumPy, or only the reference's backward fails.
+        truths = None
     if truths is None:
-        trial.coverage.not_run["gradient"] = "the reference is not differentiable"
-        return
-    slack = max((float(widen(t).abs().max()) for t in upstream.values() if t.numel()), default=1.0)
-    comparisons = []
-    for (name, got), truth in zip(outcome.gradients.items(), truths):
-        got = torch.zeros_like(trial.case.tensors[name].values) if got is None else got
-        comparisons.append(Comparison(got, truth, trial.precision, slack))
+        _without_reference_gradient(trial, got)
+    else:
+        compare(trial, got, truths, truth, names, is_first_order=True)
+        if len(trial.findings) == before and wants_differences(trial):
+            _against_own_slope(trial, dict(zip(names, truths)), truth)
+    for index, (finding, wrong) in enumerate(trial.findings[before:], before):
+        trial.findings[index] = _explained(trial, runner, finding), wrong
+
+
+def compare(
+    trial: Trial,
+    got: Mapping[str, Tensor],
+    truths: Sequence[Tensor],
+    truth: Truth,
+    names: Sequence[str],
+    is_first_order: bool,
+) -> None:
+    """Judges derivatives, by their subjects. `names` are the inputs that are differentiated."""
+    slack = max((float(t.abs().max()) for t in trial.upstream.values() if t.numel()), default=1.0)
+    comparisons = [Comparison(z, y, trial.precision, slack) for z, y in zip(got.values(), truths)]
+    for comparison in comparisons:
         # Where the true gradient does not exist, conventions differ.
-        comparisons[-1].excuse(~truth.isfinite())
+        comparison.excuse(~comparison.truth.isfinite())
+    ties = None
     if any(comparison.wrong.any() for comparison in comparisons):
-        trial.prober(comparisons, run, forward_profile(trial.reference.values)).settle()
-    for (name, got), comparison in zip(outcome.gradients.items(), comparisons):
-        if got is None and comparison.wrong.any():
-            message = f"No gradient reaches {name}. If none is meant to, give it 'grad: false'."
-            trial.report(Finding("gradient", name, "missing", message))
-        else:
-            report_comparison(trial, "gradient", name, comparison)
+        ties = _settle(trial, comparisons, truth, names, is_first_order)
+    for subject, comparison in zip(got, comparisons):
+        label = f"{subject}.grad" if is_first_order else subject
+        report_comparison(trial, "gradient", subject, comparison, label)
+    if ties and not any(comparison.wrong.any() for comparison in comparisons):
+        _report_ties(trial, names, *ties)
+
+
+def wants_differences(trial: Trial) -> bool:
+    checks = trial.spec.checks
+    is_on = checks["gradient"].get("differences") != "false" and "topk" not in checks
+    return is_on and trial.is_own_reference
+
+
+def note_differences(trial: Trial, is_conclusive: bool) -> None:
+    if is_conclusive:
+        trial.count("finite differences", 0)
+    else:
+        trial.coverage.not_run["finite differences"] = _NO_SLOPE
+
+
+def _settle(
+    trial: Trial,
+    comparisons: Sequence[Comparison],
+    truth: Truth,
+    names: Sequence[str],
+    is_first_order: bool,
+) -> tuple[Comparison, Tensor] | None:
+    """Gives the sums over tied entries and each entry's group, if there are ties."""
+    reference = trial.reference
+    run, forward = functools.partial(truth, reference), forward_profile(reference.values)
+    point = {name: reference.inputs[name] for name in names}
+    sides = forward.kinks and Sides(point, lambda p: truth(reference.at(p), EXACT), comparisons)
+    if not sides or not sides.is_kink:
+        trial.prober(comparisons, run, forward).settle()
+        return None
+    if not is_first_order:
+        for comparison in comparisons:
+            comparison.excuse(comparison.wrong)
+        return None
+    sides.accept_subgradients()
+    # Noise on the inputs would break the ties, and so let any gradient pass.
+    if not (ties := sides.tie_sums()):
+        replace(trial.prober(comparisons, run, forward), shakes_inputs=False).settle()
+        return None
+    totals, sums, groups = ties
+
+    def with_sums(disturbance: Disturbance) -> Sequence[Tensor] | None:
+        gradients = run(disturbance)
+        return gradients and [*gradients, sums(gradients)]
+
+    replace(trial.prober([*comparisons, totals], with_sums, forward), shakes_inputs=False).settle()
+    return totals, groups
+
+
+def _report_ties(trial: Trial, names: Sequence[str], totals: Comparison, groups: Tensor) -> None:
+    if not totals.wrong.any():
+        return
+    group = int(totals.excess.argmax())
+    inputs = [trial.reference.inputs[name] for name in names]
+    members = (groups == group).split([x.numel() for x in inputs])
+    name, x, mask = next(entry for entry in zip(names, inputs, members) if entry[2].any())
+    mask = mask.view(x.shape)
+    message = (
+        f"The gradients of the {int((groups == group).sum())} entries that tie with "
+        f"{at(name, first_index(mask))} add up to {totals.got[group]:.6g}, expected "
+        f"{totals.truth[group]:.6g}. A tie may split its gradient in any way, but not change it."
+    )
+    trial.report(Finding("gradient", name, "ties", message, float(totals.excess[group])), mask)
+
+
+def _values_at(trial: Trial, point: Mapping[str, Tensor]) -> Sequence[Tensor]:
+    reference = trial.reference.at(point)
+    return reference.numpy_values() if trial.spec.numpy_reference else reference.values()
+
+
+def _against_own_slope(trial: Trial, truths: Mapping[str, Tensor], truth: Truth) -> None:
+    """The op agrees with itself in float64, which says nothing yet about its backward."""
+
+    def gradients_at(point: Mapping[str, Tensor]) -> Mapping[str, Tensor] | None:
+        gradients = truth(trial.reference.at(point), EXACT)
+        return dict(zip(truths, gradients)) if gradients else None
+
+    # Many ops compute in float32 whatever they are given.
+    eps, values = torch.finfo(torch.float32).eps, functools.partial(_values_at, trial)
+    note_differences(
+        trial, Differences(trial, values, trial.upstream, gradients_at, eps).check(truths)
+    )
+
+
+def _without_reference_gradient(trial: Trial, got: Mapping[str, Tensor]) -> None:
+    if trial.spec.checks["gradient"].get("differences") == "false":
+        trial.coverage.not_run["gradient"] = "the reference has no gradient"
+        return
+    eps = max(torch.finfo(torch.float32).eps, *(torch.finfo(g.dtype).eps for g in got.values()))
+    values = functools.partial(_values_at, trial)
+    differences = Differences(trial, values, trial.upstream, lambda point: None, eps)
+    # A narrow gradient that overflowed or underflowed cannot be told from a wrong one here.
+    sizes = [(widen(g).abs(), torch.finfo(g.dtype)) for g in got.values() if g.numel()]
+    is_held = all(size.isfinite().all() and not 0 < size.max() < info.tiny for size, info in sizes)
+    elements = sum(gradient.numel() for gradient in got.values())
+    if is_held and differences.check({name: widen(g) for name, g in got.items()}):
+        trial.count("gradient", elements)
+    else:
+        trial.coverage.not_run["gradient"] = (
+            "the reference has none, and finite differences need smooth and ordinary values"
+        )
+
+
+def _explained(trial: Trial, runner: Runner, finding: Finding) -> Finding:
+    assert trial.outcome.gradients
+    gradient = trial.outcome.gradients[finding.subject]
+    if gradient is None:
+        hint = "If none is meant to, give it 'grad: false'."
+        return replace(
+            finding, kind="missing", message=f"No gradient reaches {finding.subject}. {hint}"
+        )
+    if trial.is_quick or not gradient.any():
+        return finding
+    case = trial.case
+    upstream = {i: lay_out(1 - o.values * 2, o.layout) for i, o in case.upstream.items()}
+    other = (runner.run(replace(case, upstream=upstream)).gradients or {}).get(finding.subject)
+    if (
+        other is not None
+        and gradient.isfinite().all()
+        and torch.equal(as_bytes(other), as_bytes(gradient))
+    ):
+        return replace(finding, patterns=("The backward ignores the upstream gradient.",))
+    return finding
 
 
 def _is_differentiable(output: object) -> bool:
-    return isinstance(output, Tensor) and (output.is_floating_point() or output.is_complex())
+    return isinstance(output, Tensor) and is_inexact(output)

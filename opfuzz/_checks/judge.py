@@ -8,12 +8,23 @@ from pathlib import Path
 import torch
 
 from opfuzz._case import Case
-from opfuzz._checks import gradients, invariants, memory, sample, searchsorted, topk, values
+from opfuzz._checks import (
+    contract,
+    gradients,
+    higher,
+    invariants,
+    memory,
+    sample,
+    searchsorted,
+    topk,
+    values,
+)
 from opfuzz._checks.known import known_reason
 from opfuzz._checks.trial import Trial
 from opfuzz._errors import describe
 from opfuzz._execute import device as devices
-from opfuzz._execute.call import Runner, Watcher
+from opfuzz._execute.call import Outcome, Runner, Watcher
+from opfuzz._execute.modules import Modules, is_module
 from opfuzz._finding import Coverage, Finding
 from opfuzz._numerics.budget import forward_profile
 from opfuzz._settings import Judging
@@ -45,22 +56,52 @@ class Judge:
         devices.prepare(self.device, spec.accuracy.tf32)
         for expression in spec.code():
             expression.bind()
-        self._runner = Runner(spec, self.device, judging.compile, watch)
+        self._modules = Modules(spec) if is_module(spec, spec.op) else None
+        if spec.loss and not self._modules:
+            raise spec.loss.place.error("only a module has a loss. Write it into the op instead.")
+        # With a module's parameters among the inputs.
+        self._run_as = self._modules.spec if self._modules else spec
+        self._runner = Runner(self._run_as, self.device, judging.compile, self._watch)
         self._narrows: bool | None = None
+        self._case: Case | None = None
 
     def __call__(self, case: Case, is_quick: bool = False) -> Verdict:
-        trial = Trial(self.spec, self._runner.run(case), self.judging.strict, self.watch, is_quick)
-        if "sample" in self.spec.checks and not trial.outcome.error:
-            sample.check(trial, self._runner.draws(case))
+        self._case = case = self._modules.expand(case) if self._modules else case
+        outcome = self._runner.run(case)
+        if self.spec.known and not is_quick and "sample" not in self.spec.checks:
+            # Known failures can be frequent, and are not worth all the probes.
+            verdict = self._verdict(outcome, is_quick=True)
+            if all(finding.known for finding in verdict.findings):
+                return verdict
+        return self._verdict(outcome, is_quick)
+
+    def _verdict(self, outcome: Outcome, is_quick: bool) -> Verdict:
+        spec, strict = self.spec, self.judging.strict
+        is_own_reference = not spec.reference or bool(spec.loss and not spec.reference_loss)
+        trial = Trial(self._run_as, outcome, strict, self.watch, is_own_reference, is_quick)
+        if "sample" in spec.checks and not outcome.error:
+            sample.check(trial, self._runner.draws(outcome.case))
         if trial.outcome.error:
             self._report_error(trial, trial.outcome.error)
         if not trial.outcome.error or trial.outcome.phase == "backward":
             self._check(trial)
+        if not trial.outcome.error:
+            contract.check(trial, self._runner)
+        if not trial.outcome.error and not devices.is_usable(self.device):
+            message = "A further call of the op left the device unusable."
+            trial.report(Finding("crash", "device", "unusable", message))
         findings = (
-            replace(f, known=known_reason(self.spec, case, self.device.type, f, wrong))
+            replace(f, known=known_reason(spec, trial.case, self.device.type, f, wrong))
             for f, wrong in trial.findings
         )
-        return Verdict(tuple(findings), trial.coverage, trial.case)
+        return Verdict(tuple(findings), trial.coverage, self._as_given(trial.case))
+
+    def _watch(self, phase: str, case: Case | None) -> None:
+        is_main_call = case and self._case and case.inputs is self._case.inputs
+        self.watch(phase, self._as_given(case) if case and is_main_call else None)
+
+    def _as_given(self, case: Case) -> Case:
+        return self._modules.collapse(case) if self._modules else case
 
     def _check(self, trial: Trial) -> None:
         checks = self.spec.checks
@@ -77,7 +118,10 @@ class Judge:
         if all(finding.kind == "dtype" for finding, _ in trial.findings[before:]):
             invariants.check(trial)
             if "gradient" in checks and not trial.outcome.error:
-                gradients.check(trial)
+                before = len(trial.findings)
+                gradients.check(trial, self._runner)
+                if len(trial.findings) == before:
+                    higher.check(trial, self._runner)
         if "memory" in checks and not trial.outcome.error:
             memory.blame_poison(trial, self._runner.run)
 

@@ -2,13 +2,16 @@
 
 from torch import Tensor
 
+from opfuzz._checks.patterns import patterns
 from opfuzz._checks.trial import Trial, at, first_index
 from opfuzz._finding import Finding
-from opfuzz._numerics.budget import Comparison
+from opfuzz._numerics.comparison import Comparison
 from opfuzz._preview import number
 
 
-def report_comparison(trial: Trial, check: str, subject: str, comparison: Comparison) -> None:
+def report_comparison(
+    trial: Trial, check: str, subject: str, comparison: Comparison, label: str
+) -> None:
     trial.count(check, comparison.wrong.numel(), int(comparison.unjudged.sum()))
     wrong = comparison.wrong
     if not wrong.any():
@@ -19,7 +22,6 @@ def report_comparison(trial: Trial, check: str, subject: str, comparison: Compar
     is_special = bool((special == wrong).all())
     excess = excess if is_special else excess.masked_fill(special, 0.0)
     index = first_index(excess == excess.max())
-    label = subject if check == "reference" else f"{subject}.grad"
     message = (
         f"{int(wrong.sum())} of {wrong.numel()} elements wrong. Worst: {at(label, index)} = "
         f"{number(got[index].item(), comparison.dtype)}, "
@@ -28,7 +30,8 @@ def report_comparison(trial: Trial, check: str, subject: str, comparison: Compar
     if not comparison.is_exact and truth[index].isfinite():
         message += f", allowed error {float(comparison.allowed[index]):.2g}"
     kind = "nonfinite" if is_special else "values"
-    trial.report(Finding(check, subject, kind, message, float(excess[index])), wrong)
+    seen = () if trial.is_quick else patterns(comparison)
+    trial.report(Finding(check, subject, kind, message, float(excess[index]), patterns=seen), wrong)
 
 
 def _truth(value: Tensor, comparison: Comparison) -> str:

@@ -8,7 +8,7 @@ from torch import Tensor
 from opfuzz._checks.trial import Trial, at, first_index
 from opfuzz._checks.values import check_form
 from opfuzz._finding import Finding
-from opfuzz._numerics.budget import Comparison
+from opfuzz._numerics.comparison import Comparison
 from opfuzz._preview import number
 
 

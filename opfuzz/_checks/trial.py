@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from opfuzz._case import Case, is_inexact, torch_dtype
+from opfuzz._case import Case, is_inexact, torch_dtype, widen
 from opfuzz._errors import SpecError, describe
 from opfuzz._execute.call import Outcome
 from opfuzz._execute.reference import Reference
 from opfuzz._finding import Coverage, Finding
-from opfuzz._numerics.budget import Comparison, Prober, Run
+from opfuzz._numerics.budget import Prober, Run
+from opfuzz._numerics.comparison import Comparison
 from opfuzz._numerics.precision import Precision
 from opfuzz._numerics.steps import Profile
 from opfuzz._spec.expression import Expression
@@ -30,6 +31,8 @@ class Trial:
     outcome: Outcome
     strict: bool
     watch: Callable[[str, None], None]
+    # Whether the op, or a part of it, stands as its own reference.
+    is_own_reference: bool
     # With few probes, which is enough to compare a shrinker's candidates.
     is_quick: bool = False
     coverage: Coverage = field(default_factory=Coverage)
@@ -50,6 +53,10 @@ class Trial:
     @property
     def wide_inputs(self) -> dict[str, Any]:
         return self.case.sizes | {n: t.clone() for n, t in self.reference.inputs.items()}
+
+    @property
+    def upstream(self) -> dict[int, Tensor]:
+        return {index: widen(operand.values) for index, operand in self.case.upstream.items()}
 
     @functools.cached_property
     def reference(self) -> Reference:
@@ -92,7 +99,7 @@ class Trial:
         shapes = [f"{name} {list(o.shape)}" for name, o in self.case.tensors.items()]
         scalars = [f"{name}={self.case.inputs[name]!r}" for name in self.spec.scalars]
         problem = f"raised {describe(error)} (on {', '.join(shapes + scalars)})."
-        if expression is self.spec.op:
+        if expression.place is self.spec.op.place:
             return expression.place.error(
                 f"with no 'reference', the op is run in float64 on the CPU as its own, and there "
                 f"it {problem} Add 'reference:' with a plain PyTorch version."

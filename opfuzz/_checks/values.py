@@ -10,7 +10,8 @@ from opfuzz._checks.mismatch import report_comparison
 from opfuzz._checks.trial import Trial
 from opfuzz._execute.results import leaves
 from opfuzz._finding import Finding
-from opfuzz._numerics.budget import Comparison, forward_profile
+from opfuzz._numerics.budget import forward_profile
+from opfuzz._numerics.comparison import Comparison
 from opfuzz._spec.sizes import shape_of
 
 
@@ -28,7 +29,7 @@ def check(trial: Trial) -> None:
         _settle(trial, comparisons)
     trial.overflowed = any(comparison.overflowed for comparison in comparisons)
     for label, comparison in zip(outputs, comparisons):
-        report_comparison(trial, "reference", label, comparison)
+        report_comparison(trial, "reference", label, comparison, label)
 
 
 def _settle(trial: Trial, comparisons: Sequence[Comparison]) -> None:

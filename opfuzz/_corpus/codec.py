@@ -45,6 +45,7 @@ def encode(case: Case, tensors: dict[str, Tensor], prefix: str = "") -> dict[str
             name: operand(f"inputs.{name}", v) if isinstance(v, Operand) else {"value": _plain(v)}
             for name, v in case.inputs.items()
         },
+        "parameters": {n: operand(f"parameters.{n}", o) for n, o in case.parameters.items()},
         "upstream": {str(i): operand(f"upstream.{i}", o) for i, o in case.upstream.items()},
         "upstream_plan": case.upstream_plan and asdict(case.upstream_plan),
         "seed": case.seed,
@@ -58,6 +59,7 @@ def encode(case: Case, tensors: dict[str, Tensor], prefix: str = "") -> dict[str
 
 def decode(fields: Fields, tensors: dict[str, Tensor], nested: bool = False) -> Case:
     dims, inputs, upstream, states = map(fields.part, ("dims", "inputs", "upstream", "rng_state"))
+    parameters = fields.part("parameters")
     if fields.get("dtype", str) not in _dtypes.NAMES:
         raise fields.error("dtype")
     if not all(key.isdecimal() and len(key) < 9 for key in upstream.data):
@@ -86,6 +88,7 @@ def decode(fields: Fields, tensors: dict[str, Tensor], nested: bool = False) -> 
         inputs={name: given(inputs.part(name)) for name in inputs.data},
         upstream={int(key): _operand(upstream.part(key), tensors) for key in upstream.data},
         upstream_plan=plan,
+        parameters={name: _operand(parameters.part(name), tensors) for name in parameters.data},
         seed=fields.count("seed", 2**63),
         rng_state={kind: _tensor(states, kind, tensors, "uint8") for kind in states.data},
         poison=fields.count("poison", 256),

@@ -25,7 +25,8 @@ from opfuzz._generate.recipe import Recipe
 from opfuzz._settings import Judging
 from opfuzz._spec.model import Spec
 
-_PHASES = ("import", "judge", "reference", "forward", "backward")
+OP_PHASES = ("forward", "backward", "rejection")
+_PHASES = ("import", "judge", "reference", *OP_PHASES)
 _LAYOUT = struct.Struct("dB")
 
 
@@ -63,7 +64,7 @@ def serve(connection: Connection, spec: Spec, judging: Judging, phase: Phase, lo
     work: Recipe | Case | ReferenceOnly | None = None
 
     def watch(name: str, case: Case | None) -> None:
-        if case and isinstance(work, Case) and case.inputs is work.inputs:
+        if case and isinstance(work, Case):
             wire.send(connection, case)
         phase.enter(name)
 

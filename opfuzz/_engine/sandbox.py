@@ -16,7 +16,7 @@ import psutil
 from opfuzz._case import Case
 from opfuzz._checks.known import known_reason
 from opfuzz._engine import autopsy, inside, wire
-from opfuzz._engine.inside import Answer, Phase, ReferenceOnly
+from opfuzz._engine.inside import OP_PHASES, Answer, Phase, ReferenceOnly
 from opfuzz._engine.processes import fork
 from opfuzz._errors import OpfuzzError, SpecError
 from opfuzz._finding import Coverage, Finding
@@ -29,6 +29,7 @@ _POLL_SECONDS = 0.025
 # For importing, compiling and the reference, none of which --timeout covers.
 _PATIENCE_SECONDS = 600.0
 _HISTORY = 512
+_WHO = {"backward": "The backward", "rejection": "Given what it must reject, the op"}
 _LOG_BYTES = 2**16
 
 
@@ -137,11 +138,11 @@ class Sandbox:
                 raise self._lose("death")
             if self._resident() > ceiling:
                 raise self._lose("memory")
-            if phase in ("forward", "backward") and now - max(since, looked) > timeout / 4:
+            if phase in OP_PHASES and now - max(since, looked) > timeout / 4:
                 looked = now
                 if now - since < _PATIENCE_SECONDS and autopsy.is_compiling(self._stacks()):
                     compiled_until = now
-            limit = timeout if phase in ("forward", "backward") else max(_PATIENCE_SECONDS, timeout)
+            limit = timeout if phase in OP_PHASES else max(_PATIENCE_SECONDS, timeout)
             if now - max(since, compiled_until) > limit:
                 raise self._lose("time")
         if self._supervisor in ready:
@@ -166,8 +167,8 @@ class Sandbox:
         return _Lost(why, self._phase.read()[0], autopsy.how_it_ended(self.close()), log)
 
     def _explain(self, lost: _Lost, case: Case, limits: Judging) -> Answer:
-        who = "The backward" if lost.phase == "backward" else "The op"
-        if lost.phase not in ("forward", "backward"):
+        who = _WHO.get(lost.phase, "The op")
+        if lost.phase not in OP_PHASES:
             if lost.why == "memory" or (lost.why == "time" and lost.phase == "judge"):
                 note = f"Cases that need too much {lost.why} to judge are unjudged."
                 size = max(case.elements, 1)
@@ -185,7 +186,7 @@ class Sandbox:
             "memory": ("crash", "memory", f"{who} took more than {limit} of host memory."),
             "time": ("timeout", "time", f"{who} did not return within {limits.timeout:g} s."),
         }[lost.why]
-        subject = "backward" if lost.phase == "backward" else "forward"
+        subject = lost.phase if lost.phase in OP_PHASES else "forward"
         finding = Finding(check, subject, kind, message, notes=autopsy.last_words(lost.log))
         known = known_reason(self.spec, case, self.environment["device"], finding)
         return Answer((replace(finding, known=known),), Coverage(), case.fingerprint(), case)

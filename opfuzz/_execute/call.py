@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,9 +11,11 @@ from torch import Tensor
 
 from opfuzz._case import Case, Operand, as_bytes, is_inexact
 from opfuzz._execute import device as devices
+from opfuzz._execute.derivatives import Derivative, has_custom_node
 from opfuzz._execute.guards import Guarded, poisoned_allocations
 from opfuzz._execute.results import as_tensor, leaves, rebuild, to_host
 from opfuzz._generate.build import upstream_for
+from opfuzz._spec.expression import Expression
 from opfuzz._spec.model import Spec
 
 _NO_BACKWARD = re.compile(
@@ -39,6 +41,8 @@ class Outcome:
     # None when there was no backward, for the reason in `no_gradient`.
     gradients: dict[str, Tensor | None] | None = None
     no_gradient: str | None = None
+    # Whether someone wrote a part of the backward, and not autograd alone.
+    has_own_backward: bool = False
     # By operand, the elements that changed inside it and outside it.
     damage: dict[str, tuple[int, int]] = field(default_factory=dict)
     overwritten: list[str] = field(default_factory=list)
@@ -103,6 +107,44 @@ class Runner:
         plain = replace(case, earlier=(), between=())
         while True:
             yield self._attempt(replace(plain, rng_state={}), [], reseed=False)
+
+    def differentiate(
+        self, case: Case, derivative: Derivative, names: Sequence[str], along: Sequence[Tensor]
+    ) -> list[Tensor | None] | BaseException:
+        """Gives what the op raised, if it did."""
+        tensors = self._on_device(case)
+        pulls = {i: Guarded(o, self.device, case.poison).tensor for i, o in case.upstream.items()}
+        along = [direction.to(self.device) for direction in along]
+
+        def call(inputs: Sequence[Tensor]) -> list[object]:
+            specs = self.spec.tensors
+            given = tensors | {
+                n: t.clone() if specs[n].mutated else t for n, t in zip(names, inputs)
+            }
+            found = [leaf for _, leaf in leaves(self._op(case.sizes | given))]
+            return found or [given[name] for name in given if specs[name].mutated == "output"]
+
+        try:
+            with self._calling("backward", case):
+                results = derivative(call, [tensors[name] for name in names], pulls, along)
+        except _OpRaised as raised:
+            return raised.__cause__ or raised
+        return [None if result is None else to_host(result) for result in results]
+
+    def accepts(self, case: Case, changes: Mapping[str, Expression]) -> bool:
+        """Whether the op returns, given these inputs in place of the case's."""
+        values = case.sizes | self._on_device(case)
+        values |= {name: change.evaluate(values) for name, change in changes.items()}
+        try:
+            with self._calling("rejection", case):
+                self.spec.op(values)
+        except _OpRaised:
+            return False
+        return True
+
+    def _on_device(self, case: Case) -> dict[str, Tensor]:
+        devices.seed_all(self.device, case.seed)
+        return {n: Guarded(o, self.device, case.poison).tensor for n, o in case.tensors.items()}
 
     def _attempt(self, case: Case, wanted: list[str], reseed: bool = True) -> Outcome:
         if reseed:
@@ -200,6 +242,7 @@ class Runner:
         }
         live.guards |= guards
         outcome.phase = "backward"
+        outcome.has_own_backward = has_custom_node(live.differentiable.values())
         try:
             with self._calling("backward", case):
                 gradients = torch.autograd.grad(

@@ -1,6 +1,7 @@
 """The truth for one case: the reference, in float64 on the CPU."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from opfuzz._case import Case, is_inexact, widen
 from opfuzz._execute import device as devices
+from opfuzz._execute.derivatives import Call, Derivative, pull_back
 from opfuzz._execute.results import as_tensor, leaves
 from opfuzz._numerics.probes import EXACT, Disturbance
 from opfuzz._spec.model import Spec
@@ -25,6 +27,12 @@ class Reference:
         self.function: Function = self.expression
         self.inputs = {name: widen(operand.values) for name, operand in case.tensors.items()}
         self._spec, self._case, self._buffers = spec, case, buffers
+
+    def at(self, point: Mapping[str, Tensor]) -> "Reference":
+        """The same reference, with some inputs replaced."""
+        moved = copy.copy(self)
+        moved.inputs = self.inputs | dict(point)
+        return moved
 
     def values(self, disturbance: Disturbance = EXACT) -> list[Tensor]:
         tensors = self._copies(disturbance)
@@ -42,23 +50,41 @@ class Reference:
         self, names: Sequence[str], upstream: Mapping[int, Tensor], disturbance: Disturbance = EXACT
     ) -> list[Tensor] | None:
         """None if the reference is not differentiable."""
-        tensors = self._copies(disturbance)
-        roots = [tensors[name].requires_grad_() for name in names]
-        tensors |= {
-            name: tensors[name].clone() for name in names if self._spec.tensors[name].mutated
-        }
-        pulls = {index: disturbance.upstream(widen(t)) for index, t in upstream.items()}
-        with self._float64(), disturbance.steps():
-            outputs = self._outputs(self.function(self._case.sizes | tensors), tensors)
-            used = [index for index in pulls if outputs[index].requires_grad]
-            if not used:
-                return None
-            gradients = torch.autograd.grad(
-                [outputs[i] for i in used], roots, [pulls[i] for i in used], allow_unused=True
-            )
+
+        def first_order(
+            call: Call, inputs: Sequence[Tensor], pulls: Mapping[int, Tensor], _: Sequence[Tensor]
+        ) -> list[Tensor | None]:
+            return pull_back(call([tensor.requires_grad_() for tensor in inputs]), pulls, inputs)
+
+        gradients = self.differentiate(first_order, names, upstream, (), disturbance)
+        if all(gradient is None for gradient in gradients):
+            return None
         return [
-            torch.zeros_like(r) if g is None else g.to_dense() for r, g in zip(roots, gradients)
+            torch.zeros_like(self.inputs[n]) if g is None else g for n, g in zip(names, gradients)
         ]
+
+    def differentiate(
+        self,
+        derivative: Derivative,
+        names: Sequence[str],
+        upstream: Mapping[int, Tensor],
+        along: Sequence[Tensor],
+        disturbance: Disturbance = EXACT,
+    ) -> list[Tensor | None]:
+        tensors = self._copies(disturbance)
+        pulls = {index: disturbance.upstream(widen(t)) for index, t in upstream.items()}
+        along = [disturbance.upstream(widen(direction)) for direction in along]
+
+        def call(inputs: Sequence[Tensor]) -> list[Tensor]:
+            specs = self._spec.tensors
+            given = tensors | {
+                n: t.clone() if specs[n].mutated else t for n, t in zip(names, inputs)
+            }
+            return self._outputs(self.function(self._case.sizes | given), given)
+
+        with self._float64(), disturbance.steps():
+            results = derivative(call, [tensors[name] for name in names], pulls, along)
+        return [None if result is None else result.detach().to_dense() for result in results]
 
     def _copies(self, disturbance: Disturbance) -> dict[str, Tensor]:
         # Always copies, since a reference may work in place.

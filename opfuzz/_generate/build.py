@@ -69,7 +69,7 @@ def upstream_for(case: Case, index: int, output: Tensor, support: str) -> Operan
     if (stored := case.upstream.get(index)) and stored.values.numel():
         if stored.shape == shape and stored.values.dtype == output.dtype:
             return stored
-        return lay_out(_fit(stored.values, shape).to(output.dtype), stored.layout, support)
+        return lay_out(fit(stored.values, shape).to(output.dtype), stored.layout, support)
     plan = case.upstream_plan or UpstreamPlan("ordinary", "contiguous", case.seed)
     rng, size = np.random.default_rng([plan.seed, index]), rows_and_columns(shape)
     values = torch.from_numpy(styles.upstream(plan.style, rng, size))
@@ -78,7 +78,8 @@ def upstream_for(case: Case, index: int, output: Tensor, support: str) -> Operan
     return lay_out(values.reshape(shape).to(output.dtype), plan.layout, support)
 
 
-def _fit(values: Tensor, shape: sizes.Shape) -> Tensor:
+def fit(values: Tensor, shape: sizes.Shape) -> Tensor:
+    """Cuts or repeats values to fill a shape."""
     if values.dim() != len(shape):
         flat = values.reshape(-1)
         return flat[torch.arange(int(np.prod(shape))) % len(flat)].reshape(shape)

@@ -34,6 +34,12 @@ _EXACT = """
 EXACT = frozenset(_EXACT.split())
 JUMPS = frozenset({"floor", "ceil", "trunc", "round", "sign", "sgn", "fmod", "remainder", "frac"})
 JUMPS |= {"lt", "le", "gt", "ge", "threshold_backward", "hardtanh_backward", "_to_copy"}
+_SMOOTH = """
+    _log_softmax _safe_softmax _softmax _to_copy _unsafe_view add addmm bmm cat clone convolution
+    cos cumsum detach div embedding erf exp gather gelu index index_select log log1p mean mm mul
+    native_layer_norm neg ones pow reciprocal rsqrt scalar_tensor sigmoid silu sin sqrt sub sum tanh
+    var zeros zeros_like
+"""
 MATMULS = frozenset({"mm", "bmm", "mv", "dot", "vdot", "addmm", "baddbmm", "addmv", "addbmm"})
 CONVOLUTIONS = frozenset({"convolution", "convolution_backward"})
 # Each result is a sum of equally many terms.
@@ -51,6 +57,12 @@ PRODUCTS |= MATMULS | CONVOLUTIONS
 def name_of(operator: Operator) -> str:
     """The same for every overload, and for the in-place variant."""
     return str(operator.overloadpacket.__name__).removesuffix("_")
+
+
+@functools.cache
+def is_smooth(operator: Operator) -> bool:
+    """True only for common operators that have no kink. It saves looking for one."""
+    return name_of(operator) in _SMOOTH.split() or bool(operator.is_view)
 
 
 def is_exact(operator: Operator, args: Sequence[Any]) -> bool:

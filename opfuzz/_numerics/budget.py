@@ -3,14 +3,14 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor
 
-from opfuzz._case import is_inexact, widen
+from opfuzz._case import widen
+from opfuzz._numerics.comparison import Comparison
 from opfuzz._numerics.precision import Precision
-from opfuzz._numerics.probes import Disturbance, Nudge, Probe, nth_probe
+from opfuzz._numerics.probes import Disturbance, Probe, nth_probe
 from opfuzz._numerics.steps import HugeInputs, Overflow, Profile, Rounding, Underflow, profile_of
 
 Run = Callable[[Disturbance], Sequence[Tensor] | None]
@@ -19,72 +19,7 @@ SPREADS = 16
 # Kernels scale by small constants in another order than the reference.
 _HEADROOM = 16
 _QUIET_GAIN = 2.0**-20
-# An error this many times its allowance is not worth more than the first probes.
-_GROSS, _FIRST_PROBES = 1000, 8
-
-
-class Comparison:
-    """One result against its truth. Probes widen `allowed`, and `wrong` shrinks as they do."""
-
-    def __init__(
-        self, got: Tensor, truth: Tensor, precision: Precision, slack: float = 1.0
-    ) -> None:
-        """`slack` scales the absolute error that the spec declares."""
-        self.dtype, self.is_exact = got.dtype, not (is_inexact(got) or is_inexact(truth))
-        self.got, self.truth = widen(got), widen(truth)
-        self.unjudged = torch.zeros(got.shape, dtype=torch.bool)
-        self.overflowed = False
-        # The furthest that any probe moved any element.
-        self.moved = 0.0
-        if self.is_exact:
-            self.wrong = got != truth
-            self.error = (got.double() - truth.double()).abs().maximum(self.wrong.double())
-            self.allowed = self._base = torch.zeros_like(self.error)
-            return
-        if not is_inexact(got):
-            self.dtype, self.got = torch.float32, got.double()
-        if not is_inexact(truth):
-            self.truth = truth.double()
-        relative = 2 * torch.finfo(self.dtype).eps + precision.accuracy.relative
-        floor = precision.floor(self.dtype) + precision.accuracy.absolute * slack
-        self.allowed = self._base = self.truth.abs().nan_to_num_(0.0, 0.0) * relative + floor
-        self.error = (self.got - self.truth).abs()
-        if not self.error.isfinite().all():
-            self.error = _distance(self.got, self.truth, torch.finfo(self.dtype).max)
-        self.wrong = self.error > self.allowed
-
-    @property
-    def excess(self) -> Tensor:
-        """Each wrong element's error, as a multiple of what it is allowed."""
-        return torch.where(self.wrong, self.error / self.allowed, 0.0)
-
-    def widen_by(self, probed: Tensor, factor: float, nonfinite_excuses: bool) -> None:
-        moved = _distance(widen(probed), self.truth, math.inf)
-        if nonfinite_excuses:
-            self.excuse(moved.isinf())
-        moved = moved.nan_to_num_(0.0, 0.0)
-        self.moved = max(self.moved, float(moved.max()))
-        if self.is_exact:
-            self.excuse((probed != self.truth) & (self.error <= moved))
-        else:
-            self.allowed = self.allowed.maximum(self._base + factor * moved)
-            self.wrong &= self.error > self.allowed
-
-    def excuse(self, elements: Tensor) -> bool:
-        excused = self.wrong & elements
-        self.unjudged |= excused
-        self.wrong &= ~excused
-        return bool(excused.any())
-
-    @property
-    def is_chaotic(self) -> bool:
-        """Whether rounding alone can change the result beyond recognition."""
-        return self.moved > float(self.truth.abs().double().nan_to_num_(0.0, 0.0).max()) / 4
-
-    @property
-    def is_hopeless(self) -> bool:
-        beyond_reach = self.error > 2 * self.moved if self.is_chaotic else True
-        return bool(((self.excess > _GROSS) & beyond_reach).any())
+_FIRST_PROBES = 8
 
 
 @dataclass
@@ -97,6 +32,7 @@ class Prober:
     # Given where `run` includes a backward.
     forward: Profile | None = None
     largest_input: float = 0.0
+    shakes_inputs: bool = True
 
     def settle(self) -> None:
         if self._is_settled():
@@ -109,12 +45,13 @@ class Prober:
             if self._is_settled():
                 return
             if index == 2:
-                self._kinks_and_range(whole)
+                self._jumps_and_range(whole)
             if index == _FIRST_PROBES:
                 self._excuse_saturated(forward)
             if index > _FIRST_PROBES and self._is_lost():
                 break
             probe = nth_probe(index)
+            probe = replace(probe, inputs=probe.inputs and self.shakes_inputs)
             if whole.roundings and not (is_integral and probe.inputs):
                 steps = Rounding(probe, self.precision, forward)
                 self._widen(steps, SPREADS / probe.gain, nonfinite_excuses=not probe.inputs)
@@ -134,11 +71,8 @@ class Prober:
             probe = Probe(index, gain=unit / self.precision.unit, flush=index % 3 == 1)
             self._widen(Rounding(probe, self.precision, Profile()), SPREADS, False)
 
-    def _kinks_and_range(self, whole: Profile) -> None:
+    def _jumps_and_range(self, whole: Profile) -> None:
         precision, has_backward = self.precision, self.forward is not None
-        if has_backward:
-            for nudge in (Nudge(1, True), Nudge(-1, True), Nudge(1, False), Nudge(-1, False)):
-                self._widen(nudge, 1, nonfinite_excuses=True)
         if not whole.roundings:
             return
         # The steps of a fused operator can disagree with it where it is undefined.
@@ -209,16 +143,3 @@ def forward_profile(run: Run) -> Profile:
     with contextlib.suppress(Exception):
         return profile_of(run)
     return Profile()
-
-
-def _distance(got: Tensor, truth: Tensor, largest: float) -> Tensor:
-    """An infinity stands for any value past `largest`. NaN is infinitely far from all but NaN."""
-    if got.is_complex() or truth.is_complex():
-        overflowed = ~got.isfinite() & (~truth.isfinite() | (truth.abs() > largest))
-        return (got - truth).abs().nan_to_num(math.inf, math.inf).masked_fill(overflowed, 0.0)
-    got, truth = got.double(), truth.double()
-    distance = (got - truth).abs()
-    short_of_infinity = (largest - truth * got.sign()).clamp(min=0)
-    distance = torch.where(got.isinf(), short_of_infinity, distance)
-    same = (got == truth) | (got.isnan() & truth.isnan())
-    return distance.nan_to_num(math.inf, math.inf).masked_fill(same, 0.0)

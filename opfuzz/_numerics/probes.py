@@ -32,21 +32,6 @@ class Disturbance:
 EXACT = Disturbance()
 
 
-class Nudge(Disturbance):
-    """Moves the inputs a hair to one side of any kink or tie that they lie on."""
-
-    def __init__(self, sign: int, rising: bool) -> None:
-        self._sign, self._rising, self._seen = sign, rising, 0
-
-    def input(self, tensor: Tensor) -> Tensor:
-        # Equal values must move by different amounts, within a tensor and between tensors.
-        self._seen += 1
-        ramp = torch.linspace(0, 0.5, tensor.numel(), dtype=torch.float64).view(tensor.shape)
-        amount = self._seen + ramp if self._rising else 1 / (self._seen + ramp)
-        size = tensor.abs().nan_to_num(0.0, 0.0).masked_fill(tensor == 0, 1.0)
-        return tensor + size * (amount * self._sign * 2.0**-36)
-
-
 @dataclass(frozen=True)
 class Probe:
     index: int

@@ -25,6 +25,8 @@ class Profile:
     sums: int = 0
     products: int = 0
     jumps: int = 0
+    # Steps that may have no derivative somewhere.
+    kinks: int = 0
     narrows: bool = False
 
 
@@ -44,6 +46,9 @@ class _Steps(aten.DispatchMode, Disturbance):
     def drift(self, x: Tensor, peak: Tensor, count: int) -> Tensor | None:
         return None
 
+    def drifted_again(self, gradient: Tensor) -> Tensor:
+        return gradient
+
     def __torch_dispatch__(
         self, operator: aten.Operator, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
@@ -52,12 +57,14 @@ class _Steps(aten.DispatchMode, Disturbance):
             target = kwargs.get("dtype") or torch.float64
             self.profile.narrows |= target.is_floating_point and target != torch.float64
         self.profile.jumps += name in aten.JUMPS
+        self.profile.kinks += not aten.is_smooth(operator)
         if aten.is_exact(operator, args):
             return operator(*args, **kwargs)
         if name in _SOFTMAXES and args[0].numel() and args[0].dim():
             return self._softmax(args[0], args[1], log=name == "_log_softmax")
         if (decomposed := self._decomposed(operator, args, kwargs)) is not NotImplemented:
-            return decomposed
+            is_softmax = name == "_softmax_backward_data"
+            return self.drifted_again(decomposed) if is_softmax else decomposed
         result = self.step(operator, args, kwargs)
         if _floats(result):
             self.profile.roundings += 1
@@ -101,6 +108,7 @@ class Rounding(_Steps):
         self._matmuls: dict[int, tuple[Tensor, Tensor]] = {}
         # The float32 rounding of the latest one.
         self._scores: Tensor | None = None
+        self._exponent_errors: dict[torch.Size, Tensor] = {}
 
     def input(self, tensor: Tensor) -> Tensor:
         if not self.probe.inputs:
@@ -123,8 +131,14 @@ class Rounding(_Steps):
             return drift
         bound = self._scores.reshape(x.shape)
         is_lost = (bound > _LOST_EXPONENT) & (x - peak > -bound / _LOST_EXPONENT)
-        noise = bound.clamp(max=_LOST_EXPONENT) * self.noise.like(x)
+        self._exponent_errors[x.shape] = bound = bound.clamp(max=_LOST_EXPONENT)
+        noise = bound * self.noise.like(x)
         return (drift + noise).masked_fill(is_lost, math.nan).to(peak.dtype)
+
+    def drifted_again(self, gradient: Tensor) -> Tensor:
+        """The backward's own softmax errs in another way than the forward's did."""
+        bound = self._exponent_errors.get(gradient.shape, 0.0)
+        return gradient * (1 + bound * self.noise.like(gradient)).to(gradient.dtype)
 
     def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = aten.name_of(operator)

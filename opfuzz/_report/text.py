@@ -43,9 +43,10 @@ def not_run(result: Result) -> dict[str, str]:
 
 
 def result_notes(result: Result) -> Iterator[str]:
-    for check, why in result.coverage.not_run.items():
-        extent = " on some cases" if check in result.coverage.checks else ""
-        yield f"{check} not run{extent}: {why.removesuffix('.')}."
+    for check, why in not_run(result).items():
+        yield f"{check} not run: {why.removesuffix('.')}."
+    if "gradient" in result.coverage.checks and "gradient" in result.coverage.not_run:
+        yield f"gradient not run on some cases: {result.coverage.not_run['gradient']}."
     for reason in result.known:
         yield f"known failure: {reason}"
     yield from sorted(result.coverage.notes)

@@ -62,6 +62,7 @@ def resized(
         case,
         dims={name: new[name] for name in case.dims},
         inputs=inputs,
+        parameters={name: follow(operand) for name, operand in case.parameters.items()},
         upstream={index: follow(operand) for index, operand in case.upstream.items()},
         earlier=companions(case.earlier),
         between=companions(case.between),

@@ -55,6 +55,7 @@ class Shrinker:
 
 
 def _key(case: Case) -> int:
-    upstream = [(o.layout, as_bytes(o.values).numpy().tobytes()) for o in case.upstream.values()]
+    rest = (*case.upstream.values(), *case.parameters.values())
+    upstream = [(o.layout, as_bytes(o.values).numpy().tobytes()) for o in rest]
     others = len(case.earlier), *map(_key, case.earlier + case.between)
     return hash((case.fingerprint(), *upstream, case.upstream_plan, case.deterministic, others))

@@ -18,7 +18,7 @@ _DISTINCT_VALUES = 12
 
 def simplify_values(shrinker: Shrinker) -> None:
     case = shrinker.best
-    keys = case.operands if shrinker.finding.may_need_backward else case.tensors
+    keys = case.operands if shrinker.finding.may_need_backward else case.tensors | case.parameters
     operands = [_Values(shrinker, key) for key in keys]
     for step in (_fill, _shift, _zero_blocks, _merge, _round_each):
         for values in operands:
@@ -49,8 +49,8 @@ class _Values:
         self._shrinker, self._key = shrinker, key
         spec, case = shrinker.spec, shrinker.best
         self._support, self.zero = spec.layout, torch.zeros(())
-        self.is_masked = isinstance(key, str) and spec.tensors[key].values == "logits"
-        if isinstance(key, str):
+        self.is_masked = key in spec.tensors and spec.tensors[str(key)].values == "logits"
+        if isinstance(key, str) and key in spec.tensors:
             bounds = bounds_of(spec.tensors[key], case.dtype, case.sizes)
             self._support = spec.tensors[key].layout
             self.zero = bounds.clamp(torch.zeros((), dtype=bounds.dtype))

@@ -1,4 +1,4 @@
-"""Reads `checks` and `known`."""
+"""Reads `checks`, `rejects` and `known`."""
 
 import re
 from collections.abc import Sequence
@@ -6,12 +6,16 @@ from typing import Any
 
 from opfuzz._spec.document import Node
 from opfuzz._spec.domains import read_dtype, read_expression
-from opfuzz._spec.model import Known
+from opfuzz._spec.model import Known, Rejection
 
 # Each option is an expression (None) or one of some words.
 OPTIONS: dict[str, dict[str, tuple[str, ...] | None]] = {
     "reference": {},
-    "gradient": {"order": ("1", "2"), "forward": ("true", "false")},
+    "gradient": {
+        "order": ("1", "2"),
+        "forward": ("true", "false"),
+        "differences": ("true", "false"),
+    },
     "memory": {"upstream": ("scratch",)},
     "sample": {"weights": None, "logits": None},
     "searchsorted": {"sequence": None, "values": None, "right": None},
@@ -20,7 +24,7 @@ OPTIONS: dict[str, dict[str, tuple[str, ...] | None]] = {
 _REQUIRED = {"searchsorted": ("sequence", "values"), "topk": ("of",)}
 _DEFAULT = ("reference", "gradient", "memory")
 _BY_DEFINITION = ("sample", "searchsorted", "topk")
-_FAILURES = (*OPTIONS, "invariant", "exception", "crash", "timeout")
+_FAILURES = (*OPTIONS, "invariant", "contract", "exception", "crash", "timeout")
 KNOWN_KEYS = ("reason", "check", "of", "kind", "dtypes", "device", "torch", "when")
 
 
@@ -43,6 +47,14 @@ def read_checks(nodes: dict[str, Node], scope: Sequence[str]) -> dict[str, dict[
     if "sample" in checks:
         checks.pop("gradient", None)
     return checks
+
+
+def read_rejection(node: Node, inputs: Sequence[str], scope: Sequence[str]) -> Rejection:
+    changes = {key: read_expression(n, scope) for key, n in node.mapping([*inputs, "when"]).items()}
+    when = None if "when" in inputs else changes.pop("when", None)
+    if not changes:
+        raise node.place.error("name an input and what to give in its place, as in {k: N + 1}.")
+    return Rejection(changes, when)
 
 
 def read_known(node: Node, scope: Sequence[str]) -> Known:

@@ -44,9 +44,13 @@ class Expression:
         body = f"({source})({', '.join(names)})" if self.arguments else source
         return eval(f"lambda {', '.join(names)}: {body}", dict(namespace)), names
 
-    def __call__(self, values: Mapping[str, Any]) -> Any:
+    def target(self, values: Mapping[str, Any]) -> Any:
+        """The expression's value. A bare callable is not called."""
         _, code, namespace = _compile(self)
-        result = eval(code, {**namespace, **values})
+        return eval(code, {**namespace, **values})
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        result = self.target(values)
         return result if self.arguments is None else result(*(values[n] for n in self.arguments))
 
     def evaluate(self, values: Mapping[str, Any]) -> Any:

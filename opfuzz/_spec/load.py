@@ -13,7 +13,8 @@ from opfuzz._spec.sizes import check_sizes
 
 KEYS = (
     *("op", "reference", "numpy_reference", "dtypes", "dims", "inputs", "output", "layout"),
-    *("accuracy", "invariants", "checks", "known", "extends"),
+    *("accuracy", "invariants", "checks", "rejects", "known", "extends"),
+    *("loss", "reference_loss"),
 )
 DEFAULT_DTYPES = ("float32", "float16", "bfloat16")
 
@@ -43,6 +44,13 @@ def load_spec(path: Path, op: str | None = None) -> Spec:
     def function(node: Node) -> Expression:
         return parse_expression(node.text(), node.place, scope, list(inputs))
 
+    def loss(key: str) -> Expression | None:
+        if key not in keys:
+            return None
+        text, place = keys[key].text(), keys[key].place
+        call = text if re.search(r"\bout\b", text) else f"{text}(out, {list(inputs)[-1]})"
+        return parse_expression(call, place, [*scope, "out"])
+
     spec = Spec(
         name=path.stem,
         path=path,
@@ -51,6 +59,8 @@ def load_spec(path: Path, op: str | None = None) -> Spec:
         op_override=op,
         reference=function(keys["reference"]) if "reference" in keys else None,
         numpy_reference=function(keys["numpy_reference"]) if "numpy_reference" in keys else None,
+        loss=loss("loss"),
+        reference_loss=loss("reference_loss"),
         dtypes=dtypes or DEFAULT_DTYPES,
         dims=dims,
         inputs=inputs,
@@ -61,6 +71,9 @@ def load_spec(path: Path, op: str | None = None) -> Spec:
             domains.read_expression(n, with_result) for n in get("invariants").items()
         ),
         checks=checks.read_checks(get("checks").mapping(checks.OPTIONS), scope),
+        rejects=tuple(
+            checks.read_rejection(n, list(inputs), scope) for n in get("rejects").items()
+        ),
         known=tuple(checks.read_known(node, scope) for node in get("known").items()),
     )
     check_sizes(spec)
@@ -93,6 +106,8 @@ def _override(parent: Node, child: Node) -> Node:
         old.pop("known", None)
         if "op" in old:
             old.setdefault("reference", old["op"])
+    if "loss" in new and "loss" in old:
+        old.setdefault("reference_loss", old["loss"])
     merged = old | new
     for key in {"dims", "inputs", "checks"} & old.keys() & new.keys():
         entries = dict(old[key].mapping())

@@ -67,6 +67,14 @@ class Known:
 
 
 @dataclass(frozen=True)
+class Rejection:
+    """Turns a valid case into one that the op must refuse."""
+
+    changes: dict[str, Expression]
+    when: Expression | None
+
+
+@dataclass(frozen=True)
 class Spec:
     name: str
     path: Path
@@ -77,6 +85,9 @@ class Spec:
     # None when the op is its own reference.
     reference: Expression | None
     numpy_reference: Expression | None
+    # Applied to a module's output.
+    loss: Expression | None
+    reference_loss: Expression | None
     dtypes: tuple[str, ...]
     dims: dict[str, Range | Choices]
     inputs: dict[str, TensorSpec | Range | Choices]
@@ -86,6 +97,7 @@ class Spec:
     invariants: tuple[Expression, ...]
     # The checks that are on, each with its options.
     checks: dict[str, dict[str, Any]]
+    rejects: tuple[Rejection, ...]
     known: tuple[Known, ...]
     tensors: dict[str, TensorSpec] = field(init=False)
     scalars: dict[str, Range | Choices] = field(init=False)
@@ -110,5 +122,6 @@ class Spec:
         """Every expression that is evaluated while a case is judged."""
         options = [value for check in self.checks.values() for value in check.values()]
         everything = [self.op, self.reference, self.numpy_reference, *self.invariants, *options]
-        everything += [entry.when for entry in self.known]
+        everything += [self.loss, self.reference_loss, *(entry.when for entry in self.known)]
+        everything += [e for entry in self.rejects for e in (entry.when, *entry.changes.values())]
         return (item for item in everything if isinstance(item, Expression))

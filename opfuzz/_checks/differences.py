@@ -1,0 +1,163 @@
+"""Checks a gradient against finite differences, where no independent gradient exists."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from opfuzz._checks.trial import Trial
+from opfuzz._finding import Finding
+from opfuzz._generate.domain import bounds_of
+from opfuzz._numerics import ladder
+from opfuzz._numerics.ladder import Claim, Line, Reading
+
+Point = Mapping[str, Tensor]
+
+# Past this, even the finest step can stride over a period or a transition.
+_LARGEST = 1e4
+_MOST_ELEMENTS = 2**16
+_STAIRCASE = (
+    "The forward is a staircase, as a lookup table or a narrower dtype makes it. "
+    "The backward agrees with its slope across the steps."
+)
+
+
+@dataclass(frozen=True)
+class Differences:
+    trial: Trial
+    # The outputs at a point, and the upstream gradient of each.
+    function: Callable[[Point], Sequence[Tensor]]
+    pulls: Mapping[int, Tensor]
+    # The gradients at a point, or None if they are not to be had there.
+    gradients: Callable[[Point], Point | None]
+    # Of the arithmetic that gave them.
+    eps: float
+    label: Callable[[str], str] = str
+
+    def check(self, gradients: Point) -> bool:
+        """`gradients` are those at the case's own inputs. False if nothing could be concluded."""
+        point = {name: self.trial.reference.inputs[name] for name in gradients}
+        sizes = [float(x.abs().nan_to_num(0.0, 0.0).max()) for x in point.values() if x.numel()]
+        if not sizes or max(sizes) > _LARGEST or self.trial.case.elements > _MOST_ELEMENTS:
+            return False
+        verdict = self._read(point, gradients, seed=0).verdict
+        if verdict == "kink":
+            point = {
+                n: x + 0.03 * v
+                for (n, x), v in zip(point.items(), self._direction(point, 9).values())
+            }
+            if (moved := self.gradients(point)) is None:
+                return False
+            gradients, verdict = moved, self._read(point, moved, seed=0).verdict
+        if verdict == "staircase":
+            self.trial.coverage.notes.add(_STAIRCASE)
+        is_broken = not all(gradient.isfinite().all() for gradient in gradients.values())
+        if verdict != "wrong" and not is_broken:
+            return verdict in ("match", "staircase")
+        return any([self._blame(point, name, gradient) for name, gradient in gradients.items()])
+
+    def _blame(self, point: Point, name: str, gradient: Tensor) -> bool:
+        """Reports this input's gradient if it is wrong along two of three directions."""
+        is_broken = not gradient.isfinite().all()
+        if is_broken and not all(out.isfinite().all() for out in self.function(point)):
+            return False
+        readings = [self._read(point, {name: gradient}, seed, is_broken) for seed in (1, 2, 3)]
+        wrong = [(seed, r) for seed, r in zip((1, 2, 3), readings) if r.verdict == "wrong"]
+        if len(wrong) < 2 + is_broken or not self._is_linear(point, name, *wrong[:2]):
+            return False
+        seed, reading = wrong[0]
+        claimed = _dot(gradient, self._direction(point, seed)[name])
+        if is_broken:
+            kind, problem = "nonfinite", "is not finite, though the op is smooth there"
+        else:
+            kind, problem = "values", "is wrong" if gradient.any() else "is all zeros"
+            problem += f". Along a random direction it gives the slope {claimed:.6g}"
+        message = (
+            f"The gradient of {self.label(name)} {problem}. Finite differences of the op's "
+            f"values give {reading.slope:.6g}, within {reading.error:.2g}."
+        )
+        excess = math.inf if is_broken else abs(claimed - reading.slope) / reading.error
+        ratios = [
+            _dot(gradient, self._direction(point, s)[name]) / r.slope for s, r in wrong if r.slope
+        ]
+        factors = {f"{ratio:.3g}" for ratio in ratios}
+        is_scaled = len(factors) == 1 and factors.isdisjoint({"0", "-0", "1", "nan"})
+        patterns = (f"Off by a constant factor of {factors.pop()}.",) if is_scaled else ()
+        finding = Finding("gradient", self.label(name), kind, message, excess, patterns=patterns)
+        self.trial.report(finding)
+        return True
+
+    def _is_linear(self, point: Point, name: str, *pair: tuple[int, Reading]) -> bool:
+        """At a tie of a median, each direction has a slope, and yet there is no gradient."""
+        (first, one), (second, other) = pair
+        both = (self._direction(point, first)[name] + self._direction(point, second)[name]) / 2
+        slope = ladder.slope_at(self._line(point, {name: both}), max(one.step, other.step))
+        return abs(2 * slope - one.slope - other.slope) <= one.error + other.error
+
+    def _read(self, point: Point, gradients: Point, seed: int, is_broken: bool = False) -> Reading:
+        direction = {n: v for n, v in self._direction(point, seed).items() if n in gradients}
+        if is_broken:
+            # Only the elements whose gradient is not finite move, and all of them must be free to.
+            direction = {n: v * ~gradients[n].isfinite() for n, v in direction.items()}
+        terms = torch.cat([_terms(gradients[n], v) for n, v in direction.items()])
+        terms = terms if is_broken else terms.nan_to_num(0.0, 0.0, 0.0)
+        line = self._line(point, direction)
+        centre, accuracy = line(0.0), self.trial.spec.accuracy
+        weight = math.hypot(*(float(pull.abs().double().norm()) for pull in self.pulls.values()))
+        claim = Claim(
+            slope=float(terms.sum()),
+            size=float(terms.nan_to_num(0.0, 0.0, 0.0).norm()),
+            relative=16 * self.eps + accuracy.relative,
+            absolute=weight * (2.0**-30 + 16 * self.eps**2) + accuracy.absolute * weight * 4,
+            means_treads=not self.trial.outcome.has_own_backward or self._is_integral(point),
+        )
+        return ladder.read(line, centre, claim)
+
+    def _is_integral(self, point: Point) -> bool:
+        outputs = self.function(point)
+        return all(not outputs[i].is_complex() and not outputs[i].frac().any() for i in self.pulls)
+
+    def _line(self, point: Point, direction: Point) -> Line:
+        is_finite = {i: out.isfinite() for i, out in enumerate(self.function(point))}
+
+        def line(step: float) -> Tensor:
+            moved = {n: x + step * direction[n] if n in direction else x for n, x in point.items()}
+            try:
+                outputs = self.function(moved)
+                terms = [_terms(p * is_finite[i], outputs[i]) for i, p in self.pulls.items()]
+            except Exception:
+                # The step left the reference's domain.
+                terms = [torch.full((pull.numel(),), math.nan) for pull in self.pulls.values()]
+            return torch.cat(terms)
+
+        return line
+
+    def _direction(self, point: Point, seed: int) -> dict[str, Tensor]:
+        """In proportion to each value, so that no step crosses a pole or leaves the domain."""
+        spec, case, found = self.trial.spec, self.trial.case, {}
+        for index, (name, x) in enumerate(point.items()):
+            parts = np.random.default_rng([seed, index]).standard_normal((*x.shape, 2)).clip(-2, 2)
+            noise = torch.view_as_complex(torch.from_numpy(parts))
+            size = (
+                x.abs()
+                .nan_to_num(0.0, 0.0)
+                .masked_fill(x == 0, 0.0 if spec.tensors[name].values == "weights" else 1.0)
+            )
+            if not x.is_complex():
+                bounds = bounds_of(replace(spec.tensors[name], also=()), case.dtype, case.sizes)
+                room = torch.minimum(x - bounds.low, bounds.high - x).nan_to_num(0.0).clamp(min=0)
+                size = size.minimum(4 * room)
+            found[name] = size * (noise if x.is_complex() else noise.real)
+        return found
+
+
+def _terms(a: Tensor, b: Tensor) -> Tensor:
+    """The terms of a real inner product. Where either side is 0, the other may be anything."""
+    return torch.where((a == 0) | (b == 0), 0.0, (a.conj() * b).real.double()).reshape(-1)
+
+
+def _dot(a: Tensor, b: Tensor) -> float:
+    return float(_terms(a, b).sum())

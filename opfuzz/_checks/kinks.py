@@ -1,0 +1,105 @@
+"""At a kink or a tie there is no one gradient, and any valid subgradient is right."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from opfuzz._numerics.comparison import Comparison
+
+Point = Mapping[str, Tensor]
+
+_HAIR = 2.0**-36
+_GUIDED_ROUNDS = 12
+
+
+class Sides:
+    """The derivatives a hair to either side of the inputs."""
+
+    def __init__(
+        self,
+        point: Point,
+        derivatives: Callable[[Point], Sequence[Tensor] | None],
+        comparisons: Sequence[Comparison],
+    ) -> None:
+        self._point, self._derivatives, self._comparisons = point, derivatives, comparisons
+        self._seen: list[Sequence[Tensor]] = []
+        # Equal values must move by different amounts, within a tensor and between tensors.
+        self._ramps = [
+            index + torch.linspace(1, 1.5, x.numel(), dtype=torch.float64).view(x.shape)
+            for index, x in enumerate(point.values())
+        ]
+        self._look(self._ramps)
+        self.jumps = [torch.zeros_like(comparison.wrong) for comparison in comparisons]
+        for side in self._seen:
+            for jump, one_sided, comparison in zip(self.jumps, side, comparisons):
+                jump |= comparison.is_far_from(one_sided)
+        self.is_kink = any(jump.any() for jump in self.jumps)
+
+    def accept_subgradients(self) -> None:
+        """Lets each element lie anywhere between its one-sided values."""
+        self._look([1 / ramp for ramp in self._ramps])
+        self._stretch()
+        # Of many tied entries, an op may pick any. Those that it gave a gradient move first.
+        for _ in range(_GUIDED_ROUNDS):
+            if not (wrong := self._count_wrong()):
+                return
+            picked = [c.wrong * (c.got != 0) for c in self._comparisons]
+            self._look([mask * ramp for mask, ramp in zip(picked, self._ramps)])
+            self._stretch()
+            if self._count_wrong() == wrong:
+                return
+        # Still making headway: the op spreads its gradient over more entries than were tried.
+        for comparison, jump in zip(self._comparisons, self.jumps):
+            comparison.excuse(jump | (comparison.got != 0))
+
+    def tie_sums(self) -> tuple[Comparison, Callable[[Sequence[Tensor]], Tensor], Tensor] | None:
+        """Tied entries share one gradient, however it is split, so their sum is still judged.
+
+        Gives that comparison, the way to sum, and each entry's group.
+        """
+        values = torch.cat([x.reshape(-1) for x in self._point.values()])
+        if values.is_complex():
+            return None
+        groups = values.nan_to_num().unique(return_inverse=True)[1]
+        first = self._comparisons[0]
+
+        def sums(gradients: Sequence[Tensor]) -> Tensor:
+            flat = torch.cat([gradient.reshape(-1).double() for gradient in gradients])
+            return torch.bincount(groups, flat)
+
+        got, truths = ([getattr(c, side) for c in self._comparisons] for side in ("got", "truth"))
+        comparison = Comparison(sums(got), sums(truths), first.precision)
+        rounding = sums(
+            [c.allowed + c.got.abs() * torch.finfo(c.dtype).eps for c in self._comparisons]
+        )
+        comparison.allow(rounding.nan_to_num(torch.inf))
+        # At a kink, unlike a tie, the sum has no one value either.
+        is_open = sums(self.jumps) == 0
+        is_open |= sums([c.unjudged for c in self._comparisons]) > 0
+        for side in self._seen:
+            is_open |= comparison.is_far_from(sums(side))
+        comparison.excuse(is_open)
+        return comparison, sums, groups
+
+    def _look(self, amounts: Sequence[Tensor]) -> None:
+        for sign in (1, -1):
+            moved = {
+                name: x
+                + x.abs().nan_to_num(0.0, 0.0).masked_fill(x == 0, 1.0) * amount * sign * _HAIR
+                for (name, x), amount in zip(self._point.items(), amounts)
+            }
+            try:
+                side = self._derivatives(moved)
+            except Exception:
+                # That side lies outside the reference's domain.
+                continue
+            if side and [t.shape for t in side] == [c.truth.shape for c in self._comparisons]:
+                self._seen.append(side)
+
+    def _stretch(self) -> None:
+        for index, comparison in enumerate(self._comparisons):
+            comparison.accept_between([side[index] for side in self._seen])
+
+    def _count_wrong(self) -> int:
+        return sum(int(comparison.wrong.sum()) for comparison in self._comparisons)

@@ -1,0 +1,56 @@
+"""Looks for a shape in how a result is wrong. One case may show any by chance."""
+
+from collections.abc import Iterator
+
+import torch
+
+from opfuzz._numerics.comparison import Comparison
+
+
+def patterns(comparison: Comparison) -> tuple[str, ...]:
+    if comparison.got.is_complex() or comparison.truth.is_complex():
+        is_conjugate = (
+            (comparison.got.conj() - comparison.truth).abs() <= 4 * comparison.allowed
+        ).all()
+        return (
+            ("The right values, conjugated.",)
+            if is_conjugate
+            else (*_factor(comparison), *_region(comparison))
+        )
+    return (*_factor(comparison), *_permutation(comparison), *_region(comparison))
+
+
+def _factor(comparison: Comparison) -> Iterator[str]:
+    judged = comparison.truth.isfinite() & ~comparison.unjudged
+    got, truth = (t[judged] * 1.0 for t in (comparison.got, comparison.truth))
+    if comparison.is_exact or not truth.any():
+        return
+    ratio = float(((got * truth.conj()).sum() / truth.abs().square().sum()).real)
+    for factor in (float(f"{ratio:.{digits}g}") for digits in range(1, 8)):
+        room = comparison.allowed[judged] * max(abs(factor), 1e-3)
+        if factor != 1 and ((got - factor * truth).abs() <= room).all():
+            yield f"Off by a constant factor of {factor:.7g}." if factor else "It is all zeros."
+            return
+
+
+def _permutation(comparison: Comparison) -> Iterator[str]:
+    truth, order = comparison.truth.reshape(-1).double().sort()
+    got = comparison.got.reshape(-1).double().sort().values
+    room = comparison.allowed.reshape(-1)[order]
+    if ((got == truth) | ((got - truth).abs() <= room + room.median())).all():
+        yield "The right values, in the wrong places."
+
+
+def _region(comparison: Comparison) -> Iterator[str]:
+    wrong = comparison.wrong
+    for dim, size in enumerate(wrong.shape):
+        hit = wrong.movedim(dim, 0).reshape(size, -1).any(1)
+        first = int(torch.argmax(hit.int()))
+        if first and hit[first:].float().mean() > 0.5:
+            names = {wrong.dim() - 1: f"column {first}", wrong.dim() - 2: f"row {first}"}
+            place = (
+                f"index {first}"
+                if wrong.dim() == 1
+                else names.get(dim, f"index {first} of dim {dim}")
+            )
+            yield f"Wrong only from {place} on."

@@ -1,0 +1,207 @@
+"""An `nn.Module` as the op. Its parameters join the case's inputs, and are judged as they are."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from inspect import signature
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from opfuzz._case import Case, Operand, is_inexact, torch_dtype, widen
+from opfuzz._errors import describe
+from opfuzz._generate.build import fit
+from opfuzz._generate.layouts import lay_out
+from opfuzz._spec.expression import Expression
+from opfuzz._spec.model import Spec, TensorSpec
+from opfuzz._spec.sizes import settle
+
+_DROPOUTS = [getattr(nn.functional, f"dropout{dims}") for dims in ("", "1d", "2d", "3d")]
+
+
+def is_module(spec: Spec, expression: Expression) -> bool:
+    """Whether this is a module, a class of module, or a call that makes one from the dims."""
+    if expression.arguments is None and expression.names & spec.tensors.keys():
+        return False
+    with contextlib.suppress(Exception):
+        first = settle(spec, 0, lambda _, o: o[0], lambda _, o: getattr(o, "low", None) or o[0])  # type: ignore[index]
+        made = expression.target(first)
+        return isinstance(made, nn.Module) or issubclass(made, nn.Module)
+    return False
+
+
+@functools.lru_cache(maxsize=16)
+def _built(expression: Expression, sizes: tuple[tuple[str, Any], ...]) -> nn.Module:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        try:
+            made = expression.target(dict(sizes))
+            module: nn.Module = made() if isinstance(made, type) else made
+        except Exception as error:
+            hint = " Give its arguments, which may be dims." if expression.arguments else ""
+            problem = f"making the module raised {describe(error)}.{hint}"
+            raise expression.place.error(problem) from None
+    return module
+
+
+def _module(expression: Expression, values: Mapping[str, Any]) -> nn.Module:
+    return _built(expression, tuple((name, values[name]) for name in sorted(expression.names)))
+
+
+class _SharedDropout(TorchFunctionMode):
+    """Draws each mask on the CPU, so that it is the same for every device, dtype and layout."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func not in _DROPOUTS or not args:
+            return func(*args, **kwargs)
+        mask = func(torch.ones(args[0].shape, dtype=torch.float64), *args[1:], **kwargs)
+        return args[0] * mask.to(args[0])
+
+
+@dataclass(frozen=True, eq=False)
+class _ModuleCall(Expression):
+    """Stands in for the spec's op or reference."""
+
+    made_by: Expression
+    loss: Expression | None
+    owner: "Modules"
+    is_reference: bool
+
+    def as_function(self) -> tuple[Any, tuple[str, ...]]:
+        raise self.place.error("--compile cannot test a module. Wrap it in torch.compile instead.")
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        module, like = _module(self.made_by, values), values[next(iter(self.owner.given.tensors))]
+        dtype = self.owner.dtype
+        state = {
+            theirs: values[ours] for theirs, ours in self.owner.names(self.made_by, values).items()
+        }
+        for name, buffer in module.named_buffers():
+            # Copies, since training updates running statistics in place.
+            buffer = buffer.to(dtype) if buffer.is_floating_point() else buffer
+            state[name] = (widen(buffer) if self.is_reference else buffer).to(
+                like.device, copy=True
+            )
+        arguments = tuple(values[name] for name in self._arguments(module))
+        with _SharedDropout():
+            out = torch.func.functional_call(module, state, arguments)
+        return self.loss({**values, "out": out}) if self.loss else out
+
+    def _arguments(self, module: nn.Module) -> list[str]:
+        """The inputs, less those that are only for the constructor or the loss."""
+        spec = self.owner.given
+        others = self.made_by.names | spec.op.names | (spec.loss.names if spec.loss else set())
+        named = {next(iter(spec.tensors)), *signature(module.forward).parameters}
+        return [name for name in spec.inputs if name in named or name not in others]
+
+
+class Modules:
+    def __init__(self, given: Spec) -> None:
+        self.given, self.dtype = given, torch.float32
+        if not given.tensors:
+            raise given.op.place.error("a module needs a tensor among the inputs.")
+        if given.reference and not is_module(given, given.reference):
+            raise given.reference.place.error("the op is a module, so its reference must be one.")
+        if given.numpy_reference:
+            raise given.numpy_reference.place.error("a module cannot have a NumPy reference.")
+        # Its `tensors` gain each parameter as it is met.
+        self.spec = replace(
+            given,
+            op=self._call(given.op, given.loss, is_reference=False),
+            reference=self._call(
+                given.reference or given.op, given.reference_loss or given.loss, True
+            ),
+        )
+
+    def names(self, made_by: Expression, values: Mapping[str, Any]) -> dict[str, str]:
+        """For each parameter of a module, the name that the case has for it."""
+        ours, theirs = (
+            {name: p.shape for name, p in _module(source, values).named_parameters()}
+            for source in (self.given.op, made_by)
+        )
+        if ours != theirs and list(ours.values()) != list(theirs.values()):
+            shown = [", ".join(f"{n} {list(s)}" for n, s in p.items()) for p in (theirs, ours)]
+            raise made_by.place.error(
+                f"its parameters are ({shown[0]}), but the op's ({shown[1]})."
+            )
+        pairs = zip(ours, ours) if ours == theirs else zip(theirs, ours)
+        taken = {*self.given.inputs, *self.given.dims}
+        return {own: f"module.{name}" if name in taken else name for own, name in pairs}
+
+    def parameters(self, case: Case) -> dict[str, Operand]:
+        """The case's own, fitted if need be, or new ones."""
+        self.dtype = torch_dtype(case.dtype)
+        names, found = self.names(self.given.op, case.sizes), {}
+        for index, (own, start) in enumerate(_module(self.given.op, case.sizes).named_parameters()):
+            name, stored = names[own], case.parameters.get(names[own])
+            if stored and stored.values.numel():
+                values = fit(stored.values, tuple(start.shape))
+            else:
+                values = _fuzzed(start.detach().cpu(), case.seed, index)
+            is_complex = start.is_complex()
+            dtype = (
+                torch.promote_types(self.dtype, torch.float32).to_complex()
+                if is_complex
+                else self.dtype
+            )
+            found[name] = lay_out(values.to(dtype) if is_inexact(start) else values, "contiguous")
+            self.spec.tensors[name] = TensorSpec(
+                self.given.op.place,
+                (),
+                None,
+                None,
+                (),
+                None,
+                None,
+                "contiguous",
+                start.requires_grad,
+                None,
+            )
+        return found
+
+    def expand(self, case: Case) -> Case:
+        return replace(
+            case,
+            inputs={**case.inputs, **self.parameters(case)},
+            parameters={},
+            earlier=tuple(map(self.expand, case.earlier)),
+            between=tuple(map(self.expand, case.between)),
+        )
+
+    def collapse(self, case: Case) -> Case:
+        return replace(
+            case,
+            inputs={name: case.inputs[name] for name in self.given.inputs},
+            parameters={n: o for n, o in case.tensors.items() if n not in self.given.inputs},
+            earlier=tuple(map(self.collapse, case.earlier)),
+            between=tuple(map(self.collapse, case.between)),
+        )
+
+    def _call(self, made_by: Expression, loss: Expression | None, is_reference: bool) -> Expression:
+        return _ModuleCall(
+            **vars(made_by), made_by=made_by, loss=loss, owner=self, is_reference=is_reference
+        )
+
+
+def _fuzzed(start: Tensor, seed: int, index: int) -> Tensor:
+    """Mostly of a size that keeps a deep model's activations ordinary, and seldom as initialised.
+
+    Initial values hide faults: a norm's weight is all ones, and a bias all zeros.
+    """
+    if not is_inexact(start):
+        return start.clone()
+    rng = np.random.default_rng([seed, index])
+    values = torch.from_numpy(np.asarray(rng.standard_normal(tuple(start.shape))))
+    if start.is_complex():
+        values = values + 1j * torch.from_numpy(np.asarray(rng.standard_normal(tuple(start.shape))))
+    scale = max(math.prod(start.shape[1:]), 1) ** -0.5
+    sparse = values * (torch.from_numpy(np.asarray(rng.random(tuple(start.shape)))) < 0.5)
+    near_start = start + values * scale / 4
+    options = [values * scale] * 3 + [near_start] * 2 + [start, sparse * scale, values * scale * 4]
+    return options[rng.integers(len(options))].clone()

@@ -1,0 +1,113 @@
+"""One result against its truth, element by element."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from opfuzz._case import is_inexact, widen
+from opfuzz._numerics.precision import Precision
+
+# An error this many times its allowance is not worth more than the first probes.
+_GROSS = 1000
+
+
+class Comparison:
+    """Probes widen `allowed`, and `wrong` shrinks as they do."""
+
+    def __init__(
+        self, got: Tensor, truth: Tensor, precision: Precision, slack: float = 1.0
+    ) -> None:
+        """`slack` scales the absolute error that the spec declares."""
+        self.dtype, self.is_exact = got.dtype, not (is_inexact(got) or is_inexact(truth))
+        self.got, self.truth, self.precision = widen(got), widen(truth), precision
+        self.unjudged = torch.zeros(got.shape, dtype=torch.bool)
+        self.overflowed = False
+        # The furthest that any probe moved any element.
+        self.moved = 0.0
+        if self.is_exact:
+            self.wrong = got != truth
+            self.error = (got.double() - truth.double()).abs().maximum(self.wrong.double())
+            self.allowed = self._base = torch.zeros_like(self.error)
+            return
+        if not is_inexact(got):
+            self.dtype, self.got = torch.float32, got.double()
+        if not is_inexact(truth):
+            self.truth = truth.double()
+        relative = 2 * torch.finfo(self.dtype).eps + precision.accuracy.relative
+        floor = precision.floor(self.dtype) + precision.accuracy.absolute * slack
+        self.allowed = self._base = self.truth.abs().nan_to_num_(0.0, 0.0) * relative + floor
+        self.error = (self.got - self.truth).abs()
+        if not self.error.isfinite().all():
+            self.error = _distance(self.got, self.truth, torch.finfo(self.dtype).max)
+        self.wrong = self.error > self.allowed
+
+    @property
+    def excess(self) -> Tensor:
+        """Each wrong element's error, as a multiple of what it is allowed."""
+        return torch.where(self.wrong, self.error / self.allowed, 0.0)
+
+    def widen_by(self, probed: Tensor, factor: float, nonfinite_excuses: bool) -> None:
+        moved = _distance(widen(probed), self.truth, math.inf)
+        if nonfinite_excuses:
+            self.excuse(moved.isinf())
+        moved = moved.nan_to_num_(0.0, 0.0)
+        self.moved = max(self.moved, float(moved.max()))
+        if self.is_exact:
+            self.excuse((probed != self.truth) & (self.error <= moved))
+        else:
+            self.allowed = self.allowed.maximum(self._base + factor * moved)
+            self.wrong &= self.error > self.allowed
+
+    def allow(self, error: Tensor) -> None:
+        self.allowed = self._base = self._base + error
+        self.wrong &= self.error > self.allowed
+
+    def is_far_from(self, other: Tensor) -> Tensor:
+        """Where another value of the truth differs by more than a smooth function would."""
+        distance = _distance(widen(other), self.truth, math.inf)
+        return distance > self.allowed + 2.0**-20 * self.truth.abs().nan_to_num(0.0, 0.0)
+
+    def accept_between(self, others: Sequence[Tensor]) -> None:
+        """Makes the error the distance to the span of the truth and these other truths."""
+        truths = torch.stack([self.truth, *others])
+        self.excuse(~truths.isfinite().all(0))
+        if truths.is_complex():
+            outside = (self.error - (truths - self.truth).abs().amax(0)).clamp(min=0)
+        else:
+            nearest = self.got.clamp(truths.amin(0), truths.amax(0))
+            outside = _distance(self.got, nearest, torch.finfo(self.dtype).max)
+            # The op's result is rounded in proportion to the side that it took.
+            outside -= nearest.abs().nan_to_num(0.0, 0.0) * 2 * torch.finfo(self.dtype).eps
+        self.error = self.error.minimum(outside.nan_to_num(math.inf, math.inf))
+        self.wrong &= self.error > self.allowed
+
+    def excuse(self, elements: Tensor) -> bool:
+        excused = self.wrong & elements
+        self.unjudged |= excused
+        self.wrong &= ~excused
+        return bool(excused.any())
+
+    @property
+    def is_chaotic(self) -> bool:
+        """Whether rounding alone can change the result beyond recognition."""
+        return self.moved > float(self.truth.abs().double().nan_to_num_(0.0, 0.0).max()) / 4
+
+    @property
+    def is_hopeless(self) -> bool:
+        beyond_reach = self.error > 2 * self.moved if self.is_chaotic else True
+        return bool(((self.excess > _GROSS) & beyond_reach).any())
+
+
+def _distance(got: Tensor, truth: Tensor, largest: float) -> Tensor:
+    """An infinity stands for any value past `largest`. NaN is infinitely far from all but NaN."""
+    if got.is_complex() or truth.is_complex():
+        overflowed = ~got.isfinite() & (~truth.isfinite() | (truth.abs() > largest))
+        return (got - truth).abs().nan_to_num(math.inf, math.inf).masked_fill(overflowed, 0.0)
+    got, truth = got.double(), truth.double()
+    distance = (got - truth).abs()
+    short_of_infinity = (largest - truth * got.sign()).clamp(min=0)
+    distance = torch.where(got.isinf(), short_of_infinity, distance)
+    same = (got == truth) | (got.isnan() & truth.isnan())
+    return distance.nan_to_num(math.inf, math.inf).masked_fill(same, 0.0)
