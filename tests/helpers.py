@@ -1,6 +1,7 @@
 """Ways to write specs, and to run opfuzz on them in this process or as a command."""
 
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -12,10 +13,13 @@ import torch
 
 from opfuzz._case import Case
 from opfuzz._checks.judge import Judge
+from opfuzz._finding import Coverage
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
 from opfuzz._generate.layouts import lay_out
 from opfuzz._settings import Judging
+from opfuzz._shrink.shrinker import Shrinker
+from opfuzz._shrink.stages import shrink_case
 from opfuzz._spec.load import load_spec
 
 ROOT = Path(__file__).parents[1]
@@ -26,7 +30,8 @@ ROWS = "dims: {B: 1..8, N: 1..300}\ninputs: {x: {shape: [B, N]}}\n"
 
 
 def write(path, text):
-    """`KERNELS:name` in the text stands for a function of kernels.py."""
+    """`KERNELS` and `FUNCTIONS` in the text stand for kernels.py and functions.py."""
+    text = text.replace("FUNCTIONS", str(KERNELS.with_name("functions.py")))
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(textwrap.dedent(text).replace("KERNELS", str(KERNELS)))
     return path
@@ -68,6 +73,31 @@ def first_failure(spec, dtype="float32", count=100, **judging):
     judge = judge_of(spec, **judging)
     verdicts = map(judge, cases_of(judge.spec, dtype, count))
     return next((v for v in verdicts if any(not finding.known for finding in v.findings)), None)
+
+
+def assert_passes(spec, dtype="float32", count=60):
+    """No case fails, and most elements are judged. Gives what was covered."""
+    judge, coverage = judge_of(spec), Coverage()
+    for case in cases_of(judge.spec, dtype, count):
+        verdict = judge(case)
+        assert verdict.findings == ()
+        coverage.add(verdict.coverage)
+    assert coverage.unjudged < 0.25 * coverage.elements
+    return coverage
+
+
+def shrunk_failure(spec, dtype="float32"):
+    judge = judge_of(spec)
+    verdict = first_failure(judge.spec, dtype)
+
+    def test(case):
+        again = judge(case, is_quick=True)
+        same = [f for f in again.findings if f.identity == verdict.findings[0].identity]
+        return (again.case, same[0]) if same else None
+
+    shrinker = Shrinker(judge.spec, verdict.case, verdict.findings[0], test)
+    assert shrink_case(shrinker, math.inf)
+    return shrinker
 
 
 def identities(verdict):

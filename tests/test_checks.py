@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from helpers import ROWS, case_of, cases_of, first_failure, identities, judge_of, rows_spec
+from helpers import ROWS, assert_passes, case_of, first_failure, identities, judge_of, rows_spec
 
 SAMPLER = """
 op: %s
@@ -14,6 +14,14 @@ checks: {sample: {weights: p}}
 """
 SEARCH = "extends: searchsorted\nop: %s"
 TOPK = "extends: topk\ndims: {N: 1..40}\nop: %s"
+REJECTS = """
+op: %s
+dims: {B: 1..4, N: 1..9}
+inputs: {x: {shape: [B, N]}, k: 1..N}
+rejects:
+  - {k: N + 1}
+  - {x: "x[0]", when: B > 1}
+"""
 IN_PLACE = """
 op: KERNELS:doubles_into
 reference: %s
@@ -43,6 +51,8 @@ FAULTS = [
     (SAMPLER % "torch.full((B, 2), N)", ("sample", "out", "range")),
     (SEARCH % "torch.searchsorted(sequence, values)", ("searchsorted", "out", "values")),
     (TOPK % "x.topk(k, largest=False)", ("topk", "out", "selection")),
+    (rows_spec("x", "x", "output: {shape: [N, B]}"), ("reference", "out", "shape")),
+    (REJECTS % "x[:, :k]", ("contract", "k = N + 1", "accepted")),
     (IN_PLACE % "3 * x", ("reference", "out", "values")),
 ]
 
@@ -59,6 +69,7 @@ CORRECT = [
     SEARCH % "(sequence < values[:, None]).sum(-1) + right * (sequence == values[:, None]).sum(-1)",
     TOPK % "(x.flip(-1).topk(k)[0], N - 1 - x.flip(-1).topk(k)[1])",
     IN_PLACE % "2 * x",
+    REJECTS % "x.narrow(1, 0, k)",
 ]
 
 
@@ -70,11 +81,7 @@ def test_a_fault_is_found_and_named(spec, identity):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("spec", CORRECT, ids=range(len(CORRECT)))
 def test_a_correct_op_is_judged_and_passes(spec, dtype):
-    judge = judge_of(spec)
-    verdicts = [judge(case) for case in cases_of(judge.spec, dtype, 60)]
-    assert [verdict.findings for verdict in verdicts] == [()] * 60
-    judged = sum(v.coverage.elements - v.coverage.unjudged for v in verdicts)
-    assert judged > 0.8 * sum(verdict.coverage.elements for verdict in verdicts) > 0
+    assert_passes(spec, dtype)
 
 
 def test_the_message_gives_the_count_the_place_and_the_allowance():

@@ -174,3 +174,4 @@ def test_format_1_opens_whole():
     assert case.rng_state["cpu"].tolist() == [1, 2, 3]
     assert case.earlier[0].tensors["x"].values.tolist() == [4.0] and len(case.between) == 1
     assert (case.seed, case.poison, case.deterministic) == (7, 0x7B, True)
+    assert case.parameters["fc.weight"].values.tolist() == [0.25]

@@ -2,7 +2,7 @@ import math
 
 import pytest
 import torch
-from helpers import cases_of, first_failure, judge_of, rows_spec, spec_of
+from helpers import cases_of, rows_spec, shrunk_failure, spec_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -39,16 +39,7 @@ def x_of(case):
 
 
 def test_a_row_maximum_that_reads_40_columns_shrinks_to_41():
-    judge = judge_of(rows_spec("KERNELS:reads_40_columns"))
-    verdict = first_failure(judge.spec)
-
-    def test(case):
-        again = judge(case, is_quick=True)
-        same = [f for f in again.findings if f.identity == verdict.findings[0].identity]
-        return (again.case, same[0]) if same else None
-
-    shrinker = Shrinker(judge.spec, verdict.case, verdict.findings[0], test)
-    assert shrink_case(shrinker, math.inf)
+    shrinker = shrunk_failure(rows_spec("KERNELS:reads_40_columns"))
     assert x_of(shrinker.best).tolist() == [[0.0] * 40 + [1.0]]
     assert list(diagnose(shrinker)) == ["Passes when N <= 40."]
 

@@ -57,7 +57,7 @@ class Differences:
         is_broken = not all(gradient.isfinite().all() for gradient in gradients.values())
         if verdict != "wrong" and not is_broken:
             return verdict in ("match", "staircase")
-        return any([self._blame(point, name, gradient) for name, gradient in gradients.items()])
+        return sum(self._blame(point, name, gradient) for name, gradient in gradients.items()) > 0
 
     def _blame(self, point: Point, name: str, gradient: Tensor) -> bool:
         """Reports this input's gradient if it is wrong along two of three directions."""

@@ -192,7 +192,7 @@ def _explained(trial: Trial, runner: Runner, finding: Finding) -> Finding:
         return replace(
             finding, kind="missing", message=f"No gradient reaches {finding.subject}. {hint}"
         )
-    if trial.is_quick or not gradient.any():
+    if not gradient.any():
         return finding
     case = trial.case
     upstream = {i: lay_out(1 - o.values * 2, o.layout) for i, o in case.upstream.items()}

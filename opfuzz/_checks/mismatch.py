@@ -30,7 +30,7 @@ def report_comparison(
     if not comparison.is_exact and truth[index].isfinite():
         message += f", allowed error {float(comparison.allowed[index]):.2g}"
     kind = "nonfinite" if is_special else "values"
-    seen = () if trial.is_quick else patterns(comparison)
+    seen = patterns(comparison)
     trial.report(Finding(check, subject, kind, message, float(excess[index]), patterns=seen), wrong)
 
 

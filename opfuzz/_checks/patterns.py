@@ -1,5 +1,6 @@
 """Looks for a shape in how a result is wrong. One case may show any by chance."""
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -26,10 +27,17 @@ def _factor(comparison: Comparison) -> Iterator[str]:
     if comparison.is_exact or not truth.any():
         return
     ratio = float(((got * truth.conj()).sum() / truth.abs().square().sum()).real)
-    for factor in (float(f"{ratio:.{digits}g}") for digits in range(1, 8)):
+    if not math.isfinite(ratio):
+        return
+    factors = {f"{ratio:.{digits}g}": float(f"{ratio:.{digits}g}") for digits in range(1, 8)}
+    if 1e-6 < abs(ratio) < 0.4:
+        # A mean in place of a sum, or the like.
+        factors = {f"1/{round(1 / ratio)}": 1 / round(1 / ratio)} | factors
+    for text, factor in factors.items():
         room = comparison.allowed[judged] * max(abs(factor), 1e-3)
         if factor != 1 and ((got - factor * truth).abs() <= room).all():
-            yield f"Off by a constant factor of {factor:.7g}." if factor else "It is all zeros."
+            shown = text if "/" in text else f"{factor:.7g}"
+            yield f"Off by a constant factor of {shown}." if factor else "It is all zeros."
             return
 
 

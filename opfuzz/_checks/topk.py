@@ -1,5 +1,6 @@
 """The `topk` check: `(values, indices)` are right under some order of ties."""
 
+import functools
 from typing import Any
 
 import torch
@@ -7,8 +8,10 @@ from torch import Tensor
 
 from opfuzz._checks.trial import Trial, at, first_index
 from opfuzz._checks.values import check_form
+from opfuzz._execute.reference import Reference
 from opfuzz._finding import Finding
 from opfuzz._numerics.comparison import Comparison
+from opfuzz._numerics.probes import Disturbance
 from opfuzz._preview import number
 
 
@@ -20,47 +23,60 @@ def check(trial: Trial) -> None:
         k not in options or options[k].evaluate(inputs) for k in ("largest", "sorted")
     )
     truths = trial.truth(reference.expression, reference.values)
-    if not isinstance(source, Tensor) or len(truths) != 2 or truths[0].dim() != source.dim():
+    if not isinstance(source, Tensor) or len(truths) < 2 or truths[0].dim() != source.dim():
         raise of.place.error(
             f"the reference must give (values, indices) along the last dim of `{of.text}`."
         )
-    if not check_form(trial, "topk", truths):
+    # A second tensor, of which the op returns the entries at the same indices.
+    others = [options["gather"]] if "gather" in options else []
+    payloads = [other.evaluate(inputs) for other in others]
+    if any(not isinstance(p, Tensor) or p.shape != source.shape for p in payloads):
+        raise others[0].place.error(f"this must be a tensor of the shape of `{of.text}`.")
+    if not check_form(trial, "topk", [*truths[:2], *(p.gather(-1, truths[1]) for p in payloads)]):
         return
-    values, indices = trial.outcome.outputs.values()
+    values, indices, *carried = trial.outcome.outputs.values()
     indices = indices.long()
     trial.count("topk", values.numel())
     if not values.numel() or _report_indices(trial, indices, source.shape[-1]):
         return
 
-    def gathered(given: Any) -> tuple[Tensor, Tensor]:
-        return of(given).gather(-1, indices), indices
+    def gathered(given: Any) -> list[Tensor]:
+        picked = [expression(given).gather(-1, indices) for expression in (of, *others)]
+        return [picked[0], indices, *picked[1:]]
 
     # From here on, and for the gradient, the truth is what the op's own indices select.
     reference.function = gathered
     chosen = source.gather(-1, indices)
     best = source.sort(dim=-1, descending=bool(largest)).values[..., : indices.shape[-1]]
     ranked = chosen if ordered else chosen.sort(dim=-1, descending=bool(largest)).values
-    is_input = of.text in trial.spec.tensors
-    for kind, got, truth, what in (
-        ("selection", ranked, best, "the indices select"),
-        ("values", values, chosen, "the op returned"),
-    ):
+    steps = [
+        ("selection", 0, of, ranked, best, "the indices select"),
+        ("values", 0, of, values, chosen, "the op returned"),
+    ]
+    for other, got, payload in zip(others, carried, payloads):
+        steps.append(("values", 2, other, got, payload.gather(-1, indices), "the op returned"))
+    for kind, position, expression, got, truth, what in steps:
         # Selecting from an input is exact. Anything computed may round, and so reorder.
-        if is_input or not got.is_floating_point():
+        if expression.text in trial.spec.tensors or not got.is_floating_point():
             wrong = (got != truth) & ~(got.isnan() & truth.isnan())
         else:
             comparison = Comparison(got.to(values.dtype), truth, trial.precision)
-            trial.prober([comparison], lambda noise: reference.values(noise)[:1]).settle()
+            trial.prober([comparison], functools.partial(_output, reference, position)).settle()
+            trial.count("topk", 0, int(comparison.unjudged.sum()))
             wrong = comparison.wrong
         if wrong.any():
             index = first_index(wrong)
             shown = [number(t[index].item(), values.dtype) for t in (got, truth)]
             message = (
                 f"{int(wrong.sum())} of {wrong.numel()} entries wrong. "
-                f"For {at('out[0]', index)} {what} {shown[0]}, expected {shown[1]}"
+                f"For {at(f'out[{position}]', index)} {what} {shown[0]}, expected {shown[1]}"
             )
             trial.report(Finding("topk", "out", kind, message), wrong)
             return
+
+
+def _output(reference: Reference, position: int, disturbance: Disturbance) -> list[Tensor]:
+    return [reference.values(disturbance)[position]]
 
 
 def _report_indices(trial: Trial, indices: Tensor, count: int) -> bool:

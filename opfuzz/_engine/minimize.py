@@ -20,6 +20,7 @@ from opfuzz._generate.recipe import Recipe
 from opfuzz._preview import preview
 from opfuzz._results import Failure
 from opfuzz._settings import Judging
+from opfuzz._shrink.describe import describe
 from opfuzz._shrink.diagnose import diagnose
 from opfuzz._shrink.shrinker import OutOfTime, Shrinker
 from opfuzz._shrink.stages import shrink_case, shrink_recipe
@@ -28,7 +29,7 @@ from opfuzz._shrink.stages import shrink_case, shrink_recipe
 _SHORT_TIMEOUT, _LITTLE_MEMORY = 0.25, 2**28
 _CONFIRMATIONS, _ATTEMPTS_WHEN_FLAKY = 3, 10
 _RECENT_CALLS, _HISTORY_ELEMENTS = 8, 2**24
-_NUMERICAL = ("values", "nonfinite", "poison", "false", "selection")
+_NUMERICAL = ("values", "nonfinite", "poison", "false", "selection", "ties")
 
 
 def minimize(sandbox: Sandbox, job: Shrink) -> Failure | Folded:
@@ -64,6 +65,7 @@ class _Minimizer:
         self.is_careful = self.is_finished = False
         self.reproduced = (0, 0)
         self.cause: list[str] = []
+        self.description: list[str] = []
         self.remarks: list[str] = []
         self.beside: list[Finding] = []
 
@@ -86,15 +88,16 @@ class _Minimizer:
             self.shrinker.deadline = time.monotonic() + self.job.settings.shrink_time / 2
             with contextlib.suppress(OutOfTime):
                 self.cause += diagnose(self.shrinker)
+                self.description += describe(self.shrinker)
 
     def failure(self) -> Failure:
-        best, remarks = self.shrinker.best, self.remarks
+        best, finding, remarks = self.shrinker.best, self.shrinker.finding, self.remarks
         if not self.is_finished and not remarks:
             why = "--shrink-time ran out" if self.reproduced[1] else "the run was stopped"
             remarks = [f"Not fully shrunk: {why}."]
         return Failure(
-            finding=self.shrinker.finding,
-            preview=preview(best, self.shrinker.finding.may_need_backward),
+            finding=replace(finding, notes=(*finding.notes, *self.description)),
+            preview=preview(best, finding.may_need_backward),
             shapes=best.shapes,
             original=self.found.shapes,
             cause=tuple(self.cause),

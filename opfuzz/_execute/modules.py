@@ -204,4 +204,4 @@ def _fuzzed(start: Tensor, seed: int, index: int) -> Tensor:
     sparse = values * (torch.from_numpy(np.asarray(rng.random(tuple(start.shape)))) < 0.5)
     near_start = start + values * scale / 4
     options = [values * scale] * 3 + [near_start] * 2 + [start, sparse * scale, values * scale * 4]
-    return options[rng.integers(len(options))].clone()
+    return torch.clone(options[int(rng.integers(len(options)))])

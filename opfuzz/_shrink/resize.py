@@ -17,13 +17,8 @@ from opfuzz._spec.model import Spec
 from opfuzz._spec.sizes import Interval, Shape
 
 
-def resized(
-    spec: Spec, case: Case, wanted: Mapping[str, Any], start: int | None = None
-) -> Case | None:
-    """An axis that gets shorter loses a block from `start` on, or else its tail.
-
-    Dims and scalars that depend on the changed ones follow. None if the spec has no such case.
-    """
+def settled(spec: Spec, case: Case, wanted: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The dims and scalars that the spec allows, nearest to the wanted ones and the case's."""
     old = case.sizes
 
     def pick(name: str, options: Any) -> Any:
@@ -31,10 +26,26 @@ def resized(
 
     try:
         new = sizes.settle(spec, len(sizes.free_sizes(old)), pick, pick)
-        shapes = sizes.input_shapes(spec, new)
-        bounds = {name: bounds_of(t, case.dtype, new) for name, t in spec.tensors.items()}
+        sizes.input_shapes(spec, new)
+        for tensor in spec.tensors.values():
+            bounds_of(tensor, case.dtype, new)
     except sizes.Empty:
         return None
+    return new
+
+
+def resized(
+    spec: Spec, case: Case, wanted: Mapping[str, Any], start: int | None = None
+) -> Case | None:
+    """An axis that gets shorter loses a block from `start` on, or else its tail.
+
+    Dims and scalars that depend on the changed ones follow. None if the spec has no such case.
+    """
+    old, new = case.sizes, settled(spec, case, wanted)
+    if new is None:
+        return None
+    shapes = sizes.input_shapes(spec, new)
+    bounds = {name: bounds_of(tensor, case.dtype, new) for name, tensor in spec.tensors.items()}
     if sum(math.prod(shape) for shape in shapes.values()) > case.elements:
         return None
     inputs = {name: new.get(name) for name in spec.inputs}

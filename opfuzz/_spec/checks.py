@@ -19,7 +19,7 @@ OPTIONS: dict[str, dict[str, tuple[str, ...] | None]] = {
     "memory": {"upstream": ("scratch",)},
     "sample": {"weights": None, "logits": None},
     "searchsorted": {"sequence": None, "values": None, "right": None},
-    "topk": {"of": None, "largest": None, "sorted": None},
+    "topk": {"of": None, "largest": None, "sorted": None, "gather": None},
 }
 _REQUIRED = {"searchsorted": ("sequence", "values"), "topk": ("of",)}
 _DEFAULT = ("reference", "gradient", "memory")

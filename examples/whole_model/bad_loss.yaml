@@ -1,0 +1,7 @@
+op: model.py:Net(D)
+loss: model.py:BadMSE(out, target)
+dtypes: [float32]
+dims: {B: 1..16, D: 1..8}
+inputs:
+  x: {shape: [B, D]}
+  target: {shape: [B, 2], grad: false}

@@ -1,0 +1,118 @@
+"""The examples give the answers that their README states."""
+
+import math
+
+import pytest
+import torch
+from helpers import (
+    ROOT,
+    assert_passes,
+    case_of,
+    first_failure,
+    identities,
+    judge_of,
+    opfuzz,
+    shrunk_failure,
+)
+
+from opfuzz._shrink.describe import describe
+from opfuzz._spec.load import load_spec
+
+EXAMPLES = ROOT / "examples"
+CODE = {"table_logsigmoid": "table.py", "ports": "ports.py"}
+RIGHT = [path for path in sorted(EXAMPLES.glob("*/*.yaml")) if not path.stem.startswith("bad_")]
+
+
+def example(name, op=None):
+    path = EXAMPLES / f"{name}.yaml"
+    return load_spec(path, op and f"{path.with_name(CODE[path.parent.name])}:{op}")
+
+
+@pytest.mark.parametrize("path", RIGHT, ids=lambda path: path.stem)
+def test_the_right_op_passes(path):
+    spec = load_spec(path)
+    for dtype in spec.dtypes:
+        assert_passes(spec, dtype, count=40)
+
+
+def test_the_table_is_a_staircase_whose_backward_agrees():
+    notes = assert_passes(example("table_logsigmoid/against_itself"), count=20).notes
+    assert any("staircase" in note and "backward agrees" in note for note in notes)
+
+
+@pytest.mark.parametrize("name", ["logsigmoid", "zero_backward_against_itself"])
+def test_an_all_zero_backward_fails(name, tmp_path):
+    spec = example("table_logsigmoid/logsigmoid", "ZeroBackward")
+    if name != "logsigmoid":
+        text = (EXAMPLES / "table_logsigmoid/against_itself.yaml").read_text()
+        spec = text.replace("table.py:Fixed", f"{EXAMPLES}/table_logsigmoid/table.py:ZeroBackward")
+    assert identities(first_failure(spec, count=10)) == [("gradient", "x", "values")]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "x", "found"),
+    [
+        ("float32", 0.5, {"dtype"}),
+        ("float32", math.inf, {"dtype", "nonfinite"}),
+        ("float32", math.nan, {"IndexError"}),
+        ("float16", 5.0, {"IndexError"}),
+    ],
+)
+def test_the_tables_real_bugs_are_told_apart(dtype, x, found):
+    findings = judge_of(example("table_logsigmoid/logsigmoid", "Table"))(
+        case_of(dtype, x=[x])
+    ).findings
+    assert {f.subject if f.check == "exception" else f.kind for f in findings} == found
+
+
+def test_a_loss_that_ignores_its_upstream_gradient_is_found_and_replays(tmp_path):
+    specs = EXAMPLES / "whole_model"
+    ran = opfuzz(tmp_path, "run", specs / "bad_loss.yaml", "--fail-fast", "--seed", 1)
+    assert "The backward ignores the upstream gradient." in ran.failure("bad_loss")["notes"]
+    assert "head.weight" in ran.out
+    assert opfuzz(tmp_path, "replay", "corpus", "--specs", specs).statuses == ["failing"]
+
+
+def test_the_one_wrong_parameter_is_named():
+    verdict = first_failure(example("whole_model/bad_layer"))
+    assert identities(verdict) == [("gradient", "head.bias", "values")]
+
+
+def test_the_unshifted_cost_volume_shrinks_to_width_2():
+    case = shrunk_failure(example("ports/cost_volume", "cost_volume_unshifted")).best
+    assert case.inputs["disparities"] == 2
+    assert sorted(case.tensors["b"].values.flatten().abs().tolist()) == [0, 1]
+
+
+def test_a_detached_input_is_named():
+    (finding,) = first_failure(example("ports/cost_volume", "cost_volume_detached")).findings
+    assert finding.message.startswith("No gradient reaches b.")
+
+
+def test_a_complex_convolution_of_2304_terms_passes():
+    generator = torch.Generator().manual_seed(0)
+    x, kernel = (torch.randn(n, 256, 3, 3, dtype=torch.cfloat, generator=generator) for n in (1, 4))
+    assert not judge_of(example("ports/complex_conv"))(
+        case_of("complex64", x=x, kernel=kernel)
+    ).findings
+
+
+def test_another_channel_order_is_called_a_permutation():
+    shrinker = shrunk_failure(example("ports/neighbours", "neighbours_channel_by_channel"))
+    assert shrinker.best.dims["D"] == 2
+    assert "The right values, in the wrong places." in describe(shrinker)
+
+
+@pytest.mark.parametrize(
+    ("name", "op", "check"),
+    [
+        ("complex_conv", "complex_conv_conjugated", "reference"),
+        ("top_then_gather", "top_then_gather_sorted_apart", "topk"),
+        ("reverse_rows", "reverse_rows_through_floats", "reference"),
+        ("reverse_rows", "reverse_rows_stacked", "exception"),
+        ("reverse_rows", "reverse_rows_traced", "reference"),
+    ],
+)
+def test_the_wrong_port_fails(name, op, check):
+    spec = example(f"ports/{name}", op)
+    assert first_failure(spec, spec.dtypes[0]).findings[0].check == check

@@ -1,0 +1,123 @@
+import pytest
+from helpers import ROWS, assert_passes, case_of, first_failure, identities, judge_of
+
+MODERATE = "dims: {B: 1..4, N: 1..99}\ninputs: {x: {shape: [B, N], range: -50..50}}\n"
+
+
+def spec(op, reference=None, more="", inputs=MODERATE):
+    return f"op: {op}\n{f'reference: {reference}' if reference else ''}\n{inputs}{more}"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    ("op", "reference"),
+    [
+        ("FUNCTIONS:max_to_the_middle", "x.amax(-1)"),
+        ("FUNCTIONS:max_unevenly", "x.max(-1).values"),
+        ("x.amax(-1)", "x.max(-1).values"),
+        ("x.flip(-1).sort(stable=True).values", "x.sort(stable=True).values"),
+        ("FUNCTIONS:relu_half_at_zero", "F.relu"),
+        ("x.clamp(min=0)", "F.relu"),
+        ("torch.maximum(x, -x)", "x.abs()"),
+    ],
+)
+def test_any_valid_subgradient_passes(op, reference, dtype):
+    assert_passes(spec(op, reference, inputs=ROWS), dtype)
+
+
+@pytest.mark.parametrize(
+    ("op", "reference", "kind"),
+    [
+        ("max_to_all", "x.amax(-1)", "ties"),
+        ("max_to_none", "x.max(-1).values", "ties"),
+        ("relu_negative_at_zero", "F.relu", "values"),
+    ],
+)
+def test_an_invalid_subgradient_fails(op, reference, kind):
+    assert identities(first_failure(spec(f"FUNCTIONS:{op}", reference))) == [
+        ("gradient", "x", kind)
+    ]
+
+
+@pytest.mark.parametrize("op", ["sin_off_by_a_thousandth", "sin_wrong_past_column_64"])
+@pytest.mark.parametrize(
+    "truth", ["", "reference: x.detach().sin()", "numpy_reference: np.sin"], ids=repr
+)
+def test_differences_find_a_wrong_backward_without_a_reference_gradient(op, truth):
+    verdict = first_failure(spec(f"FUNCTIONS:{op}", more=truth))
+    assert identities(verdict) == [("gradient", "x", "values")]
+    assert "Finite differences" in verdict.findings[0].message
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_differences_pass_a_right_backward_without_a_reference_gradient(dtype):
+    assert "gradient" in assert_passes(spec("FUNCTIONS:sin", "x.detach().sin()"), dtype).checks
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        *("FUNCTIONS:sin", "FUNCTIONS:floor", "x.abs()", "x.median(-1).values", "x.sort().values"),
+        *("(10 * x).floor() / 10", "x.norm(dim=-1)", "x.fmod(0.3)", "F.layer_norm(x, [N])"),
+        *("x.float().tanh().to(x.dtype)", "F.gelu(x)", "x.softmax(-1).sum(-1)"),
+    ],
+)
+def test_differences_raise_no_alarm_at_kinks_jumps_or_noise(op):
+    assert "finite differences" in assert_passes(spec(op), count=100).checks
+
+
+def test_a_gradient_that_never_arrives_is_named():
+    text = "op: a * b.detach()\ninputs: {a: {shape: [3]}, b: {shape: [3]}}"
+    (finding,) = first_failure(text).findings
+    assert finding.message.startswith("No gradient reaches b.")
+    assert_passes(text.replace("[3]}}", "[3], grad: false}}"))
+
+
+def test_a_nan_gradient_of_a_smooth_op_fails():
+    judge = judge_of(spec("torch.where(x > 0, x.sqrt(), x)"))
+    assert identities(judge(case_of(x=[[-1.0, 2.0]]))) == [("gradient", "x", "nonfinite")]
+    assert not judge_of(spec("x.abs().sqrt()"))(case_of(x=[[0.0, 2.0]])).findings
+
+
+def test_a_surrogate_gradient_can_opt_out_of_differences():
+    text = spec("x + (2 * x).detach()")
+    assert first_failure(text)
+    assert_passes(text + "checks: {gradient: {differences: false}}")
+
+
+@pytest.mark.parametrize("reference", ["x * x", None])
+def test_complex_gradients(reference):
+    assert_passes(spec("FUNCTIONS:square", reference), "complex64")
+    verdict = first_failure(spec("FUNCTIONS:square_unconjugated", reference), "complex64")
+    assert identities(verdict) == [("gradient", "x", "values")]
+
+
+@pytest.mark.parametrize(
+    ("op", "reference", "option", "subject"),
+    [
+        ("sin_with_a_detached_backward", "torch.sin", "order: 2", "x.grad.grad"),
+        ("sin_with_a_detached_backward", None, "order: 2", "x.grad"),
+        ("sin_with_a_detached_upstream", "torch.sin", "order: 2", "out.upstream.grad"),
+        ("sin_with_a_wrong_tangent", "torch.sin", "forward: true", "out.tangent"),
+        ("sin_with_a_wrong_tangent", None, "forward: true", "forward mode"),
+    ],
+)
+def test_higher_derivatives_are_checked_on_request(op, reference, option, subject):
+    assert_passes(spec(f"FUNCTIONS:{op}", reference), count=10)
+    verdict = first_failure(
+        spec(f"FUNCTIONS:{op}", reference, f"checks: {{gradient: {{{option}}}}}")
+    )
+    assert identities(verdict) == [("gradient", subject, "values")]
+
+
+def test_a_backward_that_cannot_be_differentiated_fails_order_2():
+    verdict = first_failure(
+        spec("FUNCTIONS:sin_once", "torch.sin", "checks: {gradient: {order: 2}}")
+    )
+    assert {finding.check for finding in verdict.findings} == {"gradient"}
+
+
+@pytest.mark.parametrize("op", ["FUNCTIONS:sin", "x.softmax(-1)", "x.abs().amax(-1)", "F.silu(x)"])
+def test_right_higher_derivatives_pass(op):
+    checks = assert_passes(spec(op, more="checks: {gradient: {order: 2, forward: true}}")).checks
+    assert {"second derivatives", "forward mode"} <= checks.keys()
