@@ -6,7 +6,7 @@ import math
 import torch
 from torch import Tensor
 
-from opfuzz._case import Case, Operand
+from opfuzz._case import Case, Operand, as_bytes
 
 _RUNS, _ROWS, _WIDTH = 8, 4, 160
 
@@ -61,7 +61,7 @@ def _nested(values: Tensor) -> str:
         return number(values.item(), values.dtype)
     if not values.numel():
         return "[]"
-    rows = values.reshape(len(values), -1).contiguous().view(torch.uint8)
+    rows = as_bytes(values).view(len(values), -1)
     changes = (rows[1:] != rows[:-1]).any(1).nonzero().flatten() + 1
     most = _RUNS if values.dim() == 1 else _ROWS if values.dim() < 4 else 2
     starts = [0, *changes[:most].tolist(), len(values)][: most + 1]

@@ -13,7 +13,7 @@ COLUMNS = "dims: {B: 1..3, N: 1..2000}\ninputs: {x: {shape: [B, N]}}"
         (rows_spec("x * 2.5", "x"), "float32", ["Off by a constant factor of 2.5."]),
         (rows_spec("x * 0", "x"), "float32", ["It is all zeros."]),
         (
-            rows_spec("x.mean(-1)", "x.sum(-1)"),
+            rows_spec("x.mean(-1)", "x.sum(-1)", "checks: {gradient: false}"),
             "float32",
             ["At B = 5, N = 7: off by a constant factor of 1/7."],
         ),

@@ -13,6 +13,7 @@ from opfuzz._execute.guards import Guarded
 from opfuzz._generate.build import build_case, in_domain
 from opfuzz._generate.layouts import allowed_layouts, lay_out
 from opfuzz._generate.recipe import make_recipe
+from opfuzz._preview import values_text
 
 DOMAINS = spec_of("""
     op: a
@@ -96,3 +97,10 @@ def test_seeded_cases_do_not_depend_on_what_is_imported(tmp_path):
         print(before == draw(5), before == draw(6))
     """
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path) == b"True False\n"
+
+
+@given(st.sampled_from(_dtypes.NAMES), st.lists(st.integers(0, 3), max_size=3), st.booleans())
+def test_any_tensor_has_a_preview(dtype, shape, is_expanded):
+    one = torch.ones((), dtype=getattr(torch, dtype))
+    text = values_text(one.expand(shape) if is_expanded else one.repeat(shape))
+    assert ("1" in text.replace("x3", "") or "True" in text) == (0 not in shape)

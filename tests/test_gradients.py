@@ -57,7 +57,13 @@ def test_differences_pass_a_right_backward_without_a_reference_gradient(dtype):
 @pytest.mark.parametrize(
     "op",
     [
-        *("FUNCTIONS:sin", "FUNCTIONS:floor", "x.abs()", "x.median(-1).values", "x.sort().values"),
+        *(
+            "FUNCTIONS:sin",
+            "FUNCTIONS:floor",
+            "x.abs()",
+            "x.contiguous().median(-1).values",
+            "x.sort().values",
+        ),
         *("(10 * x).floor() / 10", "x.norm(dim=-1)", "x.fmod(0.3)", "F.layer_norm(x, [N])"),
         *("x.float().tanh().to(x.dtype)", "F.gelu(x)", "x.softmax(-1).sum(-1)"),
     ],

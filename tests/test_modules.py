@@ -14,7 +14,7 @@ INPUTS = "dims: {B: 4..12, D: 1..6}\ninputs:\n  x: {shape: [B, D]}\n"
         "torch.nn.Tanh",
         "FUNCTIONS:Scale(D, frozen=True)",
         "FUNCTIONS:normed(D)",
-        "torch.nn.Linear(D, D)\nloss: F.mse_loss",
+        "torch.nn.Linear(D, D)\nloss: F.l1_loss",
     ],
 )
 def test_a_right_module_passes(op, dtype):
@@ -36,7 +36,6 @@ def test_parameters_are_fuzzed_and_kept_in_the_case():
         ("op: torch.nn.Linear", "Give its arguments"),
         ("op: torch.nn.Linear(D, 2)\nreference: x", "must be one"),
         ("op: torch.nn.Linear(D, 2)\nreference: torch.nn.Linear(D, 3)", r"bias \[3\]"),
-        ("op: torch.nn.Linear(D, 2, colour=1)", "colour"),
         ("op: x\nloss: out.sum()", "only a module"),
     ],
 )

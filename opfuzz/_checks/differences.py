@@ -66,7 +66,7 @@ class Differences:
             return False
         readings = [self._read(point, {name: gradient}, seed, is_broken) for seed in (1, 2, 3)]
         wrong = [(seed, r) for seed, r in zip((1, 2, 3), readings) if r.verdict == "wrong"]
-        if len(wrong) < 2 + is_broken or not self._is_linear(point, name, *wrong[:2]):
+        if len(wrong) < 2 + is_broken or not self._is_linear(point, name, gradient, *wrong[:2]):
             return False
         seed, reading = wrong[0]
         claimed = _dot(gradient, self._direction(point, seed)[name])
@@ -83,17 +83,20 @@ class Differences:
         ratios = [
             _dot(gradient, self._direction(point, s)[name]) / r.slope for s, r in wrong if r.slope
         ]
-        factors = {f"{ratio:.3g}" for ratio in ratios}
+        factors = {f"{ratio:.4g}" for ratio in ratios}
         is_scaled = len(factors) == 1 and factors.isdisjoint({"0", "-0", "1", "nan"})
         patterns = (f"Off by a constant factor of {factors.pop()}.",) if is_scaled else ()
         finding = Finding("gradient", self.label(name), kind, message, excess, patterns=patterns)
         self.trial.report(finding)
         return True
 
-    def _is_linear(self, point: Point, name: str, *pair: tuple[int, Reading]) -> bool:
+    def _is_linear(
+        self, point: Point, name: str, gradient: Tensor, *pair: tuple[int, Reading]
+    ) -> bool:
         """At a tie of a median, each direction has a slope, and yet there is no gradient."""
         (first, one), (second, other) = pair
         both = (self._direction(point, first)[name] + self._direction(point, second)[name]) / 2
+        both = both if gradient.isfinite().all() else both * ~gradient.isfinite()
         slope = ladder.slope_at(self._line(point, {name: both}), max(one.step, other.step))
         return abs(2 * slope - one.slope - other.slope) <= one.error + other.error
 

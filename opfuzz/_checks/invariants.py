@@ -13,8 +13,10 @@ from opfuzz._checks.trial import Trial
 from opfuzz._execute.results import leaves, rebuild
 from opfuzz._finding import Finding
 from opfuzz._numerics.budget import SPREADS, forward_profile
+from opfuzz._numerics.overflow import Overflow
 from opfuzz._numerics.probes import Noise, nth_probe
-from opfuzz._numerics.steps import Overflow, Profile, Rounding
+from opfuzz._numerics.rounding import Rounding
+from opfuzz._numerics.steps import Profile
 from opfuzz._preview import values_text
 from opfuzz._spec.expression import Expression
 

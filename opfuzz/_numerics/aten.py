@@ -32,8 +32,9 @@ _EXACT = """
     bernoulli exponential _foreach_copy
 """
 EXACT = frozenset(_EXACT.split())
-JUMPS = frozenset({"floor", "ceil", "trunc", "round", "sign", "sgn", "fmod", "remainder", "frac"})
-JUMPS |= {"lt", "le", "gt", "ge", "threshold_backward", "hardtanh_backward", "_to_copy"}
+COMPARISONS = frozenset({"lt", "le", "gt", "ge", "argmax", "argmin", "sign", "sgn"})
+COMPARISONS |= {"threshold_backward", "hardtanh_backward"}
+JUMPS = COMPARISONS | {"floor", "ceil", "trunc", "round", "fmod", "remainder", "frac", "_to_copy"}
 _SMOOTH = """
     _log_softmax _safe_softmax _softmax _to_copy _unsafe_view add addmm bmm cat clone convolution
     cos cumsum detach div embedding erf exp gather gelu index index_select log log1p mean mm mul

@@ -9,9 +9,11 @@ from torch import Tensor
 
 from opfuzz._case import widen
 from opfuzz._numerics.comparison import Comparison
+from opfuzz._numerics.overflow import HugeInputs, Marks, Overflow, Underflow
 from opfuzz._numerics.precision import Precision
 from opfuzz._numerics.probes import Disturbance, Probe, nth_probe
-from opfuzz._numerics.steps import HugeInputs, Overflow, Profile, Rounding, Underflow, profile_of
+from opfuzz._numerics.rounding import Rounding
+from opfuzz._numerics.steps import Profile, profile_of
 
 Run = Callable[[Disturbance], Sequence[Tensor] | None]
 
@@ -108,10 +110,11 @@ class Prober:
                     moved = (widen(probed) - comparison.truth).abs()
                     comparison.excuse(moved > comparison.allowed * _QUIET_GAIN)
 
-    def _excuse_overflow(self, overflow: Disturbance, only_nonfinite: bool = False) -> None:
+    def _excuse_overflow(self, overflow: Marks, only_nonfinite: bool = False) -> None:
         for comparison, probed in self._probed(overflow):
             reached = probed != comparison.truth if comparison.is_exact else probed.isnan()
             reached &= ~comparison.truth.isnan() | (self.precision.largest > 1e300)
+            reached |= overflow.is_lost
             if only_nonfinite:
                 reached &= ~comparison.got.isfinite()
             comparison.overflowed |= comparison.excuse(reached)

@@ -92,7 +92,7 @@ class Comparison:
     @property
     def is_chaotic(self) -> bool:
         """Whether rounding alone can change the result beyond recognition."""
-        return self.moved > float(self.truth.abs().double().nan_to_num_(0.0, 0.0).max()) / 4
+        return self.moved > float((self.truth * 1.0).abs().nan_to_num_(0.0, 0.0).max()) / 4
 
     @property
     def is_hopeless(self) -> bool:

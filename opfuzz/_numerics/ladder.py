@@ -79,7 +79,7 @@ def read(line: Line, centre: Tensor, claim: Claim) -> Reading:
         between = rungs[rungs.index(rung) + 1 : position]
         if any(other.error > 8 * rung.error for other in between):
             return Reading("staircase")
-    has_treads = any(rung.size == 0 for rung in finer)
+    has_treads = best.error > 1e-4 * best.size or any(rung.size == 0 for rung in finer)
     if (has_treads and claim.means_treads) or any(
         matches(r) for r in finer if r in usable and r.error < 8 * best.error
     ):

@@ -73,6 +73,8 @@ def _passing_dtypes(shrinker: Shrinker) -> Iterator[str]:
 def _cast(shrinker: Shrinker, dtype: str) -> Case | None:
     """None if the values do not survive, as passing would then show nothing."""
     case = replace(shrinker.best, dtype=dtype)
+    if not shrinker.finding.may_need_backward:
+        case = replace(case, upstream={})
     for key, operand in case.operands.items():
         tensor = shrinker.spec.tensors.get(str(key))
         if operand.values.is_floating_point() and not (tensor and tensor.dtype):

@@ -1,0 +1,88 @@
+"""Finds the elements that depend on a value outside float32's range, or near its ends."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from opfuzz._numerics import aten
+from opfuzz._numerics.steps import (
+    Profile,
+    Steps,
+    finite_size,
+    floats,
+    is_product,
+    on_floats,
+)
+
+
+class Marks(Steps):
+    """Marks values with NaN, which then marks all that depends on them."""
+
+    # A comparison does not pass a mark on, so after one anything may depend on it.
+    is_lost = has_marks = False
+
+    def mark(self, tensor: Tensor, elements: Tensor) -> Tensor:
+        self.has_marks |= bool(elements.any())
+        return tensor.masked_fill_(elements, math.nan)
+
+    def see(self, name: str, args: Sequence[Any]) -> None:
+        if self.has_marks and name in aten.COMPARISONS:
+            self.is_lost |= any(tensor.isnan().any() for tensor in floats(args))
+
+
+class Overflow(Marks):
+    """Marks each intermediate that leaves the range.
+
+    A kernel multiplies in another order than its reference. So where the reference has several
+    products, one past the square root of the range counts as overflow too.
+    """
+
+    def __init__(self, largest: float, whole: Profile, spare_last: bool, margin: bool) -> None:
+        super().__init__()
+        self._largest = largest
+        self._last = whole.roundings - 1 if spare_last else -1
+        self._product = math.sqrt(largest) if margin and whole.products > 1 else largest
+
+    def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        is_sum = aten.is_sum(operator, args) and bool(floats(args))
+        sizes = on_floats(operator, args, kwargs, finite_size) if is_sum else []
+        # An infinity that was handed in, such as a mask, is no overflow.
+        makes_infinity = self._largest > 1e300 and all(t.isfinite().all() for t in floats(args))
+        limit = self._product if is_product(aten.name_of(operator), args) else self._largest
+        result = operator(*args, **kwargs)
+        for index, tensor in enumerate(floats(result)):
+            if index < len(sizes):
+                size = sizes[index]
+            elif self.profile.roundings != self._last:
+                size = tensor.abs() if makes_infinity else finite_size(tensor)
+            else:
+                continue
+            self.mark(tensor, size > limit)
+        return result
+
+
+class HugeInputs(Marks):
+    """Marks all that depends on an input so large that a kernel's own steps may overflow."""
+
+    def __init__(self, limit: float) -> None:
+        super().__init__()
+        self._limit = limit
+
+    def input(self, tensor: Tensor) -> Tensor:
+        return self.mark(tensor.clone(), finite_size(tensor) > self._limit)
+
+
+class Underflow(Steps):
+    """Flushes products below the square root of the range, for the same reason."""
+
+    def __init__(self, smallest: float) -> None:
+        super().__init__()
+        self._smallest = math.sqrt(smallest)
+
+    def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        result = operator(*args, **kwargs)
+        for tensor in floats(result) if is_product(aten.name_of(operator), args) else ():
+            tensor.masked_fill_(tensor.abs() < self._smallest, 0)
+        return result

@@ -1,0 +1,152 @@
+"""Adds rounding error to each step of the reference."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opfuzz._numerics import aten
+from opfuzz._numerics.precision import Precision
+from opfuzz._numerics.probes import Noise, Probe
+from opfuzz._numerics.steps import (
+    Profile,
+    Steps,
+    finite_size,
+    floats,
+    is_float,
+    on_floats,
+)
+
+# With this much error in an exponent, its sixteen spreads leave no digit of the result.
+_LOST_EXPONENT = 1 / 16
+
+
+class Rounding(Steps):
+    """Adds to each input and each step an error as large as its rounding may be."""
+
+    def __init__(self, probe: Probe, precision: Precision, forward: Profile) -> None:
+        super().__init__()
+        self.probe, self.precision, self.noise = probe, precision, Noise(probe, precision)
+        self._forward = forward
+        self._half = precision.half if probe.half else None
+        # By storage, the result of each matmul and how wrong it may be.
+        self._matmuls: dict[int, tuple[Tensor, Tensor]] = {}
+        # The float32 rounding of the latest one.
+        self._scores: Tensor | None = None
+        self._exponent_errors: dict[torch.Size, Tensor] = {}
+
+    def input(self, tensor: Tensor) -> Tensor:
+        if not self.probe.inputs:
+            return tensor.clone()
+        return self._flushed(self.noise.shaken(tensor, self.precision.unit))
+
+    def upstream(self, tensor: Tensor) -> Tensor:
+        return self.input(tensor)
+
+    def drift(self, x: Tensor, peak: Tensor, count: int) -> Tensor | None:
+        """The error in each exponent of a softmax that its normalisation does not undo.
+
+        Kernels keep a row's log-sum-exp, whose rounding grows with the row's maximum. Fused ones
+        also compute the scores a second time, and where those are huge nothing can be said.
+        """
+        reach = math.log(count) + 1
+        error = peak.abs().nan_to_num(0.0, 0.0) * self.precision.unit * self.noise.like(peak)
+        drift = error.clamp(-reach, reach).to(peak.dtype)
+        if self._scores is None or self._scores.numel() != x.numel():
+            return drift
+        bound = self._scores.reshape(x.shape)
+        is_lost = (bound > _LOST_EXPONENT) & (x - peak > -bound / _LOST_EXPONENT)
+        self._exponent_errors[x.shape] = bound = bound.clamp(max=_LOST_EXPONENT)
+        noise = bound * self.noise.like(x)
+        return (drift + noise).masked_fill(is_lost, math.nan).to(peak.dtype)
+
+    def drifted_again(self, gradient: Tensor) -> Tensor:
+        """The backward's own softmax errs in another way than the forward's did."""
+        bound = self._exponent_errors.get(gradient.shape, 0.0)
+        return gradient * (1 + bound * self.noise.like(gradient)).to(gradient.dtype)
+
+    def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        name = aten.name_of(operator)
+        if self._matmuls and not aten.is_mutable(operator):
+            args = [self._recomputed(a) if torch.is_tensor(a) else a for a in args]
+        operand_unit = self._operand_unit(operator)
+        if operand_unit:
+            args = [self.noise.shaken(a, operand_unit) if is_float(a) else a for a in args]
+        is_sum = aten.is_sum(operator, args) and bool(floats(args))
+        sizes = on_floats(operator, args, kwargs, finite_size) if is_sum else []
+        counts = _terms(operator, args, kwargs, sizes) if is_sum else []
+        result = operator(*args, **kwargs)
+        for index, tensor in enumerate(floats(result)):
+            if self.noise.is_skipped():
+                continue
+            size = finite_size(tensor)
+            error = size * self.precision.unit
+            if index < len(sizes):
+                # Errors of many terms add up as a random walk. In a long sequential sum of
+                # similar terms they all lean one way. Any term may be flushed to zero.
+                terms = counts[index]
+                error += (sizes[index] * terms**0.5 + size * (terms / 32)) * self.precision.unit
+                error += sizes[index].clamp(max=terms * self.precision.smallest) / 4
+            elif name in aten.CHAINS:
+                length = max(args[0].shape, default=1) if "cum" in name else _ratio(args[0], tensor)
+                error *= length**0.5 + length / 32
+            if name in aten.MATMULS:
+                self._scores = error.clone()
+            if self._half:
+                # A fused kernel may scale a value down before it stores it.
+                subnormal = self._half.tiny * self._half.eps * (4 if self._forward.sums > 1 else 1)
+                error += size * (self._half.eps / 8) + size.clamp(max=subnormal / 2) / 4
+            if name in aten.MATMULS and self._forward.sums > 1 and tensor.is_contiguous():
+                squares = on_floats(operator, args, kwargs, _square) if operand_unit else [size]
+                own = error + squares[0].sqrt() * operand_unit
+                self._matmuls[tensor.untyped_storage().data_ptr()] = tensor, own
+            tensor.copy_(self._flushed(tensor + error * self.noise.like(tensor)))
+        return result
+
+    def _operand_unit(self, operator: aten.Operator) -> float:
+        """A fused kernel may scale an operand, and round it again, before it multiplies."""
+        name = aten.name_of(operator)
+        if aten.is_mutable(operator) or not (name in aten.MATMULS or name in aten.CONVOLUTIONS):
+            return 0.0
+        unit = 2.0**-12 if self.precision.accuracy.tf32 else 0.0
+        return max(unit, self._half.eps / 8) if self._half and self._forward.sums > 1 else unit
+
+    def _recomputed(self, tensor: Tensor) -> Tensor:
+        """A fused kernel keeps no matmul, and reaches its value anew for each use.
+
+        Errors that cancel in the reference, as in the backward of attention, then do not.
+        """
+        kept = is_float(tensor) and self._matmuls.get(tensor.untyped_storage().data_ptr())
+        if not kept or kept[0].dtype != tensor.dtype or not tensor.numel():
+            return tensor
+        error = (
+            kept[1].contiguous().as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+        )
+        return tensor + (error * self.noise.like(tensor)).to(tensor.dtype)
+
+    def _flushed(self, tensor: Tensor) -> Tensor:
+        if not self.probe.flush:
+            return tensor
+        return tensor.masked_fill(tensor.abs() < self.precision.smallest, 0)
+
+
+def _square(tensor: Tensor) -> Tensor:
+    return finite_size(tensor).square()
+
+
+def _ratio(source: Tensor, result: Tensor) -> float:
+    return max(source.numel() / max(result.numel(), 1), 1.0)
+
+
+def _terms(
+    operator: aten.Operator, args: Sequence[Any], kwargs: Any, sizes: Sequence[Tensor]
+) -> Sequence[Tensor | float]:
+    """How many terms each element of a sum has."""
+    name = aten.name_of(operator)
+    if name in aten.MATMULS:
+        return [aten.terms_of_matmul(name, args)]
+    if name in aten.PLAIN_SUMS:
+        return [_ratio(args[0], size) for size in sizes]
+    return on_floats(operator, args, kwargs, torch.ones_like)
