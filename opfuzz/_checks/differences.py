@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from opfuzz._checks.patterns import off_by
 from opfuzz._checks.trial import Trial
 from opfuzz._finding import Finding
 from opfuzz._generate.domain import bounds_of
@@ -83,9 +84,12 @@ class Differences:
         ratios = [
             _dot(gradient, self._direction(point, s)[name]) / r.slope for s, r in wrong if r.slope
         ]
-        factors = {f"{ratio:.4g}" for ratio in ratios}
-        is_scaled = len(factors) == 1 and factors.isdisjoint({"0", "-0", "1", "nan"})
-        patterns = (f"Off by a constant factor of {factors.pop()}.",) if is_scaled else ()
+        factors = {
+            off_by(ratio, 4)
+            for ratio in ratios
+            if abs(ratio - 1) > 1e-4 and 0 < abs(ratio) < math.inf
+        }
+        patterns = tuple(factors) if len(factors) == 1 else ()
         finding = Finding("gradient", self.label(name), kind, message, excess, patterns=patterns)
         self.trial.report(finding)
         return True

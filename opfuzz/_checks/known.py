@@ -1,9 +1,12 @@
 """Tells whether a finding is one of the spec's known failures."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
-from opfuzz._case import Case, widen
+from opfuzz._case import Case, Operand, widen
+from opfuzz._execute.guards import Guarded
 from opfuzz._finding import Finding
 from opfuzz._spec.model import Known, Spec
 
@@ -18,7 +21,7 @@ def known_reason(
             continue
         if entry.when is None:
             return entry.reason
-        inputs = case.sizes | {name: widen(o.values).clone() for name, o in case.tensors.items()}
+        inputs = case.sizes | {name: _wide_view(o) for name, o in case.tensors.items()}
         covered = torch.as_tensor(entry.when.evaluate(inputs)).bool()
         if uncovered is None or not _broadcasts(covered, uncovered):
             if covered.any():
@@ -26,6 +29,11 @@ def known_reason(
         elif not (uncovered := uncovered & ~covered).any():
             return entry.reason
     return None
+
+
+def _wide_view(operand: Operand) -> Tensor:
+    """With the strides that the op met, since a bug may depend on them."""
+    return Guarded(replace(operand, values=widen(operand.values)), torch.device("cpu"), 0).tensor
 
 
 def _applies(entry: Known, case: Case, device: str, finding: Finding) -> bool:

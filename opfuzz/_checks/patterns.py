@@ -21,6 +21,13 @@ def patterns(comparison: Comparison) -> tuple[str, ...]:
     return (*_factor(comparison), *_permutation(comparison), *_region(comparison))
 
 
+def off_by(factor: float, digits: int = 7) -> str:
+    # A mean in place of a sum gives such a factor.
+    is_fraction = 1e-6 < abs(factor) < 0.4 and abs(round(1 / factor) * factor - 1) < 10.0**-digits
+    text = f"1/{round(1 / factor)}" if is_fraction else f"{factor:.{digits}g}"
+    return f"Off by a constant factor of {text}."
+
+
 def _factor(comparison: Comparison) -> Iterator[str]:
     judged = comparison.truth.isfinite() & ~comparison.unjudged
     got, truth = (t[judged] * 1.0 for t in (comparison.got, comparison.truth))
@@ -29,15 +36,11 @@ def _factor(comparison: Comparison) -> Iterator[str]:
     ratio = float(((got * truth.conj()).sum() / truth.abs().square().sum()).real)
     if not math.isfinite(ratio):
         return
-    factors = {f"{ratio:.{digits}g}": float(f"{ratio:.{digits}g}") for digits in range(1, 8)}
-    if 1e-6 < abs(ratio) < 0.4:
-        # A mean in place of a sum, or the like.
-        factors = {f"1/{round(1 / ratio)}": 1 / round(1 / ratio)} | factors
-    for text, factor in factors.items():
+    candidates = [float(f"{ratio:.{digits}g}") for digits in range(1, 8)]
+    for factor in [1 / round(1 / ratio), *candidates] if 1e-6 < abs(ratio) < 0.4 else candidates:
         room = comparison.allowed[judged] * max(abs(factor), 1e-3)
         if factor != 1 and ((got - factor * truth).abs() <= room).all():
-            shown = text if "/" in text else f"{factor:.7g}"
-            yield f"Off by a constant factor of {shown}." if factor else "It is all zeros."
+            yield off_by(factor) if factor else "It is all zeros."
             return
 
 

@@ -184,6 +184,9 @@ class _Minimizer:
 def _has_same_cause(earlier: Failure, later: Failure, is_same_case: bool) -> bool:
     """One fault often shows in the values, in several gradients, and as a NaN."""
     first, second = earlier.finding, later.finding
+    if first.kind == "poison" and second.kind in _NUMERICAL and later.is_flaky:
+        # Memory that is not poisoned holds something else each time.
+        return True
     if (
         first.kind not in _NUMERICAL
         or second.kind not in _NUMERICAL

@@ -73,18 +73,22 @@ def read(line: Line, centre: Tensor, claim: Claim) -> Reading:
     if best.bend > _ERRORS * best.error and finer and 0.5 < finer[0].bend / best.bend < 2:
         return Reading("kink")
     if matches(best):
-        is_rough = any(rung.size == 0 or rung.error > 2**30 * rung.floor for rung in finer)
-        return Reading("staircase" if is_rough and best.error > 1e-5 * best.size else "match")
+        return _smooth_or_stepped(best, has_treads=any(rung.size == 0 for rung in finer))
     for rung in (rung for rung in coarser if rung in usable and matches(rung)):
         between = rungs[rungs.index(rung) + 1 : position]
         if any(other.error > 8 * rung.error for other in between):
-            return Reading("staircase")
+            return _smooth_or_stepped(rung, has_treads=True)
     has_treads = best.error > 1e-4 * best.size or any(rung.size == 0 for rung in finer)
     if (has_treads and claim.means_treads) or any(
         matches(r) for r in finer if r in usable and r.error < 8 * best.error
     ):
         return Reading("unclear")
     return Reading("wrong", best.slope, _ERRORS * best.error + slack, best.step)
+
+
+def _smooth_or_stepped(rung: "_Rung", has_treads: bool) -> Reading:
+    # float64 itself is a staircase, which is not worth a word.
+    return Reading("staircase" if has_treads and rung.error > 2**24 * rung.floor else "match")
 
 
 def slope_at(line: Line, step: float) -> float:

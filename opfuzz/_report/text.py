@@ -63,7 +63,7 @@ def failure_lines(failure: Failure) -> Iterator[str]:
     if failure.finding.known:
         yield f"Known: {failure.finding.known}"
     if failure.related:
-        yield f"Also wrong: {', '.join(dict.fromkeys(map(_subject, failure.related)))}."
+        yield f"Also wrong: {_subjects(failure.related)}."
     yield from failure.cause
     if failure.is_flaky:
         failed, attempts = failure.reproduced
@@ -75,9 +75,14 @@ def shapes_text(shapes: Shapes) -> str:
     return ", ".join(f"{name} {shape}" for name, shape in shapes.items())
 
 
+def _subjects(findings: Sequence[Finding]) -> str:
+    parts = list(dict.fromkeys(_subject(f) for f in findings if f.check != "gradient"))
+    if names := dict.fromkeys(f.subject for f in findings if f.check == "gradient"):
+        parts.append(f"the gradient of {', '.join(names)}")
+    return "; ".join(parts)
+
+
 def _subject(finding: Finding) -> str:
-    if finding.check == "gradient":
-        return f"the gradient of {finding.subject}"
     kind = "NaN or infinity in " if finding.kind == "nonfinite" else ""
     kind = f"the {finding.kind} of " if finding.kind in ("dtype", "shape", "device") else kind
     return f"{kind}{finding.subject} ({finding.check})"
