@@ -29,7 +29,8 @@ def folder(tmp_path_factory):
         "no_checks": f"op: x\n{ROWS}checks: {{reference: off, gradient: off, memory: off}}",
         "overflows": "op: x * x / x\ninputs: {x: {shape: [3], range: 1e25..1e30}}",
         "no_backward": rows_spec("x.detach()", "x"),
-        "few_cases": "op: x + k\nlayout: contiguous\ninputs: {x: {shape: [], range: 1..1}, k: 1..2}",
+        "few_cases": "op: x + k\nlayout: contiguous\ninputs:\n"
+        "  x: {shape: [], range: 1..1}\n  k: 1..2",
         "typo": "op: x\ninptus: {}",
     }.items():
         write(folder / "specs" / f"{name}.yaml", text)

@@ -1,0 +1,175 @@
+"""Measures the judge on the zoo: faults found, false alarms, and two hand-written tests beside it.
+
+    python benchmarks/judge.py [faults|alarms|baselines] [--only TEXT]
+
+`faults` and `alarms` go through the command line, as a user does.
+"""
+
+import argparse
+import importlib
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+ZOO = Path(__file__).resolve().with_name("zoo")
+SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Kernel:
+    spec: str
+    module: str
+    function: str
+
+    @property
+    def name(self):
+        return f"{self.spec}__{self.function.rpartition('__')[2]}"
+
+    def write_spec(self, folder, op=None):
+        op = op or f"{self.module}.py:{self.function}"
+        path = folder / "specs" / f"{self.name}.yaml"
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(f"extends: {ZOO / self.spec}.yaml\nop: {ZOO}/{op}\n")
+        return path
+
+
+def kernels(prefix, module, only):
+    """The functions of each op's own file that start with `prefix`, and those of `module`."""
+
+    def functions(name, pattern):
+        return re.findall(rf"^def ({pattern})\(", (ZOO / f"{name}.py").read_text(), re.MULTILINE)
+
+    specs = sorted(path.stem for path in ZOO.glob("*.yaml"))
+    found = [Kernel(spec, spec, f) for spec in specs for f in functions(spec, rf"{prefix}\w*")]
+    found += [Kernel(f.partition("__")[0], module, f) for f in functions(module, r"[a-z]\w*__\w+")]
+    return [kernel for kernel in found if only in kernel.name]
+
+
+def opfuzz(folder, *arguments):
+    with tempfile.NamedTemporaryFile() as report:
+        command = [sys.executable, "-m", "opfuzz", *map(str, arguments), "--json", report.name]
+        subprocess.run(command, cwd=folder, capture_output=True, check=False)
+        return json.loads(Path(report.name).read_text())["results"]
+
+
+def hunt(folder, kernel, seed):
+    """Whether the default budget finds it, and the seconds until it is shrunk and saved."""
+    flags = [kernel.write_spec(folder), "--workers", 1, "--fail-fast", "--seed", seed]
+    for budget in ([], ["--time", SECONDS]):
+        began = time.monotonic()
+        results = opfuzz(folder, "run", *flags, *budget, "--corpus", f"corpus/{seed}")
+        if any(result["failures"] for result in results):
+            return not budget, time.monotonic() - began
+    return False, float("inf")
+
+
+def measure_faults(folder, options):
+    faulty, outcomes = kernels("bad_", "faults", options.only), {}
+
+    def hunts(kernel):
+        return [hunt(folder, kernel, seed) for seed in range(options.seeds)]
+
+    print(f"{'faulty kernel':<44} default budget   within {SECONDS} s   slowest")
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for kernel, runs in zip(faulty, pool.map(hunts, faulty)):
+            by_default, slowest = sum(run[0] for run in runs), max(run[1] for run in runs)
+            in_time = sum(run[1] <= SECONDS for run in runs)
+            outcomes[kernel] = by_default == len(runs), in_time == len(runs), runs
+            print(f"{kernel.name:<44} {by_default:>14} {in_time:>13} {slowest:>7.1f} s", flush=True)
+    for label, is_added in (("the zoo's own", False), ("added", True)):
+        group = [o for kernel, o in outcomes.items() if (kernel.module == "faults") == is_added]
+        counts = sum(o[0] for o in group), sum(o[1] for o in group)
+        print(f"Of {len(group)} faults ({label}), on every seed: {counts[0]} at the default "
+              f"budget, {counts[1]} within {SECONDS} s")  # fmt: skip
+    seconds = [run[1] for outcome in outcomes.values() for run in outcome[2]]
+    print(f"Median time from the start to a saved case: {statistics.median(seconds):.1f} s")
+    replay(folder, "the faulty kernels", "failing")
+    for kernel in faulty:
+        kernel.write_spec(folder, f"{kernel.spec}.py:good")
+    replay(folder, "the correct kernels", "fixed")
+
+
+def replay(folder, label, expected):
+    results = opfuzz(folder, "replay", "corpus")
+    print(f"Saved cases with {label}: {dict(Counter(result['status'] for result in results))}")
+    for result in (result for result in results if result["status"] != expected):
+        print(f"  {result['status']} {result['case']} {result['reason'] or ''}")
+
+
+def measure_alarms(folder, options):
+    correct = kernels("good", "plain", options.only)
+    for kernel in correct:
+        kernel.write_spec(folder)
+    cases = -(-options.cases // (3 * len(correct)))
+    corpus = Path(options.corpus or folder / "corpus").resolve()
+    results = opfuzz(
+        folder, "run", "specs", "--cases", cases, "--seed", options.seed, "--corpus", corpus
+    )
+    print(f"{'correct kernel':<30} {'cases':>7} {'alarms':>7} {'unjudged':>9} {'worst dtype':>12}")
+    for kernel in correct:
+        own = [result for result in results if result["spec"] == kernel.name]
+        total = {key: sum(r[key] for r in own) for key in ("cases", "elements", "unjudged")}
+        alarms = sum(result["status"] != "passed" for result in own)
+        shares = [r["unjudged"] / max(r["elements"], 1) for r in (total, *own)]
+        print(
+            f"{kernel.name:<30} {total['cases']:>7} {alarms:>7} {shares[0]:>9.2%} {max(shares):>12.2%}"
+        )
+    for result in (result for result in results if result["status"] != "passed"):
+        print(result["spec"], result["dtype"], result["reason"] or result["failures"])
+    alarms = sum(result["status"] != "passed" for result in results)
+    print(f"{alarms} alarms in {sum(result['cases'] for result in results):,} cases")
+
+
+def measure_baselines(folder, options):
+    import baselines
+    import torch
+
+    torch.set_num_threads(1)
+    sys.path.insert(0, str(ZOO))
+    tests = {"assert_close": baselines.assert_close_fails, "Hypothesis": baselines.hypothesis_fails}
+    faulty = kernels("bad_", "faults", options.only)
+    for label, group in (
+        ("faults found (the zoo's own)", [k for k in faulty if k.module != "faults"]),
+        ("faults found (added)", [k for k in faulty if k.module == "faults"]),
+        ("correct kernels rejected", kernels("good", "plain", options.only)),
+    ):
+        # Neither test can compare a sampler with its reference.
+        group = [kernel for kernel in group if kernel.spec in baselines.INPUTS]
+        for name, fails in tests.items():
+            count = sum(
+                fails(
+                    kernel.spec,
+                    getattr(importlib.import_module(kernel.module), kernel.function),
+                    importlib.import_module(kernel.spec).reference,
+                )
+                for kernel in group
+            )
+            print(f"{name:<13} {label}: {count} of {len(group)}", flush=True)
+
+
+def main():
+    parts = {"faults": measure_faults, "alarms": measure_alarms, "baselines": measure_baselines}
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("part", nargs="?", choices=parts, help="default: all three")
+    parser.add_argument("--only", default="", help="kernels whose name has this text")
+    parser.add_argument("--seeds", type=int, default=5, help="runs for each faulty kernel")
+    parser.add_argument("--cases", type=int, default=200_000, help="on all correct kernels")
+    parser.add_argument("--seed", type=int, default=0, help="for the correct kernels")
+    parser.add_argument("--corpus", help="where to keep any false alarm")
+    options = parser.parse_args()
+    for part in [options.part] if options.part else parts:
+        with tempfile.TemporaryDirectory() as folder:
+            parts[part](Path(folder), options)
+
+
+if __name__ == "__main__":
+    main()
