@@ -31,9 +31,10 @@ class Rounding(Steps):
         self.probe, self.precision, self.noise = probe, precision, Noise(probe, precision)
         self._forward = forward
         self._half = precision.half if probe.half else None
-        # By storage, the result of each matmul and how wrong it may be.
-        self._matmuls: dict[int, tuple[Tensor, Tensor]] = {}
-        # The float32 rounding of the latest one.
+        # By storage, each result that a fused kernel would not keep, and how wrong it may be.
+        self._unkept: dict[int, tuple[Tensor, Tensor]] = {}
+        self._means: dict[int, Tensor] = {}
+        # The float32 rounding of the latest matmul.
         self._scores: Tensor | None = None
         self._exponent_errors: dict[torch.Size, Tensor] = {}
 
@@ -69,7 +70,7 @@ class Rounding(Steps):
 
     def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = aten.name_of(operator)
-        if self._matmuls and not aten.is_mutable(operator):
+        if self._unkept and not aten.is_mutable(operator):
             args = [self._recomputed(a) if torch.is_tensor(a) else a for a in args]
         operand_unit = self._operand_unit(operator)
         if operand_unit:
@@ -101,9 +102,19 @@ class Rounding(Steps):
             if name in aten.MATMULS and self._forward.sums > 1 and tensor.is_contiguous():
                 squares = on_floats(operator, args, kwargs, _square) if operand_unit else [size]
                 own = error + squares[0].sqrt() * operand_unit
-                self._matmuls[tensor.untyped_storage().data_ptr()] = tensor, own
+                self._unkept[_storage(tensor)] = tensor, own
+            self._note_centring(name, args, tensor)
             tensor.copy_(self._flushed(tensor + error * self.noise.like(tensor)))
         return result
+
+    def _note_centring(self, name: str, args: Sequence[Any], result: Tensor) -> None:
+        """Norms often take `x * rstd - mean * rstd`, which rounds before it cancels."""
+        if name == "mean":
+            self._means[_storage(result)] = result
+        is_centring = name == "sub" and len(floats(args)) == 2 and _storage(args[1]) in self._means
+        if is_centring and result.is_contiguous():
+            error = finite_size(args[1]).expand(result.shape) * (self.precision.unit / 2)
+            self._unkept[_storage(result)] = result, error
 
     def _operand_unit(self, operator: aten.Operator) -> float:
         """A fused kernel may scale an operand, and round it again, before it multiplies."""
@@ -114,11 +125,11 @@ class Rounding(Steps):
         return max(unit, self._half.eps / 8) if self._half and self._forward.sums > 1 else unit
 
     def _recomputed(self, tensor: Tensor) -> Tensor:
-        """A fused kernel keeps no matmul, and reaches its value anew for each use.
+        """A fused kernel reaches such a value anew for each use.
 
         Errors that cancel in the reference, as in the backward of attention, then do not.
         """
-        kept = is_float(tensor) and self._matmuls.get(tensor.untyped_storage().data_ptr())
+        kept = is_float(tensor) and self._unkept.get(_storage(tensor))
         if not kept or kept[0].dtype != tensor.dtype or not tensor.numel():
             return tensor
         error = (
@@ -130,6 +141,10 @@ class Rounding(Steps):
         if not self.probe.flush:
             return tensor
         return tensor.masked_fill(tensor.abs() < self.precision.smallest, 0)
+
+
+def _storage(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
 
 
 def _square(tensor: Tensor) -> Tensor:
