@@ -63,10 +63,14 @@ class Rounding(Steps):
         noise = bound * self.noise.like(x)
         return (drift + noise).masked_fill(is_lost, math.nan).to(peak.dtype)
 
-    def drifted_again(self, gradient: Tensor) -> Tensor:
-        """The backward's own softmax errs in another way than the forward's did."""
-        bound = self._exponent_errors.get(gradient.shape, 0.0)
-        return gradient * (1 + bound * self.noise.like(gradient)).to(gradient.dtype)
+    def see(self, name: str, args: Sequence[Any]) -> None:
+        """The backward of attention has weights of its own, beside those that made the output."""
+        if name == "_softmax_backward_data" and args[1].shape in self._exponent_errors:
+            weights = args[1].detach()
+            size = finite_size(weights)
+            error = size * self._exponent_errors[weights.shape] + self._half_error(size)
+            if weights.is_contiguous() and not weights.storage_offset():
+                self._unkept[_storage(weights)] = weights, error
 
     def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = aten.name_of(operator)
@@ -95,10 +99,7 @@ class Rounding(Steps):
                 error *= length**0.5 + length / 32
             if name in aten.MATMULS:
                 self._scores = error.clone()
-            if self._half:
-                # A fused kernel may scale a value down before it stores it.
-                subnormal = self._half.tiny * self._half.eps * (4 if self._forward.sums > 1 else 1)
-                error += size * (self._half.eps / 8) + size.clamp(max=subnormal / 2) / 4
+            error += self._half_error(size)
             if name in aten.MATMULS and self._forward.sums > 1 and tensor.is_contiguous():
                 squares = on_floats(operator, args, kwargs, _square) if operand_unit else [size]
                 own = error + squares[0].sqrt() * operand_unit
@@ -106,6 +107,13 @@ class Rounding(Steps):
             self._note_centring(name, args, tensor)
             tensor.copy_(self._flushed(tensor + error * self.noise.like(tensor)))
         return result
+
+    def _half_error(self, size: Tensor) -> Tensor | float:
+        if not self._half:
+            return 0.0
+        # A fused kernel may scale a value down before it stores it.
+        subnormal = self._half.tiny * self._half.eps * (4 if self._forward.sums > 1 else 1)
+        return size * (self._half.eps / 8) + size.clamp(max=subnormal / 2) / 4
 
     def _note_centring(self, name: str, args: Sequence[Any], result: Tensor) -> None:
         """Norms often take `x * rstd - mean * rstd`, which rounds before it cancels."""

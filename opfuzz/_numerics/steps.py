@@ -46,9 +46,6 @@ class Steps(aten.DispatchMode, Disturbance):
     def drift(self, x: Tensor, peak: Tensor, count: int) -> Tensor | None:
         return None
 
-    def drifted_again(self, gradient: Tensor) -> Tensor:
-        return gradient
-
     def __torch_dispatch__(
         self, operator: aten.Operator, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
@@ -64,8 +61,7 @@ class Steps(aten.DispatchMode, Disturbance):
         if name in _SOFTMAXES and args[0].numel() and args[0].dim():
             return self._softmax(args[0], args[1], log=name == "_log_softmax")
         if (decomposed := self._decomposed(operator, args, kwargs)) is not NotImplemented:
-            is_softmax = name == "_softmax_backward_data"
-            return self.drifted_again(decomposed) if is_softmax else decomposed
+            return decomposed
         result = self.step(operator, args, kwargs)
         if floats(result):
             self.profile.roundings += 1
