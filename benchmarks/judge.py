@@ -120,9 +120,8 @@ def measure_alarms(folder, options):
         total = {key: sum(r[key] for r in own) for key in ("cases", "elements", "unjudged")}
         alarms = sum(result["status"] != "passed" for result in own)
         shares = [r["unjudged"] / max(r["elements"], 1) for r in (total, *own)]
-        print(
-            f"{kernel.name:<30} {total['cases']:>7} {alarms:>7} {shares[0]:>9.2%} {max(shares):>12.2%}"
-        )
+        unjudged = f"{shares[0]:>9.2%} {max(shares):>12.2%}"
+        print(f"{kernel.name:<30} {total['cases']:>7} {alarms:>7} {unjudged}")
     for result in (result for result in results if result["status"] != "passed"):
         print(result["spec"], result["dtype"], result["reason"] or result["failures"])
     alarms = sum(result["status"] != "passed" for result in results)

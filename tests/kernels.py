@@ -108,6 +108,18 @@ def writes_past_the_end(x):
     return x.amax(-1)
 
 
+def stores_past_its_output(x):
+    out = torch.zeros(len(x), dtype=x.dtype)
+    out += x.detach().amax(-1)
+    ctypes.memset(out.data_ptr() + out.nbytes, 0, out.itemsize)
+    return out.view(-1)
+
+
+def resizes_its_output(x):
+    out = torch.empty(1, dtype=x.dtype)
+    return out.resize_(len(x)).copy_(x.detach().amax(-1))
+
+
 def leaves_a_row_unwritten(x):
     out = torch.empty(len(x), dtype=x.dtype)
     out[:2] = x[:2].amax(-1)

@@ -43,6 +43,7 @@ FAULTS = [
     (rows_spec("x.detach()", "x", "checks: {gradient: true}"), ("gradient", "out", "missing")),
     (rows_spec("KERNELS:changes_its_input"), ("memory", "x", "changed")),
     (rows_spec("KERNELS:writes_past_the_end"), ("memory", "x", "out of bounds")),
+    (rows_spec("KERNELS:stores_past_its_output"), ("memory", "out", "out of bounds")),
     (rows_spec("KERNELS:leaves_a_row_unwritten"), ("memory", "out", "poison")),
     (rows_spec("KERNELS:reuses_its_output"), ("memory", "out", "overwritten")),
     (rows_spec("KERNELS:ChangesUpstream", "-x"), ("memory", "upstream gradient of out", "changed")),
@@ -58,6 +59,8 @@ FAULTS = [
 
 CORRECT = [
     rows_spec("KERNELS:row_max"),
+    rows_spec("KERNELS:resizes_its_output"),
+    rows_spec("torch.vmap(lambda row: torch.zeros_like(row).add(row).amax())(x)"),
     rows_spec("(x - x.float().logsumexp(-1, True)).exp().to(x.dtype)", "x.softmax(-1)").replace(
         "N]", "N], range: -99..99"
     ),

@@ -19,7 +19,7 @@ def check(trial: Trial) -> None:
     for name, (inside, outside) in trial.outcome.damage.items():
         is_input = name in spec.tensors
         may_change = spec.tensors[name].mutated if is_input else "upstream" in spec.checks["memory"]
-        subject = name if is_input else f"the {name}"
+        subject = f"the {name}" if name.startswith("upstream gradient") else name
         if outside:
             message = f"The op wrote to {_elements(outside)} outside {subject}."
             trial.report(Finding("memory", name, "out of bounds", message))

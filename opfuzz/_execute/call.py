@@ -12,7 +12,7 @@ from torch import Tensor
 from opfuzz._case import Case, Operand, as_bytes, is_inexact
 from opfuzz._execute import device as devices
 from opfuzz._execute.derivatives import Derivative, has_custom_node
-from opfuzz._execute.guards import Guarded, poisoned_allocations
+from opfuzz._execute.guards import Allocations, Guarded
 from opfuzz._execute.results import as_tensor, leaves, rebuild, to_host
 from opfuzz._generate.build import upstream_for
 from opfuzz._spec.expression import Expression
@@ -60,6 +60,7 @@ class _Live:
     outputs: dict[str, Any]
     buffers: tuple[str, ...]
     differentiable: dict[int, Tensor]
+    overruns: dict[str, int]
 
 
 class _Intermediate(torch.autograd.Function):
@@ -159,18 +160,19 @@ class Runner:
             if wanted:
                 self._backward(live, outcome)
             outcome.damage = {name: guard.damage() for name, guard in live.guards.items()}
+            outcome.damage |= {name: (0, count) for name, count in live.overruns.items() if count}
         except _OpRaised as raised:
             outcome.error = raised.__cause__
         return outcome
 
     @contextlib.contextmanager
-    def _calling(self, phase: str, case: Case) -> Iterator[None]:
+    def _calling(self, phase: str, case: Case) -> Iterator[Allocations]:
         poison = "memory" in self.spec.checks and not self._compiled
-        allocations = poisoned_allocations(case.poison, case.deterministic)
+        allocations = Allocations(case.poison, case.deterministic)
         self.watch(phase, case if phase == "backward" else None)
         try:
-            with allocations if poison else contextlib.nullcontext():
-                yield
+            with allocations.watching() if poison else contextlib.nullcontext():
+                yield allocations
             devices.synchronize(self.device)
         except (Exception, SystemExit) as error:
             raise _OpRaised from error
@@ -188,7 +190,7 @@ class Runner:
             else:
                 roots[name] = tensors[name].requires_grad_()
         untouched = [tensors[name].grad_fn for name in roots if self.spec.tensors[name].mutated]
-        with self._calling("forward", case):
+        with self._calling("forward", case) as allocations:
             result = self._op(case.sizes | tensors)
         written = {n: tensors[n] for n, t in self.spec.tensors.items() if t.mutated == "output"}
         if result is None and written:
@@ -204,7 +206,8 @@ class Runner:
             # A kernel that writes into such a tensor behind autograd's back has no gradient.
             if output.grad_fn not in untouched
         }
-        return _Live(guards, roots, result, outputs, buffers, differentiable)
+        overruns = {label: allocations.overrun(output) for label, output in outputs.items()}
+        return _Live(guards, roots, result, outputs, buffers, differentiable, overruns)
 
     def _keep_outputs(self, live: _Live, outcome: Outcome) -> None:
         for label, output in live.outputs.items():
@@ -244,7 +247,7 @@ class Runner:
         outcome.phase = "backward"
         outcome.has_own_backward = has_custom_node(live.differentiable.values())
         try:
-            with self._calling("backward", case):
+            with self._calling("backward", case) as allocations:
                 gradients = torch.autograd.grad(
                     list(live.differentiable.values()),
                     list(live.roots.values()),
@@ -256,6 +259,8 @@ class Runner:
                 raise
             outcome.no_gradient = "the op has no backward"
             return
+        for name, gradient in zip(live.roots, gradients):
+            live.overruns[f"{name}.grad"] = allocations.overrun(gradient)
         copies = [None if gradient is None else to_host(gradient) for gradient in gradients]
         outcome.gradients = dict(zip(live.roots, copies))
 

@@ -12,6 +12,10 @@ from opfuzz._case import Operand
 
 # A multiple of every alignment that an allocator promises.
 _BAND = 4096
+_FACTORIES: list[tuple[object, str]] = [
+    *((torch, name) for name in ("empty", "empty_like", "empty_strided", "zeros", "zeros_like")),
+    *((Tensor, name) for name in ("new_empty", "new_empty_strided", "new_zeros")),
+]
 
 
 class Guarded:
@@ -49,39 +53,74 @@ class Guarded:
         buffer.view(values.dtype).as_strided(values.shape, strides, start).copy_(values)
 
 
-@contextlib.contextmanager
-def poisoned_allocations(poison: int, deterministic: bool) -> Iterator[None]:
-    """Fills what `torch.empty` and its kin return, so that unwritten output shows.
+class Allocations:
+    """Poisons what the op allocates, so that unwritten output and stores past its end show."""
 
-    Deterministic mode does so for C++ code too, but also picks other kernels, so only some cases
-    use it.
-    """
-    factories: list[tuple[object, str]]
-    factories = [(torch, name) for name in ("empty", "empty_like", "empty_strided")]
-    factories += [(Tensor, name) for name in ("new_empty", "new_empty_strided")]
-    originals = [getattr(owner, name) for owner, name in factories]
-    switch = deterministic and not torch.are_deterministic_algorithms_enabled()
-    for (owner, name), original in zip(factories, originals):
-        setattr(owner, name, _poisoning(original, poison))
-    if switch:
-        torch.use_deterministic_algorithms(True, warn_only=True)
-    try:
-        yield
-    finally:
+    def __init__(self, poison: int, deterministic: bool) -> None:
+        self._poison, self._deterministic = poison, deterministic
+        # By address, the bytes that the op asked for.
+        self._sizes: dict[int, int] = {}
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Deterministic mode poisons for C++ code too, but it also picks other kernels."""
+        global _watcher
+        originals = [getattr(owner, name) for owner, name in _FACTORIES]
+        switch = self._deterministic and not torch.are_deterministic_algorithms_enabled()
+        for (owner, name), original in zip(_FACTORIES, originals):
+            setattr(owner, name, _watched(original, is_empty="empty" in name))
         if switch:
-            torch.use_deterministic_algorithms(False)
-        for (owner, name), original in zip(factories, originals):
-            setattr(owner, name, original)
+            torch.use_deterministic_algorithms(True, warn_only=True)
+        _watcher = self
+        try:
+            yield
+        finally:
+            _watcher = None
+            if switch:
+                torch.use_deterministic_algorithms(False)
+            for (owner, name), original in zip(_FACTORIES, originals):
+                setattr(owner, name, original)
+
+    def guard(self, tensor: Tensor, is_empty: bool) -> None:
+        """The band lies within the storage, which therefore stays the op's to resize."""
+        storage = tensor.untyped_storage()
+        size = storage.nbytes()
+        storage.resize_(size + _BAND)
+        storage[0 if is_empty else size :].fill_(self._poison)
+        self._sizes[storage.data_ptr()] = size
+
+    def overrun(self, tensor: object) -> int:
+        """How many elements were stored past the end of a result."""
+        if type(tensor) is not Tensor or tensor.layout != torch.strided or not tensor.numel():
+            return 0
+        storage = tensor.untyped_storage()
+        size = self._sizes.get(storage.data_ptr(), 0)
+        last = tensor.storage_offset() + sum(
+            (n - 1) * s for n, s in zip(tensor.shape, tensor.stride())
+        )
+        if storage.nbytes() != size + _BAND or last * tensor.itemsize >= size:
+            # Resized since, or another tensor at the same address.
+            return 0
+        band = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(storage, size, (_BAND,))
+        return int((band != self._poison).view(-1, tensor.itemsize).any(1).sum())
+
+
+_watcher: Allocations | None = None
 
 
 @functools.cache
-def _poisoning(factory: Callable[..., Tensor], poison: int) -> Callable[..., Tensor]:
+def _watched(factory: Callable[..., Tensor], is_empty: bool) -> Callable[..., Tensor]:
+    """One wrapper for good, as torch.compile would take a new one for a reason to recompile."""
+
     def allocate(*args: Any, **kwargs: Any) -> Tensor:
         tensor = factory(*args, **kwargs)
-        if torch.compiler.is_compiling() or kwargs.get("out") is not None:
+        if torch.compiler.is_compiling() or kwargs.get("out") is not None or not _watcher:
             return tensor
-        if type(tensor) is Tensor and tensor.layout == torch.strided and not tensor.is_meta:
-            tensor.untyped_storage().fill_(poison)  # type: ignore[attr-defined]
+        is_plain = type(tensor) is Tensor and tensor.layout == torch.strided and not tensor.is_meta
+        if is_plain and tensor.numel() and not kwargs.get("pin_memory"):
+            # Under vmap and its kin, a tensor has no storage of its own.
+            with contextlib.suppress(RuntimeError):
+                _watcher.guard(tensor, is_empty)
         return tensor
 
     return allocate
