@@ -35,6 +35,7 @@ MISTAKES = {
     "split": (f"op: x\n{X}invariants: [close(out, x)]", ":4: invariants", '"close(out, x)"'),
     "no op": (X, ":1:", "'op' is missing"),
     "syntax": (f"op: x +\n{X}", ":1: op:", "not a Python expression"),
+    "colon": (f"op: (lambda y: y)(x)\n{X}", ":1: op:", "Quote an expression"),
     "tab": ("op: x\ninputs:\n\tx: 1", ":3:", "not tabs"),
     "empty file": ("", ":1:", "is empty"),
     "large file": ("#" * 70_000, ":1:", "64 KiB"),

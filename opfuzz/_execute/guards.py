@@ -101,7 +101,9 @@ class Allocations:
         if storage.nbytes() != size + _BAND or last * tensor.itemsize >= size:
             # Resized since, or another tensor at the same address.
             return 0
-        band = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(storage, size, (_BAND,))
+        band = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(
+            storage, size, (_BAND,), (1,)
+        )
         return int((band != self._poison).view(-1, tensor.itemsize).any(1).sum())
 
 

@@ -152,6 +152,8 @@ def _explain(problem: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
         message += " Use spaces, not tabs."
     elif in_flow and (indexed := re.search(r":\s+([^{}:]*\w\[[^{}]*\][^{},]*)", line)):
         message += f' Inside {{}} or [], quote an expression: "{indexed[1].strip()}"'
+    elif problem.problem == "mapping values are not allowed here":
+        message += " Quote an expression that has ': ' in it, and check the indentation."
     elif in_flow:
         message += " Is a bracket left open, or does an expression need quotes?"
     return number + 1, message
