@@ -57,6 +57,8 @@ def kernels(prefix, module, only):
 def opfuzz(folder, *arguments):
     with tempfile.NamedTemporaryFile() as report:
         command = [sys.executable, "-m", "opfuzz", *map(str, arguments), "--json", report.name]
+        # The zoo is written for the CPU.
+        command += ["--device", "cpu"]
         subprocess.run(command, cwd=folder, capture_output=True, check=False)
         return json.loads(Path(report.name).read_text())["results"]
 
