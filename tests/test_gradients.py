@@ -2,6 +2,7 @@ import pytest
 from helpers import ROWS, assert_passes, case_of, first_failure, identities, judge_of
 
 MODERATE = "dims: {B: 1..4, N: 1..99}\ninputs: {x: {shape: [B, N], range: -50..50}}\n"
+PAIR = "dims: {B: 1..6, N: 1..70}\ninputs: {x: {shape: [B, N]}, y: {shape: [B, N]}}\n"
 
 
 def spec(op, reference=None, more="", inputs=MODERATE):
@@ -70,6 +71,18 @@ def test_differences_pass_a_right_backward_without_a_reference_gradient(dtype):
 )
 def test_differences_raise_no_alarm_at_kinks_jumps_or_noise(op):
     assert "finite differences" in assert_passes(spec(op), count=100).checks
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("op", ["(x * y).sort().values", "x.prod(-1) + y.cumprod(-1)[:, -1]"])
+def test_near_ties_and_long_products_raise_no_alarm(op, dtype):
+    assert first_failure(spec(op, inputs=PAIR), dtype) is None
+
+
+def test_a_sawtooth_finer_than_any_step_raises_no_alarm():
+    assert not judge_of(spec("x.remainder(y)", inputs=PAIR))(
+        case_of("float64", x=[[1.3, 0.7]], y=[[1e-13, 5.0]])
+    ).findings
 
 
 def test_a_gradient_that_never_arrives_is_named():

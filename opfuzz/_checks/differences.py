@@ -13,6 +13,7 @@ from opfuzz._checks.trial import Trial
 from opfuzz._finding import Finding
 from opfuzz._generate.domain import bounds_of
 from opfuzz._numerics import ladder
+from opfuzz._numerics.budget import forward_profile
 from opfuzz._numerics.ladder import Claim, Line, Reading
 
 Point = Mapping[str, Tensor]
@@ -58,12 +59,16 @@ class Differences:
         is_broken = not all(gradient.isfinite().all() for gradient in gradients.values())
         if verdict != "wrong" and not is_broken:
             return verdict in ("match", "staircase")
+        is_autograds = not self.trial.outcome.has_own_backward
+        if is_autograds and forward_profile(self.trial.reference.values).stairs:
+            # Its treads may be finer than any step, and autograd means the slope on them.
+            return False
         return sum(self._blame(point, name, gradient) for name, gradient in gradients.items()) > 0
 
     def _blame(self, point: Point, name: str, gradient: Tensor) -> bool:
         """Reports this input's gradient if it is wrong along two of three directions."""
         is_broken = not gradient.isfinite().all()
-        if is_broken and not all(out.isfinite().all() for out in self.function(point)):
+        if is_broken and not self._is_moderate(point):
             return False
         readings = [self._read(point, {name: gradient}, seed, is_broken) for seed in (1, 2, 3)]
         wrong = [(seed, r) for seed, r in zip((1, 2, 3), readings) if r.verdict == "wrong"]
@@ -93,6 +98,13 @@ class Differences:
         finding = Finding("gradient", self.label(name), kind, message, excess, patterns=patterns)
         self.trial.report(finding)
         return True
+
+    def _is_moderate(self, point: Point) -> bool:
+        """Whether the true gradient is sure to be within float64's range, if there is one."""
+        sizes = [tensor.abs() for tensor in (*point.values(), *self.function(point))]
+        inputs = sizes[: len(point)]
+        is_tiny = any(((size > 0) & (size < 1e-30)).any() for size in inputs)
+        return not is_tiny and all((size < 1e100).all() for size in sizes[len(point) :])
 
     def _is_linear(
         self, point: Point, name: str, gradient: Tensor, *pair: tuple[int, Reading]

@@ -34,7 +34,13 @@ _EXACT = """
 EXACT = frozenset(_EXACT.split())
 COMPARISONS = frozenset({"lt", "le", "gt", "ge", "argmax", "argmin", "sign", "sgn"})
 COMPARISONS |= {"threshold_backward", "hardtanh_backward"}
-JUMPS = COMPARISONS | {"floor", "ceil", "trunc", "round", "fmod", "remainder", "frac", "_to_copy"}
+_SELECTIONS = """
+    amax amin cummax cummin kthvalue max max_pool2d_with_indices max_pool3d_with_indices maximum
+    median min minimum sort topk
+"""
+SELECTIONS = frozenset(_SELECTIONS.split())
+STAIRS = frozenset({"floor", "ceil", "trunc", "round", "fmod", "remainder", "frac"})
+JUMPS = COMPARISONS | STAIRS | {"_to_copy"}
 _SMOOTH = """
     _log_softmax _safe_softmax _softmax _to_copy _unsafe_view add addmm bmm cat clone convolution
     cos cumsum detach div embedding erf exp gather gelu index index_select log log1p mean mm mul

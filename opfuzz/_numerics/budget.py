@@ -20,7 +20,7 @@ Run = Callable[[Disturbance], Sequence[Tensor] | None]
 SPREADS = 16
 # Kernels scale by small constants in another order than the reference.
 _HEADROOM = 16
-_QUIET_GAIN = 2.0**-20
+_QUIET_GAIN, _LOUD_GAIN, _LOUD_PROBES = 2.0**-20, 32.0, 24
 _FIRST_PROBES = 8
 
 
@@ -50,6 +50,7 @@ class Prober:
                 self._jumps_and_range(whole)
             if index == _FIRST_PROBES:
                 self._excuse_saturated(forward)
+                self._excuse_near_ties(forward)
             if index > _FIRST_PROBES and self._is_lost():
                 break
             probe = nth_probe(index)
@@ -109,6 +110,24 @@ class Prober:
                 if not comparison.is_exact:
                     moved = (widen(probed) - comparison.truth).abs()
                     comparison.excuse(moved > comparison.allowed * _QUIET_GAIN)
+
+    def _excuse_near_ties(self, forward: Profile) -> None:
+        """Rounding can reorder computed values that nearly tie, and a gradient then jumps.
+
+        Loud noise reorders them all. It shows as a move far beyond what its size explains.
+        """
+        jumped: dict[Comparison, Tensor] = {}
+        for index in range(min(self.precision.probes // 4, _LOUD_PROBES) if forward.kinks else 0):
+            probe = Probe(index, inputs=False, gain=_LOUD_GAIN, flush=index == 1)
+            for comparison, probed in self._probed(Rounding(probe, self.precision, forward)):
+                if not comparison.is_exact:
+                    jumps = (widen(probed) - comparison.truth).abs() > 8 * comparison.allowed
+                    jumped[comparison] = jumps | jumped.get(comparison, jumps)
+                    comparison.excuse(jumps)
+        # Of very many that nearly tie, the probes pick some, and the op may pick another.
+        for comparison, jumps in jumped.items() if forward.selections else ():
+            if 4 * comparison.wrong.sum() <= jumps.sum():
+                comparison.excuse(comparison.wrong)
 
     def _excuse_overflow(self, overflow: Marks, only_nonfinite: bool = False) -> None:
         for comparison, probed in self._probed(overflow):

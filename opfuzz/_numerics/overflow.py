@@ -28,7 +28,7 @@ class Marks(Steps):
         return tensor.masked_fill_(elements, math.nan)
 
     def see(self, name: str, args: Sequence[Any]) -> None:
-        if self.has_marks and name in aten.COMPARISONS:
+        if self.has_marks and (name in aten.COMPARISONS or name in aten.SELECTIONS):
             self.is_lost |= any(tensor.isnan().any() for tensor in floats(args))
 
 
@@ -48,6 +48,11 @@ class Overflow(Marks):
     def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         is_sum = aten.is_sum(operator, args) and bool(floats(args))
         sizes = on_floats(operator, args, kwargs, finite_size) if is_sum else []
+        if aten.name_of(operator) in ("prod", "cumprod") and floats(args):
+            # In some order, the large factors all come first, or the small ones do.
+            sizes = on_floats(operator, args, kwargs, _distance_from_one)
+            # Past float64's range too, which `on_floats` gives as 0.
+            sizes = [size.masked_fill(size == 0, math.inf) for size in sizes]
         # An infinity that was handed in, such as a mask, is no overflow.
         makes_infinity = self._largest > 1e300 and all(t.isfinite().all() for t in floats(args))
         limit = self._product if is_product(aten.name_of(operator), args) else self._largest
@@ -86,3 +91,8 @@ class Underflow(Steps):
         for tensor in floats(result) if is_product(aten.name_of(operator), args) else ():
             tensor.masked_fill_(tensor.abs() < self._smallest, 0)
         return result
+
+
+def _distance_from_one(tensor: Tensor) -> Tensor:
+    size = finite_size(tensor).masked_fill(tensor == 0, 1.0)
+    return size.maximum(1 / size)

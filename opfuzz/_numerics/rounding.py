@@ -87,7 +87,8 @@ class Rounding(Steps):
             if self.noise.is_skipped():
                 continue
             size = finite_size(tensor)
-            error = size * self.precision.unit
+            # A subnormal result rounds as coarsely as the smallest normal one.
+            error = (size.clamp(min=self.precision.smallest) * self.precision.unit).minimum(size)
             if index < len(sizes):
                 # Errors of many terms add up as a random walk. In a long sequential sum of
                 # similar terms they all lean one way. Any term may be flushed to zero.

@@ -22,6 +22,8 @@ class Profile:
     sums: int = 0
     products: int = 0
     jumps: int = 0
+    stairs: int = 0
+    selections: int = 0
     # Steps that may have no derivative somewhere.
     kinks: int = 0
     narrows: bool = False
@@ -54,6 +56,8 @@ class Steps(aten.DispatchMode, Disturbance):
             target = kwargs.get("dtype") or torch.float64
             self.profile.narrows |= target.is_floating_point and target != torch.float64
         self.profile.jumps += name in aten.JUMPS
+        self.profile.stairs += name in aten.STAIRS
+        self.profile.selections += name in aten.SELECTIONS
         self.profile.kinks += not aten.is_smooth(operator)
         self.see(name, args)
         if aten.is_exact(operator, args):
