@@ -1,8 +1,13 @@
 import pytest
+import torch
 from helpers import ROWS, rows_spec, shrunk_failure
 
+from opfuzz._checks.patterns import patterns
+from opfuzz._numerics.comparison import Comparison
+from opfuzz._numerics.precision import Precision
 from opfuzz._shrink.describe import describe
 from opfuzz._shrink.diagnose import diagnose
+from opfuzz._spec.model import Accuracy
 
 COLUMNS = "dims: {B: 1..3, N: 1..2000}\ninputs: {x: {shape: [B, N]}}"
 
@@ -50,3 +55,10 @@ COLUMNS = "dims: {B: 1..3, N: 1..2000}\ninputs: {x: {shape: [B, N]}}"
 def test_a_failure_says_what_kind_it_is_and_nothing_else(spec, dtype, sentences):
     shrinker = shrunk_failure(spec, dtype)
     assert [*diagnose(shrinker), *describe(shrinker)] == sentences
+
+
+def test_noise_just_past_the_budget_is_not_called_a_permutation():
+    truth = torch.linspace(1, 2, 500, dtype=torch.float64)
+    got = (truth + 0.02 * (-1) ** torch.arange(500)).bfloat16()
+    comparison = Comparison(got, truth, Precision.of([got.dtype], False, Accuracy()))
+    assert comparison.wrong.any() and patterns(comparison) == ()

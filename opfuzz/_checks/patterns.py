@@ -48,7 +48,9 @@ def _permutation(comparison: Comparison) -> Iterator[str]:
     truth, order = comparison.truth.reshape(-1).double().sort()
     got = comparison.got.reshape(-1).double().sort().values
     room = comparison.allowed.reshape(-1)[order]
-    if ((got == truth) | ((got - truth).abs() <= room + room.median())).all():
+    error = (got - truth).abs().masked_fill(got == truth, 0.0)
+    # Sorting shrinks any noise, so the errors must have been far larger before it.
+    if (error <= room + room.median()).all() and comparison.error.max() > 16 * error.max():
         yield "The right values, in the wrong places."
 
 

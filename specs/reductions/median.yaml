@@ -6,7 +6,7 @@ inputs:
   x: {shape: [B, N]}
 known:
   - &garbage
-    reason: Along a broadcast dim, the CPU kernel returns uninitialised memory.
+    reason: Along a broadcast dim, the CPU kernel reads past its input.
     check: reference
     device: cpu
     torch: 2.11..2.14

@@ -6,16 +6,17 @@ inputs:
 checks:
   sample: {weights: probs}
 known:
+  - &underflow
+    reason: The CPU kernel can draw an entry of weight 0 from a row of subnormal weights.
+    check: sample
+    kind: masked
+    device: cpu
+    torch: 2.11..2.14
+    when: probs.amax(-1) < 1.2e-38
+  - {<<: *underflow, dtypes: [float16], when: probs.amax(-1) < 6.2e-5}
   - reason: In float16 the CPU kernel now and then draws an entry of weight 0 (pytorch#192812).
     check: sample
     kind: masked
     dtypes: [float16]
     device: cpu
     torch: 2.11..2.14
-  - reason: The CPU kernel can draw an entry of weight 0 from a row of subnormal weights.
-    check: sample
-    kind: masked
-    dtypes: [float32, bfloat16]
-    device: cpu
-    torch: 2.11..2.14
-    when: probs.amax(-1) < 1.2e-38
