@@ -79,7 +79,10 @@ def _opfuzz(
 
 @app.command()
 def run(
-    specs: Annotated[list[str], Argument(help="Spec files, folders, or names of bundled specs.")],
+    specs: Annotated[
+        list[str],
+        Argument(metavar="SPEC...", help="Spec files, folders, or names of bundled specs."),
+    ],
     op: Op = None,
     device: Device = "auto",
     workers: Workers = None,
@@ -144,7 +147,9 @@ def run(
 
 @app.command()
 def replay(
-    cases: Annotated[list[Path], Argument(help="Saved cases, or folders that hold them.")],
+    cases: Annotated[
+        list[Path], Argument(metavar="CASE...", help="Saved cases, or folders that hold them.")
+    ],
     specs: Annotated[
         Path, Option(metavar="PATH", help="Where your own specs are.")
     ] = DEFAULT_SPECS,

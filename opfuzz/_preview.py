@@ -47,6 +47,7 @@ def preview(case: Case, with_upstream: bool) -> dict[str, str]:
     for when, others in (("earlier", case.earlier), ("later", case.between)):
         for index, other in enumerate(others[:_ROWS]):
             tensors = [f"{n} {list(o.shape)} {layout_text(o)}" for n, o in other.tensors.items()]
+            tensors += [f"{n} {v!r}" for n, v in other.inputs.items() if n not in other.tensors]
             count = f" {index + 1} of {len(others)}" if len(others) > 1 else ""
             lines[f"{when} call{count}"] = ", ".join(tensors)
     return lines

@@ -93,6 +93,10 @@ def remembers_strides(x):
     return x.amax(-1)
 
 
+def remembers_its_flag(x, negate):
+    return -x if _state.setdefault(("flag", x.shape), negate) else x.clone()
+
+
 def ignores_strides(x):
     return x.as_strided(x.shape, (x.shape[1], 1)).amax(-1) if 0 not in x.stride() else x.amax(-1)
 

@@ -4,7 +4,16 @@ import math
 
 import pytest
 import torch
-from helpers import ROWS, assert_passes, case_of, first_failure, identities, judge_of, rows_spec
+from helpers import (
+    ROWS,
+    assert_passes,
+    case_of,
+    cases_of,
+    first_failure,
+    identities,
+    judge_of,
+    rows_spec,
+)
 
 SAMPLER = """
 op: %s
@@ -91,6 +100,18 @@ def test_the_message_gives_the_count_the_place_and_the_allowance():
     (finding,) = judge_of(rows_spec("x.abs()", "x"))(case_of(x=[[1.0, -2.0]])).findings
     expected = "1 of 2 elements wrong. Worst: out[0, 1] = 2.0, expected -2.0, allowed error 4.8e-07"
     assert finding.message == expected
+
+
+def test_a_flag_that_is_cached_by_shape_is_found():
+    text = """
+        op: KERNELS:remembers_its_flag
+        reference: -x if negate else x
+        dims: {B: 50..99, N: 50..999}
+        inputs: {x: {shape: [B, N]}, negate: [false, true]}
+    """
+    judge = judge_of(text)
+    cases = [case for case in cases_of(judge.spec) if case.earlier]
+    assert any(judge(case).findings for case in cases)
 
 
 def test_an_exception_names_the_line_that_raised():

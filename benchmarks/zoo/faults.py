@@ -184,6 +184,10 @@ def attention__backward_query_tail(q, k, v, causal):
     return _with_backward(out, lambda dq, dk, dv: (dq * rows, dk, dv), q, k, v)
 
 
+def attention__stale_flag(q, k, v, causal):
+    return plain.attention__flash(q, k, v, _cache.setdefault((q.shape, k.shape), causal))
+
+
 def gather_rows__narrow_index(table, index):
     return plain.gather_rows__atomics(table, index % 1023)
 

@@ -108,12 +108,16 @@ class _Minimizer:
 
     def _reproduce(self) -> tuple[Case, Finding] | None:
         """Alone, after the calls that came before it, or by trying again."""
-        if failed := self._afresh(self.found):
+        found = self.found
+        # A crash may have come from one of the case's other calls.
+        simpler = [replace(found, earlier=()), *found.earlier] if found.earlier else []
+        others = found.between if self.job.hit.finding.check == "crash" else ()
+        if failed := next(filter(None, map(self._afresh, [*simpler, *others, found])), None):
             return failed
         *before, last = self.recipes
         alike = [recipe for recipe in before if recipe.sizes == last.sizes][-_RECENT_CALLS:]
         for recipes in (alike, before[-_RECENT_CALLS:], before):
-            case = replace(self.found, earlier=self._calls(recipes))
+            case = replace(self.found, earlier=self._calls(recipes) + found.earlier)
             if recipes and (failed := self._afresh(case)):
                 return failed
         return next(
@@ -124,8 +128,9 @@ class _Minimizer:
         calls: list[Case] = []
         elements = 0
         for recipe in reversed(recipes):
-            calls.append(build_case(self.spec, recipe, alone=True))
-            if (elements := elements + calls[-1].elements) > _HISTORY_ELEMENTS:
+            case = build_case(self.spec, recipe)
+            calls += [*case.between, replace(case, earlier=(), between=()), *case.earlier]
+            if (elements := elements + case.elements) > _HISTORY_ELEMENTS:
                 break
         return tuple(reversed(calls))
 

@@ -1,5 +1,6 @@
 """Recipes to cases, and the test of whether a case lies in its spec's domain."""
 
+import contextlib
 import math
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from opfuzz._generate.domain import bounds_of
 from opfuzz._generate.fill import fill, rows_and_columns
 from opfuzz._generate.kinds import is_member
 from opfuzz._generate.layouts import allowed_layouts, lay_out
-from opfuzz._generate.recipe import Recipe, vary
+from opfuzz._generate.recipe import Recipe, vary, with_other_scalars
 from opfuzz._spec import sizes
 from opfuzz._spec.model import Scalar, Spec
 
@@ -60,6 +61,11 @@ def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
     if rng.random() < 0.2:
         other = vary(spec, recipe, "between", new_looks=False)
         case = replace(case, between=(build_case(spec, other, alone=True),))
+    elif spec.scalars and rng.random() < 0.15:
+        # A plan that is cached by shape may have been made for other flags.
+        with contextlib.suppress(sizes.Empty):
+            other = with_other_scalars(spec, vary(spec, recipe, "earlier", new_looks=False))
+            case = replace(case, earlier=(build_case(spec, other, alone=True),))
     return case
 
 

@@ -59,6 +59,18 @@ def vary(spec: Spec, recipe: Recipe, salt: str, new_looks: bool) -> Recipe:
     return replace(recipe, looks=looks, data_seed=rng.getrandbits(63), op_seed=rng.getrandbits(31))
 
 
+def with_other_scalars(spec: Spec, recipe: Recipe) -> Recipe:
+    """The same dims. Raises Empty if the new scalars leave no room for a later one."""
+    rng, old = random.Random(recipe.data_seed), dict[str, Any](recipe.sizes)
+    rank = len(sizes.free_sizes(old))
+    new = sizes.settle(
+        spec, rank, lambda name, _: old[name], lambda _, o: _at_share(o, rng.random())
+    )
+    if sizes.input_shapes(spec, new) != sizes.input_shapes(spec, old):
+        return recipe
+    return replace(recipe, sizes=tuple(new.items()))
+
+
 def _choose_looks(spec: Spec, choose: Choose) -> tuple[tuple[str, str], ...]:
     # One odd input among ordinary ones shows more than all of them odd at once.
     names = list(STYLES)

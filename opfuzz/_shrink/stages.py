@@ -3,6 +3,7 @@
 import contextlib
 import math
 import time
+from dataclasses import replace
 
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
@@ -34,7 +35,7 @@ def shrink_recipe(shrinker: Shrinker, chunk: Chunk, index: int, seconds: float) 
             return False
         if next(attempts, None) is None:
             raise OutOfTime
-        return shrinker.attempt(build_case(shrinker.spec, recipe))
+        return shrinker.attempt(replace(build_case(shrinker.spec, recipe), earlier=()))
 
     with contextlib.suppress(OutOfTime):
         chunk.shrink(index, fails)
