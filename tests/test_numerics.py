@@ -152,6 +152,14 @@ def test_what_cannot_be_judged_is_counted_as_unjudged(op, reference, x, dtype):
     assert not verdict.findings and verdict.coverage.checks["reference"] == (1, 1)
 
 
+def test_autograd_may_differentiate_through_a_softmaxs_maximum():
+    op = "(e := (x - x.amax(-1, True)).exp()) / e.sum(-1, True)"
+    generator = torch.Generator().manual_seed(0)
+    x, upstream = torch.randn(2, 64, 4096, generator=generator)
+    case = case_of(x=x * 1e-3, upstream=upstream.pow(5))
+    assert not judge_of(rows_spec(op, "x.softmax(-1)"))(case).findings
+
+
 def test_terms_of_a_sum_may_be_flushed_to_zero():
     assert not fails("x[:, :1] * 0", "x @ x.T", torch.full((1, 60), 9e-20))
 

@@ -44,6 +44,12 @@ def softmax__exp2(x):
     return softmax_from(weights * weights.sum(-1, keepdim=True).reciprocal(), x)
 
 
+def softmax__autograd(x):
+    z = wide(x)
+    weights = (z - z.amax(-1, keepdim=True)).exp()
+    return (weights / weights.sum(-1, keepdim=True)).to(x.dtype)
+
+
 def layer_norm_from(normed, rstd, x, weight, bias):
     w, b = load(weight, bias)
 
@@ -74,6 +80,10 @@ def layer_norm__welford(x, weight, bias):
         count, mean = count + size, mean + delta * share
     rstd = (squares / count + 1e-5).rsqrt()
     return layer_norm_from(z * rstd - mean * rstd, rstd, x, weight, bias)
+
+
+def layer_norm__torch(x, weight, bias):
+    return F.layer_norm(wide(x), x.shape[-1:], wide(weight), wide(bias)).to(x.dtype)
 
 
 def rms_norm_from(rstd, x, weight, cast_first=False):

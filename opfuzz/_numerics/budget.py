@@ -20,7 +20,8 @@ Run = Callable[[Disturbance], Sequence[Tensor] | None]
 SPREADS = 16
 # Kernels scale by small constants in another order than the reference.
 _HEADROOM = 16
-_QUIET_GAIN, _LOUD_GAIN, _LOUD_PROBES = 2.0**-20, 32.0, 24
+_QUIET_GAINS = (2.0**-20, 2.0**-20, 2.0**-15, 2.0**-10, 2.0**-10, 2.0**-5)
+_LOUD_GAIN, _LOUD_PROBES = 32.0, 24
 _FIRST_PROBES = 8
 
 
@@ -102,14 +103,14 @@ class Prober:
         Noise on a large constant row swamps a norm's epsilon, and so hides how much the row's
         errors are magnified. Far quieter noise, scaled up, shows it.
         """
-        if self.precision.unit * _QUIET_GAIN < 2.0**-48:
-            return
-        for index in range(2):
-            probe = Probe(index, inputs=False, half=False, gain=_QUIET_GAIN)
+        for index, gain in enumerate(_QUIET_GAINS):
+            if self.precision.unit * gain < 2.0**-48:
+                return
+            probe = Probe(index, inputs=False, half=False, gain=gain)
             for comparison, probed in self._probed(Rounding(probe, self.precision, forward)):
                 if not comparison.is_exact:
                     moved = (widen(probed) - comparison.truth).abs()
-                    comparison.excuse(moved > comparison.allowed * _QUIET_GAIN)
+                    comparison.excuse(moved > comparison.allowed * gain)
 
     def _excuse_near_ties(self, forward: Profile) -> None:
         """Rounding can reorder computed values that nearly tie, and a gradient then jumps.

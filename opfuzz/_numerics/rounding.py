@@ -33,6 +33,7 @@ class Rounding(Steps):
         self._half = precision.half if probe.half else None
         # By storage, each result that a fused kernel would not keep, and how wrong it may be.
         self._unkept: dict[int, tuple[Tensor, Tensor]] = {}
+        self._peaks: dict[torch.Size, Tensor] = {}
         self._means: dict[int, Tensor] = {}
         # The float32 rounding of the latest matmul.
         self._scores: Tensor | None = None
@@ -52,6 +53,7 @@ class Rounding(Steps):
         Kernels keep a row's log-sum-exp, whose rounding grows with the row's maximum. Fused ones
         also compute the scores a second time, and where those are huge nothing can be said.
         """
+        self._peaks[x.shape] = x == peak
         reach = math.log(count) + 1
         error = peak.abs().nan_to_num(0.0, 0.0) * self.precision.unit * self.noise.like(peak)
         drift = error.clamp(-reach, reach).to(peak.dtype)
@@ -71,6 +73,15 @@ class Rounding(Steps):
             error = size * self._exponent_errors[weights.shape] + self._half_error(size)
             if weights.is_contiguous() and not weights.storage_offset():
                 self._unkept[_storage(weights)] = weights, error
+
+    def fused(self, name: str, args: Sequence[Any], result: Any) -> Any:
+        """Autograd sends a row's sum of gradients, 0 but for rounding, to a subtracted maximum."""
+        if not name.endswith("softmax_backward_data") or result.shape not in self._peaks:
+            return result
+        terms = finite_size(args[0] if "log" in name else args[0] * args[1])
+        peaks, total = self._peaks[result.shape], terms.sum(args[2], keepdim=True)
+        share = peaks / peaks.sum(args[2], keepdim=True).clamp(min=1)
+        return result + (share * total * self.precision.unit * self.noise.like(result)).to(result)
 
     def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = aten.name_of(operator)

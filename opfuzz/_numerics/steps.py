@@ -45,6 +45,10 @@ class Steps(aten.DispatchMode, Disturbance):
     def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return operator(*args, **kwargs)
 
+    def fused(self, name: str, args: Sequence[Any], result: Any) -> Any:
+        """Is handed the result of each operator that was broken into steps."""
+        return result
+
     def drift(self, x: Tensor, peak: Tensor, count: int) -> Tensor | None:
         return None
 
@@ -65,7 +69,7 @@ class Steps(aten.DispatchMode, Disturbance):
         if name in _SOFTMAXES and args[0].numel() and args[0].dim():
             return self._softmax(args[0], args[1], log=name == "_log_softmax")
         if (decomposed := self._decomposed(operator, args, kwargs)) is not NotImplemented:
-            return decomposed
+            return self.fused(name, args, decomposed)
         result = self.step(operator, args, kwargs)
         if floats(result):
             self.profile.roundings += 1
