@@ -127,6 +127,7 @@ def _settle(
         return gradients and [*gradients, sums(gradients)]
 
     replace(trial.prober([*comparisons, totals], with_sums, forward), shakes_inputs=False).settle()
+    totals.excuse(sums([comparison.unjudged for comparison in comparisons]) > 0)
     return totals, groups
 
 

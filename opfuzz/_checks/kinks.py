@@ -75,8 +75,7 @@ class Sides:
         )
         comparison.allow(rounding.nan_to_num(torch.inf))
         # At a kink, unlike a tie, the sum has no one value either.
-        is_open = sums(self.jumps) == 0
-        is_open |= sums([c.unjudged for c in self._comparisons]) > 0
+        is_open = (sums(self.jumps) == 0) | (torch.bincount(groups) < 2)
         for side in self._seen:
             is_open |= comparison.is_far_from(sums(side))
         comparison.excuse(is_open)

@@ -23,6 +23,7 @@ _HEADROOM = 16
 _QUIET_GAINS = (2.0**-20, 2.0**-20, 2.0**-15, 2.0**-10, 2.0**-10, 2.0**-5)
 _LOUD_GAIN, _LOUD_PROBES = 32.0, 24
 _FIRST_PROBES = 8
+_NO_DIGIT_EXCESS = 8
 
 
 @dataclass
@@ -60,8 +61,13 @@ class Prober:
                 steps = Rounding(probe, self.precision, forward)
                 self._widen(steps, SPREADS / probe.gain, nonfinite_excuses=not probe.inputs)
         for comparison in self._pending():
-            if comparison.is_chaotic and not comparison.is_exact:
+            if comparison.is_exact:
+                continue
+            if comparison.is_chaotic:
                 comparison.excuse(comparison.error <= 2 * comparison.moved)
+            # Where rounding leaves no digit, the probes give only the error's order of magnitude.
+            has_no_digit = comparison.allowed > comparison.truth.abs()
+            comparison.excuse(has_no_digit & (comparison.excess <= _NO_DIGIT_EXCESS))
 
     def settle_on_inputs(self) -> None:
         """For a reference whose steps cannot be seen."""

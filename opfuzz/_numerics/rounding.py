@@ -80,6 +80,7 @@ class Rounding(Steps):
             return result
         terms = finite_size(args[0] if "log" in name else args[0] * args[1])
         peaks, total = self._peaks[result.shape], terms.sum(args[2], keepdim=True)
+        total *= 1 + result.shape[args[2]] ** 0.5 / 4
         share = peaks / peaks.sum(args[2], keepdim=True).clamp(min=1)
         return result + (share * total * self.precision.unit * self.noise.like(result)).to(result)
 
