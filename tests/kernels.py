@@ -124,6 +124,16 @@ def resizes_its_output(x):
     return out.resize_(len(x)).copy_(x.detach().amax(-1))
 
 
+def _padded_max(x: torch.Tensor) -> torch.Tensor:
+    return torch.zeros_like(x).add(x).amax(-1)
+
+
+def scripts_on_first_use(x):
+    if "scripted" not in _state:
+        _state["scripted"] = torch.jit.script(_padded_max)
+    return _state["scripted"](x)
+
+
 def leaves_a_row_unwritten(x):
     out = torch.empty(len(x), dtype=x.dtype)
     out[:2] = x[:2].amax(-1)

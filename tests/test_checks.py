@@ -68,6 +68,7 @@ FAULTS = [
 
 CORRECT = [
     rows_spec("KERNELS:row_max"),
+    rows_spec("KERNELS:scripts_on_first_use"),
     rows_spec("KERNELS:resizes_its_output"),
     rows_spec("torch.vmap(lambda row:(torch.zeros_like(row) + row).amax())(x)"),
     rows_spec("(x - x.float().logsumexp(-1, True)).exp().to(x.dtype)", "x.softmax(-1)").replace(

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 from helpers import ROWS, assert_passes, case_of, first_failure, identities, judge_of
 
@@ -77,6 +79,17 @@ def test_differences_raise_no_alarm_at_kinks_jumps_or_noise(op):
 @pytest.mark.parametrize("op", ["(x * y).sort().values", "x.prod(-1) + y.cumprod(-1)[:, -1]"])
 def test_near_ties_and_long_products_raise_no_alarm(op, dtype):
     assert first_failure(spec(op, inputs=PAIR), dtype) is None
+
+
+def test_a_masked_output_raises_no_alarm():
+    assert not judge_of(spec("x.log_softmax(-1)"))(case_of(x=[[0.0, -math.inf, 0.0]])).findings
+
+
+@pytest.mark.parametrize("ties", [3, 5])
+def test_a_median_of_tied_entries_raises_no_alarm(ties):
+    judge = judge_of(spec("x.median(-1).values"))
+    for others in range(1, 25):
+        assert not judge(case_of(x=[[-9.0] * others + [2.0] * ties + [9.0] * others])).findings
 
 
 def test_a_sawtooth_finer_than_any_step_raises_no_alarm():

@@ -21,6 +21,7 @@ Point = Mapping[str, Tensor]
 # Past this, even the finest step can stride over a period or a transition.
 _LARGEST = 1e4
 _MOST_ELEMENTS = 2**16
+_MIXTURES = 24
 _STAIRCASE = (
     "The forward is a staircase, as a lookup table or a narrower dtype makes it. "
     "The backward agrees with its slope across the steps."
@@ -44,6 +45,10 @@ class Differences:
         point = {name: self.trial.reference.inputs[name] for name in gradients}
         sizes = [float(x.abs().nan_to_num(0.0, 0.0).max()) for x in point.values() if x.numel()]
         if not sizes or max(sizes) > _LARGEST or self.trial.case.elements > _MOST_ELEMENTS:
+            return False
+        outputs = self.function(point)
+        if not all(outputs[index].isfinite().all() for index in self.pulls):
+            # Such an output has no slope, and yet its upstream gradient reaches the inputs.
             return False
         verdict = self._read(point, gradients, seed=0).verdict
         if verdict == "kink":
@@ -72,7 +77,7 @@ class Differences:
             return False
         readings = [self._read(point, {name: gradient}, seed, is_broken) for seed in (1, 2, 3)]
         wrong = [(seed, r) for seed, r in zip((1, 2, 3), readings) if r.verdict == "wrong"]
-        if len(wrong) < 2 + is_broken or not self._is_linear(point, name, gradient, *wrong[:2]):
+        if len(wrong) < 2 + is_broken or not self._is_linear(point, name, gradient, wrong):
             return False
         seed, reading = wrong[0]
         claimed = _dot(gradient, self._direction(point, seed)[name])
@@ -107,14 +112,20 @@ class Differences:
         return not is_tiny and all((size < 1e100).all() for size in sizes[len(point) :])
 
     def _is_linear(
-        self, point: Point, name: str, gradient: Tensor, *pair: tuple[int, Reading]
+        self, point: Point, name: str, gradient: Tensor, wrong: Sequence[tuple[int, Reading]]
     ) -> bool:
         """At a tie of a median, each direction has a slope, and yet there is no gradient."""
-        (first, one), (second, other) = pair
-        both = (self._direction(point, first)[name] + self._direction(point, second)[name]) / 2
-        both = both if gradient.isfinite().all() else both * ~gradient.isfinite()
-        slope = ladder.slope_at(self._line(point, {name: both}), max(one.step, other.step))
-        return abs(2 * slope - one.slope - other.slope) <= one.error + other.error
+        moves = torch.ones(()) if gradient.isfinite().all() else ~gradient.isfinite()
+        directions = torch.stack(
+            [self._direction(point, seed)[name] * moves for seed, _ in wrong], -1
+        )
+        step, error = max(r.step for _, r in wrong), sum(r.error for _, r in wrong)
+        for shares in np.random.default_rng(0).uniform(-0.5, 0.5, (_MIXTURES, len(wrong))):
+            mixed = directions @ torch.from_numpy(shares).to(directions.dtype)
+            expected = sum(share * reading.slope for share, (_, reading) in zip(shares, wrong))
+            if not abs(ladder.slope_at(self._line(point, {name: mixed}), step) - expected) <= error:
+                return False
+        return True
 
     def _read(self, point: Point, gradients: Point, seed: int, is_broken: bool = False) -> Reading:
         direction = {n: v for n, v in self._direction(point, seed).items() if n in gradients}
@@ -140,13 +151,11 @@ class Differences:
         return all(not outputs[i].is_complex() and not outputs[i].frac().any() for i in self.pulls)
 
     def _line(self, point: Point, direction: Point) -> Line:
-        is_finite = {i: out.isfinite() for i, out in enumerate(self.function(point))}
-
         def line(step: float) -> Tensor:
             moved = {n: x + step * direction[n] if n in direction else x for n, x in point.items()}
             try:
                 outputs = self.function(moved)
-                terms = [_terms(p * is_finite[i], outputs[i]) for i, p in self.pulls.items()]
+                terms = [_terms(p, outputs[i]) for i, p in self.pulls.items()]
             except Exception:
                 # The step left the reference's domain.
                 terms = [torch.full((pull.numel(),), math.nan) for pull in self.pulls.values()]

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.jit._builtins import _register_builtin
 
 from opfuzz._case import Operand
 
@@ -125,4 +126,6 @@ def _watched(factory: Callable[..., Tensor], is_empty: bool) -> Callable[..., Te
                 _watcher.guard(tensor, is_empty)
         return tensor
 
+    # TorchScript would otherwise try to compile the wrapper, for an op that scripts on first use.
+    _register_builtin(allocate, f"aten::{factory.__name__}")
     return allocate
