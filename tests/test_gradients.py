@@ -92,6 +92,11 @@ def test_a_median_of_tied_entries_raises_no_alarm(ties):
         assert not judge(case_of(x=[[-9.0] * others + [2.0] * ties + [9.0] * others])).findings
 
 
+def test_a_median_of_zeros_among_tiny_values_raises_no_alarm():
+    x = [[0.0] * 901 + [1e-7] * 300 + [-1e-7] * 200]
+    assert not judge_of(spec("x.median(-1).values"))(case_of(x=x)).findings
+
+
 def test_a_sawtooth_finer_than_any_step_raises_no_alarm():
     assert not judge_of(spec("x.remainder(y)", inputs=PAIR))(
         case_of("float64", x=[[1.3, 0.7]], y=[[1e-13, 5.0]])

@@ -79,9 +79,10 @@ def read(line: Line, centre: Tensor, claim: Claim) -> Reading:
         if any(other.error > 8 * rung.error for other in between):
             return _smooth_or_stepped(rung, has_treads=True)
     has_treads = best.error > 1e-4 * best.size or any(rung.size == 0 for rung in finer)
-    if (has_treads and claim.means_treads) or any(
-        matches(r) for r in finer if r in usable and r.error < 8 * best.error
-    ):
+    rivals = (rung for rung in finer if rung in usable and rung.error < 8 * best.error)
+    # Noise grows as the step falls. Anything faster is structure that the best step strode over.
+    has_detail = any(r.error * r.step > 256 * best.error * best.step for r in finer[:-1])
+    if (has_treads and claim.means_treads) or has_detail or any(map(matches, rivals)):
         return Reading("unclear")
     return Reading("wrong", best.slope, _ERRORS * best.error + slack, best.step)
 
