@@ -1,6 +1,6 @@
 """Measures the judge on the zoo: faults found, false alarms, and two hand-written tests beside it.
 
-    python benchmarks/judge.py [faults|alarms|baselines] [--only TEXT]
+    python benchmarks/judge.py [faults|alarms|baselines] [--only PATTERN]
 
 `faults` and `alarms` go through the command line, as a user does.
 """
@@ -51,7 +51,7 @@ def kernels(prefix, module, only):
     specs = sorted(path.stem for path in ZOO.glob("*.yaml"))
     found = [Kernel(spec, spec, f) for spec in specs for f in functions(spec, rf"{prefix}\w*")]
     found += [Kernel(f.partition("__")[0], module, f) for f in functions(module, r"[a-z]\w*__\w+")]
-    return [kernel for kernel in found if only in kernel.name]
+    return [kernel for kernel in found if re.search(only, kernel.name)]
 
 
 def opfuzz(folder, *arguments):
@@ -161,7 +161,7 @@ def main():
     parts = {"faults": measure_faults, "alarms": measure_alarms, "baselines": measure_baselines}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("part", nargs="?", choices=parts, help="default: all three")
-    parser.add_argument("--only", default="", help="kernels whose name has this text")
+    parser.add_argument("--only", default="", help="kernels whose name matches this pattern")
     parser.add_argument("--seeds", type=int, default=5, help="runs for each faulty kernel")
     parser.add_argument("--cases", type=int, default=200_000, help="on all correct kernels")
     parser.add_argument("--seed", type=int, default=0, help="for the correct kernels")

@@ -39,7 +39,7 @@ class Coverage:
 
     # For each check that ran, how many elements it was given, and how many it left unjudged.
     checks: dict[str, tuple[int, int]] = field(default_factory=dict)
-    # Checks that did not run, each with its reason.
+    # Checks that did not run on some case, each with its reason.
     not_run: dict[str, str] = field(default_factory=dict)
     notes: set[str] = field(default_factory=set)
 
@@ -60,6 +60,10 @@ class Coverage:
     @property
     def unjudged(self) -> int:
         return sum(unjudged for _, unjudged in self.checks.values())
+
+    @property
+    def never_run(self) -> dict[str, str]:
+        return {check: why for check, why in self.not_run.items() if check not in self.checks}
 
     @property
     def mostly_unjudged(self) -> bool:

@@ -59,7 +59,7 @@ def _result(result: Result) -> dict[str, Any]:
         "cases": result.cases,
         "saved_cases": result.saved_cases,
         "checks": sorted(coverage.checks),
-        "not_run": coverage.not_run,
+        "not_run": coverage.never_run,
         "elements": coverage.elements,
         "unjudged": coverage.unjudged,
         "known": dict(result.known),

@@ -28,7 +28,7 @@ def result_detail(result: Result) -> str:
     if coverage.unjudged:
         share = coverage.unjudged / coverage.elements
         parts.append(f"{share:.1%} unjudged" if share >= 0.001 else "<0.1% unjudged")
-    parts += [f"{check} not run" for check in not_run(result)]
+    parts += [f"{check} not run" for check in result.coverage.never_run]
     if result.failures:
         parts.append(", ".join(dict.fromkeys(f.finding.check for f in result.failures)))
     if result.reason and result.status != "error":
@@ -36,14 +36,8 @@ def result_detail(result: Result) -> str:
     return ", ".join(parts)
 
 
-def not_run(result: Result) -> dict[str, str]:
-    """The checks that ran for no case at all."""
-    coverage = result.coverage
-    return {check: why for check, why in coverage.not_run.items() if check not in coverage.checks}
-
-
 def result_notes(result: Result) -> Iterator[str]:
-    for check, why in not_run(result).items():
+    for check, why in result.coverage.never_run.items():
         yield f"{check} not run: {why.removesuffix('.')}."
     if "gradient" in result.coverage.checks and "gradient" in result.coverage.not_run:
         yield f"gradient not run on some cases: {result.coverage.not_run['gradient']}."
