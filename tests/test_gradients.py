@@ -97,6 +97,12 @@ def test_a_median_of_zeros_among_tiny_values_raises_no_alarm():
     assert not judge_of(spec("x.median(-1).values"))(case_of(x=x)).findings
 
 
+def test_a_tie_in_a_row_of_little_weight_raises_no_alarm():
+    x = [[0, 0, 0, 0, -0.2, 0, 1, 0.2], [0.0] * 8, [-2, 0, 0, -1, -2, 0, -2, 0]]
+    case = case_of(x=x, upstream=[-0.002, 0.0, 100.0])
+    assert not judge_of(spec("x.median(-1).values"))(case).findings
+
+
 def test_a_sawtooth_finer_than_any_step_raises_no_alarm():
     assert not judge_of(spec("x.remainder(y)", inputs=PAIR))(
         case_of("float64", x=[[1.3, 0.7]], y=[[1e-13, 5.0]])

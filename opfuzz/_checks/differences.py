@@ -51,7 +51,7 @@ class Differences:
             # Such an output has no slope, and yet its upstream gradient reaches the inputs.
             return False
         verdict = self._read(point, gradients, seed=0).verdict
-        if verdict == "kink":
+        if verdict == "kink" or (verdict == "wrong" and self._may_be_tie(point)):
             point = {
                 n: x + 0.03 * v
                 for (n, x), v in zip(point.items(), self._direction(point, 9).values())
@@ -69,6 +69,12 @@ class Differences:
             # Its treads may be finer than any step, and autograd means the slope on them.
             return False
         return sum(self._blame(point, name, gradient) for name, gradient in gradients.items()) > 0
+
+    def _may_be_tie(self, point: Point) -> bool:
+        """A tie among three bends no line through it, so the ladder cannot see it."""
+        values = torch.cat([x.real.reshape(-1) for x in point.values()])
+        has_equals = len(values.unique()) < len(values)
+        return has_equals and forward_profile(self.trial.reference.values).selections > 0
 
     def _blame(self, point: Point, name: str, gradient: Tensor) -> bool:
         """Reports this input's gradient if it is wrong along two of three directions."""
