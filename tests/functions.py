@@ -64,7 +64,6 @@ sin_with_a_detached_upstream = function(torch.sin, lambda x, g: g.detach() * x.c
 sin_with_a_wrong_tangent = function(torch.sin, _weighted, tangent=lambda x, v: v * x.sin())
 square = function(torch.square, lambda z, g: 2 * g * z.conj())
 square_unconjugated = function(torch.square, lambda z, g: 2 * g * z)
-straight_through = function(torch.round, lambda x, g: g)
 floor = function(torch.floor, lambda x, g: torch.zeros_like(g))
 
 

@@ -48,7 +48,6 @@ class Searched:
     coverage: Coverage = field(default_factory=Coverage)
     known: Counter[str] = field(default_factory=Counter)
     hits: list[Hit] = field(default_factory=list)
-    is_complete: bool = False
     # A spec's mistake that ended the search. What was found before it still counts.
     error: str | None = None
 

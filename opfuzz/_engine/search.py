@@ -46,4 +46,3 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
             break
         if time.monotonic() > deadline:
             break
-    searched.is_complete = True

@@ -151,18 +151,7 @@ class Modules:
                 else self.dtype
             )
             found[name] = lay_out(values.to(dtype) if is_inexact(start) else values, "contiguous")
-            self.spec.tensors[name] = TensorSpec(
-                self.given.op.place,
-                (),
-                None,
-                None,
-                (),
-                None,
-                None,
-                "contiguous",
-                start.requires_grad,
-                None,
-            )
+            self.spec.tensors[name] = TensorSpec(self.given.op.place, grad=start.requires_grad)
         return found
 
     def expand(self, case: Case) -> Case:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -10,13 +11,13 @@ from torch import Tensor
 
 from opfuzz._case import Case, Operand, UpstreamPlan
 from opfuzz._generate import styles
-from opfuzz._generate.domain import bounds_of
+from opfuzz._generate.domain import Bounds, bounds_of
 from opfuzz._generate.fill import fill, rows_and_columns
-from opfuzz._generate.kinds import is_member
+from opfuzz._generate.kinds import KINDS, as_rows, is_member, is_sorter, sorter_of
 from opfuzz._generate.layouts import allowed_layouts, lay_out
 from opfuzz._generate.recipe import Recipe, vary, with_other_scalars
 from opfuzz._spec import sizes
-from opfuzz._spec.model import Scalar, Spec
+from opfuzz._spec.model import Scalar, Spec, TensorSpec
 
 # NaN shows up in any sum, and a huge number survives a maximum that skips NaN.
 POISONS = (0xFF, 0x7B)
@@ -34,19 +35,27 @@ def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
         and rng.random() < 0.9
     )
     operands: dict[str, Operand] = {}
-    for name, tensor in sorted(spec.tensors.items(), key=lambda item: item[1].near is not None):
+    for name, tensor in sorted(spec.tensors.items(), key=lambda t: bool(t[1].near or t[1].sorts)):
         style, layout = looks[name]
         bounds = bounds_of(tensor, recipe.dtype, known)
-        if tensor.values and (bounds.dtype.is_complex or bounds.dtype == torch.bool):
-            raise tensor.place.error(f"'values: {tensor.values}' needs a real dtype.")
-        near = operands[tensor.near].values if tensor.near else None
-        values = fill(rng, shapes[name], bounds, style, tensor.values, near, is_tame)
+        _check_dtype(tensor, bounds.dtype)
+        if tensor.sorts:
+            source = operands[tensor.sorts].values
+            if source.shape != shapes[name] or not source.dim():
+                raise tensor.place.error(
+                    f"this needs the shape of {tensor.sorts}, with a last dim."
+                )
+            values = sorter_of(rng, source).to(bounds.dtype)
+        else:
+            near = operands[tensor.near].values if tensor.near else None
+            values = fill(rng, shapes[name], bounds, style, tensor.values, near, is_tame)
         operands[name] = lay_out(values, layout, tensor.layout)
-        if tensor.values and not is_member(operands[name].values, tensor.values, bounds):
+        if (tensor.values or tensor.sorts) and not _fits(tensor, bounds, operands[name], operands):
             # Broadcasting can mask a whole row.
             operands[name] = lay_out(values, "contiguous")
-            if not is_member(values, tensor.values, bounds):
-                raise tensor.place.error(f"'values: {tensor.values}' cannot be met in this range.")
+            if not _fits(tensor, bounds, operands[name], operands):
+                key = f"values: {tensor.values}" if tensor.values else f"sorts: {tensor.sorts}"
+                raise tensor.place.error(f"'{key}' cannot be met in this range and dtype.")
     inputs: dict[str, Operand | Scalar] = {n: operands.get(n) or known[n] for n in spec.inputs}
     case = Case(
         dtype=recipe.dtype,
@@ -66,6 +75,36 @@ def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
         with contextlib.suppress(sizes.Empty):
             other = with_other_scalars(spec, vary(spec, recipe, "earlier", new_looks=False))
             case = replace(case, earlier=(build_case(spec, other, alone=True),))
+    return case
+
+
+def _check_dtype(tensor: TensorSpec, dtype: torch.dtype) -> None:
+    if KINDS[tensor.values].needs_floats and not dtype.is_floating_point:
+        raise tensor.place.error(f"'values: {tensor.values}' needs a floating dtype.")
+    if tensor.values and (dtype.is_complex or (dtype == torch.bool and tensor.values != "mask")):
+        raise tensor.place.error(f"'values: {tensor.values}' needs a real dtype.")
+
+
+def _fits(tensor: TensorSpec, bounds: Bounds, own: Operand, others: Mapping[str, Operand]) -> bool:
+    if tensor.sorts:
+        return is_sorter(own.values, others[tensor.sorts].values)
+    return is_member(own.values, tensor.values, bounds)
+
+
+def restored(spec: Spec, case: Case) -> Case:
+    """An edited case, with probabilities that add up, CDFs that end at 1 and sorters that sort."""
+    for name, tensor in sorted(spec.tensors.items(), key=lambda t: bool(t[1].sorts)):
+        operand, restore = case.tensors[name], KINDS[tensor.values].restore
+        if not (restore or tensor.sorts) or not operand.shape:
+            continue
+        if _fits(tensor, bounds_of(tensor, case.dtype, case.sizes), operand, case.tensors):
+            continue
+        if restore:
+            values = restore(as_rows(operand.values)).view(operand.shape)
+        else:
+            values = case.tensors[str(tensor.sorts)].values.argsort(dim=-1, stable=True)
+        operand = lay_out(values.to(operand.values.dtype), operand.layout, tensor.layout)
+        case = case.with_operand(name)(operand)
     return case
 
 
@@ -117,7 +156,7 @@ def in_domain(spec: Spec, case: Case) -> bool:
                 return False
             if operand.layout not in allowed_layouts(tensor.layout, bool(tensor.mutated)):
                 return False
-            if not is_member(operand.values, tensor.values, bounds):
+            if not _fits(tensor, bounds, operand, case.tensors):
                 return False
     except sizes.Empty:
         return False

@@ -23,6 +23,8 @@ class Bounds:
     low: Any
     high: Any
     also: tuple[int | float, ...]
+    # For kinds that mask, the entries that every row keeps.
+    unmasked: int = 1
 
     def is_extra(self, values: Tensor) -> Tensor:
         extra = torch.zeros_like(values, dtype=torch.bool)
@@ -51,16 +53,19 @@ def bounds_of(tensor: TensorSpec, dtype_under_test: str, known: Mapping[str, Any
         message = str(tensor.place.error(f"the range holds no {dtype_name(dtype)} value."))
         raise sizes.Empty(message) if tensor.dtype else Unsupported(message)
     also = [sizes.number(value, known) for value in tensor.also]
+    unmasked = max(int(sizes.number(tensor.unmasked, known)), 1) if tensor.unmasked else 1
+    if tensor.unmasked and unmasked > (sizes.shape_of(tensor.shape, known) or (0,))[-1]:
+        raise sizes.Empty(str(tensor.unmasked.place.error("this is more than a row holds.")))
     if not (dtype.is_floating_point or dtype.is_complex):
         least, most = _representable(dtype, -math.inf, math.inf)
         held = [int(value) for value in also if least <= value <= most and value == int(value)]
         if tensor.dtype and len(held) < len(also):
             raise tensor.place.error(f"'also' has a value that {tensor.dtype} cannot hold.")
-        return Bounds(dtype, low, high, tuple(held))
+        return Bounds(dtype, low, high, tuple(held), unmasked)
     rounded = torch.tensor(also, dtype=torch.float64).to(dtype.to_real()).tolist() if also else []
     # A finite value that the dtype would round to infinity is not what the spec asked for.
     kept = [new for old, new in zip(also, rounded) if math.isinf(old) or not math.isinf(new)]
-    return Bounds(dtype, low, high, tuple(kept))
+    return Bounds(dtype, low, high, tuple(kept), unmasked)
 
 
 @functools.lru_cache(maxsize=1024)

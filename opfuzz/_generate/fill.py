@@ -117,6 +117,7 @@ def _near(rng: Generator, rows: Tensor, other: Tensor, bounds: Bounds) -> Tensor
         infinity = torch.tensor(math.inf, dtype=rows.dtype)
         moved = [entry.nextafter(infinity), entry.nextafter(-infinity), entry / 2 + following / 2]
         moved += [least - least.abs() - 1, most + most.abs() + 1]
+        moved += [torch.where(entry == 0, -entry, entry)]
     else:
         entry, following = entry.long(), following.long()
         moved = [

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
@@ -14,30 +15,45 @@ from opfuzz._generate.domain import Bounds
 
 @dataclass(frozen=True)
 class Kind:
-    # Both work on [rows, columns].
+    # All work on [rows, columns].
     impose: Callable[[Generator, Tensor, Bounds], Tensor]
     contains: Callable[[Tensor, Bounds], bool]
+    # For structure that nearly every step of shrinking breaks.
+    restore: Callable[[Tensor], Tensor] | None = None
+    needs_floats: bool = False
 
 
-def _some_masked(rng: Generator, rows: Tensor) -> tuple[Tensor, Tensor]:
-    """A mask that spares at least one entry of each row, and one such entry for each."""
+def _some_masked(rng: Generator, rows: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor]:
+    """A mask that spares enough entries of each row, and just that many of those entries."""
     size = (rows.shape[0], rows.shape[1])
     masked = torch.from_numpy(styles.mask(rng, size)) & (rng.random() < 0.7)
     priority = torch.from_numpy(rng.random(size)) - masked.double()
-    spared = torch.zeros_like(masked).scatter_(1, priority.argmax(1, keepdim=True), True)
+    spared = torch.zeros_like(masked).scatter_(1, priority.topk(bounds.unmasked).indices, True)
     return masked & ~spared, spared
+
+
+def _keeps_enough(kept: Tensor, bounds: Bounds) -> bool:
+    return bool((kept.count_nonzero(-1) >= bounds.unmasked).all())
 
 
 def _impose_logits(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
     if not rows.is_floating_point():
         return rows
-    masked, spared = _some_masked(rng, rows)
+    masked, spared = _some_masked(rng, rows, bounds)
     rows = torch.where(spared & ~rows.isfinite(), bounds.clamp(torch.zeros_like(rows)), rows)
     return rows.masked_fill(masked, -math.inf)
 
 
 def _are_logits(rows: Tensor, bounds: Bounds) -> bool:
-    return bounds.contains(rows[rows != -math.inf]) and bool(rows.isfinite().any(-1).all())
+    return bounds.contains(rows[rows != -math.inf]) and _keeps_enough(rows.isfinite(), bounds)
+
+
+def _impose_mask(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
+    return (~_some_masked(rng, rows, bounds)[0]).to(rows.dtype)
+
+
+def _is_mask(rows: Tensor, bounds: Bounds) -> bool:
+    return bool(((rows == 0) | (rows == 1)).all()) and _keeps_enough(rows, bounds)
 
 
 def _largest_sum(dtype: torch.dtype) -> float:
@@ -45,20 +61,63 @@ def _largest_sum(dtype: torch.dtype) -> float:
 
 
 def _impose_weights(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
-    masked, spared = _some_masked(rng, rows)
-    weights = rows.double().abs().nan_to_num(0.0, 0.0).masked_fill(masked, 0.0)
-    weights = weights.clamp(max=_largest_sum(rows.dtype) / 2 / rows.shape[1])
+    masked, spared = _some_masked(rng, rows, bounds)
+    most = _largest_sum(rows.dtype) / 2 / rows.shape[1]
+    weights = rows.double().abs().nan_to_num(0.0, 0.0).masked_fill(masked, 0.0).clamp(max=most)
     if rows.is_floating_point() and rng.random() < 0.3:
-        weights = (weights / weights.sum(-1, keepdim=True)).nan_to_num(0.0)
+        weights = _normalised(weights)
     rows = bounds.clamp(weights.to(rows.dtype)).masked_fill(masked, 0)
-    starved = spared & (rows == 0).all(-1, keepdim=True)
+    starved = spared & (rows == 0) & (rows.count_nonzero(-1) < bounds.unmasked)[:, None]
     return torch.where(starved, bounds.clamp(torch.ones_like(rows)), rows)
 
 
 def _are_weights(rows: Tensor, bounds: Bounds) -> bool:
-    totals = rows.double().sum(-1)
-    usable = (totals > 0) & (totals <= _largest_sum(rows.dtype))
-    return bounds.contains(rows[rows != 0]) and bool((rows >= 0).all() and usable.all())
+    is_usable = (rows >= 0).all() and (rows.double().sum(-1) <= _largest_sum(rows.dtype)).all()
+    return bounds.contains(rows[rows != 0]) and bool(is_usable) and _keeps_enough(rows, bounds)
+
+
+def _impose_popularity(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
+    """Zipf's law, in order of rank or shuffled, and often as whole counts."""
+    ranks = np.tile(np.arange(1.0, rows.shape[1] + 1), (len(rows), 1))
+    ranks = (ranks, ranks[:, ::-1], rng.permuted(ranks, axis=1))[rng.integers(3)]
+    most = max(_largest_sum(rows.dtype) / 2 / rows.shape[1], 1.0)
+    weights = min(10 ** rng.uniform(0, 7), most, bounds.high) * ranks ** -rng.uniform(0.3, 2)
+    if most > 1 and (rng.random() < 0.5 or not rows.is_floating_point()):
+        weights = np.ceil(weights)
+    return _impose_weights(rng, torch.from_numpy(weights).to(rows.dtype), bounds)
+
+
+def _normalised(rows: Tensor) -> Tensor:
+    wide = rows.double()
+    return (wide / wide.sum(-1, keepdim=True)).nan_to_num(0.0).to(rows.dtype)
+
+
+def _impose_probabilities(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
+    weights = _impose_weights(rng, rows, bounds)
+    rows, info = _normalised(weights), torch.finfo(rows.dtype)
+    return torch.where((weights > 0) & (rows == 0), info.tiny * info.eps, rows)
+
+
+def _are_probabilities(rows: Tensor, bounds: Bounds) -> bool:
+    info = torch.finfo(rows.dtype)
+    rounding = info.eps * (1 + rows.shape[1] * (info.tiny + (info.bits == 64)))
+    return _are_weights(rows, bounds) and bool(
+        ((rows.double().sum(-1) - 1).abs() <= rounding).all()
+    )
+
+
+def _impose_cdf(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
+    impose = _impose_popularity if rng.random() < 0.3 else _impose_weights
+    totals = impose(rng, rows, bounds).double().cumsum(-1)
+    return (totals / totals[:, -1:]).to(rows.dtype)
+
+
+def _is_cdf(rows: Tensor, bounds: Bounds) -> bool:
+    return _is_sorted(rows, bounds) and bool((rows >= 0).all() and (rows[:, -1] == 1).all())
+
+
+def _restore_cdf(rows: Tensor) -> Tensor:
+    return torch.cat([rows[:, :-1].clamp(0, 1).cummax(-1).values, torch.ones_like(rows[:, :1])], 1)
 
 
 def _impose_sorted(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
@@ -68,16 +127,23 @@ def _impose_sorted(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
     return rows.sort(-1).values
 
 
+def _ascends(values: Tensor) -> bool:
+    return bool(((values[..., :-1] <= values[..., 1:]) | values[..., 1:].isnan()).all())
+
+
 def _is_sorted(rows: Tensor, bounds: Bounds) -> bool:
-    ascending = (rows[:, :-1] <= rows[:, 1:]) | rows[:, 1:].isnan()
-    return bounds.contains(rows) and bool(ascending.all())
+    return bounds.contains(rows) and _ascends(rows)
 
 
 KINDS = {
     None: Kind(lambda rng, rows, bounds: rows, lambda rows, bounds: bounds.contains(rows)),
     "logits": Kind(_impose_logits, _are_logits),
     "weights": Kind(_impose_weights, _are_weights),
+    "probabilities": Kind(_impose_probabilities, _are_probabilities, _normalised, True),
+    "popularity": Kind(_impose_popularity, _are_weights),
+    "mask": Kind(_impose_mask, _is_mask),
     "sorted": Kind(_impose_sorted, _is_sorted),
+    "cdf": Kind(_impose_cdf, _is_cdf, _restore_cdf, True),
 }
 
 
@@ -87,3 +153,16 @@ def as_rows(values: Tensor) -> Tensor:
 
 def is_member(values: Tensor, kind: str | None, bounds: Bounds) -> bool:
     return not values.numel() or KINDS[kind].contains(as_rows(values), bounds)
+
+
+def sorter_of(rng: Generator, values: Tensor) -> Tensor:
+    """Indices that sort the last dim, with ties in any order."""
+    shuffle = torch.from_numpy(rng.permutation(values.shape[-1]))
+    return shuffle[values[..., shuffle].argsort(dim=-1, stable=True)]
+
+
+def is_sorter(indices: Tensor, values: Tensor) -> bool:
+    if indices.shape != values.shape or not values.dim():
+        return False
+    is_permutation = (indices.sort(-1).values == torch.arange(indices.shape[-1])).all()
+    return bool(is_permutation) and _ascends(values.gather(-1, indices.long()))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from opfuzz._case import Case, as_bytes
 from opfuzz._finding import Finding
-from opfuzz._generate.build import in_domain
+from opfuzz._generate.build import in_domain, restored
 from opfuzz._spec.model import Spec
 
 # The case as it was run, and its finding, if it fails in the same way.
@@ -41,6 +41,7 @@ class Shrinker:
         return self.test(case)
 
     def attempt(self, candidate: Case | None) -> bool:
+        candidate = candidate and restored(self.spec, candidate)
         if candidate is None or (key := _key(candidate)) in self._tried:
             return False
         self._tried.add(key)

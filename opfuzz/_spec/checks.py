@@ -18,7 +18,7 @@ OPTIONS: dict[str, dict[str, tuple[str, ...] | None]] = {
     },
     "memory": {"upstream": ("scratch",)},
     "sample": {"weights": None, "logits": None},
-    "searchsorted": {"sequence": None, "values": None, "right": None},
+    "searchsorted": dict.fromkeys(("sequence", "values", "right", "sorter", "out_int32")),
     "topk": {"of": None, "largest": None, "sorted": None, "gather": None},
 }
 _REQUIRED = {"searchsorted": ("sequence", "values"), "topk": ("of",)}

@@ -11,8 +11,12 @@ from opfuzz._spec.expression import RESERVED, Expression, parse_expression
 from opfuzz._spec.model import Choices, Range, Scalar, TensorSpec
 
 LAYOUTS = ("any", "last_contiguous", "contiguous")
-VALUE_KINDS = ("logits", "weights", "sorted")
-TENSOR_KEYS = ("shape", "dtype", "range", "also", "values", "near", "layout", "grad", "mutated")
+_MASKED_KINDS = ("logits", "weights", "probabilities", "popularity", "mask")
+VALUE_KINDS = (*_MASKED_KINDS, "sorted", "cdf")
+TENSOR_KEYS = (
+    *("shape", "dtype", "range", "also", "values", "unmasked", "near", "sorts"),
+    *("layout", "grad", "mutated"),
+)
 
 _DOTS = re.compile(r"(?<!\.)\.\.(?!\.)|(?<=\d)\.\.(?=\.(?:inf|Inf|INF))")
 _WORD = re.compile(r"[A-Za-z_]\w*")
@@ -67,13 +71,13 @@ def read_inputs(
     inputs = {
         name: scalars.get(name) or _read_tensor(node, scope, layout) for name, node in nodes.items()
     }
-    for name, tensor in inputs.items():
-        if isinstance(tensor, TensorSpec) and tensor.near is not None:
-            others = [n for n in tensors if n != name and "near" not in nodes[n].mapping()]
-            if tensor.near not in others:
-                problem = f"'{tensor.near}' is not another tensor input without a 'near'."
-                place = nodes[name].mapping()["near"].place
-                raise place.error(problem + suggest(tensor.near, others))
+    keys = {name: nodes[name].mapping() for name in tensors}
+    sources = [name for name in tensors if not keys[name].keys() & {"near", "sorts"}]
+    for name in tensors:
+        for key in keys[name].keys() & {"near", "sorts"}:
+            if (source := keys[name][key].text()) not in sources:
+                problem = f"'{source}' is not another tensor input without a 'near' or 'sorts'."
+                raise keys[name][key].place.error(problem + suggest(source, sources))
     return inputs
 
 
@@ -131,18 +135,26 @@ def _read_literal(node: Node, scope: Sequence[str]) -> "Scalar | Expression":
 def _read_tensor(node: Node, scope: Sequence[str], layout: str) -> TensorSpec:
     keys = node.mapping(TENSOR_KEYS, required=["shape"])
     also = keys["also"].items() if "also" in keys else []
+    kind = keys["values"].choice(VALUE_KINDS) if "values" in keys else None
+    usual_dtype = "bool" if kind == "mask" else "int64" if "sorts" in keys else None
     tensor = TensorSpec(
         place=node.place,
         shape=read_shape(keys["shape"], scope),
-        dtype=read_dtype(keys["dtype"]) if "dtype" in keys else None,
+        dtype=read_dtype(keys["dtype"]) if "dtype" in keys else usual_dtype,
         range=_read_range(keys["range"], scope) if "range" in keys else None,
         also=tuple(read_expression(value, scope) for value in also),
-        values=keys["values"].choice(VALUE_KINDS) if "values" in keys else None,
+        values=kind,
+        unmasked=read_expression(keys["unmasked"], scope) if "unmasked" in keys else None,
         near=keys["near"].text() if "near" in keys else None,
+        sorts=keys["sorts"].text() if "sorts" in keys else None,
         layout=keys["layout"].choice(LAYOUTS) if "layout" in keys else layout,
         grad=keys["grad"].flag() if "grad" in keys else True,
         mutated=keys["mutated"].choice(("output", "scratch")) if "mutated" in keys else None,
     )
-    if tensor.values and not tensor.shape:
-        raise keys["values"].place.error(f"'{tensor.values}' needs a shape with at least one dim.")
+    if kind and not tensor.shape:
+        raise keys["values"].place.error(f"'{kind}' needs a shape with at least one dim.")
+    if tensor.unmasked and kind not in _MASKED_KINDS:
+        raise keys["unmasked"].place.error(f"this needs 'values': {', '.join(_MASKED_KINDS)}.")
+    if tensor.sorts and (others := keys.keys() & {"range", "also", "values", "near"}):
+        raise keys["sorts"].place.error(f"this decides the values, so drop '{min(others)}'.")
     return tensor

@@ -26,15 +26,17 @@ class Choices:
 class TensorSpec:
     place: Place
     # None stands for `...`.
-    shape: tuple[Expression | None, ...]
-    dtype: str | None
-    range: Range | None
-    also: tuple[Expression, ...]
-    values: str | None
-    near: str | None
-    layout: str
-    grad: bool
-    mutated: str | None
+    shape: tuple[Expression | None, ...] = ()
+    dtype: str | None = None
+    range: Range | None = None
+    also: tuple[Expression, ...] = ()
+    values: str | None = None
+    unmasked: Expression | None = None
+    near: str | None = None
+    sorts: str | None = None
+    layout: str = "contiguous"
+    grad: bool = True
+    mutated: str | None = None
 
 
 @dataclass(frozen=True)
