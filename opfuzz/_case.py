@@ -42,6 +42,23 @@ class UpstreamPlan:
 
 
 @dataclass(frozen=True)
+class Plant:
+    """An extreme value, to be put into one of the tensors of noise that a random op draws."""
+
+    site: int
+    position: int
+    is_high: bool
+
+
+@dataclass(frozen=True)
+class Skip:
+    """How far one type of device's generator is from its seed."""
+
+    device: str
+    count: int
+
+
+@dataclass(frozen=True)
 class Case:
     dtype: str
     dims: dict[str, int]
@@ -54,6 +71,11 @@ class Case:
     seed: int = 0
     # By device type, from just before the call. Where it is missing, `seed` decides.
     rng_state: dict[str, Tensor] = field(default_factory=dict)
+    # For a random op: a short way to its RNG state, the value to plant where no real seed is
+    # known, and how many draws to make at the least.
+    skip: Skip | None = None
+    plant: Plant | None = None
+    draws: int = 0
     # The byte that fills guard bands and fresh allocations.
     poison: int = 0xFF
     # Whether torch's deterministic mode is on, which also poisons what C++ code allocates.

@@ -94,6 +94,15 @@ def run(
         Option(min=1, metavar="N", help=f"Cases per spec and dtype. [default: {_DEFAULT.cases}]"),
     ] = None,
     time: Annotated[float | None, _amount("SECONDS", "Search this long in all, instead.")] = None,
+    draws: Annotated[
+        float | None,
+        Option(
+            metavar="N", help="For a random op, draws per dtype in place of cases, such as 5e7."
+        ),
+    ] = None,
+    level: Annotated[
+        float, Option(metavar="P", help="The chance of any false alarm about a distribution.")
+    ] = _DEFAULT.judging.level,
     timeout: Annotated[
         float, _amount("SECONDS", "The most that one call of the op may take.")
     ] = _DEFAULT.judging.timeout,
@@ -114,15 +123,23 @@ def run(
     """Fuzz ops against their specs, and shrink and save what fails."""
     if cases is not None and time is not None:
         raise OpfuzzError("give --cases or --time, not both.")
+    if draws is not None and time is not None:
+        raise OpfuzzError("give --draws or --time, not both.")
+    if draws is not None and not 1 <= draws <= 1e18:
+        raise OpfuzzError(f"--draws: {draws:g} is not between 1 and 1e18.")
+    if not 1e-100 <= level < 1:
+        raise OpfuzzError(f"--level: {level:g} is not between 1e-100 and 1.")
     failing = _statuses(fail_on, RUN_STATUSES) | {"failed"}
     workers = workers or _default_workers()
     limit = int(memory * 2**30) if memory else _default_memory(workers)
     settings = Settings(
-        Judging(device, strict, compile, timeout, limit),
+        Judging(device, strict, compile, timeout, limit, level),
         seed=secrets.randbelow(10**6) if seed is None else seed,
         workers=workers,
         dtypes=tuple(dict.fromkeys(map(_dtypes.canonical, _split(dtype)))),
         cases=cases or _DEFAULT.cases,
+        draws=None if draws is None else math.ceil(draws),
+        seeks_rate=cases is None,
         time=time,
         shrink_time=shrink_time,
         fail_fast=fail_fast,

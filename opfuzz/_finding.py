@@ -1,6 +1,7 @@
 """What judging a case gives. Plain data without tensors, so the supervisor needs no torch."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import astuple, dataclass, field
 
 Identity = tuple[str, str, str]
 
@@ -20,6 +21,13 @@ class Finding:
     notes: tuple[str, ...] = ()
     # Shapes in how it is wrong. They are shown only if other failing cases have them too.
     patterns: tuple[str, ...] = ()
+    # For a random op, at least this share of the calls on its case fail. None if unknown.
+    rate: float | None = None
+
+    @property
+    def is_statistical(self) -> bool:
+        """Whether it lies in many draws together, and so shows with any seed."""
+        return self.check == "sample" and self.kind in ("frequency", "independence", "seed")
 
     @property
     def identity(self) -> Identity:
@@ -34,6 +42,33 @@ class Finding:
 
 
 @dataclass
+class Volume:
+    """How much a random op was drawn from."""
+
+    calls: int = 0
+    draws: int = 0
+    # Impossible entries that the calls had to pass over.
+    masked: int = 0
+    # Draws whose frequencies were counted.
+    tested: int = 0
+    # Calls with a planted value, and cases in which that reached every random number.
+    planted: int = 0
+    fully_planted: int = 0
+
+    def __add__(self, other: "Volume") -> "Volume":
+        return Volume(*(a + b for a, b in zip(astuple(self), astuple(other))))
+
+
+def rate_ruled_out(trials: int) -> float:
+    """The rate above which so many trials show at least one failure, 99 times in 100."""
+    return -math.expm1(math.log(0.01) / trials) if trials else 1.0
+
+
+def trials_to_rule_out(rate: float) -> int:
+    return math.ceil(math.log(0.01) / math.log1p(-rate)) if rate < 1 else 1
+
+
+@dataclass
 class Coverage:
     """How much was really judged."""
 
@@ -42,6 +77,7 @@ class Coverage:
     # Checks that did not run on some case, each with its reason.
     not_run: dict[str, str] = field(default_factory=dict)
     notes: set[str] = field(default_factory=set)
+    volume: Volume = field(default_factory=Volume)
 
     def count(self, check: str, elements: int, unjudged: int = 0) -> None:
         before = self.checks.get(check, (0, 0))
@@ -52,6 +88,7 @@ class Coverage:
             self.count(check, *counts)
         self.not_run |= other.not_run
         self.notes |= other.notes
+        self.volume += other.volume
 
     @property
     def elements(self) -> int:

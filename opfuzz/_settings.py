@@ -16,6 +16,8 @@ class Judging:
     # The most that one call of the op may take, in seconds and in bytes of host memory.
     timeout: float = 30.0
     memory: int = 4 * 2**30
+    # The chance that a run has any false alarm about a distribution.
+    level: float = 1e-6
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,10 @@ class Settings:
     workers: int = 1
     dtypes: tuple[str, ...] = ()
     cases: int = 400
+    # For a random op, the draws to make in place of `cases`.
+    draws: int | None = None
+    # Whether the search goes on past `cases`, towards a rate that the spec asks for.
+    seeks_rate: bool = False
     # Seconds of searching in all. It takes the place of `cases`.
     time: float | None = None
     shrink_time: float = 30.0

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from torch import Tensor
 
 from opfuzz._case import is_inexact, widen
 from opfuzz._checks.trial import Trial
+from opfuzz._execute.call import Outcome
 from opfuzz._execute.results import leaves, rebuild
-from opfuzz._finding import Finding
+from opfuzz._finding import Coverage, Finding
 from opfuzz._numerics.budget import SPREADS, forward_profile
 from opfuzz._numerics.overflow import Overflow
 from opfuzz._numerics.probes import Noise, nth_probe
@@ -35,6 +37,24 @@ def check(trial: Trial) -> None:
             detail = close.complaint or f"out = {', '.join(shown)}"
             message = f"`{invariant.text}` is false: {detail}"
             trial.report(Finding("invariant", invariant.text, "false", message))
+
+
+class Repeated:
+    """The invariants of one case, for the many results of a random op."""
+
+    def __init__(self, trial: Trial) -> None:
+        self._trial, self._inputs, self._close = trial, trial.inputs, _Close(trial)
+
+    def hold_exactly(self, result: Any) -> bool:
+        """Quick, and false for some results that rounding excuses."""
+        self._close.differences.clear()
+        values = self._inputs | {"out": result, "close": self._close}
+        return all(_holds(invariant, values) for invariant in self._trial.spec.invariants)
+
+    def hold(self, outcome: Outcome) -> bool:
+        other = replace(self._trial, outcome=outcome, coverage=Coverage(), findings=[])
+        check(other)
+        return not other.findings
 
 
 class _Close:

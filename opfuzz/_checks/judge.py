@@ -27,6 +27,7 @@ from opfuzz._execute.call import Outcome, Runner, Watcher
 from opfuzz._execute.modules import Modules, is_module
 from opfuzz._finding import Coverage, Finding
 from opfuzz._numerics.budget import forward_profile
+from opfuzz._sampling.law import Law
 from opfuzz._settings import Judging
 from opfuzz._spec.model import Spec
 
@@ -62,25 +63,32 @@ class Judge:
         # With a module's parameters among the inputs.
         self._run_as = self._modules.spec if self._modules else spec
         self._runner = Runner(self._run_as, self.device, judging.compile, self._watch)
+        is_random = "sample" in spec.checks
+        self._sampler = sample.Sampler(self._run_as, self._runner, judging) if is_random else None
         self._narrows: bool | None = None
         self._case: Case | None = None
 
     def __call__(self, case: Case, is_quick: bool = False) -> Verdict:
         self._case = case = self._modules.expand(case) if self._modules else case
+        # Inputs that no op could take are the spec's mistake, whatever this op makes of them.
+        law = self._sampler.law(case) if self._sampler else None
+        if "searchsorted" in self.spec.checks:
+            searchsorted.operands(
+                self.spec, case.sizes | {n: o.values for n, o in case.tensors.items()}
+            )
         outcome = self._runner.run(case)
-        if self.spec.known and not is_quick and "sample" not in self.spec.checks:
+        if self.spec.known and not is_quick and not law:
             # Known failures can be frequent, and are not worth all the probes.
             verdict = self._verdict(outcome, is_quick=True)
             if all(finding.known for finding in verdict.findings):
                 return verdict
-        return self._verdict(outcome, is_quick)
+        return self._verdict(outcome, is_quick, law)
 
-    def _verdict(self, outcome: Outcome, is_quick: bool) -> Verdict:
+    def _verdict(self, outcome: Outcome, is_quick: bool, law: Law | None = None) -> Verdict:
         spec, strict = self.spec, self.judging.strict
         is_own_reference = not spec.reference or bool(spec.loss and not spec.reference_loss)
         trial = Trial(self._run_as, outcome, strict, self.watch, is_own_reference, is_quick)
-        if "sample" in spec.checks and not outcome.error:
-            sample.check(trial, self._runner.draws(outcome.case))
+        caught = self._sampler.check(trial, law) if self._sampler and law else None
         if trial.outcome.error:
             self._report_error(trial, trial.outcome.error)
         if not trial.outcome.error or trial.outcome.phase == "backward":
@@ -94,6 +102,8 @@ class Judge:
             replace(f, known=known_reason(spec, trial.case, self.device.type, f, wrong))
             for f, wrong in trial.findings
         )
+        if caught:
+            findings = (sample.explained(finding, caught) for finding in findings)
         return Verdict(tuple(findings), trial.coverage, self._as_given(trial.case))
 
     def _watch(self, phase: str, case: Case | None) -> None:
@@ -107,7 +117,7 @@ class Judge:
         checks = self.spec.checks
         if "memory" in checks:
             memory.check(trial)
-        if any(finding.check == "memory" for finding, _ in trial.findings):
+        if any(finding.check in ("memory", "sample") for finding, _ in trial.findings):
             # Whatever else is wrong may well follow from it.
             return
         self._note_narrowing(trial)

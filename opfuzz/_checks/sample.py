@@ -1,69 +1,167 @@
-"""The `sample` check: every index drawn is in range, and could have been drawn."""
+"""The `sample` check: a random op draws only what it may, as often as it should, and repeatably."""
 
-import itertools
 import math
-from collections.abc import Iterator
+import time
+from dataclasses import replace
 
-import torch
-from torch import Tensor
-
-from opfuzz._checks.trial import Trial, at, first_index, is_index
-from opfuzz._execute.call import Outcome
+from opfuzz._case import Case, Plant
+from opfuzz._checks import aim, frequencies
+from opfuzz._checks.draws import Caught, Drawer, differing_share, with_draws
+from opfuzz._checks.trial import Trial
+from opfuzz._execute import streams
+from opfuzz._execute.call import Runner
+from opfuzz._execute.repeat import Repeater
 from opfuzz._finding import Finding
+from opfuzz._sampling.events import Pool, merged
+from opfuzz._sampling.indices import Indices
+from opfuzz._sampling.law import Law
+from opfuzz._sampling.variates import Variates
+from opfuzz._settings import Judging
+from opfuzz._spec.expression import Expression
+from opfuzz._spec.model import Spec
 
-# A bad draw is rare, and another call is much cheaper than another case.
-CALLS = 16
+# A case's budget is in elements that the op works through, and a call costs so many beside its own.
+_CALL_COST = 1024
+# Most of it goes to the cases whose cost lies mostly in masked elements.
+_BUDGET, _MASKED_BUDGET, _MOST_MASKED = 2**18, 2**24, 2**21
+_LEAST_CALLS = 4
+# A slow op gets fewer calls: the seconds for each element of the budget, and for a whole case.
+_SECONDS_EACH, _MOST_SECONDS = 2e-7, 0.25
+# For the draws that a failing case asks for, and for confirming an alarm.
+_PATIENCE, _QUICK_PATIENCE = 20.0, 1.0
+# Plants and seconds: in a search, and on a case that has failed.
+_PLANTING, _FURTHER_PLANTING = (8, 0.02), (128, 0.25)
+_DIFFERENT = 0.25
 
 
-def check(trial: Trial, further: Iterator[Outcome]) -> None:
-    """Leaves the call that failed, with its RNG state, as the trial's outcome."""
-    possible = _possible(trial)
-    for outcome in itertools.chain([trial.outcome], itertools.islice(further, CALLS - 1)):
-        finding = None if outcome.error else _judge_draws(trial, outcome, possible)
-        if finding or outcome.error:
-            trial.outcome = outcome
-            if finding:
-                trial.report(finding)
+class Sampler:
+    def __init__(self, spec: Spec, runner: Runner, judging: Judging) -> None:
+        self._spec, self._runner, self._judging = spec, runner, judging
+        self._pool = Pool()
+
+    def law(self, case: Case) -> Law:
+        """Raises if the case is no valid input for a sampler."""
+        options = self._spec.checks["sample"]
+        if "weights" in options or "logits" in options:
+            return Indices(self._spec, case, self._judging.strict)
+        return (Variates if "follows" in options else Law)(self._spec, case)
+
+    def check(self, trial: Trial, law: Law) -> Caught | None:
+        """Leaves the call that failed, with its RNG state, as the trial's outcome."""
+        saved, drawer = trial.case.plant, None
+        trial.outcome = replace(trial.outcome, case=replace(trial.case, plant=None))
+        try:
+            if trial.outcome.error:
+                raise Caught(trial.outcome)
+            drawer = Drawer(trial, law, Repeater(self._runner, trial.outcome))
+            # Calling an op again that writes out of bounds could only do harm.
+            if drawer.size and not any(outside for _, outside in trial.outcome.damage.values()):
+                self._search(drawer, saved)
+        except Caught as caught:
+            trial.outcome = caught.outcome
+            if caught.finding:
+                trial.report(caught.finding)
+            if not (caught.finding and caught.finding.is_statistical):
+                # A smaller shape changes the stream, so a shrinker's candidates draw further.
+                made = drawer.calls * drawer.size if drawer else 0
+                trial.outcome = with_draws(caught.outcome, max(trial.case.draws, 4 * made, 1))
+            return caught
+        finally:
+            _count(trial, law, drawer)
+        return None
+
+    def _search(self, drawer: Drawer, saved: Plant | None) -> None:
+        trial, law, case = drawer.trial, drawer.law, drawer.repeater.case
+        call, again = drawer.once(case)
+        is_stuck = drawer.repeater.is_stuck(call)
+        if again is not None and drawer.first is not None and differing_share(again, drawer.first):
+            is_stuck = False
+            if law.is_on("repeatable"):
+                _check_repeatable(drawer, case)
+        if is_stuck and (unused := self._unused_inputs()):
+            trial.coverage.not_run["distribution"] = (
+                f"the same inputs give the same draws. If {' or '.join(unused)} is a seed, "
+                "name it with 'seed' under 'sample'"
+            )
             return
+        if self._judging.compile:
+            trial.coverage.not_run["planting"] = "a compiled op is opaque to it"
+        elif law.is_on("planting"):
+            aim.check(drawer, case, saved, *(_FURTHER_PLANTING if case.draws else _PLANTING))
+        drawer.repeater.restart(case)
+        self._draw(drawer)
+
+    def _draw(self, drawer: Drawer) -> None:
+        trial, law = drawer.trial, drawer.law
+        patience = _QUICK_PATIENCE if trial.is_quick else _PATIENCE
+        is_tested = bool(law.chunk) and law.is_on("distribution")
+        calls, seconds = _budget(drawer)
+        batches = drawer.batches(calls, time.monotonic() + seconds)
+        families = frequencies.tally(drawer, batches, int(is_tested))
+        if trial.case.draws > trial.coverage.volume.tested:
+            counted = trial.coverage.volume.tested if is_tested else drawer.calls * drawer.size
+            further = math.ceil((trial.case.draws - counted) / drawer.size)
+            if drawer.can_afford(further, patience):
+                most = math.inf if is_tested else 0
+                families = merged(
+                    families, frequencies.tally(drawer, drawer.batches(further), most)
+                )
+        if is_tested:
+            frequencies.check(drawer, families, self._pool, self._judging.level, patience)
+
+    def _unused_inputs(self) -> list[str]:
+        """Those that the check does not read, and that may hold the op's randomness."""
+        options = self._spec.checks["sample"].values()
+        used = {name for e in options if isinstance(e, Expression) for name in e.names}
+        return [name for name in self._spec.inputs if name not in used]
 
 
-def _possible(trial: Trial) -> Tensor:
-    options = trial.spec.checks["sample"]
-    kind = "weights" if "weights" in options else "logits"
-    expression = options[kind]
-    values = expression.evaluate(trial.wide_inputs)
-    if not isinstance(values, Tensor) or not values.dim():
-        raise expression.place.error(f"`{expression.text}` must give a tensor with a last dim.")
-    values = values.double()
-    possible = values > (0 if kind == "weights" else -math.inf)
-    invalid = values.isnan() | (values == math.inf) | ((values < 0) & (kind == "weights"))
-    if invalid.any() or not possible.any(-1).all():
-        raise expression.place.error(
-            f"`{expression.text}` is not always valid {kind}: a row can be all masked, or hold "
-            f"{'a negative, ' * (kind == 'weights')}+inf or NaN. Give the input 'values: {kind}'."
+def explained(finding: Finding, caught: Caught) -> Finding:
+    """Says whether the failure has a real seed."""
+    if finding.is_statistical or finding.check == "memory":
+        return finding
+    case, origin = caught.outcome.case, caught.origin
+    if not origin and case.skip and case.skip.device in case.rng_state:
+        origin = (
+            f"It has a real seed. Just before the call: {streams.statements(case.seed, case.skip)}"
         )
-    return possible
+    origin = origin or "It has a real seed. The case holds the RNG state from just before the call."
+    # A shrinker keeps a real seed rather than a smaller case.
+    excess = 1.0 if case.plant else finding.excess
+    return replace(finding, notes=(*finding.notes, origin), excess=excess, rate=caught.rate)
 
 
-def _judge_draws(trial: Trial, outcome: Outcome, possible: Tensor) -> Finding | None:
-    drawn = next((o for o in outcome.outputs.values() if is_index(o)), None)
-    if drawn is None:
-        return Finding("sample", "out", "dtype", "The op returned no tensor of integer indices.")
-    batch, count = possible.shape[:-1], possible.shape[-1]
-    if drawn.shape[: len(batch)] != batch:
-        message = f"out has shape {list(drawn.shape)}, expected draws for each of {list(batch)}."
-        return Finding("sample", "out", "shape", message)
-    trial.count("sample", drawn.numel())
-    if not drawn.numel():
-        return None
-    rows = drawn.long().reshape(math.prod(batch), -1)
-    bad, kind, why = (rows < 0) | (rows >= count), "range", f"outside 0..{count - 1}"
-    if not bad.any():
-        bad = ~torch.gather(possible.reshape(-1, count), 1, rows)
-        has_weights = "weights" in trial.spec.checks["sample"]
-        kind, why = "masked", "which has weight 0" if has_weights else "which is masked"
-    if not bad.any():
-        return None
-    index = first_index(bad.view(drawn.shape))
-    message = f"{int(bad.sum())} of {bad.numel()} draws impossible. "
-    return Finding("sample", "out", kind, f"{message}{at('out', index)} = {drawn[index]}, {why}.")
+def _budget(drawer: Drawer) -> tuple[int, float]:
+    """The calls and the seconds for one case."""
+    spec, masked = drawer.trial.spec, drawer.law.masked
+    cost = _CALL_COST + max(drawer.trial.case.elements, drawer.size)
+    share = masked / cost
+    budget = _BUDGET + min(_MASKED_BUDGET * share**2, _MOST_MASKED * share)
+    # An expression that is evaluated for every call costs about as much again.
+    cost *= 1 + len(spec.invariants) + ("of" in drawer.law.options)
+    calls = max(int(budget / cost), _LEAST_CALLS)
+    return calls, min(calls * cost * _SECONDS_EACH, _MOST_SECONDS)
+
+
+def _check_repeatable(drawer: Drawer, case: Case) -> None:
+    """A few draws may differ, as sums on a GPU are not always rounded alike."""
+    runs = []
+    for _ in range(2):
+        drawer.repeater.restart(case)
+        runs.append([draws for batch in drawer.batches(4 * _LEAST_CALLS) for draws in batch])
+    shares = [differing_share(*pair) for pair in zip(*runs)]
+    if (share := sum(shares) / len(shares)) > _DIFFERENT:
+        message = (
+            f"From the same seed, {share:.0%} of the draws differ. If the op has a generator of "
+            "its own, say 'repeatable: false' under 'sample'."
+        )
+        raise Caught(drawer.trial.outcome, Finding("sample", "out", "seed", message))
+
+
+def _count(trial: Trial, law: Law, drawer: Drawer | None) -> None:
+    volume, size = trial.coverage.volume, drawer.size if drawer else 0
+    # The first of the drawer's calls repeats the trial's own.
+    volume.calls = max(drawer.calls if drawer else 0, 1)
+    unjudged = min(law.unjudged, volume.calls * size)
+    volume.draws, volume.masked = volume.calls * size - unjudged, volume.calls * law.masked
+    trial.count("sample", volume.calls * size, unjudged)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from opfuzz import _dtypes
-from opfuzz._case import Case, Operand, UpstreamPlan, dtype_name
+from opfuzz._case import Case, Operand, Plant, Skip, UpstreamPlan, dtype_name
 from opfuzz._corpus.fields import Fields
 from opfuzz._errors import CaseError
 from opfuzz._spec.model import Scalar
@@ -50,6 +50,9 @@ def encode(case: Case, tensors: dict[str, Tensor], prefix: str = "") -> dict[str
         "upstream_plan": case.upstream_plan and asdict(case.upstream_plan),
         "seed": case.seed,
         "rng_state": {kind: keep(f"rng.{kind}", state) for kind, state in case.rng_state.items()},
+        "skip": case.skip and asdict(case.skip),
+        "plant": case.plant and asdict(case.plant),
+        "draws": case.draws,
         "poison": case.poison,
         "deterministic": case.deterministic,
         "earlier": others("earlier", case.earlier),
@@ -64,7 +67,14 @@ def decode(fields: Fields, tensors: dict[str, Tensor], nested: bool = False) -> 
         raise fields.error("dtype")
     if not all(key.isdecimal() and len(key) < 9 for key in upstream.data):
         raise fields.error("upstream")
-    plan = None
+    plan = skip = plant = None
+    if fields.data.get("skip") is not None:
+        part = fields.part("skip")
+        skip = Skip(part.get("device", str), part.count("count", 2**63))
+    if fields.data.get("plant") is not None:
+        part = fields.part("plant")
+        site, position = part.count("site", 2**63), part.count("position", 2**63)
+        plant = Plant(site, position, part.get("is_high", bool))
     if fields.data.get("upstream_plan") is not None:
         part = fields.part("upstream_plan")
         style, layout = part.get("style", str), part.get("layout", str)
@@ -91,6 +101,9 @@ def decode(fields: Fields, tensors: dict[str, Tensor], nested: bool = False) -> 
         parameters={name: _operand(parameters.part(name), tensors) for name in parameters.data},
         seed=fields.count("seed", 2**63),
         rng_state={kind: _tensor(states, kind, tensors, "uint8") for kind in states.data},
+        skip=skip,
+        plant=plant,
+        draws=fields.count("draws", 2**63) if "draws" in fields.data else 0,
         poison=fields.count("poison", 256),
         deterministic=fields.get("deterministic", bool),
         earlier=others("earlier"),

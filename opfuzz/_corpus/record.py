@@ -57,6 +57,7 @@ class Record:
                 "cause": self.cause,
                 "failed": self.reproduced[0],
                 "attempts": self.reproduced[1],
+                "rate": finding.rate,
             },
             "preview": self.preview,
             "settings": {
@@ -104,6 +105,9 @@ def read_record(folder: Path) -> Record:
     check, subject, kind, message = (
         failure.get(key, str) for key in ("check", "subject", "kind", "message")
     )
+    notes, rate = failure.each("notes", str), failure.optional("rate", float)
+    if rate is not None and not 1e-300 < rate <= 1:
+        raise failure.error("rate")
     return Record(
         spec=spec.get("name", str),
         bundled=spec.get("bundled", bool),
@@ -111,7 +115,7 @@ def read_record(folder: Path) -> Record:
         spec_path=spec.optional("path", str),
         op=fields.optional("op", str),
         dtype=fields.get("dtype", str),
-        finding=Finding(check, subject, kind, message, notes=failure.each("notes", str)),
+        finding=Finding(check, subject, kind, message, notes=notes, rate=rate),
         cause=failure.each("cause", str),
         reproduced=(failure.count("failed", 2**20), failure.count("attempts", 2**20)),
         preview=fields.texts("preview"),

@@ -55,7 +55,7 @@ class Answer:
     findings: tuple[Finding, ...]
     coverage: Coverage
     fingerprint: bytes
-    # As it was run. Left out for a recipe, which is cheaper to build again than to send.
+    # As it was run. Left out where a recipe gives it, as that is cheaper than sending it.
     case: Case | None
 
 
@@ -95,7 +95,8 @@ def _answer(judge: Judge, work: Recipe | Case | ReferenceOnly, is_quick: bool) -
         return Answer((), Coverage(), b"", None)
     case = build_case(judge.spec, work) if isinstance(work, Recipe) else work
     verdict = judge(case, is_quick)
-    ran = verdict.case if case is work else None
+    is_random_failure = verdict.findings and "sample" in judge.spec.checks
+    ran = verdict.case if case is work or is_random_failure else None
     return Answer(verdict.findings, verdict.coverage, case.fingerprint(), ran)
 
 

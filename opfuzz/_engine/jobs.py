@@ -40,6 +40,8 @@ class Hit:
     index: int
     # The pickled recipes that the process had run, this one last. They are opaque without torch.
     recipes: bytes
+    # The pickled case, or None. A random op's holds the RNG state of the call that failed.
+    case: bytes
 
 
 @dataclass

@@ -10,6 +10,7 @@ from opfuzz import __version__
 from opfuzz._case import Case
 from opfuzz._corpus import store
 from opfuzz._corpus.record import Record
+from opfuzz._engine import rates
 from opfuzz._engine.jobs import Folded, Shrink
 from opfuzz._engine.sandbox import Sandbox, Stopped
 from opfuzz._errors import OpfuzzError
@@ -28,6 +29,7 @@ from opfuzz._shrink.stages import shrink_case, shrink_recipe
 # Tighter limits while a hang or a memory blow-up is shrunk. The result must break the real ones.
 _SHORT_TIMEOUT, _LITTLE_MEMORY = 0.25, 2**28
 _CONFIRMATIONS, _ATTEMPTS_WHEN_FLAKY = 3, 10
+_TELLING_RATE = 0.05
 _RECENT_CALLS, _HISTORY_ELEMENTS = 8, 2**24
 _NUMERICAL = ("values", "nonfinite", "poison", "false", "selection", "ties")
 
@@ -54,7 +56,7 @@ class _Minimizer:
     def __init__(self, sandbox: Sandbox, job: Shrink) -> None:
         self.sandbox, self.job, self.spec = sandbox, job, sandbox.spec
         self.recipes: list[Recipe] = pickle.loads(job.hit.recipes)
-        self.found = build_case(self.spec, self.recipes[-1])
+        self.found: Case = pickle.loads(job.hit.case) or build_case(self.spec, self.recipes[-1])
         self.shrinker = Shrinker(self.spec, self.found, job.hit.finding, self._test)
         self.is_runaway = job.hit.finding.kind in ("time", "memory")
         self.limits = limits = sandbox.judging
@@ -84,7 +86,9 @@ class _Minimizer:
             self.is_careful = True
             self._shrink(*start)
             self._confirm()
-        if self.is_finished and self.reproduced[0] == self.reproduced[1] > 0:
+        # Where failures are rare, a case that passes says nothing about their cause.
+        is_telling = "sample" not in self.spec.checks or self._measure_rate() > _TELLING_RATE
+        if is_telling and self.is_finished and self.reproduced[0] == self.reproduced[1] > 0:
             self.shrinker.deadline = time.monotonic() + self.job.settings.shrink_time / 2
             with contextlib.suppress(OutOfTime):
                 self.cause += diagnose(self.shrinker)
@@ -152,6 +156,15 @@ class _Minimizer:
             failures += sum(bool(self._afresh(self.shrinker.best)) for _ in range(more))
             self.reproduced = (failures, _ATTEMPTS_WHEN_FLAKY)
         return failures > 0
+
+    def _measure_rate(self) -> float:
+        """Replay needs it, to tell a fix from a lucky pass."""
+        best, finding = self.shrinker.trail[-1]
+        if finding.is_statistical or self.is_runaway:
+            return 0.0
+        if rate := rates.measure(self.sandbox, best, finding):
+            self.shrinker.trail[-1] = best, replace(finding, rate=rate)
+        return rate or 0.0
 
     def _confirm_runaway(self) -> None:
         """Goes back to the smallest case that breaks the real limit."""

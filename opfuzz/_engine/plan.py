@@ -30,7 +30,7 @@ def plan(targets: Sequence[Target], settings: Settings, report: Report) -> list[
         for dtype in dtypes:
             replays = [_replay(target, settings, *case) for case in saved if case[1].dtype == dtype]
             report.results.append(Result(target, dtype))
-            units.append(Unit(report.results[-1], settings, replays))
+            units.append(Unit(report.results[-1], settings, replays, spec.checks.get("sample")))
     return units
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from opfuzz._case import Case
 from opfuzz._corpus import store
 from opfuzz._corpus.record import Record
+from opfuzz._engine import rates
 from opfuzz._engine.inside import Answer
 from opfuzz._engine.jobs import Replay
 from opfuzz._engine.sandbox import Sandbox
@@ -64,7 +65,14 @@ def recheck(sandbox: Sandbox, job: Replay) -> Replayed:
         return replace(base, status="known", reason=known)
     if unjudged := answers[0].coverage.unjudged:
         base = replace(base, remarks=(*remarks, f"Elements left unjudged: {unjudged}."))
-    doubt = _doubt(record, sandbox, answers[0].coverage, len(answers))
+    coverage = answers[-1].coverage
+    if "sample" in spec.checks and not record.finding.is_statistical:
+        base = replace(
+            base, remarks=(*base.remarks, rates.summary(record.finding.rate, coverage.volume))
+        )
+    doubt = _doubt(record, sandbox, coverage, len(answers)) or _luck(
+        record, sandbox, case, coverage
+    )
     return replace(base, status="inconclusive" if doubt else "fixed", reason=doubt)
 
 
@@ -80,6 +88,11 @@ def _attempts(sandbox: Sandbox, job: Replay, case: Case) -> list[Answer]:
         is_slow = job.judging.compile or any(f.check == "timeout" for f in answers[-1].findings)
         if 0 < failures < len(answers) or (is_slow and _attempts_needed(job.record) == 1):
             break
+    rate = job.record.finding.rate
+    if job.thorough and rate and not any(answer.findings for answer in answers):
+        redrawn = rates.redraw(sandbox, case, rate, answers[-1].coverage.volume)
+        # Other draws are another way to fail, and no sign of flakiness.
+        return [redrawn] if redrawn.findings else [*answers, redrawn]
     return answers
 
 
@@ -100,8 +113,6 @@ def _doubt(record: Record, sandbox: Sandbox, coverage: Coverage, attempts: int) 
     then, now, check = record.environment, sandbox.environment, record.finding.check
     if then["device"].partition(":")[0] != now["device"].partition(":")[0]:
         return f"it passes on {now['device']}, but was found on {then['device']}."
-    if check == "sample" and any(then.get(key) != now[key] for key in ("torch", "hardware")):
-        return "it passes, but random draws can differ with the torch version and the hardware."
     if check not in (*coverage.checks, "exception", "crash", "timeout"):
         why = coverage.not_run.get(check, "it is off, or does not apply")
         return f"the {check} check, which had failed, did not run: {why}."
@@ -111,6 +122,29 @@ def _doubt(record: Record, sandbox: Sandbox, coverage: Coverage, attempts: int) 
     if attempts < _attempts_needed(record):
         return f"it passed {attempts} times, but failed too rarely for that to be enough."
     return None
+
+
+def _luck(record: Record, sandbox: Sandbox, case: Case, coverage: Coverage) -> str | None:
+    """Why a random op may have passed by luck."""
+    finding, volume = record.finding, coverage.volume
+    if "sample" not in sandbox.spec.checks and finding.check != "sample":
+        return None
+    if finding.is_statistical:
+        is_short = finding.kind != "seed" and volume.tested < case.draws
+        return f"it passes, but {case.draws:,} draws could not be counted." if is_short else None
+    then, now = record.environment, sandbox.environment
+    has_same_stream = all(then.get(key) == now[key] for key in ("torch", "hardware"))
+    was_aimed = bool(case.skip or case.plant)
+    if (
+        has_same_stream
+        or rates.is_ruled_out(finding.rate, volume)
+        or (was_aimed and volume.fully_planted)
+    ):
+        return None
+    return (
+        "it passes, but random draws can differ with the torch version and the hardware, and "
+        "redrawing could not rule out the recorded rate."
+    )
 
 
 def _is_in_domain(spec: Spec, case: Case) -> bool:

@@ -39,7 +39,8 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
         for finding in (finding for finding in findings if finding.identity not in seen):
             seen.add(finding.identity)
             recipes = pickle.dumps(list(sandbox.history))
-            searched.hits.append(Hit(finding, job.number, job.count, index, recipes))
+            case = pickle.dumps(answer.case if answer.coverage.volume.calls else None)
+            searched.hits.append(Hit(finding, job.number, job.count, index, recipes, case))
         failing += bool(findings)
         hung = any(finding.check == "timeout" for finding in findings)
         if hung or failing >= (1 if settings.fail_fast else _FAILING_CASES):

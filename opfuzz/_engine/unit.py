@@ -1,23 +1,36 @@
 """The work on one spec in one dtype: its saved cases, then its search, and its hits in turn."""
 
+import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from opfuzz._engine.jobs import Folded, Hit, Job, Problem, Replay, Search, Searched, Shrink
-from opfuzz._finding import Identity
+from opfuzz._finding import Identity, trials_to_rule_out
 from opfuzz._results import Failure, Replayed, Result
 from opfuzz._settings import Settings
 
 CHUNK = 100
 # Further chunks make up for cases that were drawn twice, unless the domain has run out.
 _TOP_UPS = 8
+# How many times the usual cases a spec's rate may take, unless --draws says otherwise.
+_RATE_EFFORT = 20
 # Past this --timeout, another hang costs more than the rest of the search is worth.
 _AFFORDABLE_HANG = 5.0
 
 
 class Unit:
-    def __init__(self, result: Result, settings: Settings, saved: Iterable[Replay]) -> None:
+    def __init__(
+        self,
+        result: Result,
+        settings: Settings,
+        saved: Iterable[Replay],
+        sample: Mapping[str, Any] | None,
+    ) -> None:
+        """`sample` holds the options of that check, if the op is random."""
         self.result, self.settings = result, settings
+        self._rate: float | None = sample.get("rate") if sample else None
+        self._draws = settings.draws if sample else None
         self.seconds = 0.0
         self.errors: list[str] = []
         self.running: list[Job] = []
@@ -26,7 +39,7 @@ class Unit:
         self.ending: Problem | None = None
         self.is_out_of_time = False
         self._saved = deque(saved)
-        self._unplanned = settings.cases
+        self._unplanned = CHUNK if self._draws else settings.cases
         self._issued = self._merged = self._top_ups = 0
         self._answers: dict[int, Searched] = {}
         self._fingerprints: set[bytes] = set()
@@ -52,7 +65,10 @@ class Unit:
 
     @property
     def share_done(self) -> float:
-        return 1.0 if self.result.status else min(self.result.cases / self.settings.cases, 1.0)
+        result = self.result
+        if self._draws and not result.status:
+            return min(result.coverage.volume.draws / self._draws, 1.0)
+        return 1.0 if result.status else min(result.cases / self.settings.cases, 1.0)
 
     def next_shrink(self, environment: dict[str, str], has_time: bool) -> Shrink:
         hit, result = self.hits.popleft(), self.result
@@ -124,6 +140,9 @@ class Unit:
             result.status, result.reason = "inconclusive", "no check applied to any case."
         elif coverage.mostly_unjudged:
             result.status, result.reason = "inconclusive", "most elements were left unjudged."
+        elif self._rate and coverage.volume.draws < (needed := trials_to_rule_out(self._rate)):
+            result.status = "inconclusive"
+            result.reason = f"its rate of {self._rate:g} takes --draws {needed}."
         else:
             result.status = "passed"
         self._fingerprints.clear()
@@ -151,9 +170,22 @@ class Unit:
         # Values first: they are the simplest way to show a fault that spoils gradients too.
         self.hits = deque(sorted(self.hits, key=lambda hit: hit.finding.check == "gradient"))
         is_idle = self._merged == self._issued and self._unplanned <= 0
-        if is_idle and not self._seen and self._top_ups < _TOP_UPS and self.settings.time is None:
-            self._top_ups += 1
-            self._unplanned = self.settings.cases - result.cases
+        if is_idle and not self._seen and self.settings.time is None:
+            self._unplanned = self._further_cases()
+
+    def _further_cases(self) -> int:
+        settings, made = self.settings, self.result.coverage.volume.draws
+        wanted = self._draws or (
+            trials_to_rule_out(self._rate) if self._rate and settings.seeks_rate else 0
+        )
+        if 0 < made < wanted:
+            chunks = math.ceil(self._issued * (wanted - made) / made)
+            if self._draws:
+                return CHUNK * min(chunks, 4 * self._issued)
+            if CHUNK * (self._issued + chunks) <= _RATE_EFFORT * settings.cases:
+                return CHUNK * chunks
+        self._top_ups += 1
+        return 0 if self._draws or self._top_ups > _TOP_UPS else settings.cases - self.result.cases
 
     def _take_replayed(self, replayed: Replayed) -> Failure | None:
         if replayed.status == "error":

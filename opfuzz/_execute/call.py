@@ -48,6 +48,8 @@ class Outcome:
     overwritten: list[str] = field(default_factory=list)
     error: BaseException | None = None
     phase: str = "forward"
+    # Whether a random op drew from Python's or NumPy's generator.
+    uses_library_rng: bool = False
 
 
 @dataclass
@@ -85,11 +87,11 @@ class Runner:
     def __init__(self, spec: Spec, device: torch.device, compiled: bool, watch: Watcher) -> None:
         self.spec, self.device, self.watch = spec, device, watch
         self._compiled = compiled
-        self._op: Callable[[dict[str, Any]], Any] = spec.op
+        self.op: Callable[[dict[str, Any]], Any] = spec.op
         if compiled:
             from opfuzz._execute.compiled import compile_op
 
-            self._op = compile_op(spec)
+            self.op = compile_op(spec)
 
     def run(self, case: Case) -> Outcome:
         for earlier in case.earlier:
@@ -102,12 +104,6 @@ class Runner:
             if refuses_autograd and not (plain := self._attempt(case, [])).error:
                 return replace(plain, no_gradient="the op refuses inputs that require grad")
         return outcome
-
-    def draws(self, case: Case) -> Iterator[Outcome]:
-        """Further calls of a random op, each going on from the RNG state of the one before."""
-        plain = replace(case, earlier=(), between=())
-        while True:
-            yield self._attempt(replace(plain, rng_state={}), [], reseed=False)
 
     def differentiate(
         self, case: Case, derivative: Derivative, names: Sequence[str], along: Sequence[Tensor]
@@ -122,7 +118,7 @@ class Runner:
             given = tensors | {
                 n: t.clone() if specs[n].mutated else t for n, t in zip(names, inputs)
             }
-            found = [leaf for _, leaf in leaves(self._op(case.sizes | given))]
+            found = [leaf for _, leaf in leaves(self.op(case.sizes | given))]
             return found or [given[name] for name in given if specs[name].mutated == "output"]
 
         try:
@@ -147,11 +143,12 @@ class Runner:
         devices.seed_all(self.device, case.seed)
         return {n: Guarded(o, self.device, case.poison).tensor for n, o in case.tensors.items()}
 
-    def _attempt(self, case: Case, wanted: list[str], reseed: bool = True) -> Outcome:
-        if reseed:
-            devices.seed_all(self.device, case.seed)
-            devices.restore_rng(self.device, case.rng_state)
-        outcome = Outcome(replace(case, rng_state=devices.rng_state(self.device)))
+    def _attempt(self, case: Case, wanted: list[str]) -> Outcome:
+        devices.seed_all(self.device, case.seed)
+        devices.restore_rng(self.device, case.rng_state)
+        outcome = Outcome(replace(case, rng_state=case.rng_state | devices.rng_state(self.device)))
+        is_random = "sample" in self.spec.checks
+        position = is_random and devices.library_rng_position()
         try:
             live = self._forward(case, wanted)
             self._keep_outputs(live, outcome)
@@ -163,6 +160,7 @@ class Runner:
             outcome.damage |= {name: (0, count) for name, count in live.overruns.items() if count}
         except _OpRaised as raised:
             outcome.error = raised.__cause__
+        outcome.uses_library_rng = is_random and position != devices.library_rng_position()
         return outcome
 
     @contextlib.contextmanager
@@ -191,7 +189,7 @@ class Runner:
                 roots[name] = tensors[name].requires_grad_()
         untouched = [tensors[name].grad_fn for name in roots if self.spec.tensors[name].mutated]
         with self._calling("forward", case) as allocations:
-            result = self._op(case.sizes | tensors)
+            result = self.op(case.sizes | tensors)
         written = {n: tensors[n] for n, t in self.spec.tensors.items() if t.mutated == "output"}
         if result is None and written:
             result = next(iter(written.values())) if len(written) == 1 else tuple(written.values())

@@ -1,8 +1,10 @@
 """The device under test."""
 
+import math
 import platform
 import random
 from collections.abc import Mapping
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -77,27 +79,55 @@ def is_out_of_memory(error: BaseException) -> bool:
 def seed_all(device: torch.device, seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)
-    for generator in _generators(device).values():
+    for generator in generators(device).values():
         generator.manual_seed(seed)
 
 
 def rng_state(device: torch.device) -> dict[str, Tensor]:
-    return {kind: generator.get_state() for kind, generator in _generators(device).items()}
+    return {kind: generator.get_state() for kind, generator in generators(device).items()}
+
+
+def library_rng_state() -> dict[str, Tensor]:
+    """Python's and NumPy's: 624 words, a position, and a spare normal value or NaN, in float64."""
+    _, words, spare = random.getstate()
+    _, key, position, has_spare, other = cast(tuple[Any, ...], np.random.get_state())
+    states = {
+        "python": np.array([*words, math.nan if spare is None else spare]),
+        "numpy": np.append(key, [position, other if has_spare else math.nan]),
+    }
+    return {kind: torch.from_numpy(state.view(np.uint8)) for kind, state in states.items()}
+
+
+def library_rng_position() -> object:
+    """Changes when either library is drawn from, and is quicker to get than their state."""
+    state = cast(tuple[Any, ...], np.random.get_state())
+    return random.getstate(), int(state[1][0]), *state[2:]
 
 
 def restore_rng(device: torch.device, state: Mapping[str, Tensor]) -> None:
-    for kind, generator in _generators(device).items():
-        if kind in state:
-            try:
-                generator.set_state(state[kind])
-            except RuntimeError:
-                raise OpfuzzError(
-                    f"this torch cannot restore the saved {kind} RNG state."
-                ) from None
+    for kind, saved in state.items():
+        try:
+            if kind in ("python", "numpy"):
+                _restore_library(kind, saved.numpy().view(np.float64).reshape(626).tolist())
+            elif generator := generators(device).get(kind):
+                generator.set_state(saved)
+        except (RuntimeError, ValueError, OverflowError):
+            raise OpfuzzError(f"the saved {kind} RNG state cannot be restored here.") from None
 
 
-def _generators(device: torch.device) -> dict[str, torch.Generator]:
-    generators = {"cpu": torch.default_generator}
+def _restore_library(kind: str, state: list[float]) -> None:
+    (*key, position), spare = map(int, state[:-1]), None if math.isnan(state[-1]) else state[-1]
+    if not 0 <= position <= len(key):
+        raise ValueError(position)
+    if kind == "python":
+        random.setstate((3, (*key, position), spare))
+    else:
+        words = np.array(key, dtype=np.uint32)
+        np.random.set_state(("MT19937", words, position, spare is not None, spare or 0.0))
+
+
+def generators(device: torch.device) -> dict[str, torch.Generator]:
+    found = {"cpu": torch.default_generator}
     if device.type == "cuda":
-        generators["cuda"] = torch.cuda.default_generators[device.index]
-    return generators
+        found["cuda"] = torch.cuda.default_generators[device.index]
+    return found

@@ -35,6 +35,9 @@ class Guarded:
         self.tensor = torch.empty(0, dtype=dtype, device=device)
         self.tensor.set_(storage, operand.offset, operand.shape, operand.strides)
 
+    def restore(self) -> None:
+        self._buffer.copy_(self._before)
+
     def damage(self) -> tuple[int, int]:
         """How many elements changed inside the view, and how many outside it."""
         after = self._buffer.cpu()

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from opfuzz._errors import OpfuzzError
+from opfuzz._finding import rate_ruled_out
 from opfuzz._results import Failure, Replayed, Report, Result
 
 FORMAT = 1
@@ -62,9 +63,24 @@ def _result(result: Result) -> dict[str, Any]:
         "not_run": coverage.never_run,
         "elements": coverage.elements,
         "unjudged": coverage.unjudged,
+        "sampling": _sampling(result),
         "known": dict(result.known),
         "notes": sorted(coverage.notes),
         "failures": [_failure(failure) for failure in result.failures],
+    }
+
+
+def _sampling(result: Result) -> dict[str, Any] | None:
+    volume, is_clean = result.coverage.volume, not (result.failures or result.known)
+    if not volume.calls:
+        return None
+    return {
+        "calls": volume.calls,
+        "draws": volume.draws,
+        "masked": volume.masked,
+        "tested": volume.tested,
+        "planted": volume.planted,
+        "rate_below": rate_ruled_out(volume.draws) if is_clean else None,
     }
 
 
@@ -78,6 +94,7 @@ def _failure(failure: Failure) -> dict[str, Any]:
         "case": failure.case and str(failure.case),
         "shapes": failure.shapes,
         "flaky": failure.is_flaky,
+        "rate": finding.rate,
         "notes": [*finding.notes, *failure.cause, *failure.remarks],
         "related": [
             {"check": other.check, "subject": other.subject, "message": other.message}

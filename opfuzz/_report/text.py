@@ -1,9 +1,11 @@
 """The words of the report, as plain lines."""
 
+import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from opfuzz._finding import Finding
+from opfuzz._finding import Finding, Volume, rate_ruled_out
 from opfuzz._results import Failure, Result, Shapes
 
 
@@ -25,6 +27,8 @@ def result_detail(result: Result) -> str:
     parts = [plural(result.cases, "case")] if result.cases else []
     if result.saved_cases:
         parts.append(f"{result.saved_cases} saved")
+    if coverage.volume.draws:
+        parts.append(_volume(coverage.volume, is_clean=not (result.failures or result.known)))
     if coverage.unjudged:
         share = coverage.unjudged / coverage.elements
         parts.append(f"{share:.1%} unjudged" if share >= 0.001 else "<0.1% unjudged")
@@ -36,11 +40,28 @@ def result_detail(result: Result) -> str:
     return ", ".join(parts)
 
 
+def _volume(volume: Volume, is_clean: bool) -> str:
+    text = f"{_rounded(volume.draws)} draws"
+    text += f" over {_rounded(volume.masked)} masked elements" if volume.masked else ""
+    if is_clean:
+        rate = re.sub(r"e-0", "e-", f"{rate_ruled_out(volume.draws):.2g}")
+        text = f"0 bad in {text}: below {rate} per draw at 99%"
+    return text + (f", {plural(volume.planted, 'plant')}" if volume.planted else "")
+
+
+def _rounded(count: int) -> str:
+    for size, suffix in ((10**9, "G"), (10**6, "M")):
+        if count >= size:
+            return f"{count / size:.1f}{suffix}"
+    return f"{count:,}"
+
+
 def result_notes(result: Result) -> Iterator[str]:
     for check, why in result.coverage.never_run.items():
         yield f"{check} not run: {why.removesuffix('.')}."
-    if "gradient" in result.coverage.checks and "gradient" in result.coverage.not_run:
-        yield f"gradient not run on some cases: {result.coverage.not_run['gradient']}."
+    for check, extent in (("gradient", "on some cases"), ("planting", "in full")):
+        if check in result.coverage.checks and check in result.coverage.not_run:
+            yield f"{check} not run {extent}: {result.coverage.not_run[check]}."
     for reason in result.known:
         yield f"known failure: {reason}"
     yield from sorted(result.coverage.notes)
@@ -58,6 +79,8 @@ def failure_lines(failure: Failure) -> Iterator[str]:
         yield f"Known: {failure.finding.known}"
     if failure.related:
         yield f"Also wrong: {_subjects(failure.related)}."
+    if rate := failure.finding.rate:
+        yield f"At least 1 call in {_rounded(math.ceil(1 / rate))} fails on this case."
     yield from failure.cause
     if failure.is_flaky:
         failed, attempts = failure.reproduced

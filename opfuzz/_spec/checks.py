@@ -4,20 +4,25 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from opfuzz._errors import suggest
 from opfuzz._spec.document import Node
 from opfuzz._spec.domains import read_dtype, read_expression
 from opfuzz._spec.model import Known, Rejection
 
+_FLAG = ("true", "false")
+LAWS = ("weights", "logits", "follows")
+_OF_INDICES = ("mask", "replacement", "top_k", "top_p")
 # Each option is an expression (None) or one of some words.
 OPTIONS: dict[str, dict[str, tuple[str, ...] | None]] = {
     "reference": {},
-    "gradient": {
-        "order": ("1", "2"),
-        "forward": ("true", "false"),
-        "differences": ("true", "false"),
-    },
+    "gradient": {"order": ("1", "2"), "forward": _FLAG, "differences": _FLAG},
     "memory": {"upstream": ("scratch",)},
-    "sample": {"weights": None, "logits": None},
+    "sample": {
+        **dict.fromkeys((*LAWS, *_OF_INDICES, "of", "rate", "seed")),
+        **dict.fromkeys(
+            ("ordered", "distribution", "independent", "repeatable", "planting"), _FLAG
+        ),
+    },
     "searchsorted": dict.fromkeys(("sequence", "values", "right", "sorter", "out_int32")),
     "topk": {"of": None, "largest": None, "sorted": None, "gather": None},
 }
@@ -28,7 +33,9 @@ _FAILURES = (*OPTIONS, "invariant", "contract", "exception", "crash", "timeout")
 KNOWN_KEYS = ("reason", "check", "of", "kind", "dtypes", "device", "torch", "when")
 
 
-def read_checks(nodes: dict[str, Node], scope: Sequence[str]) -> dict[str, dict[str, Any]]:
+def read_checks(
+    nodes: dict[str, Node], scope: Sequence[str], scalars: Sequence[str]
+) -> dict[str, dict[str, Any]]:
     checks: dict[str, dict[str, Any]] = {name: {} for name in _DEFAULT}
     for name, node in nodes.items():
         if isinstance(node.value, str) and not node.flag():
@@ -36,9 +43,9 @@ def read_checks(nodes: dict[str, Node], scope: Sequence[str]) -> dict[str, dict[
             continue
         given = Node({}, node.place) if node.is_flag else node
         keys = given.mapping(OPTIONS[name], _REQUIRED.get(name, ()))
-        if name == "sample" and ("weights" in keys) == ("logits" in keys):
-            raise node.place.error("give either {weights: EXPR} or {logits: EXPR}.")
         checks[name] = {"requested": True}
+        if name == "sample":
+            checks[name] |= _take_sample_options(keys := dict(keys), node, scope, scalars)
         for key, value in keys.items():
             words = OPTIONS[name][key]
             checks[name][key] = value.choice(words) if words else read_expression(value, scope)
@@ -47,6 +54,28 @@ def read_checks(nodes: dict[str, Node], scope: Sequence[str]) -> dict[str, dict[
     if "sample" in checks:
         checks.pop("gradient", None)
     return checks
+
+
+def _take_sample_options(
+    keys: dict[str, Node], node: Node, scope: Sequence[str], scalars: Sequence[str]
+) -> dict[str, Any]:
+    """Reads those that are no plain expressions or words, and takes them out of `keys`."""
+    laws, options = keys.keys() & LAWS, dict[str, Any]()
+    if len(laws) > 1:
+        raise node.place.error("give just one of 'weights', 'logits' and 'follows'.")
+    if laws <= {"follows"} and (others := keys.keys() & {*_OF_INDICES, "ordered"}):
+        raise keys[min(others)].place.error("this needs 'weights' or 'logits'.")
+    if of := keys.pop("of", None):
+        options["of"] = read_expression(of, [*scope, "out"])
+    if rate := keys.pop("rate", None):
+        options["rate"] = read_expression(rate, []).evaluate({})
+        if not isinstance(options["rate"], float) or not 1e-300 < options["rate"] < 1:
+            raise rate.place.error("give a rate of bad draws between 0 and 1, such as 1e-7.")
+    if seed := keys.pop("seed", None):
+        options["seed"] = name = seed.text()
+        if name not in scalars:
+            raise seed.place.error(f"'{name}' is not a scalar input.{suggest(name, scalars)}")
+    return options
 
 
 def read_rejection(node: Node, inputs: Sequence[str], scope: Sequence[str]) -> Rejection:

@@ -8,7 +8,7 @@ from opfuzz._errors import suggest
 from opfuzz._spec import checks, domains, find
 from opfuzz._spec.document import Node, Place, read_document
 from opfuzz._spec.expression import Expression, parse_expression
-from opfuzz._spec.model import Accuracy, OutputSpec, Spec
+from opfuzz._spec.model import Accuracy, OutputSpec, Spec, TensorSpec
 from opfuzz._spec.sizes import check_sizes
 
 KEYS = (
@@ -39,6 +39,7 @@ def load_spec(path: Path, op: str | None = None) -> Spec:
     if "dtypes" in keys and not dtypes:
         raise keys["dtypes"].place.error("list at least one dtype.")
     scope = [*inputs, *dims]
+    scalars = [name for name, given in inputs.items() if not isinstance(given, TensorSpec)]
     with_result = [*scope, "out", "close"]
 
     def function(node: Node) -> Expression:
@@ -70,12 +71,21 @@ def load_spec(path: Path, op: str | None = None) -> Spec:
         invariants=tuple(
             domains.read_expression(n, with_result) for n in get("invariants").items()
         ),
-        checks=checks.read_checks(get("checks").mapping(checks.OPTIONS), scope),
+        checks=checks.read_checks(get("checks").mapping(checks.OPTIONS), scope, scalars),
         rejects=tuple(
             checks.read_rejection(n, list(inputs), scope) for n in get("rejects").items()
         ),
         known=tuple(checks.read_known(node, scope) for node in get("known").items()),
     )
+    laws = spec.checks.get("sample", {}).keys() & checks.LAWS
+    if "sample" in spec.checks and not laws and not spec.invariants:
+        raise (
+            keys["checks"]
+            .mapping()["sample"]
+            .place.error(
+                "give 'weights', 'logits' or 'follows', or invariants that every draw must keep."
+            )
+        )
     check_sizes(spec)
     return spec
 

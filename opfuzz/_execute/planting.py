@@ -1,0 +1,91 @@
+"""Puts a rare but legal value into the uniform or exponential noise that an op draws."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from opfuzz._case import Plant
+
+_SOURCES = {"rand": "uniform", "rand_like": "uniform", "uniform_": "uniform"}
+_SOURCES |= {"exponential_": "exponential"}
+# Rarer values are legal too, but nobody would thank us for a failure that takes years to meet.
+ODDS = 2.0**-25
+
+
+@dataclass(frozen=True)
+class Site:
+    """One tensor of noise."""
+
+    source: str
+    dtype: torch.dtype
+    device: torch.device
+    count: int
+    # Where in its stream a generator that keeps count stood.
+    offset: int | None = None
+
+    def extreme(self, is_high: bool) -> float:
+        """From 0 to 1, or at rate 1, before it is rounded to the dtype."""
+        is_double = self.dtype == torch.float64
+        if self.source == "uniform":
+            gap = max(torch.finfo(self.dtype).eps / 2, ODDS)
+            return 1 - gap if is_high else ODDS * is_double
+        # A GPU makes it from a float32, and keeps it away from 0.
+        least = ODDS if is_double or self.device.type == "cpu" else 2.0**-24
+        return -math.log(ODDS) if is_high else least
+
+    def is_extreme(self, values: Tensor, is_high: bool) -> Tensor:
+        limit = torch.tensor(self.extreme(is_high), dtype=torch.float64).to(self.dtype).item()
+        return values >= limit if is_high else values <= limit
+
+
+class Planter(TorchDispatchMode):
+    """Notes where one call gets its random numbers, and changes at most one of them."""
+
+    def __init__(self, plant: Plant | None = None) -> None:
+        super().__init__()
+        self._plant = plant
+        self.sites: list[Site] = []
+        # Operators that draw without showing what.
+        self.opaque: set[str] = set()
+        self.planted: float | None = None
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.Tag.nondeterministic_seeded not in func.tags:
+            return func(*args, **kwargs)
+        offset = _cuda_offset()
+        noise, name, plant = func(*args, **kwargs), func.overloadpacket.__name__, self._plant
+        if name not in _SOURCES or not noise.is_floating_point():
+            self.opaque.add(name)
+        elif noise.numel():
+            site = Site(_SOURCES[name], noise.dtype, noise.device, noise.numel(), offset)
+            if plant and plant.site == len(self.sites) and plant.position < site.count:
+                self.planted = _put(noise, plant, site, args[1:] if name.endswith("_") else ())
+            self.sites.append(site)
+        return noise
+
+
+def _cuda_offset() -> int | None:
+    if not torch.cuda.is_initialized():
+        return None
+    return int(torch.cuda.default_generators[torch.cuda.current_device()].get_offset())
+
+
+def _put(noise: Tensor, plant: Plant, site: Site, parameters: tuple[Any, ...]) -> float:
+    unit = site.extreme(plant.is_high)
+    if site.source == "exponential":
+        value = torch.tensor(unit / (*parameters, 1.0)[0], dtype=torch.float64).to(noise.dtype)
+    else:
+        low, high = parameters[:2] + (0.0, 1.0)[len(parameters) :]
+        ends = torch.tensor([low, high, low + unit * (high - low)], dtype=torch.float64)
+        first, last, value = ends.to(noise.dtype)
+        value = value.minimum(last.nextafter(first))
+    # A generator fills a tensor in the order of its memory.
+    in_order = noise.detach().permute(sorted(range(noise.dim()), key=lambda d: -noise.stride()[d]))
+    index = torch.unravel_index(torch.tensor(plant.position), in_order.shape) if noise.dim() else ()
+    in_order[tuple(map(int, index))] = value.item()
+    return float(value)

@@ -1,0 +1,118 @@
+"""Calls a random op again and again on one case, at little more than the cost of the op."""
+
+import random
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opfuzz._case import Case
+from opfuzz._execute import device as devices
+from opfuzz._execute.call import Outcome, Runner
+from opfuzz._execute.guards import Guarded
+from opfuzz._execute.planting import Planter
+from opfuzz._execute.results import as_tensor, leaves, rebuild, to_host
+from opfuzz._spec import sizes
+
+_LEAST_SEEDS = 2**24
+
+
+@dataclass(slots=True)
+class Call:
+    # From just before it.
+    rng_state: dict[str, Tensor]
+    # The value of the input that is the op's seed, if it has one.
+    seed: int | None
+    result: Any = None
+    error: BaseException | None = None
+
+
+class Repeater:
+    """Each call goes on from the RNG state that the one before has left."""
+
+    def __init__(self, runner: Runner, first: Outcome) -> None:
+        self._runner, self.device, spec = runner, runner.device, runner.spec
+        self.case = case = replace(first.case, earlier=(), between=(), deterministic=False)
+        guards = {n: Guarded(o, self.device, case.poison) for n, o in case.tensors.items()}
+        self._values: dict[str, Any] = case.sizes | {
+            name: guard.tensor for name, guard in guards.items()
+        }
+        changed = [n for n in guards if spec.tensors[n].mutated or any(first.damage.get(n, ()))]
+        self._changed = [guards[name] for name in changed]
+        self._written = [guards[n].tensor for n in changed if spec.tensors[n].mutated == "output"]
+        self._generators = devices.generators(self.device).items()
+        self._seed_input: str | None = spec.checks["sample"].get("seed")
+        if self._seed_input:
+            seeds = sizes.scalar_options(spec.scalars[self._seed_input], case.sizes)
+            if not isinstance(seeds, range) or seeds.stop - seeds.start < _LEAST_SEEDS:
+                problem = f"the seed '{self._seed_input}' needs a wide range, such as 0..2**31 - 1."
+                raise spec.op.place.error(problem)
+            self._seeds = seeds
+        # The states of Python's and NumPy's generators are slow to read, and seldom used.
+        self._uses_libraries = first.uses_library_rng
+
+    def restart(self, case: Case) -> None:
+        """Goes back to the RNG state of this case, which may differ from the first in no more."""
+        self.case = case
+        devices.seed_all(self.device, case.seed)
+        devices.restore_rng(self.device, case.rng_state)
+        if self._seed_input:
+            self._values[self._seed_input] = seed = case.sizes[self._seed_input]
+            self._seed_rng = random.Random(f"{case.seed} {seed}")
+
+    def call(self, planter: Planter | None = None) -> Call:
+        state = {kind: generator.get_state() for kind, generator in self._generators}
+        if self._uses_libraries:
+            state |= devices.library_rng_state()
+        call = Call(state, self._values[self._seed_input] if self._seed_input else None)
+        for guard in self._changed:
+            guard.restore()
+        self._runner.watch("forward", None)
+        try:
+            if planter:
+                with planter:
+                    call.result = self._runner.op(self._values)
+            else:
+                call.result = self._runner.op(self._values)
+            devices.synchronize(self.device)
+        except (Exception, SystemExit) as error:
+            call.error = error
+        if call.result is None and self._written:
+            call.result = self._written[0] if len(self._written) == 1 else tuple(self._written)
+        if self._seed_input:
+            seeds = self._seeds
+            self._values[self._seed_input] = self._seed_rng.randrange(seeds.start, seeds.stop)
+        return call
+
+    def is_stuck(self, call: Call) -> bool:
+        """Whether the next call will start where this one did, which must be the last one made."""
+        now = devices.rng_state(self.device)
+        is_same = all(torch.equal(state, call.rng_state[kind]) for kind, state in now.items())
+        return is_same and not (self._seed_input or self._uses_libraries)
+
+    def case_of(self, call: Call) -> Case:
+        case = self.case
+        is_first = all(
+            torch.equal(call.rng_state.get(kind, state), state)
+            for kind, state in case.rng_state.items()
+        )
+        return replace(
+            case,
+            inputs=case.inputs | ({self._seed_input: call.seed} if self._seed_input else {}),
+            rng_state=call.rng_state,
+            skip=case.skip if is_first else None,
+        )
+
+    def outcome(self, call: Call) -> Outcome:
+        """An op may reuse its buffers, so the result is right only for the last call made."""
+        result = on_host(call.result)
+        outputs = {
+            label: leaf if (tensor := as_tensor(leaf)) is None else tensor
+            for label, leaf in leaves(result)
+        }
+        return Outcome(self.case_of(call), result, outputs, error=call.error)
+
+
+def on_host(result: Any) -> Any:
+    return rebuild(result, lambda leaf: to_host(leaf) if isinstance(leaf, Tensor) else leaf)

@@ -1,0 +1,10 @@
+# Whatever the temperature, the largest entry is a draw from the logits.
+op: F.gumbel_softmax(logits, tau, hard)
+dims: {B: 1..256, N: 1..4096}
+inputs:
+  # Divided by tau, these still fit float16.
+  logits: {shape: [B, N], values: logits, range: -1000..1000}
+  tau: 0.1..2.0
+  hard: [false, true]
+checks:
+  sample: {logits: logits, of: out.argmax(-1)}

@@ -1,0 +1,6 @@
+op: torch.randn_like
+inputs:
+  like: {shape: [...]}
+output: {shape: [...]}
+checks:
+  sample: {follows: scipy.stats.norm()}
