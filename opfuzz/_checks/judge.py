@@ -162,7 +162,7 @@ class Judge:
         message = f"The {'op' if phase == 'forward' else phase} raised {describe(error)}"
         notes = (f"At {where} in {frames[-1].name}: {frames[-1].line}",) if frames else ()
         check = "exception" if devices.is_usable(self.device) else "crash"
-        subject = type(error).__name__
+        subject = type(error).__name__ if check == "exception" else phase
         trial.report(Finding(check, subject, where or words, message, notes=notes))
 
 

@@ -10,6 +10,8 @@ from opfuzz._numerics.comparison import Comparison
 Point = Mapping[str, Tensor]
 
 _HAIR = 2.0**-36
+# In hairs. Wide enough to part the ties of a large tensor.
+_FINER_THAN_FLOAT32, _BELOW_ANY_VALUE = 2.0**7, 1e-100
 _GUIDED_ROUNDS = 12
 
 
@@ -40,6 +42,9 @@ class Sides:
         """Lets each element lie anywhere between its one-sided values."""
         self._look([1 / ramp for ramp in self._ramps])
         self._stretch()
+        for dim in range(max(x.dim() for x in self._point.values())):
+            if self._count_wrong():
+                self._follow_picks(-1 - dim)
         # Of many tied entries, an op may pick any. Those that it gave a gradient move first.
         for _ in range(_GUIDED_ROUNDS):
             if not (wrong := self._count_wrong()):
@@ -81,20 +86,46 @@ class Sides:
         comparison.excuse(is_open)
         return comparison, sums, groups
 
-    def _look(self, amounts: Sequence[Tensor]) -> None:
-        for sign in (1, -1):
-            moved = {
-                name: x
-                + x.abs().nan_to_num(0.0, 0.0).masked_fill(x == 0, 1.0) * amount * sign * _HAIR
-                for (name, x), amount in zip(self._point.items(), amounts)
-            }
-            try:
-                side = self._derivatives(moved)
-            except Exception:
-                # That side lies outside the reference's domain.
+    def _follow_picks(self, dim: int) -> None:
+        """Breaks the ties along a dim in such a way that the reference picks what the op picked.
+
+        A median's pick is neither the first nor the last of its ties, so moving it alone fails.
+        """
+        amounts = [ramp * _FINER_THAN_FLOAT32 for ramp in self._ramps]
+        if not (side := self._side(amounts, at_zero=_BELOW_ANY_VALUE)):
+            return
+        for x, amount, picked, ours in zip(self._point.values(), amounts, side, self._comparisons):
+            if x.dim() < -dim or x.is_complex():
                 continue
-            if side and [t.shape for t in side] == [c.truth.shape for c in self._comparisons]:
-                self._seen.append(side)
+            order = torch.arange(x.numel()).view(x.shape).movedim(dim, -1).reshape(-1)
+            picks = []
+            for one, other in ((picked, ours.got), (ours.got, picked)):
+                found = order[((one != 0) & (other == 0)).reshape(-1)[order]]
+                picks.append(found[x.reshape(-1)[found].argsort(stable=True)])
+            if torch.equal(*(x.reshape(-1)[found] for found in picks)):
+                flat = amount.view(-1)
+                flat[picks[0]], flat[picks[1]] = flat[picks[1]], flat[picks[0]]
+        self._side(amounts, at_zero=_BELOW_ANY_VALUE)
+        self._stretch()
+
+    def _look(self, amounts: Sequence[Tensor]) -> None:
+        self._side(amounts)
+        self._side([-amount for amount in amounts])
+
+    def _side(self, amounts: Sequence[Tensor], at_zero: float = 1.0) -> Sequence[Tensor] | None:
+        moved = {
+            name: x + x.abs().nan_to_num(0.0, 0.0).masked_fill(x == 0, at_zero) * amount * _HAIR
+            for (name, x), amount in zip(self._point.items(), amounts)
+        }
+        try:
+            side = self._derivatives(moved)
+        except Exception:
+            # That side lies outside the reference's domain.
+            return None
+        if not side or [t.shape for t in side] != [c.truth.shape for c in self._comparisons]:
+            return None
+        self._seen.append(side)
+        return side
 
     def _stretch(self) -> None:
         for index, comparison in enumerate(self._comparisons):

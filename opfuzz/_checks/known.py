@@ -1,6 +1,7 @@
 """Tells whether a finding is one of the spec's known failures."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,7 +22,8 @@ def known_reason(
             continue
         if entry.when is None:
             return entry.reason
-        inputs = case.sizes | {name: _wide_view(o) for name, o in case.tensors.items()}
+        inputs: dict[str, Any] = {"upstream": [_wide_view(o) for o in case.upstream.values()]}
+        inputs |= case.sizes | {name: _wide_view(o) for name, o in case.tensors.items()}
         covered = torch.as_tensor(entry.when.evaluate(inputs)).bool()
         if uncovered is None or not _broadcasts(covered, uncovered):
             if covered.any():

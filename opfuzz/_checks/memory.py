@@ -12,6 +12,8 @@ from opfuzz._execute.call import Outcome
 from opfuzz._finding import Finding
 from opfuzz._generate.build import POISONS
 
+_ROUNDS = 4
+
 
 def check(trial: Trial) -> None:
     trial.count("memory", 0)
@@ -41,16 +43,20 @@ def blame_poison(trial: Trial, run: Callable[[Case], Outcome]) -> None:
     if not suspects:
         return
     other_poison = POISONS[trial.case.poison == POISONS[0]]
-    other = run(replace(trial.case, poison=other_poison))
-    changed = [i for i in suspects if _differs(trial.findings[i], trial.outcome, other)]
-    again = run(trial.case) if changed else other
-    for index in changed:
+    # An op that varies from run to run may change with the poison by chance, but not every time.
+    for poison in [other_poison, trial.case.poison] * _ROUNDS:
+        other, is_new = run(replace(trial.case, poison=poison)), poison == other_poison
+        suspects = [
+            i for i in suspects if _differs(trial.findings[i], trial.outcome, other) == is_new
+        ]
+        if not suspects:
+            return
+    for index in suspects:
         finding, wrong = trial.findings[index]
-        if not _differs((finding, wrong), trial.outcome, again):
-            note = "It depends on memory that was never written, or that lies outside an input."
-            subject = f"{finding.subject}.grad" if finding.check == "gradient" else finding.subject
-            blamed = replace(finding, check="memory", subject=subject, kind="poison", notes=(note,))
-            trial.findings[index] = blamed, wrong
+        note = "It depends on memory that was never written, or that lies outside an input."
+        subject = f"{finding.subject}.grad" if finding.check == "gradient" else finding.subject
+        blamed = replace(finding, check="memory", subject=subject, kind="poison", notes=(note,))
+        trial.findings[index] = blamed, wrong
 
 
 def _differs(entry: tuple[Finding, Tensor | None], first: Outcome, second: Outcome) -> bool:

@@ -22,6 +22,8 @@ from opfuzz._spec.model import Spec
 
 # A case's budget is in elements that the op works through, and a call costs so many beside its own.
 _CALL_COST = 1024
+# So many of an accelerator's elements count as one.
+_ACCELERATION = 256
 # Most of it goes to the cases whose cost lies mostly in masked elements.
 _BUDGET, _MASKED_BUDGET, _MOST_MASKED = 2**18, 2**24, 2**21
 _LEAST_CALLS = 4
@@ -134,8 +136,9 @@ def explained(finding: Finding, caught: Caught) -> Finding:
 def _budget(drawer: Drawer) -> tuple[int, float]:
     """The calls and the seconds for one case."""
     spec, masked = drawer.trial.spec, drawer.law.masked
-    cost = _CALL_COST + max(drawer.trial.case.elements, drawer.size)
-    share = masked / cost
+    speed = 1 if drawer.repeater.device.type == "cpu" else _ACCELERATION
+    cost = _CALL_COST + max(drawer.trial.case.elements, drawer.size) / speed
+    share = masked / speed / cost
     budget = _BUDGET + min(_MASKED_BUDGET * share**2, _MOST_MASKED * share)
     # An expression that is evaluated for every call costs about as much again.
     cost *= 1 + len(spec.invariants) + ("of" in drawer.law.options)

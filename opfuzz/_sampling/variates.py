@@ -45,7 +45,7 @@ class Variates(Law):
             # A probability of 0 or 1 leaves one end of the support impossible.
             low, high = low + (frozen.cdf(low) == 0), high - (frozen.sf(high - 1) == 0)
         self._low, self._high = np.broadcast_arrays(low, high)
-        self._limits: tuple[Tensor, Tensor] | None = None
+        self._limits: dict[torch.device, tuple[Tensor, Tensor]] = {}
         self._rng = np.random.default_rng(case.seed)
 
     def misfit(self, draws: Tensor | None) -> tuple[str, str] | None:
@@ -59,7 +59,9 @@ class Variates(Law):
 
     def impossible(self, draws: Tensor) -> Iterator[tuple[str, Tensor]]:
         draws = draws.view(torch.uint8) if draws.dtype == torch.bool else draws
-        low, high = self._limits = self._limits or self._rounded_support(draws)
+        if draws.device not in self._limits:
+            self._limits[draws.device] = self._rounded_support(draws)
+        low, high = self._limits[draws.device]
         if self._is_discrete and draws.is_floating_point() and draws.frac().any():
             yield "support", (draws.frac() != 0) & draws.isfinite()
         least, most = draws.aminmax()

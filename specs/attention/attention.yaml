@@ -5,3 +5,16 @@ inputs:
   k: {shape: [B, H, S, D]}
   v: {shape: [B, H, S, D]}
   causal: [false, true]
+known:
+  - &misaligned
+    reason: >
+      CUDA's fused kernels take pointers and strides to be aligned to 16 bytes. Otherwise they raise,
+      crash or read other memory (pytorch#183484).
+    check: exception
+    device: cuda
+    torch: 2.11
+    when: any(n % 8 for t in (q, k, v, *upstream) for n in (t.storage_offset(), *t.stride()[:-1]))
+  - {<<: *misaligned, check: crash}
+  - {<<: *misaligned, check: memory}
+  - {<<: *misaligned, check: reference}
+  - {<<: *misaligned, check: gradient}

@@ -5,9 +5,11 @@ inputs:
   indices: {shape: [M], dtype: int64, range: 0..V-1}
   weight: {shape: [V, D]}
 known:
-  - reason: The CPU backward adds up the gradients of a repeated index in half precision.
+  - &half
+    reason: The backward adds up the gradients of a repeated index in half precision.
     check: gradient
     dtypes: [float16, bfloat16]
     device: cpu
     torch: 2.11..2.14
     when: torch.bincount(indices, minlength=V)[:, None] > 2
+  - {<<: *half, device: cuda, torch: 2.11}

@@ -9,3 +9,10 @@ checks:
   sample:
     of: out != 0
     follows: scipy.stats.bernoulli((1 - p) * (x != 0))
+known:
+  - reason: In half precision, a CUDA call reuses half of the random numbers of the call before it.
+    check: sample
+    kind: independence
+    dtypes: [float16, bfloat16]
+    device: cuda
+    torch: 2.11

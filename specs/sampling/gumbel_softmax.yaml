@@ -8,3 +8,10 @@ inputs:
   hard: [false, true]
 checks:
   sample: {logits: logits, of: out.argmax(-1)}
+known:
+  - reason: In float16 the CPU's exponential noise can be 0, and a masked entry then wins.
+    check: sample
+    kind: masked
+    dtypes: [float16]
+    device: cpu
+    torch: 2.11..2.14

@@ -7,13 +7,15 @@ checks:
   sample: {weights: probs}
 known:
   - &underflow
-    reason: The CPU kernel can draw an entry of weight 0 from a row of subnormal weights.
+    reason: A weight that underflows when it is divided by its noise ties with those of 0.
     check: sample
     kind: masked
     device: cpu
     torch: 2.11..2.14
     when: probs.amax(-1) < 1.2e-38
-  - {<<: *underflow, dtypes: [float16], when: probs.amax(-1) < 6.2e-5}
+  - &half {<<: *underflow, dtypes: [float16], when: probs.amax(-1) < 6.2e-5}
+  - {<<: *underflow, device: cuda, torch: 2.11}
+  - {<<: *half, device: cuda, torch: 2.11}
   - reason: In float16 the CPU kernel now and then draws an entry of weight 0 (pytorch#192812).
     check: sample
     kind: masked

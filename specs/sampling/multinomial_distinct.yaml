@@ -6,3 +6,20 @@ inputs:
   num_samples: 2..min(N, 64)
 checks:
   sample: {weights: probs, replacement: false}
+known:
+  - &underflow
+    reason: A weight that underflows when it is divided by its noise ties with those of 0.
+    check: sample
+    kind: masked
+    device: cpu
+    torch: 2.11..2.14
+    when: probs.topk(num_samples).values < 1.2e-38
+  - &half {<<: *underflow, dtypes: [float16], when: probs.topk(num_samples).values < 6.2e-5}
+  - {<<: *underflow, device: cuda, torch: 2.11}
+  - {<<: *half, device: cuda, torch: 2.11}
+  - reason: In float16 the CPU kernel now and then draws an entry of weight 0 (pytorch#192812).
+    check: sample
+    kind: masked
+    dtypes: [float16]
+    device: cpu
+    torch: 2.11..2.14

@@ -6,3 +6,10 @@ inputs:
   num_samples: 2..256
 checks:
   sample: {weights: probs, replacement: true}
+known:
+  - reason: The CUDA kernel keeps its running total in half precision, which starves entries.
+    check: sample
+    kind: frequency
+    dtypes: [float16, bfloat16]
+    device: cuda
+    torch: 2.11
