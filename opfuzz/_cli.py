@@ -139,7 +139,7 @@ def run(
         dtypes=tuple(dict.fromkeys(map(_dtypes.canonical, _split(dtype)))),
         cases=cases or _DEFAULT.cases,
         draws=None if draws is None else math.ceil(draws),
-        seeks_rate=cases is None,
+        seeks_volume=cases is None,
         time=time,
         shrink_time=shrink_time,
         fail_fast=fail_fast,

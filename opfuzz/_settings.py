@@ -29,8 +29,8 @@ class Settings:
     cases: int = 400
     # For a random op, the draws to make in place of `cases`.
     draws: int | None = None
-    # Whether the search goes on past `cases`, towards a rate that the spec asks for.
-    seeks_rate: bool = False
+    # Whether the search goes on past `cases`, until a random op has had enough draws.
+    seeks_volume: bool = False
     # Seconds of searching in all. It takes the place of `cases`.
     time: float | None = None
     shrink_time: float = 30.0

@@ -21,11 +21,11 @@ from opfuzz._spec.expression import Expression
 from opfuzz._spec.model import Spec
 
 # A case's budget is in elements that the op works through, and a call costs so many beside its own.
-_CALL_COST = 1024
+_CALL_COST = 2048
 # So many of an accelerator's elements count as one.
 _ACCELERATION = 256
 # Most of it goes to the cases whose cost lies mostly in masked elements.
-_BUDGET, _MASKED_BUDGET, _MOST_MASKED = 2**18, 2**24, 2**21
+_BUDGET, _MASKED_BUDGET, _MOST_BUDGET = 2**18, 2**26, 2**21
 _LEAST_CALLS = 4
 # A slow op gets fewer calls: the seconds for each element of the budget, and for a whole case.
 _SECONDS_EACH, _MOST_SECONDS = 2e-7, 0.25
@@ -139,7 +139,7 @@ def _budget(drawer: Drawer) -> tuple[int, float]:
     speed = 1 if drawer.repeater.device.type == "cpu" else _ACCELERATION
     cost = _CALL_COST + max(drawer.trial.case.elements, drawer.size) / speed
     share = masked / speed / cost
-    budget = _BUDGET + min(_MASKED_BUDGET * share**2, _MOST_MASKED * share)
+    budget = min(_BUDGET + _MASKED_BUDGET * share**3, _MOST_BUDGET)
     # An expression that is evaluated for every call costs about as much again.
     cost *= 1 + len(spec.invariants) + ("of" in drawer.law.options)
     calls = max(int(budget / cost), _LEAST_CALLS)

@@ -13,8 +13,10 @@ from opfuzz._settings import Settings
 CHUNK = 100
 # Further chunks make up for cases that were drawn twice, unless the domain has run out.
 _TOP_UPS = 8
-# How many times the usual cases a spec's rate may take, unless --draws says otherwise.
-_RATE_EFFORT = 20
+# Enough to meet, 99 times in 100, a fault that needs one float32 draw at its extreme.
+_MASKED = trials_to_rule_out(2.0**-25)
+# How many times the usual cases may go into that, and into a rate that the spec asks for.
+_MASKED_EFFORT, _RATE_EFFORT = 3, 20
 # Past this --timeout, another hang costs more than the rest of the search is worth.
 _AFFORDABLE_HANG = 5.0
 
@@ -40,7 +42,7 @@ class Unit:
         self.is_out_of_time = False
         self._saved = deque(saved)
         self._unplanned = CHUNK if self._draws else settings.cases
-        self._issued = self._merged = self._top_ups = 0
+        self._planned = self._issued = self._merged = self._top_ups = 0
         self._answers: dict[int, Searched] = {}
         self._fingerprints: set[bytes] = set()
         self._seen: set[Identity] = set()
@@ -89,7 +91,7 @@ class Unit:
                 self.result.target, self._dtype, self.settings, self._issued, count, seen, seconds
             )
             self._issued += 1
-            self._unplanned -= count
+            self._planned, self._unplanned = self._planned + count, self._unplanned - count
         self.running.append(job)
         return job
 
@@ -174,18 +176,28 @@ class Unit:
             self._unplanned = self._further_cases()
 
     def _further_cases(self) -> int:
-        settings, made = self.settings, self.result.coverage.volume.draws
-        wanted = self._draws or (
-            trials_to_rule_out(self._rate) if self._rate and settings.seeks_rate else 0
-        )
-        if 0 < made < wanted:
-            chunks = math.ceil(self._issued * (wanted - made) / made)
-            if self._draws:
-                return CHUNK * min(chunks, 4 * self._issued)
-            if CHUNK * (self._issued + chunks) <= _RATE_EFFORT * settings.cases:
-                return CHUNK * chunks
+        settings, volume = self.settings, self.result.coverage.volume
+        if self._draws:
+            return self._cases_for(self._draws, volume.draws, 5 * self._planned)
+        if settings.seeks_volume:
+            needed = trials_to_rule_out(self._rate) if self._rate else 0
+            most = _RATE_EFFORT * settings.cases
+            is_in_reach = needed * self._planned <= most * volume.draws
+            for_rate = self._cases_for(needed, volume.draws, most) if is_in_reach else 0
+            for_masks = self._cases_for(_MASKED, volume.masked, _MASKED_EFFORT * settings.cases)
+            if for_rate or for_masks:
+                return max(for_rate, for_masks)
         self._top_ups += 1
-        return 0 if self._draws or self._top_ups > _TOP_UPS else settings.cases - self.result.cases
+        return settings.cases - self.result.cases if self._top_ups <= _TOP_UPS else 0
+
+    def _cases_for(self, wanted: int, reached: int, most: int) -> int:
+        """The further cases that should reach a volume, with at most so many in all."""
+        if not 0 < reached < wanted:
+            return 0
+        return max(
+            min(math.ceil(self._planned * wanted / reached / CHUNK) * CHUNK, most) - self._planned,
+            0,
+        )
 
     def _take_replayed(self, replayed: Replayed) -> Failure | None:
         if replayed.status == "error":

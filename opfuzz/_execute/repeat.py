@@ -41,6 +41,7 @@ class Repeater:
         changed = [n for n in guards if spec.tensors[n].mutated or any(first.damage.get(n, ()))]
         self._changed = [guards[name] for name in changed]
         self._written = [guards[n].tensor for n in changed if spec.tensors[n].mutated == "output"]
+        self._is_asynchronous = self.device.type != "cpu"
         self._generators = devices.generators(self.device).items()
         self._seed_input: str | None = spec.checks["sample"].get("seed")
         if self._seed_input:
@@ -75,7 +76,8 @@ class Repeater:
                     call.result = self._runner.op(self._values)
             else:
                 call.result = self._runner.op(self._values)
-            devices.synchronize(self.device)
+            if self._is_asynchronous:
+                devices.synchronize(self.device)
         except (Exception, SystemExit) as error:
             call.error = error
         if call.result is None and self._written:

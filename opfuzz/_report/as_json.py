@@ -78,7 +78,6 @@ def _sampling(result: Result) -> dict[str, Any] | None:
         "calls": volume.calls,
         "draws": volume.draws,
         "masked": volume.masked,
-        "tested": volume.tested,
         "planted": volume.planted,
         "rate_below": rate_ruled_out(volume.draws) if is_clean else None,
     }

@@ -44,8 +44,11 @@ def independence(draws: Array) -> Families:
 
 def _pairs(moves: Array, lag: int) -> Array:
     """No draw is in two pairs, which keeps the pairs independent."""
-    is_first = np.resize(np.repeat([True, False], lag), moves.shape[1] - lag)
-    return np.asarray(moves[:, :-lag] * moves[:, lag:] * is_first)
+    count = min(moves.shape[1] - lag, _MOST_DRAWS)
+    products = moves[:, :count] * moves[:, lag : lag + count]
+    if lag < count:
+        products *= np.tile(np.repeat([True, False], lag), count // (2 * lag) + 1)[:count]
+    return np.asarray(products)
 
 
 def _places(shape: Sequence[int], lag: int) -> str:
