@@ -30,8 +30,9 @@ ROWS = "dims: {B: 1..8, N: 1..300}\ninputs: {x: {shape: [B, N]}}\n"
 
 
 def write(path, text):
-    """`KERNELS` and `FUNCTIONS` in the text stand for kernels.py and functions.py."""
-    text = text.replace("FUNCTIONS", str(KERNELS.with_name("functions.py")))
+    """`KERNELS`, `FUNCTIONS` and `SAMPLERS` in the text stand for those files of the tests."""
+    for name in ("functions", "samplers"):
+        text = text.replace(name.upper(), str(KERNELS.with_name(f"{name}.py")))
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(textwrap.dedent(text).replace("KERNELS", str(KERNELS)))
     return path

@@ -86,6 +86,11 @@ def fails_every_other_process(x):
     return x.amax(-1) + 1000 * _state["is_wrong"]
 
 
+def wrong_in_three_ways(x):
+    _state["calls"] = _state.get("calls", 0) + 1
+    return x + 1 + _state["calls"] % 3
+
+
 def remembers_strides(x):
     strides = _state.setdefault(x.shape, x.stride())
     if strides != x.stride() and x.shape[0] > 1 and x.shape[1] > 1:

@@ -1,9 +1,6 @@
 """Each check fails an op that has its kind of fault, and passes the op without it."""
 
-import math
-
 import pytest
-import torch
 from helpers import (
     ROWS,
     assert_passes,
@@ -15,13 +12,6 @@ from helpers import (
     rows_spec,
 )
 
-SAMPLER = """
-op: %s
-dims: {B: 1..8, N: 1..9}
-inputs: {p: {shape: [B, N], values: weights}}
-checks: {sample: {weights: p}}
-"""
-SEARCH = "extends: searchsorted\nop: %s"
 TOPK = "extends: topk\ndims: {N: 1..40}\nop: %s"
 REJECTS = """
 op: %s
@@ -57,9 +47,6 @@ FAULTS = [
     (rows_spec("KERNELS:reuses_its_output"), ("memory", "out", "overwritten")),
     (rows_spec("KERNELS:ChangesUpstream", "-x"), ("memory", "upstream gradient of out", "changed")),
     (rows_spec("x", "x", "invariants: [out.min() >= 0]"), ("invariant", "out.min() >= 0", "false")),
-    (SAMPLER % "torch.randint(N, (B,))", ("sample", "out", "masked")),
-    (SAMPLER % "torch.full((B, 2), N)", ("sample", "out", "range")),
-    (SEARCH % "torch.searchsorted(sequence, values)", ("searchsorted", "out", "values")),
     (TOPK % "x.topk(k, largest=False)", ("topk", "out", "selection")),
     (rows_spec("x", "x", "output: {shape: [N, B]}"), ("reference", "out", "shape")),
     (REJECTS % "x[:, :k]", ("contract", "k = N + 1", "accepted")),
@@ -78,8 +65,6 @@ CORRECT = [
     rows_spec("x.double()", "x", "output: {dtype: float64}"),
     rows_spec("KERNELS:ChangesUpstream", "-x", "checks: {memory: {upstream: scratch}}"),
     rows_spec("x.softmax(-1)", "x.softmax(-1)", "invariants:\n  - close(out.sum(-1), 1)"),
-    SAMPLER % "torch.multinomial(p.double(), 3, True)",
-    SEARCH % "(sequence < values[:, None]).sum(-1) + right * (sequence == values[:, None]).sum(-1)",
     TOPK % "(x.flip(-1).topk(k)[0], N - 1 - x.flip(-1).topk(k)[1])",
     IN_PLACE % "2 * x",
     REJECTS % "x.narrow(1, 0, k)",
@@ -154,14 +139,6 @@ def test_a_known_failure_holds_only_where_it_was_seen(limit):
     assert judge(case_of(x=[[-6.0]])).findings[0].known is None
 
 
-def test_searchsorted_puts_nan_last():
-    case = case_of(sequence=[10, 20, math.nan], values=[25.0], right=False)
-    assert not judge_of(SEARCH % "torch.tensor([2])")(case).findings
-    assert "expected 2" in judge_of(SEARCH % "torch.tensor([3])")(case).findings[0].message
-
-
-def test_a_bad_draw_is_repeated_from_the_saved_rng_state():
-    judge = judge_of(SAMPLER % "(torch.rand(B) < 0.1).long()")
-    verdict = judge(case_of(dims={"B": 1, "N": 2}, p=[[1.0, 0.0]]))
-    torch.set_rng_state(verdict.case.rng_state["cpu"])
-    assert identities(verdict) == [("sample", "out", "masked")] and torch.rand(1) < 0.1
+def test_an_op_that_varies_from_run_to_run_is_not_blamed_on_the_poison():
+    judge = judge_of(rows_spec("KERNELS:wrong_in_three_ways", "x"))
+    assert identities(judge(case_of(x=[[1.0]]))) == [("reference", "out", "values")]

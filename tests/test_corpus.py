@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opfuzz import _dtypes
-from opfuzz._case import Case, UpstreamPlan, as_bytes
+from opfuzz._case import Case, Plant, Skip, UpstreamPlan, as_bytes
 from opfuzz._corpus import store
 from opfuzz._corpus.record import Record, cases_under, read_record
 from opfuzz._errors import CaseError
@@ -28,7 +28,7 @@ RECORD = Record(
     spec_path="specs/softmax.yaml",
     op="k.py:f",
     dtype="float32",
-    finding=Finding("reference", "out", "values", "wrong", notes=("a note",)),
+    finding=Finding("reference", "out", "values", "wrong", notes=("a note",), rate=0.25),
     cause=("Passes when N <= 3.",),
     reproduced=(3, 3),
     preview={"x": "[1] contiguous  [1.0]"},
@@ -65,6 +65,7 @@ def bits(case):
     tensors = [(key, of(value)) for key, value in (*case.inputs.items(), *case.upstream.items())]
     states = {kind: state.tolist() for kind, state in case.rng_state.items()}
     plain = case.dtype, case.dims, case.upstream_plan, case.seed, case.poison, case.deterministic
+    plain += case.skip, case.plant, case.draws
     return tensors, states, plain, list(map(bits, case.earlier)), list(map(bits, case.between))
 
 
@@ -79,6 +80,9 @@ def test_a_case_comes_back_bit_for_bit(tmp_path_factory, x, upstream, scalar):
         UpstreamPlan("wide", "stepped", 2**62),
         seed=7,
         rng_state={"cpu": torch.get_rng_state()},
+        skip=Skip("cpu", 12),
+        plant=Plant(1, 7, True),
+        draws=99,
         poison=0x7B,
         deterministic=True,
         earlier=(other, other),

@@ -1,6 +1,8 @@
 """The examples give the answers that their README states."""
 
+import itertools
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,6 +10,7 @@ from helpers import (
     ROOT,
     assert_passes,
     case_of,
+    cases_of,
     first_failure,
     identities,
     judge_of,
@@ -19,13 +22,15 @@ from opfuzz._shrink.describe import describe
 from opfuzz._spec.load import load_spec
 
 EXAMPLES = ROOT / "examples"
-CODE = {"table_logsigmoid": "table.py", "ports": "ports.py"}
-RIGHT = [path for path in sorted(EXAMPLES.glob("*/*.yaml")) if not path.stem.startswith("bad_")]
+RIGHT = [
+    p for p in sorted(EXAMPLES.glob("*/*.yaml")) if not p.stem.startswith(("bad_", "catalogue"))
+]
 
 
 def example(name, op=None):
     path = EXAMPLES / f"{name}.yaml"
-    return load_spec(path, op and f"{path.with_name(CODE[path.parent.name])}:{op}")
+    (code,) = path.parent.glob("*.py")
+    return load_spec(path, op and f"{code}:{op}")
 
 
 @pytest.mark.parametrize("path", RIGHT, ids=lambda path: path.stem)
@@ -67,7 +72,9 @@ def test_the_tables_real_bugs_are_told_apart(dtype, x, found):
 
 def test_a_loss_that_ignores_its_upstream_gradient_is_found_and_replays(tmp_path):
     specs = EXAMPLES / "whole_model"
-    ran = opfuzz(tmp_path, "run", specs / "bad_loss.yaml", "--fail-fast", "--seed", 1)
+    ran = opfuzz(
+        tmp_path, "run", specs / "bad_loss.yaml", "--fail-fast", "--seed", 1, "--shrink-time", 200
+    )
     assert "The backward ignores the upstream gradient." in ran.failure("bad_loss")["notes"]
     assert "head.weight" in ran.out
     assert opfuzz(tmp_path, "replay", "corpus", "--specs", specs).statuses == ["failing"]
@@ -116,3 +123,48 @@ def test_another_channel_order_is_called_a_permutation():
 def test_the_wrong_port_fails(name, op, check):
     spec = example(f"ports/{name}", op)
     assert first_failure(spec, spec.dtypes[0]).findings[0].check == check
+
+
+def test_both_faults_of_the_negative_sampler_get_a_real_seed():
+    judge, notes = (
+        judge_of(example("negative_sampling/negatives", "negatives_normalised_first")),
+        {},
+    )
+    cases = itertools.takewhile(lambda _: len(notes) < 2, cases_of(judge.spec, count=400))
+    for case in (case for case in cases if case.inputs["count"] < 64):
+        notes |= {f.kind: f.notes[0] for f in judge(case).findings}
+    assert notes.keys() == {"range", "masked"}
+    assert all(note.startswith("It has a real seed") for note in notes.values())
+
+
+@pytest.mark.parametrize(
+    ("op", "kinds"), [("negatives", []), ("negatives_in_float32", ["frequency"])]
+)
+def test_a_float32_cdf_starves_a_large_catalogue(op, kinds):
+    popularity = torch.arange(1.0, 10**7 + 1) ** -1.0
+    case = case_of(dims={"Items": 10**7}, popularity=popularity, count=10**6)
+    findings = judge_of(example("negative_sampling/catalogue", op))(case).findings
+    assert [finding.kind for finding in findings] == kinds
+
+
+def test_a_mean_in_place_of_the_sum_is_called_a_constant_factor():
+    shrinker = shrunk_failure(example("negative_sampling/bpr", "bpr_mean"))
+    assert any("constant factor of 1/" in line for line in describe(shrinker))
+
+
+def test_negatives_as_rows_must_be_rejected():
+    (finding,) = first_failure(example("negative_sampling/bpr", "bpr_unchecked")).findings
+    assert finding.check == "contract"
+
+
+def test_a_finite_mask_lets_an_action_repeat():
+    verdict = first_failure(example("masked_actions/rollout", "rollout_with_a_finite_mask"))
+    assert identities(verdict) == [("sample", "out", "repeat")]
+
+
+def test_a_softmax_in_float16_draws_a_masked_action():
+    logits = torch.full((1, 50), -math.inf).index_fill(1, torch.tensor(49), 0.0).half()
+    case = replace(case_of("float16", {"B": 1, "N": 50}, logits=logits), seed=99406)
+    assert identities(judge_of(example("masked_actions/act"))(case)) == []
+    (finding,) = judge_of(example("masked_actions/act", "act_in_dtype"))(case).findings
+    assert "out[0, 0] = 16, which is masked" in finding.message

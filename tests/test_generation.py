@@ -44,6 +44,32 @@ def test_cases_keep_what_the_spec_promises(random, dtype):
     assert 0.25 <= case.inputs["p"] <= 0.5
 
 
+KINDS = spec_of("""
+    op: cdf
+    dims: {B: 1..5, N: 1..700, K: 1..N}
+    inputs:
+      cdf: {shape: [B, N], values: cdf}
+      probabilities: {shape: [B, N], values: probabilities, unmasked: K}
+      popularity: {shape: [B, N], values: popularity}
+      mask: {shape: [B, N], values: mask, unmasked: K}
+      keys: {shape: [B, N]}
+      sorter: {shape: [B, N], sorts: keys}
+""")
+
+
+@given(st.randoms(), st.sampled_from(_dtypes.FLOATS))
+def test_the_kinds_for_samplers_keep_what_they_promise(random, dtype):
+    case = build_case(KINDS, make_recipe(KINDS, dtype, random.randrange))
+    cdf, probabilities, popularity, mask, keys, sorter = (o.values for o in case.tensors.values())
+    assert in_domain(KINDS, case)
+    assert (cdf.diff() >= 0).all() and (cdf >= 0).all() and (cdf[:, -1] == 1).all()
+    assert ((probabilities.double().sum(-1) - 1).abs() < 0.01).all()
+    assert ((probabilities > 0).sum(-1) >= case.dims["K"]).all() and (probabilities >= 0).all()
+    assert (popularity >= 0).all() and popularity.any(-1).all()
+    assert mask.dtype == torch.bool and (mask.sum(-1) >= case.dims["K"]).all()
+    assert torch.equal(keys.gather(-1, sorter), keys.sort(-1).values)
+
+
 @given(st.lists(st.integers(0, 4), max_size=4), st.sampled_from(allowed_layouts("any")))
 def test_the_op_gets_the_values_strides_and_offset_of_the_case(shape, layout):
     operand = lay_out(torch.arange(float(torch.Size(shape).numel())).view(shape), layout)

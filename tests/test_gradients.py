@@ -92,6 +92,14 @@ def test_a_median_of_tied_entries_raises_no_alarm(ties):
         assert not judge(case_of(x=[[-9.0] * others + [2.0] * ties + [9.0] * others])).findings
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_median_may_pick_any_of_its_tied_entries(seed):
+    order = f"torch.randperm(N, generator=torch.Generator().manual_seed({seed}))"
+    text = spec(f"x[:, {order}].median(-1).values") + "\nreference: x.median(-1).values"
+    x = [[-9.0] * 20 + [2.0] * 31 + [9.0] * 20] * 3
+    assert not judge_of(text)(case_of(dims={"B": 3, "N": 71}, x=x)).findings
+
+
 def test_a_median_of_zeros_among_tiny_values_raises_no_alarm():
     x = [[0.0] * 901 + [1e-7] * 300 + [-1e-7] * 200]
     assert not judge_of(spec("x.median(-1).values"))(case_of(x=x)).findings
