@@ -157,8 +157,8 @@ def test_negatives_as_rows_must_be_rejected():
     assert finding.check == "contract"
 
 
-def test_a_finite_mask_lets_an_action_repeat():
-    verdict = first_failure(example("masked_actions/rollout", "rollout_with_a_finite_mask"))
+def test_a_logit_of_zero_lets_an_action_repeat():
+    verdict = first_failure(example("masked_actions/rollout", "rollout_masking_with_zero"))
     assert identities(verdict) == [("sample", "out", "repeat")]
 
 

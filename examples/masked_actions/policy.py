@@ -21,5 +21,6 @@ def rollout(logits, steps, mask=-math.inf):
     return torch.cat(actions, -1)
 
 
-def rollout_with_a_finite_mask(logits, steps):
-    return rollout(logits, steps, mask=-20.0)
+def rollout_masking_with_zero(logits, steps):
+    """Zero masks a probability, but not a logit."""
+    return rollout(logits, steps, mask=0.0)

@@ -4,3 +4,10 @@ inputs:
   logits: {shape: [B, N], values: logits}
 checks:
   sample: {logits: logits}
+known:
+  - reason: In float16 the CPU's multinomial now and then draws a masked entry (pytorch#192812).
+    check: sample
+    kind: masked
+    dtypes: [float16]
+    device: cpu
+    torch: 2.11..2.14
