@@ -131,7 +131,7 @@ def measure_overhead(folder, options):
 def overheads(spec, weights, calls):
     """Against a bare loop over the op: validating every draw, and counting them as well."""
     case = Case("float32", {}, {"p": lay_out(weights, "contiguous")})
-    runner = Runner(spec, torch.device("cpu"), False, lambda phase, case: None)
+    runner = Runner(spec, torch.device("cpu"), lambda phase, case: None, spec.op)
     trial = Trial(spec, runner.run(case), False, runner.watch, True)
     drawer = Drawer(trial, Indices(spec, case, False), Repeater(runner, trial.outcome))
     op, times = spec.op.as_function()[0], [time.perf_counter()]

@@ -20,6 +20,10 @@ class Unsupported(OpfuzzError):
     """The spec cannot be tested in this dtype, which is therefore skipped."""
 
 
+class NoRoom(OpfuzzError):
+    """The device has no memory for one more process."""
+
+
 def suggest(word: str, valid: Iterable[str]) -> str:
     """A sentence that names the nearest valid word, or lists a few when none is near."""
     by_lower = {option.lower(): option for option in valid}

@@ -36,7 +36,7 @@ class Finding:
 
     @property
     def may_need_backward(self) -> bool:
-        if self.check == "memory":
+        if self.check in ("memory", "determinism"):
             return self.subject.endswith(".grad") or not self.subject.startswith("out")
         return self.check in ("gradient", "exception") or self.subject == "backward"
 

@@ -10,6 +10,7 @@ Shapes = dict[str, list[int]]
 
 RUN_STATUSES = ("failed", "error", "inconclusive", "skipped", "known", "passed")
 REPLAY_STATUSES = ("failing", "flaky", "error", "inconclusive", "skipped", "known", "fixed")
+NOT_IN_SHARD = "its cases fall to other shards."
 
 
 @dataclass(frozen=True)
@@ -66,10 +67,12 @@ class Result:
 @dataclass
 class Report:
     seed: int
+    shard: tuple[int, int] = (1, 1)
     environment: dict[str, str] = field(default_factory=dict)
     results: list[Result] = field(default_factory=list)
     # Errors that belong to no result, such as a saved case that cannot be read.
     errors: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
     interrupted: bool = False
 

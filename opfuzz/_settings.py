@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 MAX_TIMEOUT = 30 * 24 * 3600
+MOST_DEFAULT_WORKERS = 8
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,15 @@ class Judging:
     memory: int = 4 * 2**30
     # The chance that a run has any false alarm about a distribution.
     level: float = 1e-6
+    # With `compile`, whether each shape gets a graph of its own.
+    static_shapes: bool = False
+    tf32: bool = False
+    reduced_precision: bool = False
+
+    @property
+    def graphs(self) -> str | None:
+        """What kind of shapes the op is compiled for, if it is."""
+        return None if not self.compile else "static" if self.static_shapes else "dynamic"
 
 
 @dataclass(frozen=True)
@@ -38,3 +48,5 @@ class Settings:
     # Whether known failures are shrunk, saved and reported like any other.
     report_known: bool = False
     corpus: Path = Path("corpus")
+    # Which of how many, from 1.
+    shard: tuple[int, int] = (1, 1)

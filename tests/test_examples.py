@@ -22,8 +22,11 @@ from opfuzz._shrink.describe import describe
 from opfuzz._spec.load import load_spec
 
 EXAMPLES = ROOT / "examples"
+NEED_MORE = ("triton_kernels", "cuda_kernel", "liger")
 RIGHT = [
-    p for p in sorted(EXAMPLES.glob("*/*.yaml")) if not p.stem.startswith(("bad_", "catalogue"))
+    path
+    for path in sorted(EXAMPLES.glob("*/*.yaml"))
+    if not path.stem.startswith(("bad_", "catalogue")) and path.parent.name not in NEED_MORE
 ]
 
 

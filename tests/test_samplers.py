@@ -101,6 +101,15 @@ def test_a_bias_of_2_percent_in_one_of_ten_categories_is_found():
     assert identities(first_failure(spec, count=400)) == [("sample", "out", "frequency")]
 
 
+def test_weights_that_overflow_inside_the_op_count_only_if_strict():
+    spec, case = (
+        WEIGHTS % "p.multinomial(1)",
+        case_of(dims={"B": 512, "N": 2}, p=[[1e38] * 2] * 512),
+    )
+    assert identities(judge_of(spec)(case)) == []
+    assert identities(judge_of(spec, strict=True)(case)) == [("sample", "out", "frequency")]
+
+
 def test_an_entry_that_underflows_is_not_masked():
     spec = FILTERED % ("x.softmax(-1).multinomial(2)", "replacement: false")
     case = case_of(dims={"B": 1, "N": 3}, x=[[0.0, -200.0, -300.0]], k=1, share=1.0)

@@ -47,7 +47,7 @@ def _sites(drawer: Drawer, case: Case) -> list[Site]:
         draws = drawer.once(case, planter)[1]
         is_same = draws is None or drawer.first is None or not differing_share(draws, drawer.first)
     except Caught:
-        if not devices.is_usable(drawer.repeater.device):
+        if devices.fault(drawer.repeater.device):
             raise
         is_same = False
     if not is_same:
@@ -76,7 +76,7 @@ def _plants(sites: Sequence[Site], seed: int, most: int) -> list[Plant]:
 def _with_real_seed(
     drawer: Drawer, case: Case, sites: Sequence[Site], plant: Plant, planted: Caught
 ) -> Caught | None:
-    if not devices.is_usable(drawer.repeater.device):
+    if devices.fault(drawer.repeater.device):
         return None
     for seeded in itertools.islice(streams.real_seeds(case, sites, plant), _SEEDS):
         try:

@@ -19,9 +19,12 @@ from opfuzz._numerics.comparison import Comparison
 from opfuzz._numerics.probes import EXACT, Disturbance
 
 
-def check(trial: Trial, runner: Runner) -> None:
+def check(trial: Trial, runner: Runner, is_compiled: bool) -> None:
     options, case = trial.spec.checks["gradient"], trial.case
     if not trial.outcome.gradients or not ({"order", "forward"} & options.keys()):
+        return
+    if is_compiled:
+        trial.coverage.not_run["higher derivatives"] = "torch.compile has only a first backward"
         return
     names, labels = list(trial.outcome.gradients), list(trial.outcome.outputs)
     inputs = [case.tensors[name].values for name in names]

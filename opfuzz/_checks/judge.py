@@ -1,29 +1,30 @@
 """Judges one case. Searching, shrinking and replaying all come through here."""
 
-import re
-import traceback
 from dataclasses import dataclass, replace
-from pathlib import Path
-
-import torch
 
 from opfuzz._case import Case
 from opfuzz._checks import (
     contract,
+    determinism,
     gradients,
     higher,
     invariants,
     memory,
+    raised,
     sample,
     searchsorted,
     topk,
     values,
 )
 from opfuzz._checks.known import known_reason
+from opfuzz._checks.opcheck import Opcheck
 from opfuzz._checks.trial import Trial
-from opfuzz._errors import describe
+from opfuzz._errors import NoRoom, SpecError
 from opfuzz._execute import device as devices
+from opfuzz._execute import interpreter
 from opfuzz._execute.call import Outcome, Runner, Watcher
+from opfuzz._execute.compiled import Compiler
+from opfuzz._execute.guards import BAND
 from opfuzz._execute.modules import Modules, is_module
 from opfuzz._finding import Coverage, Finding
 from opfuzz._numerics.budget import forward_profile
@@ -32,11 +33,18 @@ from opfuzz._settings import Judging
 from opfuzz._spec.model import Spec
 
 _VALUE_CHECKS = {"reference": values.check, "searchsorted": searchsorted.check, "topk": topk.check}
-_LIBRARIES = (Path(__file__).parents[1], Path(torch.__file__).parent)
-_STANDARD_LIBRARY = Path(traceback.__file__).parent
 _NARROWS = (
     "The reference narrows to float32 or less inside, so it has rounding error of its own. "
     "Remove the cast for a sharper check."
+)
+_NO_MEMORY = (
+    "The device ran out of memory on some cases, which are unjudged. Use fewer --workers, or "
+    "smaller dims."
+)
+_EAGER = "On some cases torch.compile ran no compiled code at all, and those are unjudged."
+_OWN_REFERENCE = (
+    "The truth here is the op itself, in float64 on the CPU. If it cannot run that way, add "
+    "'reference:' with a plain PyTorch version."
 )
 
 
@@ -46,29 +54,84 @@ class Verdict:
     coverage: Coverage
     # With the upstream gradients and the RNG state that were used.
     case: Case
+    is_out_of_memory: bool = False
 
 
 class Judge:
     def __init__(
-        self, spec: Spec, judging: Judging, watch: Watcher = lambda phase, case: None
+        self,
+        spec: Spec,
+        judging: Judging,
+        watch: Watcher = lambda phase, case: None,
+        is_bare: bool = False,
     ) -> None:
-        self.spec, self.judging, self.watch = spec, judging, watch
-        self.device = devices.resolve(judging.device)
-        devices.prepare(self.device, spec.accuracy.tf32)
-        for expression in spec.code():
-            expression.bind()
-        self._modules = Modules(spec) if is_module(spec, spec.op) else None
+        """A bare op gets no guard bands, which would hide its stray accesses from a sanitizer."""
+        self.spec = spec = replace(spec, accuracy=spec.accuracy.under(judging))
+        self.judging, self.watch, self.device = judging, watch, devices.resolve(judging.device)
+        self._start()
+        is_random = "sample" in spec.checks
+        self._compiler = Compiler(judging.static_shapes, is_random) if judging.compile else None
+        self._modules = Modules(spec, self._compiler) if is_module(spec, spec.op) else None
         if spec.loss and not self._modules:
             raise spec.loss.place.error("only a module has a loss. Write it into the op instead.")
         # With a module's parameters among the inputs.
-        self._run_as = self._modules.spec if self._modules else spec
-        self._runner = Runner(self._run_as, self.device, judging.compile, self._watch)
-        is_random = "sample" in spec.checks
-        self._sampler = sample.Sampler(self._run_as, self._runner, judging) if is_random else None
+        self._run_as = run_as = self._modules.spec if self._modules else spec
+        op = (
+            self._compiler.expression(spec.op)
+            if self._compiler and not self._modules
+            else run_as.op
+        )
+        poisons, band = not (is_bare or judging.compile), 0 if is_bare else BAND
+        self._runner = Runner(run_as, self.device, self._watch, op, poisons, band)
+        self._sampler = sample.Sampler(run_as, self._runner, judging) if is_random else None
+        self._opcheck = Opcheck(self._runner, judging.compile)
         self._narrows: bool | None = None
         self._case: Case | None = None
 
     def __call__(self, case: Case, is_quick: bool = False) -> Verdict:
+        launches = interpreter.launches
+        try:
+            verdict = self._judge(case, is_quick)
+        except Exception as error:
+            if fault := devices.fault(self.device):
+                verdict = self._spoilt(case, fault, error)
+            elif devices.is_out_of_memory(error):
+                verdict = Verdict((), _unjudged(case, _NO_MEMORY), case, is_out_of_memory=True)
+            else:
+                raise
+        if verdict.is_out_of_memory:
+            # Only now has the exception let go of its tensors.
+            devices.free_cache(self.device)
+        if interpreter.launches > launches:
+            verdict.coverage.notes.add(interpreter.NOTE)
+        return verdict
+
+    def call(self, case: Case) -> Outcome:
+        """Runs the op forward and backward, and judges nothing."""
+        return self._runner.run(self._modules.expand(case) if self._modules else case)
+
+    def _start(self) -> None:
+        try:
+            devices.start(self.device)
+        except RuntimeError as error:
+            if not devices.is_out_of_memory(error):
+                raise
+            raise NoRoom(f"{self.device} has no memory left to start a worker.") from None
+        # Before the imports too, since they may compile a kernel.
+        devices.set_precision(self.spec.accuracy)
+        for expression in self.spec.code():
+            expression.bind()
+        devices.set_precision(self.spec.accuracy)
+        interpreter.watch()
+
+    def _spoilt(self, case: Case, fault: str, error: Exception) -> Verdict:
+        if isinstance(error, SpecError):
+            raise error
+        finding = raised.spoilt("A further call of the op", "forward", fault)
+        known = known_reason(self.spec, case, self.device.type, finding)
+        return Verdict((replace(finding, known=known),), Coverage(), case)
+
+    def _judge(self, case: Case, is_quick: bool) -> Verdict:
         self._case = case = self._modules.expand(case) if self._modules else case
         # Inputs that no op could take are the spec's mistake, whatever this op makes of them.
         law = self._sampler.law(case) if self._sampler else None
@@ -76,7 +139,10 @@ class Judge:
             searchsorted.operands(
                 self.spec, case.sizes | {n: o.values for n, o in case.tensors.items()}
             )
+        graph_calls = self._compiler and self._compiler.graph_calls
         outcome = self._runner.run(case)
+        if self._compiler and self._compiler.graph_calls == graph_calls and not outcome.error:
+            return Verdict((), _unjudged(case, _EAGER), self._as_given(case))
         if self.spec.known and not is_quick and not law:
             # Known failures can be frequent, and are not worth all the probes.
             verdict = self._verdict(outcome, is_quick=True)
@@ -88,16 +154,18 @@ class Judge:
         spec, strict = self.spec, self.judging.strict
         is_own_reference = not spec.reference or bool(spec.loss and not spec.reference_loss)
         trial = Trial(self._run_as, outcome, strict, self.watch, is_own_reference, is_quick)
+        self._note_compiling(trial)
         caught = self._sampler.check(trial, law) if self._sampler and law else None
         if trial.outcome.error:
-            self._report_error(trial, trial.outcome.error)
-        if not trial.outcome.error or trial.outcome.phase == "backward":
+            raised.report(trial, trial.outcome.error, self.device)
+        if not trial.outcome.error or (
+            trial.outcome.phase == "backward" and not devices.fault(self.device)
+        ):
             self._check(trial)
         if not trial.outcome.error:
             contract.check(trial, self._runner)
-        if not trial.outcome.error and not devices.is_usable(self.device):
-            message = "A further call of the op left the device unusable."
-            trial.report(Finding("crash", "device", "unusable", message))
+        if not trial.outcome.error and (fault := devices.fault(self.device)):
+            trial.report(raised.spoilt("A further call of the op", "forward", fault))
         findings = (
             replace(f, known=known_reason(spec, trial.case, self.device.type, f, wrong))
             for f, wrong in trial.findings
@@ -124,6 +192,8 @@ class Judge:
         before = len(trial.findings)
         for name in checks.keys() & _VALUE_CHECKS:
             _VALUE_CHECKS[name](trial)
+        if not self.spec.reference and not self.spec.numpy_reference and self.device.type != "cpu":
+            self._doubt_own_reference(trial, before)
         values.check_declared(trial, next((n for n in checks if n in _VALUE_CHECKS), "reference"))
         if all(finding.kind == "dtype" for finding, _ in trial.findings[before:]):
             invariants.check(trial)
@@ -131,9 +201,28 @@ class Judge:
                 before = len(trial.findings)
                 gradients.check(trial, self._runner)
                 if len(trial.findings) == before:
-                    higher.check(trial, self._runner)
+                    higher.check(trial, self._runner, self.judging.compile)
         if "memory" in checks and not trial.outcome.error:
             memory.blame_poison(trial, self._runner.run)
+        if "determinism" in checks and not trial.outcome.error and not trial.findings:
+            determinism.check(trial, self._runner.run)
+        if "opcheck" in checks and not trial.outcome.error and not trial.findings:
+            self._opcheck.check(trial)
+
+    def _doubt_own_reference(self, trial: Trial, since: int) -> None:
+        """A kernel that checks no argument takes float64 in host memory without a word."""
+        if fault := devices.fault(self.device):
+            raise trial.blame(self.spec.op, RuntimeError(fault))
+        for index, (finding, wrong) in enumerate(trial.findings[since:], since):
+            if finding.check == "reference" and not trial.spec.op.text.startswith(("torch.", "F.")):
+                trial.findings[index] = replace(finding, notes=(_OWN_REFERENCE,)), wrong
+
+    def _note_compiling(self, trial: Trial) -> None:
+        if self._compiler:
+            trial.count("compile", 0)
+        if self._compiler and (reason := self._compiler.graph_break):
+            why = f"a part of the op ran eagerly, because of a graph break ({reason})"
+            trial.coverage.not_run["full graph"] = why
 
     def _note_narrowing(self, trial: Trial) -> None:
         if "reference" not in self.spec.checks or self.spec.numpy_reference:
@@ -145,29 +234,7 @@ class Judge:
             trial.coverage.notes.add(_NARROWS)
             trial.precision = trial.precision.at_most_float32()
 
-    def _report_error(self, trial: Trial, error: BaseException) -> None:
-        if devices.is_out_of_memory(error):
-            elements = max(trial.case.elements, 1)
-            trial.count("exception", elements, unjudged=elements)
-            trial.coverage.notes.add("Cases for which the device had no memory are unjudged.")
-            return
-        phase = trial.outcome.phase
-        has_other_truth = self.spec.reference and "sample" not in self.spec.checks
-        if phase == "forward" and has_other_truth:
-            # Inputs that the reference rejects too are the spec's mistake.
-            trial.truth(trial.reference.expression, trial.reference.values)
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users_file(f.filename)]
-        where = f"{Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
-        words = " ".join(re.findall(r"[A-Za-z_]+", re.sub(r"'\w+'", "", str(error)))[:3])
-        message = f"The {'op' if phase == 'forward' else phase} raised {describe(error)}"
-        notes = (f"At {where} in {frames[-1].name}: {frames[-1].line}",) if frames else ()
-        check = "exception" if devices.is_usable(self.device) else "crash"
-        subject = type(error).__name__ if check == "exception" else phase
-        trial.report(Finding(check, subject, where or words, message, notes=notes))
 
-
-def is_users_file(filename: str) -> bool:
-    path = Path(filename)
-    is_standard = path.is_relative_to(_STANDARD_LIBRARY) and "-packages" not in filename
-    is_library = any(path.is_relative_to(folder) for folder in _LIBRARIES)
-    return not (is_standard or is_library or filename.startswith("<"))
+def _unjudged(case: Case, why: str) -> Coverage:
+    elements = max(case.elements, 1)
+    return Coverage({"reference": (elements, elements)}, notes={why})

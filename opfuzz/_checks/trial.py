@@ -91,11 +91,11 @@ class Trial:
         except SpecError:
             raise
         except (Exception, SystemExit) as error:
-            raise self._blame(expression, error) from None
+            raise self.blame(expression, error) from None
         finally:
             self.watch("judge", None)
 
-    def _blame(self, expression: Expression, error: BaseException) -> SpecError:
+    def blame(self, expression: Expression, error: BaseException) -> SpecError:
         shapes = [f"{name} {list(o.shape)}" for name, o in self.case.tensors.items()]
         scalars = [f"{name}={self.case.inputs[name]!r}" for name in self.spec.scalars]
         problem = f"raised {describe(error)} (on {', '.join(shapes + scalars)})."

@@ -15,6 +15,8 @@ from opfuzz._settings import MAX_TIMEOUT, Judging
 FORMAT = 1
 RECORD_FILE, TENSOR_FILE = "case.json", "tensors.safetensors"
 _MAX_BYTES = 4 * 2**20
+# Settings that a case may lack.
+_OPTIONAL_FLAGS = ("static_shapes", "tf32", "reduced_precision")
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Record:
             "settings": {
                 "strict": judging.strict,
                 "compile": judging.compile,
+                **{name: getattr(judging, name) for name in _OPTIONAL_FLAGS},
                 "timeout": judging.timeout,
                 "memory": judging.memory,
             },
@@ -125,6 +128,7 @@ def read_record(folder: Path) -> Record:
             compile=settings.get("compile", bool),
             timeout=settings.get("timeout", float),
             memory=settings.count("memory", 2**63),
+            **{name: bool(settings.optional(name, bool)) for name in _OPTIONAL_FLAGS},
         ),
         environment=environment,
     )

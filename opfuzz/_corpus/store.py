@@ -5,7 +5,6 @@ import json
 import re
 import secrets
 import shutil
-from os import fsync
 from pathlib import Path
 
 import safetensors
@@ -15,6 +14,7 @@ from torch import Tensor
 from opfuzz._case import Case
 from opfuzz._corpus import codec
 from opfuzz._corpus.record import RECORD_FILE, TENSOR_FILE, Record, read_json, read_record
+from opfuzz._corpus.transfer import write
 from opfuzz._errors import CaseError
 
 _MAX_BYTES = 8 * 2**30
@@ -32,8 +32,8 @@ def save(corpus: Path, record: Record, case: Case) -> Path:
     draft = parent / f".{secrets.token_hex(8)}"
     draft.mkdir(parents=True)
     try:
-        _write(draft / TENSOR_FILE, data)
-        _write(draft / RECORD_FILE, _format(document).encode())
+        write(draft / TENSOR_FILE, data)
+        write(draft / RECORD_FILE, _format(document).encode())
         for length in range(6, len(name), 2):
             folder = parent / f"{record.finding.check}-{name[:length]}"
             try:
@@ -67,7 +67,9 @@ def load(folder: Path) -> Case:
 def _setting(record: Record) -> tuple[object, ...]:
     """What makes equal inputs different cases."""
     judging = record.judging
-    flags = judging.device.partition(":")[0], judging.strict, judging.compile
+    flags: tuple[object, ...] = judging.device.partition(":")[0], judging.strict, judging.compile
+    modes = judging.static_shapes, judging.tf32, judging.reduced_precision
+    flags += modes if any(modes) else ()
     return record.bundled, record.spec_folder, record.op, record.finding.identity, flags
 
 
@@ -84,10 +86,3 @@ def _format(document: object) -> str:
     """Indented, with shapes and strides on one line each."""
     text = json.dumps(document, indent=2, allow_nan=False)
     return re.sub(r"\[\n[\d,\s]+\]", lambda m: str(json.loads(m[0])), text) + "\n"
-
-
-def _write(path: Path, data: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(data)
-        file.flush()
-        fsync(file.fileno())

@@ -4,7 +4,7 @@ import re
 import signal
 from pathlib import Path
 
-from opfuzz._checks.judge import is_users_file
+from opfuzz._checks.raised import is_users_file
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _DUMP = re.compile(
@@ -13,6 +13,8 @@ _DUMP = re.compile(
 _COMPILERS = re.compile(
     r"triton/(compiler/|backends/.*/compiler|runtime/build|testing)|torch/utils/cpp_extension"
     r"|torch/utils/file_baton|torch/_dynamo/convert_frame|torch/_inductor/(codecache|async_compile)"
+    r"|torch/_dynamo/(symbolic_convert|output_graph|variables/)|torch/fx/(interpreter|passes/)"
+    r"|torch/_inductor/(codegen/|graph|ir|lowering|scheduler|compile_fx|cpp_builder|fx_passes/)"
     r"|numba/core/compiler|cupy/cuda/compiler"
     r"|triton/runtime/autotuner.py.* in _?bench|torch/_inductor/.* in (compile_fx|autotune|bench)"
 )

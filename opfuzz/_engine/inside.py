@@ -57,6 +57,7 @@ class Answer:
     fingerprint: bytes
     # As it was run. Left out where a recipe gives it, as that is cheaper than sending it.
     case: Case | None
+    is_out_of_memory: bool = False
 
 
 def serve(connection: Connection, spec: Spec, judging: Judging, phase: Phase, log: int) -> None:
@@ -97,7 +98,9 @@ def _answer(judge: Judge, work: Recipe | Case | ReferenceOnly, is_quick: bool) -
     verdict = judge(case, is_quick)
     is_random_failure = verdict.findings and "sample" in judge.spec.checks
     ran = verdict.case if case is work or is_random_failure else None
-    return Answer(verdict.findings, verdict.coverage, case.fingerprint(), ran)
+    return Answer(
+        verdict.findings, verdict.coverage, case.fingerprint(), ran, verdict.is_out_of_memory
+    )
 
 
 def _isolate(log: int) -> None:

@@ -9,6 +9,8 @@ from opfuzz._finding import Coverage, Finding, Identity
 from opfuzz._results import Failure, Target
 from opfuzz._settings import Judging, Settings
 
+CHUNK = 100
+
 
 @dataclass(frozen=True)
 class Describe:
@@ -28,6 +30,8 @@ class Search:
     # Findings that need no further example.
     seen: frozenset[Identity] = frozenset()
     seconds: float | None = None
+    # Which of how many shards that share its cases, from 0.
+    part: tuple[int, int] = (0, 1)
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,8 @@ class Hit:
 
 @dataclass
 class Searched:
-    fingerprints: list[bytes] = field(default_factory=list)
+    # Each with whether it was judged here, and not in another shard.
+    fingerprints: list[tuple[bytes, bool]] = field(default_factory=list)
     coverage: Coverage = field(default_factory=Coverage)
     known: Counter[str] = field(default_factory=Counter)
     hits: list[Hit] = field(default_factory=list)
@@ -88,6 +93,8 @@ class Replay:
     # Whether a case that passes gets all its attempts. A run's search will look further anyway.
     thorough: bool = True
     report_known: bool = False
+    # The tools of compute-sanitizer to run as well.
+    sanitizers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -96,6 +103,19 @@ class Problem:
 
     message: str
     status: str = "error"
+
+
+@dataclass(frozen=True)
+class Crowded(Problem):
+    """The device has no memory for this worker, though it may have for the others."""
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Sent to a worker before its job: which of several devices is its own."""
+
+    kind: str
+    index: int
 
 
 @dataclass(frozen=True)

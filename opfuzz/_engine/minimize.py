@@ -88,7 +88,9 @@ class _Minimizer:
             self._confirm()
         # Where failures are rare, a case that passes says nothing about their cause.
         is_telling = "sample" not in self.spec.checks or self._measure_rate() > _TELLING_RATE
-        if is_telling and self.is_finished and self.reproduced[0] == self.reproduced[1] > 0:
+        if self.sandbox.judging.compile:
+            self._try_eagerly()
+        elif is_telling and self.is_finished and self.reproduced[0] == self.reproduced[1] > 0:
             self.shrinker.deadline = time.monotonic() + self.job.settings.shrink_time / 2
             with contextlib.suppress(OutOfTime):
                 self.cause += diagnose(self.shrinker)
@@ -143,7 +145,11 @@ class _Minimizer:
         deadline = time.monotonic() + settings.shrink_time
         self.shrinker = Shrinker(self.spec, case, finding, self._test)
         self.is_finished = False
-        if not case.earlier and not self.is_runaway:
+        # Other recipes would each cost a compilation, or a new start of the device's driver.
+        is_slow = settings.judging.compile or (
+            finding.check == "crash" and self.job.environment["device"] != "cpu"
+        )
+        if not case.earlier and not self.is_runaway and not is_slow:
             chunk = Chunk(self.spec, self.job.dtype, settings.seed, hit.number, hit.count)
             shrink_recipe(self.shrinker, chunk, hit.index, settings.shrink_time / 4)
         self.is_finished = shrink_case(self.shrinker, deadline)
@@ -156,6 +162,16 @@ class _Minimizer:
             failures += sum(bool(self._afresh(self.shrinker.best)) for _ in range(more))
             self.reproduced = (failures, _ATTEMPTS_WHEN_FLAKY)
         return failures > 0
+
+    def _try_eagerly(self) -> None:
+        """The one further case that needs no compiling, and the most telling."""
+        self.sandbox.close()
+        eager = self.sandbox.under(replace(self.sandbox.judging, compile=False))
+        try:
+            if not eager.judge(self.shrinker.best).findings:
+                self.description.append("The same case passes without --compile.")
+        finally:
+            eager.close()
 
     def _measure_rate(self) -> float:
         """Replay needs it, to tell a fix from a lucky pass."""
@@ -224,6 +240,7 @@ def _relative(path: Path) -> str | None:
 
 def _saved(sandbox: Sandbox, job: Shrink, failure: Failure, case: Case) -> Failure:
     spec, settings = sandbox.spec, job.settings
+    accuracy = spec.accuracy.under(settings.judging)
     record = Record(
         spec=spec.name,
         bundled=spec.bundled,
@@ -235,8 +252,10 @@ def _saved(sandbox: Sandbox, job: Shrink, failure: Failure, case: Case) -> Failu
         cause=failure.cause,
         reproduced=failure.reproduced,
         preview=failure.preview,
-        judging=settings.judging,
-        environment=job.environment | {"opfuzz": __version__},
+        judging=replace(
+            settings.judging, tf32=accuracy.tf32, reduced_precision=accuracy.reduced_precision
+        ),
+        environment=(sandbox.environment or job.environment) | {"opfuzz": __version__},
     )
     try:
         return replace(failure, case=store.save(settings.corpus, record, case))

@@ -15,23 +15,50 @@ from opfuzz._spec.model import Spec
 
 def plan(targets: Sequence[Target], settings: Settings, report: Report) -> list[Unit]:
     """Adds a result to the report for each unit, and for each spec that cannot be run."""
-    units = []
+    work: list[tuple[Result, Spec]] = []
+    results: list[Result] = []
     for target in targets:
         try:
             spec = load_spec(target.path, target.op)
         except SpecError as error:
-            report.results.append(Result(target, None, "error", str(error)))
+            results.append(Result(target, None, "error", str(error)))
             continue
-        dtypes = [d for d in spec.dtypes if d in settings.dtypes or not settings.dtypes]
         for dtype in (dtype for dtype in settings.dtypes if dtype not in spec.dtypes):
             reason = f"the spec's dtypes are {', '.join(spec.dtypes)}."
-            report.results.append(Result(target, dtype, "skipped", reason))
-        saved = list(_saved_cases(spec, settings.corpus, report))
-        for dtype in dtypes:
-            replays = [_replay(target, settings, *case) for case in saved if case[1].dtype == dtype]
-            report.results.append(Result(target, dtype))
-            units.append(Unit(report.results[-1], settings, replays, spec.checks.get("sample")))
+            results.append(Result(target, dtype, "skipped", reason))
+        for dtype in (d for d in spec.dtypes if d in settings.dtypes or not settings.dtypes):
+            results.append(Result(target, dtype))
+            work.append((results[-1], spec))
+    units, saved = [], dict[Target, list[tuple[Path, Record]]]()
+    for position, (result, spec) in enumerate(work):
+        sample, target = spec.checks.get("sample"), result.target
+        # How many cases such a sampler gets depends on what all the earlier ones drew.
+        is_whole = (
+            sample is not None
+            and not settings.time
+            and bool(settings.seeks_volume or settings.draws)
+        )
+        if part := _part(position, len(work), settings.shard, is_whole):
+            if target not in saved:
+                saved[target] = list(_saved_cases(spec, settings.corpus, report))
+            own = [case for case in saved[target] if case[1].dtype == result.dtype and not part[0]]
+            replays = [_replay(target, settings, *case) for case in own]
+            units.append(Unit(result, settings, replays, sample, part))
+    kept = {id(unit.result) for unit in units}
+    report.results += [result for result in results if result.status or id(result) in kept]
     return units
+
+
+def _part(
+    position: int, units: int, shard: tuple[int, int], is_whole: bool
+) -> tuple[int, int] | None:
+    """This shard's place among those that share a unit. Only the last round of units is split."""
+    index, shards = shard[0] - 1, shard[1]
+    dealt = units - units % shards
+    if position < dealt or is_whole:
+        return (0, 1) if position % shards == index else None
+    sharers = range(position - dealt, shards, units - dealt)
+    return (sharers.index(index), len(sharers)) if index in sharers else None
 
 
 def _saved_cases(spec: Spec, corpus: Path, report: Report) -> Iterator[tuple[Path, Record]]:

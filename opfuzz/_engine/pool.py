@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
-from opfuzz._engine.jobs import Describe, Job, Problem, Searching, Stop
+from opfuzz._engine.jobs import Crowded, Describe, Job, Problem, Searching, Seat, Stop
 from opfuzz._errors import OpfuzzError
 from opfuzz._results import Target
 
@@ -21,12 +21,15 @@ _THREAD_VARIABLES = (
     *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS"),
     *("VECLIB_MAXIMUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"),
 )
+# These would overrule what opfuzz sets, and records, about TF32.
+_OVERRIDES = ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE")
 _POLL_SECONDS, _EXIT_SECONDS = 0.1, 6.0
 
 
 @dataclass(eq=False)
 class Worker:
     connection: Connection
+    seat: Seat | None = None
     job: Job | None = None
     # The spec that its sandbox has imported.
     target: Target | None = None
@@ -40,9 +43,13 @@ class Pool:
     def __init__(self, size: int, draws: bool) -> None:
         self.size = size
         self.workers: list[Worker] = []
+        self._seats: list[Seat] = []
+        # Jobs whose worker found no memory on the device, and was let go.
+        self._unseated: list[Job] = []
         self._lifeline, theirs = socket.socketpair()
         paths = [*filter(None, sys.path), str(Path(__file__).parents[2])]
-        environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, "1")
+        environment = {key: value for key, value in os.environ.items() if key not in _OVERRIDES}
+        environment |= dict.fromkeys(_THREAD_VARIABLES, "1")
         self._scratch = tempfile.TemporaryDirectory(prefix="opfuzz-", ignore_cleanup_errors=True)
         arguments = [str(theirs.fileno()), self._scratch.name, "draws" if draws else "replays"]
         with theirs:
@@ -85,12 +92,17 @@ class Pool:
                 if isinstance(answer, Problem):
                     raise OpfuzzError(answer.message)
                 assert isinstance(answer, dict)
+                kind, count = answer["device"].partition(":")[0], int(answer.get("devices", 0))
+                self._seats = [Seat(kind, index) for index in range(count)]
                 return answer
         self._kill()
         return {}
 
     def submit(self, worker: Worker | None, job: Job) -> None:
         worker = worker or self._start()
+        if self._seats and not worker.seat:
+            worker.seat = min(self._seats, key=[other.seat for other in self.workers].count)
+            _send(worker, worker.seat)
         worker.job, worker.target = job, getattr(job, "target", None)
         _send(worker, job)
 
@@ -111,9 +123,16 @@ class Pool:
                 worker.connection.close()
                 answer = Problem("a worker process died outside the op. Is memory short?")
             worker.is_searching = isinstance(answer, Searching)
-            if worker.job and not worker.is_searching:
+            if worker.job and isinstance(answer, Crowded) and len(self.workers) > 1:
+                self._unseated.append(worker.job)
+                self.workers.remove(worker)
+                worker.connection.close()
+                self.size = len(self.workers)
+            elif worker.job and not worker.is_searching:
                 answers.append((worker.job, answer))
                 worker.job, worker.is_stopping = None, False
+        for idle in self.idle()[: len(self._unseated)]:
+            self.submit(idle, self._unseated.pop(0))
         return answers
 
     def _disconnect(self) -> None:

@@ -10,7 +10,8 @@ from opfuzz._engine import rates
 from opfuzz._engine.inside import Answer
 from opfuzz._engine.jobs import Replay
 from opfuzz._engine.sandbox import Sandbox
-from opfuzz._errors import CaseError, OpfuzzError, Unsupported
+from opfuzz._engine.sanitize import Unchecked, sanitize
+from opfuzz._errors import CaseError, NoRoom, OpfuzzError, Unsupported
 from opfuzz._finding import Coverage, Finding
 from opfuzz._generate.build import in_domain
 from opfuzz._preview import preview
@@ -25,6 +26,34 @@ _OUTSIDE = "The case lies outside what the spec now allows."
 
 
 def recheck(sandbox: Sandbox, job: Replay) -> Replayed:
+    verdict = _judged(sandbox, job)
+    for tool in job.sanitizers if verdict.device else ():
+        verdict = _sanitized(verdict, job, tool)
+    return verdict
+
+
+def _sanitized(verdict: Replayed, job: Replay, tool: str) -> Replayed:
+    failure, status = verdict.failure, verdict.status
+    try:
+        finding = sanitize(job, tool)
+        lines = (
+            (finding.message, *finding.notes)
+            if finding
+            else (f"The sanitizer's {tool} found nothing.",)
+        )
+    except Unchecked as error:
+        finding, lines = None, (str(error),)
+        if status == "fixed":
+            return replace(verdict, status="inconclusive", reason=str(error))
+    if finding and not failure:
+        case = store.load(job.folder)
+        failure = Failure(finding, preview(case, True), case.shapes, None, case=job.folder)
+        return replace(verdict, status="failing", reason=None, failure=failure)
+    failure = failure and replace(failure, remarks=(*failure.remarks, *lines))
+    return replace(verdict, failure=failure, remarks=(*verdict.remarks, *lines))
+
+
+def _judged(sandbox: Sandbox, job: Replay) -> Replayed:
     record, spec = job.record, sandbox.spec
     base = Replayed(job.folder, "error", spec=record.spec, dtype=record.dtype, op=record.op)
     try:
@@ -32,7 +61,7 @@ def recheck(sandbox: Sandbox, job: Replay) -> Replayed:
     except CaseError as error:
         return replace(base, reason=str(error))
     try:
-        case = _fitted(spec, case)
+        case = fitted(spec, case)
     except CaseError as error:
         return replace(base, status="error" if job.thorough else "skipped", reason=str(error))
     remarks = () if _is_in_domain(spec, case) else (_OUTSIDE,)
@@ -41,8 +70,11 @@ def recheck(sandbox: Sandbox, job: Replay) -> Replayed:
     sandbox.start()
     try:
         answers = _attempts(sandbox, job, case)
+    except NoRoom:
+        raise
     except OpfuzzError as error:
-        return replace(base, status="error" if job.thorough else "skipped", reason=str(error))
+        is_error = job.thorough and not isinstance(error, Unsupported)
+        return replace(base, status="error" if is_error else "skipped", reason=str(error))
     finally:
         sandbox.close()
     base = replace(base, device=sandbox.environment["device"], remarks=remarks)
@@ -113,6 +145,8 @@ def _doubt(record: Record, sandbox: Sandbox, coverage: Coverage, attempts: int) 
     then, now, check = record.environment, sandbox.environment, record.finding.check
     if then["device"].partition(":")[0] != now["device"].partition(":")[0]:
         return f"it passes on {now['device']}, but was found on {then['device']}."
+    if coverage.checks and coverage.unjudged == coverage.elements > 0 and coverage.notes:
+        return f"nothing was judged. {' '.join(sorted(coverage.notes))}"
     if check not in (*coverage.checks, "exception", "crash", "timeout"):
         why = coverage.not_run.get(check, "it is off, or does not apply")
         return f"the {check} check, which had failed, did not run: {why}."
@@ -154,7 +188,7 @@ def _is_in_domain(spec: Spec, case: Case) -> bool:
         return False
 
 
-def _fitted(spec: Spec, case: Case) -> Case:
+def fitted(spec: Spec, case: Case) -> Case:
     """The case with the inputs and dims that the spec has today, and no other name."""
     if case.inputs.keys() != spec.inputs.keys() or case.tensors.keys() != spec.tensors.keys():
         raise CaseError(
@@ -178,6 +212,6 @@ def _fitted(spec: Spec, case: Case) -> Case:
         case,
         dims=dims | {sizes.free_name(index): size for index, size in enumerate(free)},
         inputs=inputs,
-        earlier=tuple(_fitted(spec, other) for other in case.earlier),
-        between=tuple(_fitted(spec, other) for other in case.between),
+        earlier=tuple(fitted(spec, other) for other in case.earlier),
+        between=tuple(fitted(spec, other) for other in case.between),
     )

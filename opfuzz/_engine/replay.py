@@ -21,6 +21,7 @@ class ReplaySettings:
     # None stands for the limit that each case records.
     timeout: float | None = None
     workers: int = 1
+    sanitizers: tuple[str, ...] = ()
 
 
 def replay(
@@ -71,7 +72,9 @@ def _prepare(
         return replace(base, reason=str(error))
     timeout = settings.timeout or record.judging.timeout
     judging = replace(record.judging, device=settings.device, timeout=timeout)
-    return Replay(Target(path, settings.op), folder, record, judging)
+    return Replay(
+        Target(path, settings.op), folder, record, judging, sanitizers=settings.sanitizers
+    )
 
 
 def _own_spec(record: Record, specs: Path, own: dict[str, list[Path]]) -> Path:

@@ -27,6 +27,11 @@ def run(
             if report.environment:
                 yield Started(report)
             yield from _Supervisor(units, settings, report, pool).work(is_interrupted)
+            if pool.size < settings.workers:
+                report.notes.append(
+                    f"The device ran out of memory for workers, so {pool.size} of "
+                    f"{settings.workers} did the work."
+                )
     report.interrupted = is_interrupted()
     report.seconds = time.monotonic() - began
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import math
 import os
 import signal
 import tempfile
@@ -29,6 +30,8 @@ _POLL_SECONDS = 0.025
 # For importing, compiling and the reference, none of which --timeout covers.
 _PATIENCE_SECONDS = 600.0
 _HISTORY = 512
+_BACK_OFF_SECONDS = 0.5
+_BACKED_OFF = "The device ran out of memory, so a worker freed all of its own and tried again."
 _WHO = {"backward": "The backward", "rejection": "Given what it must reject, the op"}
 _LOG_BYTES = 2**16
 
@@ -55,6 +58,11 @@ class Sandbox:
         self.history: deque[Recipe] = deque(maxlen=_HISTORY)
         self._child: psutil.Process | None = None
         self._published: Case | None = None
+        # The fewest elements for which even a fresh process found no memory on the device.
+        self._too_many = math.inf
+
+    def under(self, judging: Judging) -> "Sandbox":
+        return Sandbox(self.spec, judging, self._supervisor)
 
     def start(self) -> None:
         if self._child:
@@ -89,7 +97,20 @@ class Sandbox:
         self, work: Recipe | Case, limits: Judging | None = None, is_quick: bool = False
     ) -> Answer:
         """`limits` can tighten the timeout and the memory for this case."""
-        limits = limits or self.judging
+        answer = self._judge(work, limits or self.judging, is_quick)
+        if not answer.is_out_of_memory:
+            return answer
+        elements = (build_case(self.spec, work) if isinstance(work, Recipe) else work).elements
+        if 2 * elements < self._too_many:
+            # A fresh process holds nothing, and meanwhile the other workers get on.
+            self.close()
+            time.sleep(_BACK_OFF_SECONDS)
+            answer = self._judge(work, limits or self.judging, is_quick)
+            self._too_many = elements if answer.is_out_of_memory else self._too_many
+            answer.coverage.notes.add(_BACKED_OFF)
+        return answer
+
+    def _judge(self, work: Recipe | Case, limits: Judging, is_quick: bool) -> Answer:
         # A slow leak is not the fault of the case that happens to cross the limit.
         if self._child and self._resident() - self._baseline > self.judging.memory / 2:
             self.close()

@@ -4,9 +4,10 @@ import math
 import pickle
 import time
 
-from opfuzz._engine.jobs import Hit, Search, Searched
+from opfuzz._engine.jobs import CHUNK, Hit, Search, Searched
 from opfuzz._engine.sandbox import Sandbox, Stopped
-from opfuzz._errors import OpfuzzError, Unsupported
+from opfuzz._errors import NoRoom, OpfuzzError, Unsupported
+from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
 
 # An op that fails this often has little more to show, and a failing case is slow to judge.
@@ -19,7 +20,7 @@ def search(sandbox: Sandbox, job: Search) -> Searched:
         _search(sandbox, job, searched)
     except Stopped:
         pass
-    except Unsupported:
+    except (Unsupported, NoRoom):
         raise
     except OpfuzzError as error:
         searched.error = str(error)
@@ -29,10 +30,20 @@ def search(sandbox: Sandbox, job: Search) -> Searched:
 def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
     settings, seen, failing = job.settings, set(job.seen), 0
     deadline = time.monotonic() + (math.inf if job.seconds is None else job.seconds)
-    chunk = Chunk(sandbox.spec, job.dtype, settings.seed, job.number, job.count)
+    chunk = Chunk(
+        sandbox.spec, job.dtype, settings.seed, job.number, job.count, settings.judging.graphs
+    )
+    own, parts = job.part
     for index, recipe in enumerate(chunk.recipes()):
+        if (job.number * CHUNK + index) // chunk.fills % parts != own:
+            # Every shard must know which cases came twice, as those are made up for.
+            if job.seconds is None:
+                searched.fingerprints.append(
+                    (build_case(sandbox.spec, recipe).fingerprint(), False)
+                )
+            continue
         answer = sandbox.judge(recipe)
-        searched.fingerprints.append(answer.fingerprint)
+        searched.fingerprints.append((answer.fingerprint, True))
         searched.coverage.add(answer.coverage)
         searched.known.update({finding.known for finding in answer.findings if finding.known})
         findings = [f for f in answer.findings if settings.report_known or not f.known]

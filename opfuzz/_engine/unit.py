@@ -5,12 +5,11 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from opfuzz._engine.jobs import Folded, Hit, Job, Problem, Replay, Search, Searched, Shrink
+from opfuzz._engine.jobs import CHUNK, Folded, Hit, Job, Problem, Replay, Search, Searched, Shrink
 from opfuzz._finding import Identity, trials_to_rule_out
-from opfuzz._results import Failure, Replayed, Result
+from opfuzz._results import NOT_IN_SHARD, Failure, Replayed, Result
 from opfuzz._settings import Settings
 
-CHUNK = 100
 # Further chunks make up for cases that were drawn twice, unless the domain has run out.
 _TOP_UPS = 8
 # Enough to meet, 99 times in 100, a fault that needs one float32 draw at its extreme.
@@ -28,9 +27,10 @@ class Unit:
         settings: Settings,
         saved: Iterable[Replay],
         sample: Mapping[str, Any] | None,
+        part: tuple[int, int],
     ) -> None:
         """`sample` holds the options of that check, if the op is random."""
-        self.result, self.settings = result, settings
+        self.result, self.settings, self._part = result, settings, part
         self._rate: float | None = sample.get("rate") if sample else None
         self._draws = settings.draws if sample else None
         self.seconds = 0.0
@@ -70,7 +70,7 @@ class Unit:
         result = self.result
         if self._draws and not result.status:
             return min(result.coverage.volume.draws / self._draws, 1.0)
-        return 1.0 if result.status else min(result.cases / self.settings.cases, 1.0)
+        return 1.0 if result.status else min(len(self._fingerprints) / self.settings.cases, 1.0)
 
     def next_shrink(self, environment: dict[str, str], has_time: bool) -> Shrink:
         hit, result = self.hits.popleft(), self.result
@@ -88,7 +88,14 @@ class Unit:
             count = CHUNK if seconds is not None else min(self._unplanned, CHUNK)
             seen = frozenset(self._seen)
             job = Search(
-                self.result.target, self._dtype, self.settings, self._issued, count, seen, seconds
+                self.result.target,
+                self._dtype,
+                self.settings,
+                self._issued,
+                count,
+                seen,
+                seconds,
+                self._part,
             )
             self._issued += 1
             self._planned, self._unplanned = self._planned + count, self._unplanned - count
@@ -134,6 +141,8 @@ class Unit:
             is_partial = self.ending.status == "skipped" and result.cases
             result.status = "inconclusive" if is_partial else self.ending.status
             result.reason = self.ending.message
+        elif not result.cases and self._fingerprints:
+            result.status, result.reason = "skipped", NOT_IN_SHARD
         elif not result.cases:
             result.status, result.reason = "inconclusive", "--time ran out before its first case."
         elif result.known:
@@ -159,8 +168,9 @@ class Unit:
         result = self.result
         while searched := self._answers.pop(self._merged, None):
             self._merged += 1
-            self._fingerprints.update(searched.fingerprints)
-            result.cases = len(self._fingerprints)
+            for fingerprint, is_own in searched.fingerprints:
+                result.cases += is_own and fingerprint not in self._fingerprints
+                self._fingerprints.add(fingerprint)
             result.coverage.add(searched.coverage)
             result.known += searched.known
             for hit in searched.hits:
@@ -188,7 +198,7 @@ class Unit:
             if for_rate or for_masks:
                 return max(for_rate, for_masks)
         self._top_ups += 1
-        return settings.cases - self.result.cases if self._top_ups <= _TOP_UPS else 0
+        return settings.cases - len(self._fingerprints) if self._top_ups <= _TOP_UPS else 0
 
     def _cases_for(self, wanted: int, reached: int, most: int) -> int:
         """The further cases that should reach a volume, with at most so many in all."""

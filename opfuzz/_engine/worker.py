@@ -5,11 +5,21 @@ import functools
 import os
 from multiprocessing.connection import Connection, Pipe
 
-from opfuzz._engine.jobs import Describe, Job, Problem, Replay, Search, Searching, Stop
+from opfuzz._engine.jobs import (
+    Crowded,
+    Describe,
+    Job,
+    Problem,
+    Replay,
+    Search,
+    Searching,
+    Seat,
+    Stop,
+)
 from opfuzz._engine.processes import fork
 from opfuzz._engine.recheck import recheck
 from opfuzz._engine.sandbox import Sandbox, Stopped
-from opfuzz._errors import OpfuzzError, Unsupported, describe
+from opfuzz._errors import NoRoom, OpfuzzError, Unsupported, describe
 from opfuzz._execute import device as devices
 from opfuzz._results import Target
 from opfuzz._settings import Judging
@@ -20,7 +30,9 @@ def serve(supervisor: Connection) -> None:
     worker = _Worker(supervisor)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
-            if not isinstance(job := supervisor.recv(), Stop):
+            if isinstance(job := supervisor.recv(), Seat):
+                devices.keep_to(job.kind, job.index)
+            elif not isinstance(job, Stop):
                 supervisor.send(worker.answer(job))
     worker.close()
 
@@ -36,6 +48,8 @@ class _Worker:
             return self._do(job)
         except Stopped:
             return Stop()
+        except NoRoom as error:
+            return Crowded(str(error))
         except OpfuzzError as error:
             return Problem(str(error), "skipped" if isinstance(error, Unsupported) else "error")
         except Exception as error:
@@ -75,7 +89,11 @@ def _describe(device: str) -> object:
 
     def look(connection: Connection) -> None:
         try:
-            connection.send(devices.environment(devices.resolve(device)))
+            found, count = (
+                devices.environment(devices.resolve(device)),
+                devices.count_to_share(device),
+            )
+            connection.send(found | {"devices": str(count)} if count > 1 else found)
         except OpfuzzError as error:
             connection.send(Problem(str(error)))
         except Exception as error:

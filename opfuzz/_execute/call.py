@@ -10,9 +10,12 @@ import torch
 from torch import Tensor
 
 from opfuzz._case import Case, Operand, as_bytes, is_inexact
+from opfuzz._errors import OpfuzzError
 from opfuzz._execute import device as devices
+from opfuzz._execute import rng
+from opfuzz._execute.custom_ops import CustomCall, Recorder
 from opfuzz._execute.derivatives import Derivative, has_custom_node
-from opfuzz._execute.guards import Allocations, Guarded
+from opfuzz._execute.guards import BAND, Allocations, Guarded
 from opfuzz._execute.results import as_tensor, leaves, rebuild, to_host
 from opfuzz._generate.build import upstream_for
 from opfuzz._spec.expression import Expression
@@ -83,15 +86,25 @@ def wants_gradient(spec: Spec, case: Case) -> list[str]:
     return [n for n, o in case.tensors.items() if spec.tensors[n].grad and is_inexact(o.values)]
 
 
-class Runner:
-    def __init__(self, spec: Spec, device: torch.device, compiled: bool, watch: Watcher) -> None:
-        self.spec, self.device, self.watch = spec, device, watch
-        self._compiled = compiled
-        self.op: Callable[[dict[str, Any]], Any] = spec.op
-        if compiled:
-            from opfuzz._execute.compiled import compile_op
+def pass_on_unless_the_ops(error: BaseException) -> None:
+    """Neither a lack of memory nor opfuzz's own objection is a fault of the op."""
+    if isinstance(error, OpfuzzError) or devices.is_out_of_memory(error):
+        raise error
 
-            self.op = compile_op(spec)
+
+@dataclass
+class Runner:
+    spec: Spec
+    device: torch.device
+    watch: Watcher
+    # The spec's op, or a compiled form of it.
+    op: Callable[[dict[str, Any]], Any]
+    # Whether what the op allocates is poisoned, and the bytes of poison beside each input.
+    poisons: bool = True
+    band: int = BAND
+
+    def guarded(self, operand: Operand, case: Case) -> Guarded:
+        return Guarded(operand, self.device, case.poison, self.band)
 
     def run(self, case: Case) -> Outcome:
         for earlier in case.earlier:
@@ -110,7 +123,7 @@ class Runner:
     ) -> list[Tensor | None] | BaseException:
         """Gives what the op raised, if it did."""
         tensors = self._on_device(case)
-        pulls = {i: Guarded(o, self.device, case.poison).tensor for i, o in case.upstream.items()}
+        pulls = {i: self.guarded(o, case).tensor for i, o in case.upstream.items()}
         along = [direction.to(self.device) for direction in along]
 
         def call(inputs: Sequence[Tensor]) -> list[object]:
@@ -139,16 +152,24 @@ class Runner:
             return False
         return True
 
+    def custom_calls(self, case: Case) -> list[CustomCall]:
+        tensors = self._on_device(case)
+        for name in wants_gradient(self.spec, case):
+            tensors[name].requires_grad_(not self.spec.tensors[name].mutated)
+        with contextlib.suppress(_OpRaised), self._calling("forward", case), Recorder() as recorder:
+            self.spec.op(case.sizes | tensors)
+        return list(recorder.calls.values())
+
     def _on_device(self, case: Case) -> dict[str, Tensor]:
-        devices.seed_all(self.device, case.seed)
-        return {n: Guarded(o, self.device, case.poison).tensor for n, o in case.tensors.items()}
+        rng.seed_all(self.device, case.seed)
+        return {n: self.guarded(o, case).tensor for n, o in case.tensors.items()}
 
     def _attempt(self, case: Case, wanted: list[str]) -> Outcome:
-        devices.seed_all(self.device, case.seed)
-        devices.restore_rng(self.device, case.rng_state)
-        outcome = Outcome(replace(case, rng_state=case.rng_state | devices.rng_state(self.device)))
+        rng.seed_all(self.device, case.seed)
+        rng.restore(self.device, case.rng_state)
+        outcome = Outcome(replace(case, rng_state=case.rng_state | rng.state(self.device)))
         is_random = "sample" in self.spec.checks
-        position = is_random and devices.library_rng_position()
+        position = is_random and rng.library_position()
         try:
             live = self._forward(case, wanted)
             self._keep_outputs(live, outcome)
@@ -160,12 +181,12 @@ class Runner:
             outcome.damage |= {name: (0, count) for name, count in live.overruns.items() if count}
         except _OpRaised as raised:
             outcome.error = raised.__cause__
-        outcome.uses_library_rng = is_random and position != devices.library_rng_position()
+        outcome.uses_library_rng = is_random and position != rng.library_position()
         return outcome
 
     @contextlib.contextmanager
     def _calling(self, phase: str, case: Case) -> Iterator[Allocations]:
-        poison = "memory" in self.spec.checks and not self._compiled
+        poison = self.poisons and "memory" in self.spec.checks
         allocations = Allocations(case.poison, case.deterministic)
         self.watch(phase, case if phase == "backward" else None)
         try:
@@ -173,12 +194,13 @@ class Runner:
                 yield allocations
             devices.synchronize(self.device)
         except (Exception, SystemExit) as error:
+            pass_on_unless_the_ops(error)
             raise _OpRaised from error
         finally:
             self.watch("judge", None)
 
     def _forward(self, case: Case, wanted: list[str]) -> _Live:
-        guards = {name: Guarded(o, self.device, case.poison) for name, o in case.tensors.items()}
+        guards = {name: self.guarded(o, case) for name, o in case.tensors.items()}
         tensors = {name: guard.tensor for name, guard in guards.items()}
         roots = {}
         for name in wanted:
@@ -238,7 +260,7 @@ class Runner:
         }
         outcome.case = case = replace(case, upstream=upstream)
         guards = {
-            f"upstream gradient of {labels[index]}": Guarded(operand, self.device, case.poison)
+            f"upstream gradient of {labels[index]}": self.guarded(operand, case)
             for index, operand in upstream.items()
         }
         live.guards |= guards

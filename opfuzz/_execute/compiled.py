@@ -1,18 +1,57 @@
-"""The op under torch.compile."""
+"""The op under torch.compile, with a watch on what runs eagerly after all."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
-from opfuzz._spec.model import Spec
+from opfuzz._errors import OpfuzzError
+from opfuzz._spec.expression import Expression
 
 
-def compile_op(spec: Spec) -> Callable[[dict[str, Any]], Any]:
-    # Past either limit torch would run the op eagerly, and the run would test nothing.
-    torch._dynamo.config.recompile_limit = sys.maxsize
-    torch._dynamo.config.accumulated_recompile_limit = sys.maxsize
-    function, names = spec.op.as_function()
-    compiled = torch.compile(function, dynamic=True, fullgraph=True)
-    return lambda values: compiled(*(values[name] for name in names))
+class Compiler:
+    def __init__(self, is_static: bool, is_random: bool) -> None:
+        from torch._dynamo import config, utils
+        from torch._inductor import config as inductor
+
+        # Past either limit, or after an error that is suppressed, torch would run the op eagerly.
+        config.recompile_limit = config.accumulated_recompile_limit = sys.maxsize
+        config.suppress_errors = False
+        # Dropout must draw the reference's masks, but a sampler's own draws are under test.
+        inductor.fallback_random = not is_random
+        self._is_static, self._breaks = is_static, utils.counters["graph_break"]
+        self._breaks.clear()
+        self.graphs = self.graph_calls = 0
+
+    @property
+    def graph_break(self) -> str | None:
+        """Why a part of the op runs eagerly, if one does."""
+        return next((reason.strip().partition("\n")[0] for reason in self._breaks), None)
+
+    def function(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return torch.compile(function, dynamic=not self._is_static, backend=self._backend)
+
+    def expression(self, expression: Expression) -> Callable[[Mapping[str, Any]], Any]:
+        function, names = expression.as_function()
+        compiled = self.function(function)
+        return lambda values: compiled(*(values[name] for name in names))
+
+    def _backend(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        compiled = torch._dynamo.lookup_backend("inductor")(graph, inputs)
+        self.graphs += 1
+
+        def counted(*args: Any) -> Any:
+            self.graph_calls += 1
+            return compiled(*args)
+
+        return counted
+
+
+def check_tools(error: BaseException) -> None:
+    """Raises if compiling failed for want of a tool, which is no fault of the op."""
+    text = str(error)
+    if "InvalidCxxCompiler" in text or "No working C++ compiler" in text:
+        raise OpfuzzError("--compile needs a C++ compiler, such as g++, and none was found.")
+    if "TritonMissing" in type(error).__name__ or "Failed to find C compiler" in text:
+        raise OpfuzzError("compiling for the GPU needs Triton and a C compiler, such as gcc.")

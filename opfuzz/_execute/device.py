@@ -1,133 +1,120 @@
 """The device under test."""
 
-import math
+import os
 import platform
-import random
-from collections.abc import Mapping
-from typing import Any, cast
+import re
+import traceback
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from opfuzz._errors import OpfuzzError, suggest
+from opfuzz._execute.backends import BACKENDS
+from opfuzz._spec.model import Accuracy
+
+# Only the allocator's own has a class. The driver, cuBLAS, cuDNN and Triton each have their words.
+_NO_MEMORY = re.compile(r"(error|\]): out of memory|_STATUS_\w*ALLOC\w*_FAILED|Out of memory alloc")
+_NEEDS_GPU = re.compile(
+    r"\bis_cuda\b|device\.type == .cuda|(be|expected|requires?|needs?|only)\b.{0,30}\b(cuda|gpu)\b"
+    r"|\b(cuda|gpu)[- ]only|active drivers|cpu tensor\?|from the 'CPU' backend|with CUDA enabled"
+    r"|no NVIDIA driver|No CUDA GPUs|kernel registered for cpu",
+    re.IGNORECASE,
+)
+# What compute-sanitizer needs in order to see each tensor as an allocation of its own.
+UNCACHED = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"} | dict.fromkeys(
+    ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"), "expandable_segments:False"
+)
 
 
 def resolve(text: str) -> torch.device:
     """The device that `--device` names. This starts the driver, so never call it before a fork."""
     kind, colon, index = text.strip().lower().partition(":")
     if kind == "auto" and not colon:
-        kind = "cuda" if torch.cuda.is_available() else "cpu"
-    if kind == "cpu" and index in ("", "0"):
-        return torch.device("cpu")
-    if kind != "cuda" or (colon and not index.isdecimal()):
-        hint = suggest(text, ("auto", "cpu", "cuda", "cuda:1"))
+        kind = next(kind for kind, backend in BACKENDS.items() if backend.count())
+    if kind not in BACKENDS or (colon and not index.isdecimal()):
+        hint = suggest(text, ("auto", *BACKENDS, "cuda:1"))
         raise OpfuzzError(f"--device: unknown device '{text}'.{hint}")
-    if not torch.cuda.is_available():
-        why = "sees no GPU" if torch.version.cuda else "was built without CUDA"
+    if not (count := BACKENDS[kind].count()):
+        why = BACKENDS[kind].why_missing()
         raise OpfuzzError(f"--device {text}: torch {torch.__version__} {why}.")
-    if int(index or 0) >= (count := torch.cuda.device_count()):
-        raise OpfuzzError(f"--device {text}: the last visible GPU is cuda:{count - 1}.")
-    return torch.device("cuda", int(index or 0))
+    if int(index or 0) >= count:
+        raise OpfuzzError(f"--device {text}: the last visible device is {kind}:{count - 1}.")
+    return torch.device(kind) if kind == "cpu" else torch.device(kind, int(index or 0))
 
 
-def prepare(device: torch.device, tf32: bool) -> None:
-    """Sets what the verdict depends on, in a process that is opfuzz's own."""
-    # The newer fp32_precision settings miss convolutions on torch 2.11, and break these getters.
-    torch.backends.cuda.matmul.allow_tf32 = tf32
-    torch.backends.cudnn.allow_tf32 = tf32
-    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
-    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-        torch.cuda.init()
+def count_to_share(text: str) -> int:
+    """How many devices the workers are spread over."""
+    backend = BACKENDS[resolve(text).type]
+    return backend.count() if backend.visible and ":" not in text else 1
+
+
+def keep_to(kind: str, index: int) -> None:
+    """Leaves this process one device, so that an op which names device 0 is right on any."""
+    BACKENDS[kind].hide_all_but(index)
+
+
+def start(device: torch.device) -> None:
+    BACKENDS[device.type].select(device)
+    # Makes the context, for which a crowded device may have no memory.
+    torch.zeros(1, device=device)
+    synchronize(device)
+
+
+def set_precision(accuracy: Accuracy) -> None:
+    """Undoes whatever the op's imports have set, in a process that is opfuzz's own."""
+    os.environ["TRITON_F32_DEFAULT"] = "tf32" if accuracy.tf32 else "ieee"
+    for owner in (torch.backends, torch.backends.cudnn):
+        owner.fp32_precision = "none"  # type: ignore[attr-defined]
+    torch.set_float32_matmul_precision("highest")
+    # The newer fp32_precision settings miss convolutions on torch 2.11, and break older getters.
+    matmul = torch.backends.cuda.matmul
+    matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = accuracy.tf32
+    matmul.allow_fp16_reduced_precision_reduction = accuracy.reduced_precision
+    matmul.allow_bf16_reduced_precision_reduction = accuracy.reduced_precision
+    matmul.allow_fp16_accumulation = False
 
 
 def environment(device: torch.device) -> dict[str, str]:
-    found = {
+    return {
         "device": str(device),
-        "hardware": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
+        **BACKENDS[device.type].facts(device),
         "torch": str(torch.__version__),
         "numpy": np.__version__,
         "python": platform.python_version(),
         "system": platform.system(),
     }
-    if device.type == "cuda":
-        found |= {"hardware": torch.cuda.get_device_name(device), "cuda": str(torch.version.cuda)}
-    return found
 
 
 def synchronize(device: torch.device) -> None:
     """Waits for the device, so that an error surfaces in the call that caused it."""
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
+    BACKENDS[device.type].synchronize()
 
 
-def is_usable(device: torch.device) -> bool:
-    """False after an error that spoils the device for the rest of the process."""
+def fault(device: torch.device) -> str | None:
+    """The error that has spoilt the device for the rest of the process, if one has."""
     try:
         synchronize(device)
     except RuntimeError:
-        return False
-    return True
+        # One that does not stick is raised only once.
+        try:
+            synchronize(device)
+        except RuntimeError as error:
+            return str(error).strip().partition("\n")[0] or type(error).__name__
+    return None
+
+
+def free_cache(device: torch.device) -> None:
+    BACKENDS[device.type].free_cache()
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError) or getattr(error, "error_code", None) == 2
+    if isinstance(error, torch.OutOfMemoryError) or _NO_MEMORY.search(str(error)):
+        return True
+    return bool(error.__cause__ and is_out_of_memory(error.__cause__))
 
 
-def seed_all(device: torch.device, seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    for generator in generators(device).values():
-        generator.manual_seed(seed)
-
-
-def rng_state(device: torch.device) -> dict[str, Tensor]:
-    return {kind: generator.get_state() for kind, generator in generators(device).items()}
-
-
-def library_rng_state() -> dict[str, Tensor]:
-    """Python's and NumPy's: 624 words, a position, and a spare normal value or NaN, in float64."""
-    _, words, spare = random.getstate()
-    _, key, position, has_spare, other = cast(tuple[Any, ...], np.random.get_state())
-    states = {
-        "python": np.array([*words, math.nan if spare is None else spare]),
-        "numpy": np.append(key, [position, other if has_spare else math.nan]),
-    }
-    return {kind: torch.from_numpy(state.view(np.uint8)) for kind, state in states.items()}
-
-
-def library_rng_position() -> object:
-    """Changes when either library is drawn from, and is quicker to get than their state."""
-    state = cast(tuple[Any, ...], np.random.get_state())
-    return random.getstate(), int(state[1][0]), *state[2:]
-
-
-def restore_rng(device: torch.device, state: Mapping[str, Tensor]) -> None:
-    for kind, saved in state.items():
-        try:
-            if kind in ("python", "numpy"):
-                _restore_library(kind, saved.numpy().view(np.float64).reshape(626).tolist())
-            elif generator := generators(device).get(kind):
-                generator.set_state(saved)
-        except (RuntimeError, ValueError, OverflowError):
-            raise OpfuzzError(f"the saved {kind} RNG state cannot be restored here.") from None
-
-
-def _restore_library(kind: str, state: list[float]) -> None:
-    (*key, position), spare = map(int, state[:-1]), None if math.isnan(state[-1]) else state[-1]
-    if not 0 <= position <= len(key):
-        raise ValueError(position)
-    if kind == "python":
-        random.setstate((3, (*key, position), spare))
-    else:
-        words = np.array(key, dtype=np.uint32)
-        np.random.set_state(("MT19937", words, position, spare is not None, spare or 0.0))
-
-
-def generators(device: torch.device) -> dict[str, torch.Generator]:
-    found = {"cpu": torch.default_generator}
-    if device.type == "cuda":
-        found["cuda"] = torch.cuda.default_generators[device.index]
-    return found
+def needs_gpu(error: BaseException) -> bool:
+    """Whether an op that raised this on the CPU was refusing the CPU, and not its inputs."""
+    lines = [frame.line or "" for frame in traceback.extract_tb(error.__traceback__)[-1:]]
+    asserted = lines if isinstance(error, AssertionError) and not str(error) else []
+    return any(map(_NEEDS_GPU.search, [str(error), *asserted]))

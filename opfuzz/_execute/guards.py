@@ -12,7 +12,7 @@ from torch.jit._builtins import _register_builtin
 from opfuzz._case import Operand
 
 # A multiple of every alignment that an allocator promises.
-_BAND = 4096
+BAND = 4096
 _FACTORIES: list[tuple[object, str]] = [
     *((torch, name) for name in ("empty", "empty_like", "empty_strided", "zeros", "zeros_like")),
     *((Tensor, name) for name in ("new_empty", "new_empty_strided", "new_zeros")),
@@ -22,16 +22,18 @@ _FACTORIES: list[tuple[object, str]] = [
 class Guarded:
     """An operand on the device, with poison before it, after it and in its gaps."""
 
-    def __init__(self, operand: Operand, device: torch.device, poison: int) -> None:
-        self._operand = operand
+    def __init__(
+        self, operand: Operand, device: torch.device, poison: int, band: int = BAND
+    ) -> None:
+        self._operand, self._band = operand, band
         dtype = operand.values.dtype
         self._size = operand.extent * dtype.itemsize
-        self._before = torch.full((self._size + 2 * _BAND,), poison, dtype=torch.uint8)
+        self._before = torch.full((self._size + 2 * band,), poison, dtype=torch.uint8)
         self._write(self._before, operand.values)
         # A copy drops strides and offsets, so the flat buffer moves and the view is built there.
         self._buffer = self._before.to(device, copy=True)
         # Slicing the storage hides the bands, so the op sees the offset that the case states.
-        storage = self._buffer.untyped_storage()[_BAND : _BAND + self._size]
+        storage = self._buffer.untyped_storage()[band : band + self._size]
         self.tensor = torch.empty(0, dtype=dtype, device=device)
         self.tensor.set_(storage, operand.offset, operand.shape, operand.strides)
 
@@ -53,7 +55,7 @@ class Guarded:
     def _write(self, buffer: Tensor, values: Tensor) -> None:
         strides = self._operand.strides
         values = values[tuple(slice(None) if stride else slice(0, 1) for stride in strides)]
-        start = _BAND // values.itemsize + self._operand.offset
+        start = self._band // values.itemsize + self._operand.offset
         buffer.view(values.dtype).as_strided(values.shape, strides, start).copy_(values)
 
 
@@ -89,7 +91,7 @@ class Allocations:
         """The band lies within the storage, which therefore stays the op's to resize."""
         storage = tensor.untyped_storage()
         size = storage.nbytes()
-        storage.resize_(size + _BAND)
+        storage.resize_(size + BAND)
         storage[0 if is_empty else size :].fill_(self._poison)
         self._sizes[storage.data_ptr()] = size
 
@@ -102,11 +104,11 @@ class Allocations:
         last = tensor.storage_offset() + sum(
             (n - 1) * s for n, s in zip(tensor.shape, tensor.stride())
         )
-        if storage.nbytes() != size + _BAND or last * tensor.itemsize >= size:
+        if storage.nbytes() != size + BAND or last * tensor.itemsize >= size:
             # Resized since, or another tensor at the same address.
             return 0
         band = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(
-            storage, size, (_BAND,), (1,)
+            storage, size, (BAND,), (1,)
         )
         return int((band != self._poison).view(-1, tensor.itemsize).any(1).sum())
 

@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from opfuzz._case import Case, Operand, is_inexact, torch_dtype, widen
 from opfuzz._errors import describe
+from opfuzz._execute.compiled import Compiler
 from opfuzz._generate.build import fit
 from opfuzz._generate.layouts import lay_out
 from opfuzz._spec.expression import Expression
@@ -64,6 +65,11 @@ class _SharedDropout(TorchFunctionMode):
         return args[0] * mask.to(args[0])
 
 
+def _forward(module: nn.Module, state: dict[str, Tensor], arguments: tuple[Any, ...]) -> Any:
+    with _SharedDropout():
+        return torch.func.functional_call(module, state, arguments)
+
+
 @dataclass(frozen=True, eq=False)
 class _ModuleCall(Expression):
     """Stands in for the spec's op or reference."""
@@ -72,9 +78,6 @@ class _ModuleCall(Expression):
     loss: Expression | None
     owner: "Modules"
     is_reference: bool
-
-    def as_function(self) -> tuple[Any, tuple[str, ...]]:
-        raise self.place.error("--compile cannot test a module. Wrap it in torch.compile instead.")
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
         module, like = _module(self.made_by, values), values[next(iter(self.owner.given.tensors))]
@@ -89,8 +92,7 @@ class _ModuleCall(Expression):
                 like.device, copy=True
             )
         arguments = tuple(values[name] for name in self._arguments(module))
-        with _SharedDropout():
-            out = torch.func.functional_call(module, state, arguments)
+        out = (_forward if self.is_reference else self.owner.forward)(module, state, arguments)
         return self.loss({**values, "out": out}) if self.loss else out
 
     def _arguments(self, module: nn.Module) -> list[str]:
@@ -102,8 +104,9 @@ class _ModuleCall(Expression):
 
 
 class Modules:
-    def __init__(self, given: Spec) -> None:
+    def __init__(self, given: Spec, compiler: Compiler | None) -> None:
         self.given, self.dtype = given, torch.float32
+        self.forward = compiler.function(_forward) if compiler else _forward
         if not given.tensors:
             raise given.op.place.error("a module needs a tensor among the inputs.")
         if given.reference and not is_module(given, given.reference):

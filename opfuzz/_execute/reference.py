@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from opfuzz._case import Case, is_inexact, widen
-from opfuzz._execute import device as devices
+from opfuzz._execute import rng
 from opfuzz._execute.derivatives import Call, Derivative, pull_back
 from opfuzz._execute.results import as_tensor, leaves
 from opfuzz._numerics.probes import EXACT, Disturbance
@@ -100,6 +100,10 @@ class Reference:
         outputs = [tensor for leaf in found if (tensor := as_tensor(leaf)) is not None]
         if not outputs or len(outputs) < len(found):
             raise TypeError(f"the result is a {type(result).__name__}, not a tensor or tensors")
+        if stray := next(
+            (output.device for output in outputs if output.device.type != "cpu"), None
+        ):
+            raise TypeError(f"the result is on {stray}")
         returned = list(outputs)
         for name in self._buffers:
             position = written.index(name)
@@ -114,7 +118,7 @@ class Reference:
         """Tables that a reference builds, such as RoPE's, are made in float64 too."""
         before = torch.get_default_dtype()
         torch.set_default_dtype(torch.float64)
-        devices.seed_all(torch.device("cpu"), self._case.seed)
+        rng.seed_all(torch.device("cpu"), self._case.seed)
         try:
             with sdpa_kernel(SDPBackend.MATH):
                 yield

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from opfuzz._case import Case
 from opfuzz._execute import device as devices
-from opfuzz._execute.call import Outcome, Runner
-from opfuzz._execute.guards import Guarded
+from opfuzz._execute import rng
+from opfuzz._execute.call import Outcome, Runner, pass_on_unless_the_ops
 from opfuzz._execute.planting import Planter
 from opfuzz._execute.results import as_tensor, leaves, rebuild, to_host
 from opfuzz._spec import sizes
@@ -34,7 +34,7 @@ class Repeater:
     def __init__(self, runner: Runner, first: Outcome) -> None:
         self._runner, self.device, spec = runner, runner.device, runner.spec
         self.case = case = replace(first.case, earlier=(), between=(), deterministic=False)
-        guards = {n: Guarded(o, self.device, case.poison) for n, o in case.tensors.items()}
+        guards = {name: runner.guarded(operand, case) for name, operand in case.tensors.items()}
         self._values: dict[str, Any] = case.sizes | {
             name: guard.tensor for name, guard in guards.items()
         }
@@ -42,7 +42,7 @@ class Repeater:
         self._changed = [guards[name] for name in changed]
         self._written = [guards[n].tensor for n in changed if spec.tensors[n].mutated == "output"]
         self._is_asynchronous = self.device.type != "cpu"
-        self._generators = devices.generators(self.device).items()
+        self._generators = rng.generators(self.device).items()
         self._seed_input: str | None = spec.checks["sample"].get("seed")
         if self._seed_input:
             seeds = sizes.scalar_options(spec.scalars[self._seed_input], case.sizes)
@@ -56,8 +56,8 @@ class Repeater:
     def restart(self, case: Case) -> None:
         """Goes back to the RNG state of this case, which may differ from the first in no more."""
         self.case = case
-        devices.seed_all(self.device, case.seed)
-        devices.restore_rng(self.device, case.rng_state)
+        rng.seed_all(self.device, case.seed)
+        rng.restore(self.device, case.rng_state)
         if self._seed_input:
             self._values[self._seed_input] = seed = case.sizes[self._seed_input]
             self._seed_rng = random.Random(f"{case.seed} {seed}")
@@ -65,7 +65,7 @@ class Repeater:
     def call(self, planter: Planter | None = None) -> Call:
         state = {kind: generator.get_state() for kind, generator in self._generators}
         if self._uses_libraries:
-            state |= devices.library_rng_state()
+            state |= rng.library_state()
         call = Call(state, self._values[self._seed_input] if self._seed_input else None)
         for guard in self._changed:
             guard.restore()
@@ -79,6 +79,7 @@ class Repeater:
             if self._is_asynchronous:
                 devices.synchronize(self.device)
         except (Exception, SystemExit) as error:
+            pass_on_unless_the_ops(error)
             call.error = error
         if call.result is None and self._written:
             call.result = self._written[0] if len(self._written) == 1 else tuple(self._written)
@@ -89,7 +90,7 @@ class Repeater:
 
     def is_stuck(self, call: Call) -> bool:
         """Whether the next call will start where this one did, which must be the last one made."""
-        now = devices.rng_state(self.device)
+        now = rng.state(self.device)
         is_same = all(torch.equal(state, call.rng_state[kind]) for kind, state in now.items())
         return is_same and not (self._seed_input or self._uses_libraries)
 

@@ -70,7 +70,7 @@ def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
     if rng.random() < 0.2:
         other = vary(spec, recipe, "between", new_looks=False)
         case = replace(case, between=(build_case(spec, other, alone=True),))
-    elif spec.scalars and rng.random() < 0.15:
+    elif spec.scalars and recipe.has_history and rng.random() < 0.15:
         # A plan that is cached by shape may have been made for other flags.
         with contextlib.suppress(sizes.Empty):
             other = with_other_scalars(spec, vary(spec, recipe, "earlier", new_looks=False))

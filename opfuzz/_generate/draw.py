@@ -19,12 +19,14 @@ from hypothesis import strategies as st
 
 from opfuzz._errors import SpecError
 from opfuzz._generate.domain import bounds_of
-from opfuzz._generate.recipe import Recipe, make_recipe, most_choices, vary
+from opfuzz._generate.recipe import Recipe, for_same_graph, make_recipe, most_choices, vary
 from opfuzz._spec.model import Spec
 from opfuzz._spec.sizes import Empty
 
 # Each draw is filled twice: that is cheaper, and repeats its shapes in other layouts.
 _FILLS = 2
+# Compiling takes seconds, so many more cases share each draw's graph.
+_COMPILED_FILLS = 25
 # Longer than any constant that Hypothesis collects.
 _LEAST_BYTES = 64
 
@@ -40,14 +42,20 @@ class Chunk:
     seed: int
     number: int
     count: int
+    # For a compiled op, "static" or "dynamic".
+    graphs: str | None = None
+
+    @property
+    def fills(self) -> int:
+        return _COMPILED_FILLS if self.graphs else _FILLS
 
     def recipes(self) -> list[Recipe]:
-        filled = [self._fill(draw, fill) for draw in self._draws() for fill in range(_FILLS)]
+        filled = [self._fill(draw, fill) for draw in self._draws() for fill in range(self.fills)]
         return filled[: self.count]
 
     def shrink(self, index: int, fails: Callable[[Recipe], bool]) -> None:
         """Calls `fails` on ever simpler versions of the recipe at `index`."""
-        target, fill = self._draws()[index // _FILLS], index % _FILLS
+        target, fill = self._draws()[index // self.fills], index % self.fills
         verdicts: dict[Recipe, bool] = {}
         problems: list[Exception] = []
 
@@ -72,6 +80,8 @@ class Chunk:
             raise problems[0]
 
     def _fill(self, draw: Recipe, fill: int) -> Recipe:
+        if self.graphs:
+            return for_same_graph(self.spec, draw, f"{self._key} {fill}", self.graphs == "dynamic")
         return vary(self.spec, draw, f"{self._key} {fill}", new_looks=fill > 0)
 
     @property
@@ -81,8 +91,8 @@ class Chunk:
     def _draws(self) -> list[Recipe]:
         drawn: list[Recipe] = []
         self._run(drawn.append)
-        # Hypothesis starts with its simplest example, which a run needs only once.
-        return drawn if self.number == 0 else drawn[1:]
+        # Hypothesis starts with its simplest example: needed once, and not worth a graph.
+        return drawn if self.number == 0 and not self.graphs else drawn[1:]
 
     def _run(self, test: Callable[[Recipe], None]) -> None:
         rejections: list[SpecError] = []
@@ -91,7 +101,7 @@ class Chunk:
 
         @hypothesis.seed(int.from_bytes(hashlib.sha256(self._key.encode()).digest()[:8]))
         @hypothesis.settings(
-            max_examples=math.ceil(self.count / _FILLS) + 1,
+            max_examples=math.ceil(self.count / self.fills) + 1,
             deadline=None,
             database=None,
             derandomize=False,

@@ -1,6 +1,7 @@
 """A recipe: the few choices from which a whole case follows."""
 
 import bisect
+import contextlib
 import functools
 import itertools
 import math
@@ -10,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from opfuzz._generate.domain import bounds_of
 from opfuzz._generate.layouts import allowed_layouts
 from opfuzz._generate.styles import STYLES, UPSTREAM_STYLES
 from opfuzz._spec import sizes
@@ -24,6 +26,7 @@ _BUDGETS = [2**6] * 8 + [2**10] * 14 + [2**13] * 22 + [2**15] * 14 + [2**17] * 5
 _PRIMES = (3, 5, 7, 13, 37, 97, 251, 769, 1021, 3001, 10007, 50021)
 # Outputs and work grow with products of dims that no input has, as in an outer product.
 _WORK_PER_ELEMENT = 32
+_RESIZINGS, _USUAL_BUDGET = 20, 2**15
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class Recipe:
     looks: tuple[tuple[str, str], ...]
     data_seed: int
     op_seed: int
+    # Whether a call with other scalars may come before it.
+    has_history: bool = True
 
 
 def make_recipe(
@@ -57,6 +62,40 @@ def vary(spec: Spec, recipe: Recipe, salt: str, new_looks: bool) -> Recipe:
     rng = random.Random(f"{salt} {recipe.data_seed} {recipe.op_seed}")
     looks = _choose_looks(spec, rng.randrange) if new_looks else recipe.looks
     return replace(recipe, looks=looks, data_seed=rng.getrandbits(63), op_seed=rng.getrandbits(31))
+
+
+def for_same_graph(spec: Spec, recipe: Recipe, salt: str, is_dynamic: bool) -> Recipe:
+    """Other values, and other dims as far as a graph with dynamic shapes takes them."""
+    varied = vary(spec, recipe, salt, new_looks=True)
+    inputs = [(new[0], old[1]) for new, old in zip(varied.looks[:-1], recipe.looks)]
+    varied = replace(varied, looks=(*inputs, varied.looks[-1]), has_history=False)
+    rng, old = random.Random(varied.data_seed), dict[str, Any](recipe.sizes)
+
+    def pick_dim(name: str, options: Sequence[int]) -> int:
+        # torch specialises on sizes of 0 and 1.
+        return int(old[name] if old[name] < 2 else _at_share(options, rng.random()))
+
+    for _ in range(_RESIZINGS if is_dynamic else 0):
+        with contextlib.suppress(Empty):
+            new = sizes.settle(spec, len(sizes.free_sizes(old)), pick_dim, lambda n, _: old[n])
+            if _is_like(spec, new, old):
+                for tensor in spec.tensors.values():
+                    bounds_of(tensor, recipe.dtype, new)
+                return replace(varied, sizes=tuple(new.items()))
+    return varied
+
+
+def _is_like(spec: Spec, new: Mapping[str, Any], old: Mapping[str, Any]) -> bool:
+    """Whether these sizes are allowed, affordable, and 0 or 1 just where the old ones are."""
+    allowed = [new[name] in sizes.dim_options(dim, new) for name, dim in spec.dims.items()]
+    allowed += [new[name] in sizes.scalar_options(s, new) for name, s in spec.scalars.items()]
+    ones, work = [], []
+    for known in (new, old):
+        shapes = sizes.input_shapes(spec, known).values()
+        ones.append([[min(size, 2) for size in shape] for shape in shapes])
+        dims = math.prod(max(size, 1) for name, size in known.items() if name not in spec.scalars)
+        work.append(max(*map(math.prod, shapes), dims // _WORK_PER_ELEMENT, 1))
+    return all(allowed) and ones[0] == ones[1] and work[0] <= max(work[1], _USUAL_BUDGET)
 
 
 def with_other_scalars(spec: Spec, recipe: Recipe) -> Recipe:

@@ -18,6 +18,8 @@ class Precision:
     half: torch.finfo | None
     strict: bool
     accuracy: Accuracy
+    # The epsilon in which a matmul may keep its partial sums, or 0.
+    partial_sums: float = 0.0
     # The most probes before a comparison fails.
     probes: int = 128
 
@@ -29,7 +31,8 @@ class Precision:
         # In float64 the reference rounds too, and a smaller disturbance would be rounded away.
         unit = work.eps if work.bits == 64 else work.eps / 2
         half = coarsest if coarsest.bits < 32 and not strict else None
-        return cls(unit, work.max, work.tiny, half, strict, accuracy)
+        partial_sums = coarsest.eps if coarsest.bits < 32 and accuracy.reduced_precision else 0.0
+        return cls(unit, work.max, work.tiny, half, strict, accuracy, partial_sums)
 
     def at_most_float32(self) -> "Precision":
         info = torch.finfo(torch.float32)

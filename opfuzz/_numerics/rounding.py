@@ -112,6 +112,8 @@ class Rounding(Steps):
                 error *= length**0.5 + length / 32
             if name in aten.MATMULS:
                 self._scores = error.clone()
+                if index < len(sizes):
+                    error += sizes[index] * (self.precision.partial_sums / 16)
             error += self._half_error(size)
             if name in aten.MATMULS and self._forward.sums > 1 and tensor.is_contiguous():
                 squares = on_floats(operator, args, kwargs, _square) if operand_unit else [size]

@@ -8,6 +8,7 @@ from typing import Any
 from opfuzz._errors import OpfuzzError
 from opfuzz._finding import rate_ruled_out
 from opfuzz._results import Failure, Replayed, Report, Result
+from opfuzz._spec.find import is_bundled
 
 FORMAT = 1
 
@@ -20,7 +21,9 @@ def run_json(report: Report, asked_device: str) -> dict[str, Any]:
         "seconds": round(report.seconds, 3),
         "interrupted": report.interrupted,
         "environment": report.environment,
+        "shard": report.shard,
         "errors": report.errors,
+        "notes": report.notes,
         "results": [_result(result) for result in report.results],
     }
 
@@ -34,6 +37,7 @@ def replay_json(verdicts: Sequence[Replayed]) -> dict[str, Any]:
             "spec": verdict.spec,
             "dtype": verdict.dtype,
             "device": verdict.device,
+            "notes": verdict.remarks,
             "failures": [_failure(verdict.failure)] if verdict.failure else [],
         }
         for verdict in verdicts
@@ -54,6 +58,8 @@ def _result(result: Result) -> dict[str, Any]:
     return {
         "spec": result.spec,
         "path": str(result.target.path),
+        "bundled": is_bundled(result.target.path),
+        "op": result.target.op,
         "dtype": result.dtype,
         "status": result.status,
         "reason": result.reason,
@@ -92,11 +98,19 @@ def _failure(failure: Failure) -> dict[str, Any]:
         "message": finding.message,
         "case": failure.case and str(failure.case),
         "shapes": failure.shapes,
+        "preview": failure.preview,
         "flaky": failure.is_flaky,
+        "failed": failure.reproduced[0],
+        "attempts": failure.reproduced[1],
         "rate": finding.rate,
         "notes": [*finding.notes, *failure.cause, *failure.remarks],
         "related": [
-            {"check": other.check, "subject": other.subject, "message": other.message}
+            {
+                "check": other.check,
+                "subject": other.subject,
+                "kind": other.kind,
+                "message": other.message,
+            }
             for other in failure.related
         ],
     }

@@ -44,6 +44,11 @@ class RunPrinter:
         elif isinstance(event, Settled):
             self._row(event.result.status or "", event.result, text.result_detail(event.result))
 
+    def show_all(self) -> None:
+        """For a report that was made elsewhere."""
+        for result in self._report.results if self._report.environment else ():
+            self.show(Settled(result))
+
     def finish(self) -> None:
         report, line = self._report, self._screen.line
         self._failures()
@@ -56,6 +61,7 @@ class RunPrinter:
             return
         line()
         counts = text.tally((result.status for result in report.results), RUN_STATUSES)
+        counts = counts or "Nothing falls to this shard"
         cases = text.plural(sum(result.cases for result in report.results), "case")
         line(f"{'Interrupted. ' * report.interrupted}{counts}: {cases} in {report.seconds:.1f} s")
         line(f"Tested on {text.device_line(report.environment)}, with --seed {report.seed}")
@@ -67,6 +73,7 @@ class RunPrinter:
         specs = text.plural(len({result.target for result in report.results}), "spec")
         workers = text.plural(self._settings.workers, "worker")
         device = text.device_line(report.environment)
+        specs += " (shard {} of {})".format(*report.shard) if report.shard[1] > 1 else ""
         self._screen.line(f"Testing {specs} on {device}, with {workers} and --seed {report.seed}")
         for result in report.results:
             if result.status:
@@ -123,8 +130,10 @@ class RunPrinter:
         for result in self._report.results:
             for note in text.result_notes(result):
                 notes.setdefault((self._name(result), note), []).append(result.dtype or "")
-        if notes:
+        if notes or self._report.notes:
             self._screen.line()
+        for note in self._report.notes:
+            self._screen.line(note)
         for (name, note), dtypes in notes.items():
             self._screen.line(f"{name} ({', '.join(dtypes)}): {note}")
 

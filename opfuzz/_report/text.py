@@ -14,7 +14,14 @@ def plural(count: int, noun: str) -> str:
 
 
 def device_line(environment: dict[str, str]) -> str:
-    return f"{environment['device']} ({environment['hardware']}), torch {environment['torch']}"
+    others = (
+        f" and {int(count) - 1} more"
+        if (count := environment.get("devices", "")).isdecimal()
+        else ""
+    )
+    return (
+        f"{environment['device']} ({environment['hardware']}){others}, torch {environment['torch']}"
+    )
 
 
 def tally(statuses: Iterable[str | None], order: Sequence[str]) -> str:

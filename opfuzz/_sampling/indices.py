@@ -34,7 +34,7 @@ class Indices(Law):
         self.masked = int(self._barred.count_nonzero())
         # None if the spec does not say.
         self._replaces = None if (said := self.option("replacement")) is None else bool(said)
-        self._slack = summing_error(self._count)
+        self._slack = summing_error(self._count) + (0.0 if strict else self._weights.overflow)
 
     def holds_draws(self, output: Tensor) -> bool:
         return not is_inexact(output) and output.dtype != torch.bool

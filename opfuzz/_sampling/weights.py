@@ -50,6 +50,13 @@ class Weights:
         # Whether the op is handed these very values, so that none can underflow on the way.
         self.is_given = self.kind == "weights" and expression.text in law.inputs
 
+    @property
+    def overflow(self) -> float:
+        """The chance that two weights, divided by their noise, pass float32's range and tie."""
+        if self.kind != "weights" or not self._values.numel():
+            return 0.0
+        return min(float(self._values.sum(-1).max()) / torch.finfo(torch.float32).max, 1.0) ** 2
+
     def bounds(self, rows: Tensor | slice) -> Bounds:
         info, accuracy, masked = self._law.format, self._law.accuracy, self.masked[rows]
         logs = self._logs(self._values[rows])

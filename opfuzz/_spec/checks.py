@@ -17,6 +17,8 @@ OPTIONS: dict[str, dict[str, tuple[str, ...] | None]] = {
     "reference": {},
     "gradient": {"order": ("1", "2"), "forward": _FLAG, "differences": _FLAG},
     "memory": {"upstream": ("scratch",)},
+    "determinism": {},
+    "opcheck": {},
     "sample": {
         **dict.fromkeys((*LAWS, *_OF_INDICES, "of", "rate", "seed")),
         **dict.fromkeys(
@@ -27,7 +29,7 @@ OPTIONS: dict[str, dict[str, tuple[str, ...] | None]] = {
     "topk": {"of": None, "largest": None, "sorted": None, "gather": None},
 }
 _REQUIRED = {"searchsorted": ("sequence", "values"), "topk": ("of",)}
-_DEFAULT = ("reference", "gradient", "memory")
+_DEFAULT = ("reference", "gradient", "memory", "opcheck")
 _BY_DEFINITION = ("sample", "searchsorted", "topk")
 _FAILURES = (*OPTIONS, "invariant", "contract", "exception", "crash", "timeout")
 KNOWN_KEYS = ("reason", "check", "of", "kind", "dtypes", "device", "torch", "when")

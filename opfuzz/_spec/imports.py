@@ -4,6 +4,7 @@ import functools
 import hashlib
 import importlib
 import importlib.util
+import os
 import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -14,13 +15,24 @@ from opfuzz._errors import SpecError, describe, suggest
 
 ALIASES = {"torch": "torch", "F": "torch.nn.functional", "np": "numpy", "math": "math"}
 
+# On a cluster's machine, names the folder that stands for the root of the user's own.
+MIRROR = "_OPFUZZ_MIRROR"
+
 _siblings: dict[Path, dict[str, ModuleType]] = {}
+
+
+def located(folder: Path, name: str) -> Path:
+    path = Path(name).expanduser()
+    if path.is_absolute() and MIRROR in os.environ:
+        mirrored = os.environ[MIRROR] / path.relative_to(path.anchor)
+        return mirrored if mirrored.exists() else path
+    return folder / path
 
 
 def resolve(module: str, attributes: Sequence[str], folder: Path, names: Collection[str]) -> Any:
     """Follows attributes from a file or module. `names` are offered if the module is a typo."""
     if module.endswith(".py"):
-        found: Any = _load_file((folder / Path(module).expanduser()).resolve(), module)
+        found: Any = _load_file(located(folder, module).resolve(), module)
     else:
         sys.path.extend(p for p in (str(folder), str(Path.cwd())) if p not in sys.path)
         found = _import(ALIASES.get(module, module))

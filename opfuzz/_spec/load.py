@@ -3,9 +3,10 @@
 import math
 import re
 from pathlib import Path
+from typing import Any
 
 from opfuzz._errors import suggest
-from opfuzz._spec import checks, domains, find
+from opfuzz._spec import checks, domains, find, imports
 from opfuzz._spec.document import Node, Place, read_document
 from opfuzz._spec.expression import Expression, parse_expression
 from opfuzz._spec.model import Accuracy, OutputSpec, Spec, TensorSpec
@@ -17,6 +18,7 @@ KEYS = (
     *("loss", "reference_loss"),
 )
 DEFAULT_DTYPES = ("float32", "float16", "bfloat16")
+_MODES = ("tf32", "reduced_precision")
 
 
 def load_spec(path: Path, op: str | None = None) -> Spec:
@@ -96,7 +98,7 @@ def _read_with_parents(path: Path, seen: tuple[Path, ...]) -> Node:
     if extends is None:
         return root
     name, bundled = extends.text(), find.bundled_specs()
-    parent = path.parent / name
+    parent = imports.located(path.parent, name)
     if not parent.is_file():
         if name not in bundled:
             nearby = [p.name for s in find.SUFFIXES for p in path.parent.glob(f"*{s}") if p != path]
@@ -165,13 +167,17 @@ def _read_output(node: Node, scope: list[str]) -> OutputSpec:
 
 
 def _read_accuracy(node: Node) -> Accuracy:
-    if isinstance(node.value, str) and not node.is_null:
-        if node.text().lower() != "tf32":
-            raise node.place.error("give {absolute: ERROR}, {relative: ERROR}, both, or tf32.")
-        return Accuracy(tf32=True)
-    errors = {}
-    for key, value in node.mapping(("absolute", "relative")).items():
-        errors[key] = domains.read_expression(value, []).evaluate({})
-        if not isinstance(errors[key], int | float) or not 0 <= errors[key] < math.inf:
+    given: dict[str, Any] = {}
+    if not isinstance(node.value, dict):
+        given = {item.text().lower(): True for item in node.items()}
+        if given.keys() - _MODES:
+            forms = "{absolute: ERROR}, {relative: ERROR}, tf32 or reduced_precision"
+            raise node.place.error(f"give {forms}.")
+        return Accuracy(**given)
+    for key, value in node.mapping(("absolute", "relative", *_MODES)).items():
+        given[key] = (
+            value.flag() if key in _MODES else domains.read_expression(value, []).evaluate({})
+        )
+        if not isinstance(given[key], int | float) or not 0 <= given[key] < math.inf:
             raise value.place.error("must be a finite number, 0 or more.")
-    return Accuracy(**errors)
+    return Accuracy(**given)

@@ -1,10 +1,11 @@
 """A validated spec."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from opfuzz._settings import Judging
 from opfuzz._spec.document import Place
 from opfuzz._spec.expression import Expression
 
@@ -52,6 +53,16 @@ class Accuracy:
     absolute: float = 0.0
     relative: float = 0.0
     tf32: bool = False
+    # Whether a half-precision matmul may add up its partial sums in half precision.
+    reduced_precision: bool = False
+
+    def under(self, judging: Judging) -> "Accuracy":
+        """A flag turns on what the spec leaves off."""
+        return replace(
+            self,
+            tf32=self.tf32 or judging.tf32,
+            reduced_precision=self.reduced_precision or judging.reduced_precision,
+        )
 
 
 @dataclass(frozen=True)

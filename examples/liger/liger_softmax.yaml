@@ -1,0 +1,3 @@
+extends: softmax
+op: liger.py:softmax
+dims: {B: 1..8}

@@ -1,0 +1,48 @@
+"""The `opfuzz` command."""
+
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from opfuzz import __version__
+from opfuzz._cli.merge import merge
+from opfuzz._cli.replay import replay
+from opfuzz._cli.run import run
+from opfuzz._errors import OpfuzzError
+from opfuzz._report.screen import error
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"opfuzz {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _opfuzz(
+    version: Annotated[
+        bool, Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """A property-based fuzzer for GPU ops."""
+
+
+for command in (run, replay, merge):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="opfuzz")
+    except OpfuzzError as problem:
+        error(str(problem))
+        raise SystemExit(2) from None

@@ -1,0 +1,56 @@
+"""`opfuzz merge`"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from opfuzz._cli.common import FailOn, Json, finish_run, read_statuses
+from opfuzz._cluster.merge import bring_home, merge_reports
+from opfuzz._corpus.record import cases_under
+from opfuzz._corpus.transfer import Packed, pack
+from opfuzz._errors import CaseError, OpfuzzError
+from opfuzz._report.from_json import read_report
+from opfuzz._report.screen import Screen, error
+from opfuzz._report.terminal import RunPrinter
+from opfuzz._report.text import plural
+from opfuzz._results import RUN_STATUSES, Report
+from opfuzz._settings import Judging, Settings
+
+
+def merge(
+    paths: Annotated[
+        list[Path], Argument(metavar="PATH...", help="JSON reports, and folders that hold cases.")
+    ],
+    corpus: Annotated[Path, Option(metavar="DIR", help="Where the cases go.")] = Path("corpus"),
+    json: Json = None,
+    fail_on: FailOn = None,
+) -> None:
+    """Join the reports and the corpora of a run's shards."""
+    failing = read_statuses(fail_on, RUN_STATUSES) | {"failed"}
+    reports = [read_report(path) for path in paths if not path.is_dir()]
+    if json and not reports:
+        raise OpfuzzError("--json: there is no report among the paths.")
+    report = merge_reports(reports) if reports else Report(seed=0)
+    count = bring_home(_cases([path for path in paths if path.is_dir()], report), report, corpus)
+    with Screen() as screen:
+        if count or not reports:
+            screen.line(f"Merged {plural(count, 'saved case')} into {corpus}")
+        printer = RunPrinter(screen, Settings(Judging(), report.seed), report)
+        printer.show_all()
+    if reports:
+        printer.finish()
+        finish_run(report, failing, json, "auto")
+    for message in report.errors:
+        error(message)
+    raise typer.Exit(2 if report.errors else 0)
+
+
+def _cases(folders: Sequence[Path], report: Report) -> Iterator[Packed]:
+    for case in [case for folder in folders for case in cases_under(folder)]:
+        try:
+            yield pack(case)
+        except CaseError as problem:
+            report.errors.append(f"{case}: {problem}")

@@ -1,0 +1,1 @@
+"""One run on many machines: shards that merge, and a way to run them on Dask."""

@@ -1,0 +1,66 @@
+"""Moves cases from one corpus to another, as bytes. This needs no torch."""
+
+import json
+import secrets
+import shutil
+from dataclasses import dataclass
+from os import fsync
+from pathlib import Path
+
+from opfuzz._corpus.record import RECORD_FILE, TENSOR_FILE, read_record
+from opfuzz._errors import CaseError
+
+
+@dataclass(frozen=True)
+class Packed:
+    spec: str
+    name: str
+    files: dict[str, bytes]
+
+
+def pack(folder: Path) -> Packed:
+    read_record(folder)
+    try:
+        files = {name: (folder / name).read_bytes() for name in (RECORD_FILE, TENSOR_FILE)}
+    except OSError as error:
+        raise CaseError(f"the case cannot be read: {error.strerror}.") from None
+    return Packed(folder.resolve().parent.name, folder.resolve().name, files)
+
+
+def unpack(case: Packed, corpus: Path) -> Path:
+    """The folder appears whole or not at all. A case that is there already is left as it is."""
+    if any(Path(name).name != name or name == ".." for name in (case.spec, case.name, *case.files)):
+        raise CaseError(f"'{case.spec}/{case.name}' is no name for a case.")
+    draft = corpus / case.spec / f".{secrets.token_hex(8)}"
+    draft.mkdir(parents=True)
+    try:
+        for name, data in case.files.items():
+            write(draft / name, data)
+        for number in range(1, 1000):
+            folder = draft.with_name(case.name + f"-{number}" * (number > 1))
+            try:
+                return draft.rename(folder)
+            except OSError:
+                if not folder.exists():
+                    raise
+                if _content(folder) == _content(draft):
+                    return folder
+        raise FileExistsError(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def write(path: Path, data: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        fsync(file.fileno())
+
+
+def _content(folder: Path) -> object:
+    """Two machines may find the same case, and differ in what they say of themselves."""
+    try:
+        document = json.loads((folder / RECORD_FILE).read_bytes())
+        return document["case"], document["op"], (folder / TENSOR_FILE).read_bytes()
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        return folder

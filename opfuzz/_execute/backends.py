@@ -1,0 +1,71 @@
+"""What differs from one kind of device to the next. A new kind is one entry in BACKENDS."""
+
+import os
+import platform
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Serves any device whose module, such as `torch.xpu`, has the usual functions."""
+
+    kind: str
+    # The environment variable that lists the devices which a process may see.
+    visible: str | None = None
+
+    @property
+    def module(self) -> Any:
+        return getattr(torch, self.kind)
+
+    def count(self) -> int:
+        return int(self.module.device_count()) if self.module.is_available() else 0
+
+    def why_missing(self) -> str:
+        return "sees no such device"
+
+    def select(self, device: torch.device) -> None:
+        if hasattr(self.module, "set_device"):
+            self.module.set_device(device)
+
+    def synchronize(self) -> None:
+        self.module.synchronize()
+
+    def free_cache(self) -> None:
+        self.module.empty_cache()
+
+    def generator(self, device: torch.device) -> torch.Generator | None:
+        generators = getattr(self.module, "default_generators", None)
+        return generators[device.index] if generators else None
+
+    def facts(self, device: torch.device) -> dict[str, str]:
+        name = getattr(self.module, "get_device_name", None)
+        return {"hardware": name(device) if name else self.kind}
+
+    def hide_all_but(self, index: int) -> None:
+        """Works only before the driver starts. Entries may be UUIDs, so they stay text."""
+        assert self.visible
+        listed = os.environ.get(self.visible)
+        os.environ[self.visible] = listed.split(",")[index].strip() if listed else str(index)
+
+
+class _Cpu(Backend):
+    def free_cache(self) -> None:
+        pass
+
+    def facts(self, device: torch.device) -> dict[str, str]:
+        return {"hardware": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"}
+
+
+class _Cuda(Backend):
+    def why_missing(self) -> str:
+        return "sees no GPU" if torch.version.cuda else "was built without CUDA"
+
+    def facts(self, device: torch.device) -> dict[str, str]:
+        return super().facts(device) | {"cuda": str(torch.version.cuda)}
+
+
+# `auto` takes the first that has a device.
+BACKENDS: dict[str, Backend] = {"cuda": _Cuda("cuda", "CUDA_VISIBLE_DEVICES"), "cpu": _Cpu("cpu")}

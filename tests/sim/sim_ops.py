@@ -1,0 +1,54 @@
+"""Ops that run only on the simulated device."""
+
+import os
+from pathlib import Path
+
+import torch
+
+_hoard = []
+
+
+def row_max(x):
+    assert x.device.type == "sim", "only for the simulator"
+    return x.amax(-1)
+
+
+def assumes_offset_0(x):
+    return row_max(x) + 1000 * (x.storage_offset() > 0)
+
+
+def fails_late(x):
+    if x.shape[1] > 9:
+        torch.sim.fail_later("invalid configuration", is_sticky=False)
+    return row_max(x)
+
+
+def asserts(x):
+    if x.shape[1] > 17:
+        torch.sim.fail_later("device-side assert triggered", is_sticky=True)
+    return row_max(x)
+
+
+def asserts_in_backward(x):
+    out = row_max(x)
+    if x.shape[0] > 2 and out.requires_grad:
+        out.register_hook(lambda _: torch.sim.fail_later("illegal address", is_sticky=True))
+    return out
+
+
+def launches_on_any_pointer(x):
+    if x.device.type == "cpu":
+        torch.sim.fail_later("illegal address", is_sticky=True)
+    return x.amax(-1)
+
+
+def leaks(x):
+    _hoard.append(x)
+    if len(_hoard) > 12:
+        raise torch.OutOfMemoryError("SIM has too little memory.")
+    return row_max(x)
+
+
+def notes_its_device(x):
+    Path(f"on {os.environ['SIM_VISIBLE_DEVICES']}").touch()
+    return row_max(x)
