@@ -174,3 +174,63 @@ class ChangesUpstream(torch.autograd.Function):
         result = -gradient
         gradient.data.fill_(5)
         return result
+
+
+class WrongWhenCompiled(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return 2 * x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * (2 + torch.compiler.is_compiling())
+
+
+@torch.compiler.disable
+def never_compiled(x):
+    return x.sin()
+
+
+def breaks_the_graph(x):
+    return never_compiled(x.cos())
+
+
+def matmul_in_tf32(a, b):
+    a, b = ((t.contiguous().view(torch.int32) + 2**12 & -(2**13)).view(t.dtype) for t in (a, b))
+    return a @ b
+
+
+def matmul_split_k(a, b):
+    pieces = zip(a.float().chunk(8, 1), b.float().chunk(8, 0))
+    return sum((left @ right).to(a.dtype) for left, right in pieces)
+
+
+def _fresh_generator():
+    _state["draws"] = _state.get("draws", 0) + 1
+    return torch.Generator().manual_seed(_state["draws"])
+
+
+def sums_in_any_order(x):
+    """As atomic additions do."""
+    return x[:, torch.randperm(x.shape[1], generator=_fresh_generator())].sum(-1)
+
+
+class VariesInBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return 2 * x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        part = gradient * torch.rand((), generator=_fresh_generator())
+        return (2 * gradient - part) + part
+
+
+def convolves_in_tf32(x, w):
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
+        return torch.nn.functional.conv2d(x, w)
+
+
+def notes_its_gpu(x):
+    Path(f"on {torch.cuda.get_device_properties(x.device).uuid}").touch()
+    return x.amax(-1)

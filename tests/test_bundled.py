@@ -1,5 +1,5 @@
 import pytest
-from helpers import ROOT, first_failure, identities, opfuzz, rows_spec, write
+from helpers import ROOT, first_failure, identities, opfuzz
 
 from opfuzz._spec.find import bundled_specs, specs_under
 from opfuzz._spec.load import load_spec
@@ -28,13 +28,3 @@ def test_without_a_device_flag_the_report_says_which_was_tested(tmp_path):
     ran = opfuzz(tmp_path, "run", "tanh", "--cases", 5, device=None)
     assert ran.code == 0 and f"Tested on {ran.report['device']} " in ran.out
     assert ("No GPU was found" in ran.out) == (ran.report["device"] == "cpu")
-
-
-@pytest.mark.cuda
-def test_on_cuda_a_fault_is_found_saved_and_replayed(tmp_path):
-    write(tmp_path / "specs" / "good.yaml", rows_spec("KERNELS:row_max"))
-    write(tmp_path / "specs" / "short.yaml", rows_spec("KERNELS:reads_40_columns"))
-    ran = opfuzz(tmp_path, "run", "specs", "--dtype", "half", "--seed", 1, device="cuda")
-    assert (ran.report["device"], ran.statuses) == ("cuda:0", ["passed", "failed"])
-    assert ran.failure("short", "float16")["shapes"] == {"x": [1, 41]}
-    assert opfuzz(tmp_path, "replay", "corpus", device="cuda").statuses == ["failing"]

@@ -5,7 +5,6 @@ import os
 import pty
 import re
 import shlex
-import shutil
 import subprocess
 
 import pytest
@@ -207,14 +206,3 @@ def test_the_printed_replay_command_works_as_pasted(tmp_path):
     ran = opfuzz(tmp_path, "run", "my specs", "--op", op, "--fail-fast", *FLOAT32)
     command = shlex.split(re.search("Replay: opfuzz (.*)", ran.out)[1])
     assert opfuzz(tmp_path, *command).statuses == ["failing"]
-
-
-@pytest.mark.skipif(not shutil.which("g++"), reason="Inductor needs a C++ compiler")
-def test_compile_tests_the_compiled_op_and_its_compile_time_is_no_hang(tmp_path):
-    op = "x + torch.compiler.is_compiling()"
-    text = (
-        f"op: {op}\nlayout: contiguous\nchecks: {{gradient: false}}\ninputs: {{x: {{shape: [2]}}}}"
-    )
-    write(tmp_path / "s.yaml", text)
-    flags = ["--compile", "--timeout", 5, "--fail-fast", "--shrink-time", 0.1, *FLOAT32]
-    assert opfuzz(tmp_path, "run", "s.yaml", *flags).failure("s")["check"] == "reference"

@@ -50,7 +50,7 @@ class Cluster:
         workers: int | None,
         show: Callable[[float, str], None],
     ) -> Report:
-        """Each of Dask's workers starts `workers` processes, or else one for each of its threads."""
+        """Each of Dask's workers starts `workers` processes, or else one for each thread."""
         began, errors = time.monotonic(), list[str]()
         cargo, addresses = _cargo(targets, settings.corpus, ship, errors), self._checked_workers()
         # As a task's result, it is made anew if the worker that holds it is lost.

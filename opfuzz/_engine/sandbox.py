@@ -30,7 +30,7 @@ _POLL_SECONDS = 0.025
 # For importing, compiling and the reference, none of which --timeout covers.
 _PATIENCE_SECONDS = 600.0
 _HISTORY = 512
-_BACK_OFF_SECONDS = 0.5
+_BACK_OFF_SECONDS, _UNLOCK_SECONDS = 0.5, 2.0
 _BACKED_OFF = "The device ran out of memory, so a worker freed all of its own and tried again."
 _WHO = {"backward": "The backward", "rejection": "Given what it must reject, the op"}
 _LOG_BYTES = 2**16
@@ -167,6 +167,7 @@ class Sandbox:
             if now - max(since, compiled_until) > limit:
                 raise self._lose("time")
         if self._supervisor in ready:
+            self._end_build()
             self.close()
             raise Stopped
         try:
@@ -177,6 +178,12 @@ class Sandbox:
             self.close()
             raise message
         return message
+
+    def _end_build(self) -> None:
+        """Killed, a build of an extension leaves its lock file, and every later one waits on it."""
+        if self._child and not self._has_died() and "cpp_extension" in self._stacks():
+            os.kill(self._child.pid, signal.SIGINT)
+            wait([self._connection], _UNLOCK_SECONDS)
 
     def _lose(self, why: str) -> _Lost:
         # A process closes its files a moment before its exit code is settled.

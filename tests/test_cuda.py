@@ -1,0 +1,177 @@
+"""What only a real GPU can show. `python tests/on_gpu.py` runs these, and the bundled specs."""
+
+import importlib.util
+import shutil
+
+import pytest
+import torch
+from helpers import ROOT, ROWS, case_of, opfuzz, rows_spec, spec_of, write
+from test_replay import save
+from test_triton import EXAMPLE, FAULTS, PLAIN, assert_found, write_faults
+
+from opfuzz._checks.judge import Judge
+from opfuzz._execute.guards import Guarded
+from opfuzz._generate.layouts import allowed_layouts, lay_out
+from opfuzz._settings import Judging
+
+pytestmark = pytest.mark.cuda
+needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
+
+GATHER = ROOT / "examples" / "cuda_kernel"
+CONVOLUTION = """
+op: F.conv2d
+dtypes: [float32]
+dims: {C: [32, 64], W: 8..16}
+inputs:
+  x: {shape: [2, C, W, W], range: -9..9, layout: contiguous}
+  w: {shape: [32, C, 3, 3], range: -9..9, layout: contiguous}
+"""
+SCATTER = """
+op: x.new_zeros(4).index_add(0, index, x)
+dtypes: [float32]
+dims: {N: 1..65536}
+inputs: {x: {shape: [N], range: -9..9}, index: {shape: [N], dtype: int64, range: 0..3}}
+"""
+
+
+def run(folder, *flags, **specs):
+    for name, text in specs.items():
+        write(folder / "specs" / f"{name}.yaml", text)
+    flags = "--seed", 1, "--cases", 40, "--shrink-time", 90, "--workers", 3, *flags
+    return opfuzz(folder, "run", "specs", *flags, device="cuda", env=PLAIN)
+
+
+def replay(folder, *flags):
+    return opfuzz(folder, "replay", *flags, device="cuda", env=PLAIN)
+
+
+def gather_spec(name):
+    return f"extends: {GATHER}/gather.yaml\nop: {GATHER}/gather.py:{name}"
+
+
+def test_a_fault_is_found_saved_and_replayed(tmp_path):
+    ran = run(tmp_path, "--dtype", "half", short=rows_spec("KERNELS:reads_40_columns"))
+    assert ran.report["device"] == "cuda:0"
+    assert ran.failure("short", "float16")["shapes"] == {"x": [1, 41]}
+    assert replay(tmp_path, "corpus").statuses == ["failing"]
+
+
+def test_a_device_side_assert_is_a_shrunk_finding_and_the_others_carry_on(tmp_path):
+    op = "x.index_select(1, x.new_full((1,), N * (N > 17), dtype=torch.long))"
+    ran = run(
+        tmp_path, "--dtype", "fp32", bad=rows_spec(op, "x[:, :1]"), good=rows_spec("x.amax(-1)")
+    )
+    failure = ran.failure("bad")
+    assert (failure["check"], failure["shapes"]) == ("crash", {"x": [1, 18]})
+    assert "device-side assert" in failure["message"] and ran.result("good")["status"] == "passed"
+
+
+def test_every_layout_survives_the_move():
+    for layout in allowed_layouts("any"):
+        operand = lay_out(torch.arange(120.0).view(2, 3, 4, 5), layout)
+        tensor = Guarded(operand, torch.device("cuda", 0), 0xFF).tensor
+        assert (tensor.stride(), tensor.storage_offset()) == (operand.strides, operand.offset)
+        assert tensor.is_cuda and torch.equal(tensor.cpu(), operand.values)
+
+
+def test_a_lack_of_memory_is_no_failure(tmp_path):
+    op = "x.amax(-1) + x.new_empty(2**44 * (N > 99)).sum()"
+    ran = run(tmp_path, "--dtype", "fp32", huge=rows_spec(op))
+    assert not ran.result("huge")["failures"] and "ran out of memory" in ran.out
+
+
+def test_a_saved_rng_state_replays_a_draw_in_a_fresh_process(tmp_path):
+    text = """
+        op: (torch.randn_like(p[:, 0]) > 3).long()
+        dtypes: [float32]
+        inputs: {p: {shape: [1, 1], values: weights}}
+        checks: {sample: {weights: p}}
+    """
+    assert not run(tmp_path, rare=text).failure("rare")["flaky"]
+    assert replay(tmp_path, "corpus").statuses == ["failing"]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_planted_draw_gets_a_real_offset(dtype):
+    spec = spec_of("""
+        op: (torch.rand_like(p[:, 0]) > 0).long()
+        inputs: {p: {shape: [3, 2], values: weights}}
+        checks: {sample: {weights: p}}
+    """)
+    verdict = Judge(spec, Judging("cuda"))(case_of(dtype, p=[[0.0, 1.0]] * 3))
+    exec(verdict.findings[0].notes[0].partition("Just before the call: ")[2])
+    assert (torch.rand(3, dtype=getattr(torch, dtype), device="cuda") == 0).any()
+
+
+def test_a_convolution_passes_with_tf32_off_and_with_its_budget(tmp_path):
+    sneaks = "op: KERNELS:convolves_in_tf32\nreference: F.conv2d"
+    ran = run(
+        tmp_path,
+        *("--shrink-time", 1),
+        off=CONVOLUTION,
+        on=CONVOLUTION + "accuracy: tf32",
+        undeclared=CONVOLUTION.replace("op: F.conv2d", sneaks),
+    )
+    has_tf32 = torch.cuda.get_device_capability() >= (8, 0)
+    assert ran.statuses == ["passed", "passed", "failed" if has_tf32 else "passed"]
+
+
+def test_reduced_precision_sums_pass_with_their_budget(tmp_path):
+    ran = run(tmp_path, "--reduced-precision", "--tf32", product="extends: matmul")
+    assert ran.statuses == ["passed"] * 3
+
+
+def test_atomics_pass_unless_determinism_is_demanded(tmp_path):
+    demanding = SCATTER + "checks: {determinism: true}"
+    ran = run(tmp_path, "--shrink-time", 5, atomics=SCATTER, demanding=demanding)
+    assert ran.result("atomics")["status"] == "passed"
+    assert ran.failure("demanding")["check"] == "determinism"
+
+
+@needs_triton
+def test_triton_kernels_are_judged_rightly_in_bfloat16_too(tmp_path):
+    write_faults(tmp_path)
+    right = f"extends: {EXAMPLE}/rows.yaml"
+    ran = run(
+        tmp_path, "--workers", 5, right=right, alone=f"op: {EXAMPLE}/kernels.py:softmax\n{ROWS}"
+    )
+    assert [r["status"] for r in ran.report["results"] if r["spec"] == "right"] == ["passed"] * 3
+    assert "Add 'reference:'" in ran.result("alone")["reason"]
+    for name in FAULTS:
+        assert_found(ran, name)
+
+
+@needs_triton
+def test_a_compiled_op_passes(tmp_path):
+    ran = run(tmp_path, "--compile", "--dtype", "bf16", "--cases", 50, norm="extends: rms_norm")
+    assert ran.statuses == ["passed"] and "compile" in ran.report["results"][0]["checks"]
+
+
+@needs_nvcc
+def test_a_cuda_kernel_is_judged_rightly(tmp_path):
+    names = "gather", "gather_dropping_the_tail", "gather_asserting_on_negatives"
+    ran = run(tmp_path, "--timeout", 5, **{name: gather_spec(name) for name in names})
+    assert ran.result("gather")["status"] == "passed"
+    assert ran.result(names[1])["failures"][0]["shapes"] == {"table": [1], "indices": [129]}
+    failure = ran.failure(names[2])
+    assert (failure["check"], failure["shapes"]) == ("crash", {"table": [1], "indices": [1]})
+
+
+@needs_nvcc
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+def test_the_sanitizer_finds_a_load_that_changes_no_result(tmp_path):
+    case = case_of(dims={"N": 4, "M": 1}, table=[1.0] * 4, indices=torch.tensor([3]))
+    for name in ("gather", "gather_reading_too_far"):
+        write(tmp_path / "specs" / f"{name}.yaml", gather_spec(name))
+        save(tmp_path, name, case, environment={"device": "cuda:0"})
+    ran = replay(tmp_path, "corpus", "--sanitize")
+    if "Device not supported" in ran.out:
+        pytest.skip("compute-sanitizer does not support this machine")
+    assert ran.statuses == ["fixed", "failing"] and "Invalid __global__ read" in ran.out
+
+
+@pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs")
+def test_workers_are_spread_over_the_gpus(tmp_path):
+    ran = run(tmp_path, "--cases", 400, noted=rows_spec("KERNELS:notes_its_gpu"))
+    assert ran.code == 0 and len(list(tmp_path.glob("on *"))) >= 2
