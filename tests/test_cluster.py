@@ -41,7 +41,12 @@ def ends_a_worker(x):
         pass
     return short(x)
 """
-BASE = "reference: x.amax(-1)\ndtypes: [float32]\ndims: {B: 1..2, N: 1..9}\ninputs: {x: {shape: [B, N]}}"
+BASE = """
+reference: x.amax(-1)
+dtypes: [float32]
+dims: {B: 1..2, N: 1..9}
+inputs: {x: {shape: [B, N]}}
+"""
 RUN = ("run", "specs", "--cases", 150, "--seed", 5)
 
 
@@ -169,7 +174,7 @@ def test_dask_tries_the_same_cases_and_brings_the_failure_home(cluster, notes, l
     assert (ran.code, ran.statuses, ran.report["errors"]) == (1, ["passed", "failed"], [])
     assert set(seen(notes)) == local and ran.result("noted")["cases"] == 150
     case = ran.failure("short")["case"]
-    assert f"Replay: opfuzz replay {case}\n" in ran.out
+    assert f"Replay: opfuzz replay {case} --device cpu\n" in ran.out
     assert opfuzz(project(folder), "replay", case).statuses == ["failing"]
 
 

@@ -21,7 +21,7 @@ SPECS = {
     "raw_pointers": f"op: {OPS}:launches_on_any_pointer\n{ROWS}",
     "moves_itself": f"op: x.to('sim').amax(-1)\n{ROWS}",
     "sampler": """
-        op: (torch.rand_like(p[:, 0]) < 0.01).long()
+        op: (torch.rand_like(p[:, 0]) < 0.1).long()
         inputs: {p: {shape: [1, 1], values: weights}}
         checks: {sample: {weights: p, planting: false}}
     """,

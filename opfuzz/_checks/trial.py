@@ -108,7 +108,7 @@ class Trial:
 
 
 def first_index(mask: Tensor) -> tuple[int, ...]:
-    return tuple(mask.nonzero()[0].tolist())
+    return tuple(mask.nonzero()[0].cpu().tolist())
 
 
 def at(label: str, index: Sequence[int]) -> str:

@@ -30,12 +30,14 @@ def merge(
 ) -> None:
     """Join the reports and the corpora of a run's shards."""
     failing = read_statuses(fail_on, RUN_STATUSES) | {"failed"}
-    reports = [read_report(path) for path in paths if not path.is_dir()]
+    reports = [read_report(path) for path in paths if path.is_file() or path.suffix == ".json"]
     if json and not reports:
         raise OpfuzzError("--json: there is no report among the paths.")
     report = merge_reports(reports) if reports else Report(seed=0)
     count = bring_home(_cases([path for path in paths if path.is_dir()], report), report, corpus)
     with Screen() as screen:
+        for path in (path for path in paths if not path.exists()):
+            screen.line(f"There is no {path}, as is usual for a shard that saved no case.")
         if count or not reports:
             screen.line(f"Merged {plural(count, 'saved case')} into {corpus}")
         printer = RunPrinter(screen, Settings(Judging(), report.seed), report)
