@@ -134,7 +134,7 @@ def test_triton_kernels_are_judged_rightly_in_bfloat16_too(tmp_path):
     write_faults(tmp_path)
     right = f"extends: {EXAMPLE}/rows.yaml"
     ran = run(
-        tmp_path, "--workers", 5, right=right, alone=f"op: {EXAMPLE}/kernels.py:softmax\n{ROWS}"
+        tmp_path, "--workers", 6, right=right, alone=f"op: {EXAMPLE}/kernels.py:softmax\n{ROWS}"
     )
     assert [r["status"] for r in ran.report["results"] if r["spec"] == "right"] == ["passed"] * 3
     assert "Add 'reference:'" in ran.result("alone")["reason"]

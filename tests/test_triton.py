@@ -20,7 +20,7 @@ FAULTS = {
 
 def write_faults(folder):
     for name in FAULTS:
-        text = f"extends: {EXAMPLE}/rows.yaml\nop: {EXAMPLE}/kernels.py:{name}\ndtypes: [float32]"
+        text = f"extends: {EXAMPLE}/rows.yaml\nop: {EXAMPLE}/kernels.py:{name}\ndtypes: [float32, bfloat16]"
         write(folder / "specs" / f"{name}.yaml", text)
 
 
@@ -51,6 +51,7 @@ def test_bfloat16_is_skipped_with_the_reason(ran):
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_faulty_kernel_is_found(ran, name):
     assert_found(ran, name)
+    assert "passes in bfloat16" not in ran.out
 
 
 def test_the_kernels_own_file_may_turn_the_interpreter_on(tmp_path):

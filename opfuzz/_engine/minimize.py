@@ -13,7 +13,7 @@ from opfuzz._corpus.record import Record
 from opfuzz._engine import rates
 from opfuzz._engine.jobs import Folded, Shrink
 from opfuzz._engine.sandbox import Sandbox, Stopped
-from opfuzz._errors import OpfuzzError
+from opfuzz._errors import OpfuzzError, Unsupported
 from opfuzz._finding import Finding
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
@@ -24,7 +24,7 @@ from opfuzz._settings import Judging
 from opfuzz._shrink.describe import describe
 from opfuzz._shrink.diagnose import diagnose
 from opfuzz._shrink.shrinker import OutOfTime, Shrinker
-from opfuzz._shrink.stages import shrink_case, shrink_recipe
+from opfuzz._shrink.stages import shrink_case, shrink_recipe, shrink_within_graph
 
 # Tighter limits while a hang or a memory blow-up is shrunk. The result must break the real ones.
 _SHORT_TIMEOUT, _LITTLE_MEMORY = 0.25, 2**28
@@ -152,6 +152,8 @@ class _Minimizer:
         if not case.earlier and not self.is_runaway and not is_slow:
             chunk = Chunk(self.spec, self.job.dtype, settings.seed, hit.number, hit.count)
             shrink_recipe(self.shrinker, chunk, hit.index, settings.shrink_time / 4)
+        if settings.judging.compile:
+            shrink_within_graph(self.shrinker, deadline, settings.judging.static_shapes)
         self.is_finished = shrink_case(self.shrinker, deadline)
 
     def _confirm(self) -> bool:
@@ -168,7 +170,8 @@ class _Minimizer:
         self.sandbox.close()
         eager = self.sandbox.under(replace(self.sandbox.judging, compile=False))
         try:
-            if not eager.judge(self.shrinker.best).findings:
+            answer = eager.judge(self.shrinker.best)
+            if not answer.findings and not answer.coverage.mostly_unjudged:
                 self.description.append("The same case passes without --compile.")
         finally:
             eager.close()
@@ -193,11 +196,20 @@ class _Minimizer:
     def _test(self, case: Case) -> tuple[Case, Finding] | None:
         if self.is_careful or self.shrinker.trail[0][0].earlier:
             self.sandbox.close()
+        if case.dtype != self.job.dtype:
+            return self._test_in_other_dtype(case)
         try:
             return self._judge(case, self.limits, not self.is_careful)[0]
         except OpfuzzError:
             # The reference may reject a candidate that the search would never have drawn.
             return None
+
+    def _test_in_other_dtype(self, case: Case) -> tuple[Case, Finding] | None:
+        """Raises unless it was judged. Any failure counts, as None is shown as a pass."""
+        answer = self.sandbox.judge(case, self.limits)
+        if not answer.findings and answer.coverage.mostly_unjudged:
+            raise Unsupported(f"it is unjudged in {case.dtype}.")
+        return (case, answer.findings[0]) if answer.findings else None
 
     def _afresh(self, case: Case) -> tuple[Case, Finding] | None:
         self.sandbox.close()

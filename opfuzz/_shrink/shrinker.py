@@ -23,6 +23,8 @@ class Shrinker:
     def __init__(self, spec: Spec, case: Case, finding: Finding, test: Test) -> None:
         self.spec, self.test = spec, test
         self.deadline = float("inf")
+        # Candidates that it refuses are left for later.
+        self.admits: Callable[[Case], bool] = lambda case: True
         # Every case that was accepted, the smallest last.
         self.trail = [(case, finding)]
         self._tried = {_key(case)}
@@ -42,7 +44,11 @@ class Shrinker:
 
     def attempt(self, candidate: Case | None) -> bool:
         candidate = candidate and restored(self.spec, candidate)
-        if candidate is None or (key := _key(candidate)) in self._tried:
+        if (
+            candidate is None
+            or not self.admits(candidate)
+            or (key := _key(candidate)) in self._tried
+        ):
             return False
         self._tried.add(key)
         failed = self.run(candidate) if in_domain(self.spec, candidate) else None

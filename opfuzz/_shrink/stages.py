@@ -5,6 +5,7 @@ import math
 import time
 from dataclasses import replace
 
+from opfuzz._case import Case
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
 from opfuzz._generate.recipe import Recipe
@@ -54,3 +55,19 @@ def shrink_case(shrinker: Shrinker, deadline: float) -> bool:
     except OutOfTime:
         return False
     return True
+
+
+def shrink_within_graph(shrinker: Shrinker, deadline: float, is_static: bool) -> None:
+    """Takes first the steps that should need no compiling."""
+
+    def graph_of(case: Case) -> object:
+        scalars = [value for name, value in case.inputs.items() if name not in case.tensors]
+        return scalars, [
+            (operand.layout, [size if is_static else min(size, 2) for size in operand.shape])
+            for operand in case.tensors.values()
+        ]
+
+    admits, graph = shrinker.admits, graph_of(shrinker.best)
+    shrinker.admits = lambda case: graph_of(case) == graph
+    shrink_case(shrinker, deadline)
+    shrinker.admits = admits
