@@ -20,8 +20,8 @@ FAULTS = {
 
 def write_faults(folder):
     for name in FAULTS:
-        text = f"extends: {EXAMPLE}/rows.yaml\nop: {EXAMPLE}/kernels.py:{name}\ndtypes: [float32, bfloat16]"
-        write(folder / "specs" / f"{name}.yaml", text)
+        text = f"extends: {EXAMPLE}/rows.yaml\nop: {EXAMPLE}/kernels.py:{name}\n"
+        write(folder / "specs" / f"{name}.yaml", text + "dtypes: [float32, bfloat16]")
 
 
 def assert_found(ran, name):
