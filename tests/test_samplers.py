@@ -1,6 +1,9 @@
 """The `sample` check: validity, distribution and planted draws."""
 
+import itertools
 import math
+import time
+from dataclasses import replace
 
 import pytest
 import torch
@@ -108,6 +111,15 @@ def test_weights_that_overflow_inside_the_op_count_only_if_strict():
     )
     assert identities(judge_of(spec)(case)) == []
     assert identities(judge_of(spec, strict=True)(case)) == [("sample", "out", "frequency")]
+
+
+def test_a_slow_sampler_gets_its_distribution_tested_or_is_said_not_to(monkeypatch):
+    # Each look at the clock takes 5 ms.
+    monkeypatch.setattr(time, "monotonic", itertools.count(0, 0.005).__next__)
+    judge = judge_of(WEIGHTS % "SAMPLERS:shares_a_draw")
+    case = case_of(dims={"B": 2, "N": 2}, p=[[1.0, 1.0]] * 2)
+    assert "so slow" in judge(replace(case, seed=1)).coverage.never_run["distribution"]
+    assert identities(judge(replace(case, seed=16))) == [("sample", "out", "independence")]
 
 
 def test_an_entry_that_underflows_is_not_masked():

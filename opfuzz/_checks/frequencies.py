@@ -21,7 +21,7 @@ _LOOKS = 10
 _SCREENED_SURPRISE = 5.0
 # Enough for a shrinker's candidate, since its result is confirmed in full.
 _QUICK_SURPRISE, _KEPT_SURPRISE = 18.0, 30.0
-_LEAST_CALLS = 4
+_LEAST_CALLS, _TELLING_DRAWS = 4, 32
 _UNCONFIRMED = "A frequency looked wrong, but the op is too slow to confirm that on fresh draws."
 
 
@@ -53,7 +53,10 @@ def check(drawer: Drawer, families: Families, pool: Pool, level: float, patience
     """Raises Caught. `patience` is the most seconds that the fresh draws may take."""
     trial = drawer.trial
     calls = max(trial.coverage.volume.tested // drawer.size, 1)
-    trial.count("distribution", 0)
+    if trial.coverage.volume.tested < _TELLING_DRAWS:
+        trial.coverage.not_run["distribution"] = "the op is so slow that no case had enough draws"
+    else:
+        trial.count("distribution", 0)
     if suspect := _screen(families):
         key, index, surprise = suspect
         if trial.is_quick and surprise > _QUICK_SURPRISE:

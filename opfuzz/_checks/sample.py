@@ -29,6 +29,8 @@ _BUDGET, _MASKED_BUDGET, _MOST_BUDGET = 2**18, 2**26, 2**21
 _LEAST_CALLS = 4
 # A slow op gets fewer calls: the seconds for each element of the budget, and for a whole case.
 _SECONDS_EACH, _MOST_SECONDS = 2e-7, 0.25
+# So that its distribution is tested all the same, one case in so many gets these calls and seconds.
+_LONG_ONE_IN, _LONG_CALLS, _LONG_SECONDS = 16, 128, 1.0
 # For the draws that a failing case asks for, and for confirming an alarm.
 _PATIENCE, _QUICK_PATIENCE = 20.0, 1.0
 # Plants and seconds: in a search, and on a case that has failed.
@@ -143,6 +145,8 @@ def _budget(drawer: Drawer) -> tuple[int, float]:
     # An expression that is evaluated for every call costs about as much again.
     cost *= 1 + len(spec.invariants) + ("of" in drawer.law.options)
     calls = max(int(budget / cost), _LEAST_CALLS)
+    if drawer.trial.case.seed % _LONG_ONE_IN == 0 and drawer.size < _LONG_CALLS:
+        return max(calls, _LONG_CALLS), _LONG_SECONDS
     return calls, min(calls * cost * _SECONDS_EACH, _MOST_SECONDS)
 
 
