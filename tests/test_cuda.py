@@ -151,9 +151,13 @@ def test_a_compiled_op_passes(tmp_path):
 @needs_nvcc
 def test_a_cuda_kernel_is_judged_rightly(tmp_path):
     names = "gather", "gather_dropping_the_tail", "gather_asserting_on_negatives"
-    ran = run(tmp_path, "--timeout", 5, **{name: gather_spec(name) for name in names})
+    names += ("gather_in_one_block",)
+    ran = run(
+        tmp_path, "--timeout", 5, "--workers", 4, **{name: gather_spec(name) for name in names}
+    )
     assert ran.result("gather")["status"] == "passed"
     assert ran.result(names[1])["failures"][0]["shapes"] == {"table": [1], "indices": [129]}
+    assert ran.failure(names[3])["shapes"] == {"table": [1], "indices": [1025]}
     failure = ran.failure(names[2])
     assert (failure["check"], failure["shapes"]) == ("crash", {"table": [1], "indices": [1]})
 

@@ -1,4 +1,4 @@
-"""A gather in CUDA C++, and three ways to get it wrong. It needs a GPU and nvcc."""
+"""A gather in CUDA C++, and four ways to get it wrong. It needs a GPU and nvcc."""
 
 import ctypes
 import functools
@@ -34,3 +34,7 @@ def gather_asserting_on_negatives(table, indices):
 
 def gather_reading_too_far(table, indices):
     return gather(table, indices, 3)
+
+
+def gather_in_one_block(table, indices):
+    return gather(table, indices, 4)

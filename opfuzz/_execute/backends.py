@@ -1,5 +1,6 @@
 """What differs from one kind of device to the next. A new kind is one entry in BACKENDS."""
 
+import functools
 import os
 import platform
 from dataclasses import dataclass
@@ -59,7 +60,17 @@ class _Cpu(Backend):
         return {"hardware": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"}
 
 
+@functools.cache
+def _scratch(index: int) -> torch.Tensor:
+    return torch.ones(1, device=torch.device("cuda", index))
+
+
 class _Cuda(Backend):
+    def synchronize(self) -> None:
+        # A launch that was refused, as for too large a block, shows only at torch's next launch.
+        _scratch(torch.cuda.current_device()).fill_(1)
+        torch.cuda.synchronize()
+
     def why_missing(self) -> str:
         return "sees no GPU" if torch.version.cuda else "was built without CUDA"
 

@@ -55,8 +55,7 @@ def keep_to(kind: str, index: int) -> None:
 
 def start(device: torch.device) -> None:
     BACKENDS[device.type].select(device)
-    # Makes the context, for which a crowded device may have no memory.
-    torch.zeros(1, device=device)
+    # This makes the context, for which a crowded device may have no memory.
     synchronize(device)
 
 
