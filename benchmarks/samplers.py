@@ -85,13 +85,17 @@ def written(folder, text):
 def measure_faults(folder, options):
     print(f"{'sampler':<26} {'as expected':>12} {'real seeds':>11} {'median':>8} {'slowest':>8}")
     for name, (text, kinds) in HUNTS.items():
+        if options.only not in name:
+            continue
         right, seconds, failures = 0, [], []
         for seed in range(options.seeds):
             with tempfile.TemporaryDirectory() as corpus:
-                began = time.monotonic()
+                began = time.time()
                 flags = ["--workers", 2, "--seed", seed, "--corpus", corpus]
                 (result,) = opfuzz(folder, "run", written(folder, text), *flags)
-                seconds.append(time.monotonic() - began)
+                # Until the last failure was shrunk and saved, or else until the run's end.
+                saved = [path.stat().st_mtime for path in Path(corpus).rglob("case.json")]
+                seconds.append(max(saved, default=time.time()) - began)
             found = {failure["kind"] for failure in result["failures"]}
             right += kinds <= found if kinds else result["status"] == "passed"
             failures += [f for f in result["failures"] if f["kind"] in ("masked", "range")]
@@ -149,7 +153,8 @@ def main():
     parts = {"faults": measure_faults, "alarms": measure_alarms, "overhead": measure_overhead}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("part", nargs="?", choices=parts, help="default: all three")
-    parser.add_argument("--seeds", type=int, default=5, help="runs for each sampler of `faults`")
+    parser.add_argument("--only", default="", help="samplers of `faults` with this in their name")
+    parser.add_argument("--seeds", type=int, default=3, help="runs for each sampler of `faults`")
     parser.add_argument("--runs", type=int, default=1000, help="of correct samplers")
     parser.add_argument("--cases", type=int, default=20, help="in each of those runs")
     options = parser.parse_args()

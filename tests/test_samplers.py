@@ -118,7 +118,7 @@ def test_a_slow_sampler_gets_its_distribution_tested_or_is_said_not_to(monkeypat
     monkeypatch.setattr(time, "monotonic", itertools.count(0, 0.005).__next__)
     judge = judge_of(WEIGHTS % "SAMPLERS:shares_a_draw")
     case = case_of(dims={"B": 2, "N": 2}, p=[[1.0, 1.0]] * 2)
-    assert "so slow" in judge(replace(case, seed=1)).coverage.never_run["distribution"]
+    assert "so slow" in judge(replace(case, seed=2)).coverage.never_run["distribution"]
     assert identities(judge(replace(case, seed=16))) == [("sample", "out", "independence")]
 
 

@@ -31,6 +31,8 @@ _LEAST_CALLS = 4
 _SECONDS_EACH, _MOST_SECONDS = 2e-7, 0.25
 # So that its distribution is tested all the same, one case in so many gets these calls and seconds.
 _LONG_ONE_IN, _LONG_CALLS, _LONG_SECONDS = 16, 128, 1.0
+# Another such case looks for a slight bias, if its calls are cheap and draw enough each.
+_DEEP_DRAWS, _DEEP_CALLS, _DEEP_SECONDS = 2**18, 2**13, 0.5
 # For the draws that a failing case asks for, and for confirming an alarm.
 _PATIENCE, _QUICK_PATIENCE = 20.0, 1.0
 # Plants and seconds: in a search, and on a case that has failed.
@@ -147,6 +149,9 @@ def _budget(drawer: Drawer) -> tuple[int, float]:
     calls = max(int(budget / cost), _LEAST_CALLS)
     if drawer.trial.case.seed % _LONG_ONE_IN == 0 and drawer.size < _LONG_CALLS:
         return max(calls, _LONG_CALLS), _LONG_SECONDS
+    is_deep = drawer.trial.case.seed % _LONG_ONE_IN == 1 and isinstance(drawer.law, Indices)
+    if is_deep and cost < 2 * _CALL_COST and drawer.size * _DEEP_CALLS >= _DEEP_DRAWS // 2:
+        return max(calls, min(_DEEP_DRAWS // drawer.size, _DEEP_CALLS)), _DEEP_SECONDS
     return calls, min(calls * cost * _SECONDS_EACH, _MOST_SECONDS)
 
 

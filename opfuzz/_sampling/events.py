@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-_POOLED_EVENTS, _POOLED_SCORE, _LEAST_VARIANCE = 256, 4.0, 4.0
+_POOLED_EVENTS, _POOLED_SCORE, _LEAST_VARIANCE = 256, 3.5, 4.0
 
 
 @dataclass(frozen=True)
