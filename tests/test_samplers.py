@@ -100,8 +100,11 @@ def test_a_correct_sampler_passes(name, dtype):
 
 
 def test_a_bias_of_2_percent_in_one_of_ten_categories_is_found():
-    spec = (WEIGHTS % "SAMPLERS:favours_the_fourth").replace("1..64, N: 1..12", "1..4096, N: 10")
-    assert identities(first_failure(spec, count=400)) == [("sample", "out", "frequency")]
+    case = case_of(dims={"B": 4096, "N": 10}, p=torch.ones(4096, 10))
+    judge = judge_of(WEIGHTS % "SAMPLERS:favours_the_fourth")
+    # No one case has the draws to show it.
+    verdicts = (judge(replace(case, seed=seed)) for seed in range(100))
+    assert identities(next(v for v in verdicts if v.findings)) == [("sample", "out", "frequency")]
 
 
 def test_weights_that_overflow_inside_the_op_count_only_if_strict():

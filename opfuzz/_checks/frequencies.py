@@ -21,6 +21,8 @@ _LOOKS = 10
 _SCREENED_SURPRISE = 5.0
 # Enough for a shrinker's candidate, since its result is confirmed in full.
 _QUICK_SURPRISE, _KEPT_SURPRISE = 18.0, 30.0
+# Fresh draws that stray so far, by chance once in 400 times, are worth four times the patience.
+_PROMISING_SURPRISE = 6.0
 _LEAST_CALLS, _TELLING_DRAWS = 4, 32
 _UNCONFIRMED = "A frequency looked wrong, but the op is too slow to confirm that on fresh draws."
 
@@ -84,9 +86,11 @@ def _confirm(
     drawer: Drawer, key: str, index: int, calls: int, level: float, patience: float
 ) -> None:
     total: Events | None = None
-    made = 0
+    made, surprise = 0, 0.0
     for look in range(_LOOKS):
-        if not drawer.can_afford(made + calls, patience):
+        if not drawer.can_afford(
+            made + calls, patience * (4 if surprise > _PROMISING_SURPRISE else 1)
+        ):
             if look > 1:
                 drawer.trial.coverage.notes.add(_UNCONFIRMED)
             return

@@ -154,10 +154,9 @@ class Indices(Law):
         def family(counts: Sequence[Array], total: int, sentence: Callable[[int], str]) -> Events:
             return events(counts[0], total, counts[1], counts[2], slack, sentence)
 
+        columns = family(column, trials, lambda i: f"Index {i} {drawn}")
         return {
-            f"column{first}": replace(
-                family(column, trials, lambda i: f"Index {i} {drawn}"), blur=column[2] - column[1]
-            ),
+            f"column{first}": replace(columns, blur=columns.high - columns.low),
             f"cell{first}": family(cell, each, in_row),
             f"prefix{first}": family(
                 [a.cumsum() for a in column], trials, lambda i: f"Indices up to {i} {drawn}"
