@@ -21,8 +21,8 @@ _LOOKS = 10
 _SCREENED_SURPRISE = 5.0
 # Enough for a shrinker's candidate, since its result is confirmed in full.
 _QUICK_SURPRISE, _KEPT_SURPRISE = 18.0, 30.0
-# Fresh draws that stray so far, by chance once in 400 times, are worth four times the patience.
-_PROMISING_SURPRISE = 6.0
+# Fresh draws that stray so far, by chance once in 400 times, are worth waiting longer for.
+_PROMISING_SURPRISE, MORE_PATIENCE = 6.0, 4
 _LEAST_CALLS, _TELLING_DRAWS = 4, 32
 _UNCONFIRMED = "A frequency looked wrong, but the op is too slow to confirm that on fresh draws."
 
@@ -89,7 +89,7 @@ def _confirm(
     made, surprise = 0, 0.0
     for look in range(_LOOKS):
         if not drawer.can_afford(
-            made + calls, patience * (4 if surprise > _PROMISING_SURPRISE else 1)
+            made + calls, patience * (MORE_PATIENCE if surprise > _PROMISING_SURPRISE else 1)
         ):
             if look > 1:
                 drawer.trial.coverage.notes.add(_UNCONFIRMED)

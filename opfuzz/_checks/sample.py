@@ -107,7 +107,8 @@ class Sampler:
         if trial.case.draws > trial.coverage.volume.tested:
             counted = trial.coverage.volume.tested if is_tested else drawer.calls * drawer.size
             further = math.ceil((trial.case.draws - counted) / drawer.size)
-            if drawer.can_afford(further, patience):
+            factor = frequencies.MORE_PATIENCE if is_tested and not trial.is_quick else 1
+            if drawer.can_afford(further, patience * factor):
                 most = math.inf if is_tested else 0
                 families = merged(
                     families, frequencies.tally(drawer, drawer.batches(further), most)

@@ -157,6 +157,10 @@ class _Minimizer:
         self.is_finished = shrink_case(self.shrinker, deadline)
 
     def _confirm(self) -> bool:
+        if self.shrinker.finding.is_statistical:
+            # It may take millions of draws, and a second attempt would make the very same ones.
+            self.reproduced = (int(bool(self._afresh(self.shrinker.best))), 1)
+            return self.reproduced[0] > 0
         failures = sum(bool(self._afresh(self.shrinker.best)) for _ in range(_CONFIRMATIONS))
         self.reproduced = (failures, _CONFIRMATIONS)
         if failures < _CONFIRMATIONS:

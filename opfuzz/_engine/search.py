@@ -52,10 +52,10 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
             recipes = pickle.dumps(list(sandbox.history))
             case = pickle.dumps(answer.case if answer.coverage.volume.calls else None)
             searched.hits.append(Hit(finding, job.number, job.count, index, recipes, case))
-        # Confirming a wrong frequency takes millions of draws.
-        failing += bool(findings) + 3 * any(finding.is_statistical for finding in findings)
-        hung = any(finding.check == "timeout" for finding in findings)
-        if hung or failing >= (1 if settings.fail_fast else _FAILING_CASES):
+        failing += bool(findings)
+        # Confirming a wrong frequency can take as long as a hang.
+        is_slow = any(f.check == "timeout" or f.kind == "frequency" for f in findings)
+        if is_slow or failing >= (1 if settings.fail_fast else _FAILING_CASES):
             break
         if time.monotonic() > deadline:
             break
