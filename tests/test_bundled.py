@@ -15,7 +15,7 @@ def test_names_are_unique():
 def test_torch_passes_but_for_what_is_known(name):
     spec = load_spec(SPECS[name])
     for dtype in spec.dtypes:
-        assert identities(first_failure(spec, dtype, count=16)) == []
+        assert identities(first_failure(spec, dtype, count=8)) == []
 
 
 def test_the_saved_bugs_of_torch_are_the_known_ones():

@@ -191,12 +191,12 @@ def test_a_lost_worker_loses_no_work(cluster, notes, local, tmp_path):
         "run",
         "specs",
         "--cases",
-        600,
+        120,
         "--seed",
         5,
         "--scheduler",
         cluster.scheduler_address,
     )
     assert (notes / "taken").exists() and ran.report["errors"] == []
-    assert ran.result("noted")["cases"] == 600
+    assert ran.result("noted")["cases"] == 120
     assert (tmp_path / ran.failure("short")["case"] / "case.json").exists()

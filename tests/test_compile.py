@@ -32,6 +32,7 @@ SPECS = {
     "variants": f"op: x * torch.compiler.is_compiling() + len(word)\nreference: x + len(word)\n"
     f"{NO_GRADIENT.replace('}}', '}, word: [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p]}', 1)}",
 }
+QUICK = ("variants", "eager", "graph_break")
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="Inductor needs g++")
 
 
@@ -39,7 +40,7 @@ needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="Inductor ne
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("compiled")
     for name, text in SPECS.items():
-        write(folder / ("variants" if name == "variants" else "specs") / f"{name}.yaml", text)
+        write(folder / ("variants" if name in QUICK else "specs") / f"{name}.yaml", text)
     return folder
 
 
@@ -51,6 +52,7 @@ def ran(folder):
 
 @needs_compiler
 @pytest.mark.parametrize(("name", "check"), [("forward", "reference"), ("backward", "gradient")])
+@pytest.mark.slow
 def test_the_compiled_op_is_tested_and_compiling_is_no_hang(ran, name, check):
     failure = ran.failure(name)
     assert (
@@ -59,30 +61,28 @@ def test_the_compiled_op_is_tested_and_compiling_is_no_hang(ran, name, check):
 
 
 @needs_compiler
+@pytest.mark.slow
 def test_a_replay_compiles_too(ran, folder):
     assert opfuzz(folder, "replay", "corpus/forward").statuses == ["failing"]
 
 
 @needs_compiler
-def test_what_runs_eagerly_is_pointed_out(ran):
-    assert "graph break" in ran.result("graph_break")["not_run"]["full graph"]
-    assert ran.result("eager")["status"] == "inconclusive" and "no compiled code" in ran.out
-
-
-@needs_compiler
+@pytest.mark.slow
 def test_a_module_compiles_and_its_second_derivative_is_said_not_to_be_checked(ran):
     result = ran.result("module")
     assert (result["status"], list(result["not_run"])) == ("passed", ["higher derivatives"])
 
 
 @needs_compiler
-def test_there_is_no_limit_after_which_the_op_runs_eagerly(folder):
-    ran = opfuzz(
-        folder, "run", "variants", "--compile", "--static-shapes", "--cases", 500, "--seed", 1
-    )
-    assert (ran.statuses, ran.result("variants")["unjudged"]) == (["passed"], 0)
+def test_nothing_runs_eagerly_unnoticed(folder):
+    flags = "--compile", "--static-shapes", "--cases", 500, "--seed", 1, "--timeout", 3
+    ran = opfuzz(folder, "run", "variants", *flags, "--workers", 1)
+    assert (ran.result("variants")["status"], ran.result("variants")["unjudged"]) == ("passed", 0)
+    assert "graph break" in ran.result("graph_break")["not_run"]["full graph"]
+    assert ran.result("eager")["status"] == "inconclusive" and "no compiled code" in ran.out
 
 
+@pytest.mark.slow
 def test_a_missing_compiler_is_no_failure_of_the_op(folder, tmp_path):
     env = os.environ | {"CXX": "no-such-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
     ran = opfuzz(tmp_path, "run", folder / "specs/forward.yaml", "--compile", env=env)

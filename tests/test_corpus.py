@@ -168,7 +168,7 @@ def test_any_edit_gives_a_case_or_a_case_error(tmp_path_factory, data, value):
 def test_format_1_opens_whole():
     (folder,) = cases_under(FORMAT_1)
     record, case = read_record(folder), store.load(folder)
-    assert record == RECORD
+    assert record == replace(RECORD, finding=replace(RECORD.finding, rate=None))
     x, z = case.tensors["x"], case.tensors["z"]
     assert x.values.view(torch.int16).tolist() == [[0x7FC1, -0x8000], [0x3F80, 1]]
     assert (x.values.dtype, x.strides, x.offset) == (torch.bfloat16, (1, 3), 3)

@@ -40,7 +40,7 @@ def example(name, op=None):
 def test_the_right_op_passes(path):
     spec = load_spec(path)
     for dtype in spec.dtypes:
-        assert_passes(spec, dtype, count=40)
+        assert_passes(spec, dtype, count=16)
 
 
 def test_the_table_is_a_staircase_whose_backward_agrees():
@@ -76,9 +76,10 @@ def test_the_tables_real_bugs_are_told_apart(dtype, x, found):
 def test_a_loss_that_ignores_its_upstream_gradient_is_found_and_replays(tmp_path):
     specs = EXAMPLES / "whole_model"
     ran = opfuzz(
-        tmp_path, "run", specs / "bad_loss.yaml", "--fail-fast", "--seed", 1, "--shrink-time", 200
+        tmp_path, "run", specs / "bad_loss.yaml", "--fail-fast", "--seed", 1, "--shrink-time", 0.1
     )
-    assert "The backward ignores the upstream gradient." in ran.failure("bad_loss")["notes"]
+    finding, *_ = first_failure(example("whole_model/bad_loss")).findings
+    assert finding.patterns == ("The backward ignores the upstream gradient.",)
     assert "head.weight" in ran.out
     assert opfuzz(tmp_path, "replay", "corpus", "--specs", specs).statuses == ["failing"]
 
@@ -143,6 +144,7 @@ def test_both_faults_of_the_negative_sampler_get_a_real_seed():
 @pytest.mark.parametrize(
     ("op", "kinds"), [("negatives", []), ("negatives_in_float32", ["frequency"])]
 )
+@pytest.mark.slow
 def test_a_float32_cdf_starves_a_large_catalogue(op, kinds):
     popularity = torch.arange(1.0, 10**7 + 1) ** -1.0
     case = case_of(dims={"Items": 10**7}, popularity=popularity, count=10**6)

@@ -79,7 +79,7 @@ def ran(folder):
         ("check_off", "inconclusive", "did not run"),
         ("other_op", "skipped", "--op"),
         ("on_cuda", "inconclusive", "found on cuda:0"),
-        ("other_draws", "inconclusive", "random draws can differ"),
+        ("other_draws", "inconclusive", "the sample check, which had failed, did not run"),
         ("rare", "inconclusive", "too rarely"),
         ("cut_json", "error", "not valid JSON"),
         ("cut_tensors", "error", "checksum"),

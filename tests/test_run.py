@@ -124,7 +124,7 @@ def test_fail_fast_stops_at_one_failure_and_passes_nothing_unfinished(folder, tm
 
 
 def test_a_bundled_name_with_another_op_for_a_time(tmp_path):
-    ran = opfuzz(tmp_path, "run", "tanh", "--op", "x.double().tanh().to(x.dtype)", "--time", 1)
+    ran = opfuzz(tmp_path, "run", "tanh", "--op", "x.double().tanh().to(x.dtype)", "--time", 4)
     assert (ran.code, ran.statuses) == (0, ["passed"] * 3)
     assert list(tmp_path.iterdir()) == []
 

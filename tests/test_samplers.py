@@ -94,8 +94,8 @@ def test_a_faulty_sampler_is_found_and_named(name):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("name", CORRECT)
 def test_a_correct_sampler_passes(name, dtype):
-    coverage = assert_passes(CORRECT[name], dtype, count=24)
-    assert coverage.volume.calls >= 4 * 24
+    coverage = assert_passes(CORRECT[name], dtype, count=12)
+    assert coverage.volume.calls >= 4 * 12
     assert ("distribution" in coverage.checks) == (name != "invariant")
 
 

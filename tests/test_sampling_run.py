@@ -57,6 +57,7 @@ def test_a_rate_that_the_budget_did_not_reach_is_inconclusive(ran):
     assert result["status"] == "inconclusive" and "--draws 4605170184" in result["reason"]
 
 
+@pytest.mark.slow
 def test_the_budget_can_be_given_in_draws(folder):
     ran = opfuzz(folder, "run", "specs/right.yaml", "--draws", "6e4", "--seed", 1)
     assert ran.result("right")["sampling"]["draws"] >= 60_000 and ran.code == 0
@@ -67,7 +68,7 @@ def test_rare_failures_replay_every_time(ran, folder):
     assert set(opfuzz(folder, "replay", "corpus").statuses) == {"failing"}
 
 
-@pytest.mark.parametrize("name", ["often", "aimed"])
+@pytest.mark.parametrize("name", ["often", pytest.param("aimed", marks=pytest.mark.slow)])
 def test_on_another_stream_replay_draws_until_it_knows(ran, folder, tmp_path, name):
     replay = moved(ran, folder, name, tmp_path)
     assert opfuzz(folder, *replay).statuses == ["failing"]

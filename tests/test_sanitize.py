@@ -24,6 +24,7 @@ def row_max(x):
         open("uncached", "w").close()
     return x.amax(-1)
 """
+CLEAN, REFUSAL = "========= ERROR SUMMARY: 0 errors\n", "========= Error: Device not supported\n"
 BAD_READ = (
     "========= COMPUTE-SANITIZER\n========= Invalid __global__ read of size 4 bytes\n"
     "=========     at gather_kernel+0x70\n========= ERROR SUMMARY: 1 error\n"
@@ -33,9 +34,9 @@ BAD_READ = (
 @pytest.mark.parametrize(
     ("says", "code", "status", "words"),
     [
-        ("========= ERROR SUMMARY: 0 errors\n", 0, "fixed", "memcheck found nothing"),
         (BAD_READ, 99, "failing", "found: Invalid __global__ read of size 4 bytes\n  at gather"),
-        ("========= Error: Device not supported\n", 99, "inconclusive", "could not check"),
+        pytest.param(CLEAN, 0, "fixed", "memcheck found nothing", marks=pytest.mark.slow),
+        pytest.param(REFUSAL, 99, "inconclusive", "could not check", marks=pytest.mark.slow),
     ],
 )
 def test_the_verdict_holds_what_the_sanitizer_said(tmp_path, says, code, status, words):

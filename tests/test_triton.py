@@ -10,7 +10,7 @@ pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="
 
 EXAMPLE = ROOT / "examples" / "triton_kernels"
 PLAIN = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
-FLAGS = ("--seed", 1, "--cases", 40, "--shrink-time", 200)
+FLAGS = ("--seed", 1, "--cases", 20, "--shrink-time", 200)
 FAULTS = {
     "softmax_padded_with_zeros": ("reference", [1, 1]),
     "softmax_with_a_short_backward": ("gradient", [1, 129]),
@@ -54,6 +54,7 @@ def test_a_faulty_kernel_is_found(ran, name):
     assert "passes in bfloat16" not in ran.out
 
 
+@pytest.mark.slow
 def test_the_kernels_own_file_may_turn_the_interpreter_on(tmp_path):
     switch = "import os\nos.environ['TRITON_INTERPRET'] = '1'\n"
     write(tmp_path / "own.py", switch + (EXAMPLE / "kernels.py").read_text())

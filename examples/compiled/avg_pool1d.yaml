@@ -1,4 +1,5 @@
 op: F.avg_pool1d(x, kernel, stride, padding, ceil_mode, count_include_pad)
+dtypes: [float32]
 dims: {B: 1..4, C: 1..8, L: 1..256}
 inputs:
   x: {shape: [B, C, L]}

@@ -12,7 +12,7 @@ Point = Mapping[str, Tensor]
 _HAIR = 2.0**-36
 # In hairs. Wide enough to part the ties of a large tensor.
 _FINER_THAN_FLOAT32, _BELOW_ANY_VALUE = 2.0**7, 1e-100
-_GUIDED_ROUNDS = 12
+_GUIDED_ROUNDS, _SHUFFLES = 12, 4
 
 
 class Sides:
@@ -33,10 +33,13 @@ class Sides:
         ]
         self._look(self._ramps)
         self.jumps = [torch.zeros_like(comparison.wrong) for comparison in comparisons]
-        for side in self._seen:
-            for jump, one_sided, comparison in zip(self.jumps, side, comparisons):
-                jump |= comparison.is_far_from(one_sided)
-        self.is_kink = any(jump.any() for jump in self.jumps)
+        self.is_kink = self._note_jumps()
+        # A median of ties stays the middle one, whichever way a ramp runs.
+        shuffler = torch.Generator().manual_seed(0)
+        for _ in range(_SHUFFLES):
+            if not self.is_kink:
+                self._side([r + torch.rand(r.shape, generator=shuffler) for r in self._ramps])
+                self.is_kink = self._note_jumps()
 
     def accept_subgradients(self) -> None:
         """Lets each element lie anywhere between its one-sided values."""
@@ -85,6 +88,12 @@ class Sides:
             is_open |= comparison.is_far_from(sums(side))
         comparison.excuse(is_open)
         return comparison, sums, groups
+
+    def _note_jumps(self) -> bool:
+        for side in self._seen:
+            for jump, one_sided, comparison in zip(self.jumps, side, self._comparisons):
+                jump |= comparison.is_far_from(one_sided)
+        return any(jump.any() for jump in self.jumps)
 
     def _follow_picks(self, dim: int) -> None:
         """Breaks the ties along a dim in such a way that the reference picks what the op picked.

@@ -19,17 +19,18 @@ class Packed:
 
 
 def pack(folder: Path) -> Packed:
-    read_record(folder)
+    spec = read_record(folder).spec
     try:
         files = {name: (folder / name).read_bytes() for name in (RECORD_FILE, TENSOR_FILE)}
     except OSError as error:
         raise CaseError(f"the case cannot be read: {error.strerror}.") from None
-    return Packed(folder.resolve().parent.name, folder.resolve().name, files)
+    return Packed(spec, folder.resolve().name, files)
 
 
 def unpack(case: Packed, corpus: Path) -> Path:
     """The folder appears whole or not at all. A case that is there already is left as it is."""
-    if any(Path(name).name != name or name == ".." for name in (case.spec, case.name, *case.files)):
+    names = case.spec, case.name, *case.files
+    if any(Path(name).name != name or name in ("", "..") or "\0" in name for name in names):
         raise CaseError(f"'{case.spec}/{case.name}' is no name for a case.")
     draft = corpus / case.spec / f".{secrets.token_hex(8)}"
     draft.mkdir(parents=True)

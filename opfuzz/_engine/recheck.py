@@ -119,7 +119,12 @@ def _attempts(sandbox: Sandbox, job: Replay, case: Case) -> list[Answer]:
         failures = sum(bool(_counted(answer, job)) for answer in answers)
         is_slow = job.judging.compile or any(f.check == "timeout" for f in answers[-1].findings)
         is_slow |= job.record.finding.is_statistical
-        if 0 < failures < len(answers) or (is_slow and _attempts_needed(job.record) == 1):
+        is_known = not failures and bool(answers[-1].findings)
+        if (
+            is_known
+            or 0 < failures < len(answers)
+            or (is_slow and _attempts_needed(job.record) == 1)
+        ):
             break
     rate = job.record.finding.rate
     if job.thorough and rate and not any(answer.findings for answer in answers):
