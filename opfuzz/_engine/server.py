@@ -40,11 +40,13 @@ def _serve(lifeline: socket.socket, draws: bool) -> None:
     import torch
 
     from opfuzz._engine import worker
+    from opfuzz._numerics import aten
 
     torch.set_num_threads(1)
     for name in _LAZY_MODULES:
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
+    aten.decompositions()
     if draws:
         importlib.import_module("opfuzz._engine.search")
         importlib.import_module("opfuzz._engine.minimize")
