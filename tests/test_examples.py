@@ -73,13 +73,18 @@ def test_the_tables_real_bugs_are_told_apart(dtype, x, found):
     assert {f.subject if f.check == "exception" else f.kind for f in findings} == found
 
 
-def test_a_loss_that_ignores_its_upstream_gradient_is_found_and_replays(tmp_path):
-    specs = EXAMPLES / "whole_model"
-    ran = opfuzz(
-        tmp_path, "run", specs / "bad_loss.yaml", "--fail-fast", "--seed", 1, "--shrink-time", 0.1
-    )
+def test_a_loss_that_ignores_its_upstream_gradient_is_found():
     finding, *_ = first_failure(example("whole_model/bad_loss")).findings
     assert finding.patterns == ("The backward ignores the upstream gradient.",)
+
+
+@pytest.mark.slow
+def test_a_modules_case_is_shrunk_and_replays(tmp_path):
+    specs = EXAMPLES / "whole_model"
+    ran = opfuzz(
+        tmp_path, "run", specs / "bad_loss.yaml", "--fail-fast", "--seed", 1, "--shrink-time", 200
+    )
+    assert "The backward ignores the upstream gradient." in ran.failure("bad_loss")["notes"]
     assert "head.weight" in ran.out
     assert opfuzz(tmp_path, "replay", "corpus", "--specs", specs).statuses == ["failing"]
 

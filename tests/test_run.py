@@ -200,6 +200,7 @@ def test_a_terminal_gets_live_progress_and_the_op_cannot_send_it_codes(tmp_path)
     assert b"[bold]\\x1b]0;title\\x07" in shown and b"\x1b]0;" not in shown
 
 
+@pytest.mark.slow
 def test_the_printed_replay_command_works_as_pasted(tmp_path):
     write(tmp_path / "my specs" / "max.yaml", rows_spec("x.amax(-1)"))
     op = f"{KERNELS}:reads_40_columns(x)"

@@ -64,7 +64,9 @@ def is_alive(process):
         return False
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow), signal.SIGKILL]
+)
 def test_stopping_keeps_what_was_found_and_leaves_no_process(tmp_path, number):
     write(tmp_path / "short.yaml", rows_spec("KERNELS:reads_40_columns"))
     write(tmp_path / "stuck.yaml", rows_spec("KERNELS:starts_a_child_and_hangs"))
