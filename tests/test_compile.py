@@ -4,6 +4,7 @@ import os
 import shutil
 
 import pytest
+import torch
 from helpers import (
     KERNELS,
     assert_passes,
@@ -111,6 +112,8 @@ def test_many_cases_share_what_a_graph_depends_on(graphs):
     ],
 )
 def test_opcheck_finds_what_was_registered_wrongly(name, operator, test):
+    if "strides" in name and torch.__version__ < "2.13":
+        pytest.skip("this opcheck compares no strides on the CPU")
     verdict = first_failure(rows_spec(f"{LIBRARY}:{name}", "2 * x"))
     assert identities(verdict) == [("opcheck", f"opfuzz_tests.{operator}", test)]
 

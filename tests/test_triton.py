@@ -19,10 +19,8 @@ FAULTS = {
 
 
 def write_faults(folder):
-    for name, (_, (_, width)) in FAULTS.items():
-        # The interpreter is slow, so there is little to shrink.
-        dims = f"dims: {{B: 1..2, N: {max(width - 2, 1)}..{width + 2}}}\n"
-        text = f"{dims}extends: {EXAMPLE}/rows.yaml\nop: {EXAMPLE}/kernels.py:{name}\n"
+    for name in FAULTS:
+        text = f"dims: {{B: 1..2, N: 1..300}}\nextends: {EXAMPLE}/rows.yaml\nop: {EXAMPLE}/kernels.py:{name}\n"
         write(folder / "specs" / f"{name}.yaml", text + "dtypes: [float32, bfloat16]")
 
 
