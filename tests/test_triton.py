@@ -20,8 +20,11 @@ FAULTS = {
 
 def write_faults(folder):
     for name in FAULTS:
-        text = f"dims: {{B: 1..2, N: 1..300}}\nextends: {EXAMPLE}/rows.yaml\nop: {EXAMPLE}/kernels.py:{name}\n"
-        write(folder / "specs" / f"{name}.yaml", text + "dtypes: [float32, bfloat16]")
+        text = f"extends: {EXAMPLE}/rows.yaml\nop: {EXAMPLE}/kernels.py:{name}\n"
+        write(
+            folder / "specs" / f"{name}.yaml",
+            text + "dims: {B: 1..2, N: 1..300}\ndtypes: [float32, bfloat16]",
+        )
 
 
 def assert_found(ran, name):
