@@ -79,6 +79,11 @@ class Coverage:
     notes: set[str] = field(default_factory=set)
     volume: Volume = field(default_factory=Volume)
 
+    @classmethod
+    def of_unjudged_case(cls, elements: int, why: str) -> "Coverage":
+        size = max(elements, 1)
+        return cls({"reference": (size, size)}, notes={why})
+
     def count(self, check: str, elements: int, unjudged: int = 0) -> None:
         before = self.checks.get(check, (0, 0))
         self.checks[check] = before[0] + elements, before[1] + unjudged

@@ -96,7 +96,12 @@ class Judge:
             if fault := devices.fault(self.device):
                 verdict = self._spoilt(case, fault, error)
             elif devices.is_out_of_memory(error):
-                verdict = Verdict((), _unjudged(case, _NO_MEMORY), case, is_out_of_memory=True)
+                verdict = Verdict(
+                    (),
+                    Coverage.of_unjudged_case(case.elements, _NO_MEMORY),
+                    case,
+                    is_out_of_memory=True,
+                )
             else:
                 raise
         if verdict.is_out_of_memory:
@@ -142,7 +147,9 @@ class Judge:
         graph_calls = self._compiler and self._compiler.graph_calls
         outcome = self._runner.run(case)
         if self._compiler and self._compiler.graph_calls == graph_calls and not outcome.error:
-            return Verdict((), _unjudged(case, _EAGER), self._as_given(case))
+            return Verdict(
+                (), Coverage.of_unjudged_case(case.elements, _EAGER), self._as_given(case)
+            )
         if self.spec.known and not is_quick and not law:
             # Known failures can be frequent, and are not worth all the probes.
             verdict = self._verdict(outcome, is_quick=True)
@@ -233,8 +240,3 @@ class Judge:
         if self._narrows:
             trial.coverage.notes.add(_NARROWS)
             trial.precision = trial.precision.at_most_float32()
-
-
-def _unjudged(case: Case, why: str) -> Coverage:
-    elements = max(case.elements, 1)
-    return Coverage({"reference": (elements, elements)}, notes={why})

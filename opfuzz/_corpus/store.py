@@ -3,8 +3,6 @@
 import hashlib
 import json
 import re
-import secrets
-import shutil
 from pathlib import Path
 
 import safetensors
@@ -14,7 +12,7 @@ from torch import Tensor
 from opfuzz._case import Case
 from opfuzz._corpus import codec
 from opfuzz._corpus.record import RECORD_FILE, TENSOR_FILE, Record, read_json, read_record
-from opfuzz._corpus.transfer import write
+from opfuzz._corpus.transfer import place
 from opfuzz._errors import CaseError
 
 _MAX_BYTES = 8 * 2**30
@@ -28,24 +26,12 @@ def save(corpus: Path, record: Record, case: Case) -> Path:
     checksum = hashlib.sha256(data).hexdigest()
     document = record.as_json() | {"case": inputs, "sha256": checksum}
     name = hashlib.sha256(repr((_setting(record), inputs, checksum)).encode()).hexdigest()
-    parent = corpus / record.spec
-    draft = parent / f".{secrets.token_hex(8)}"
-    draft.mkdir(parents=True)
-    try:
-        write(draft / TENSOR_FILE, data)
-        write(draft / RECORD_FILE, _format(document).encode())
-        for length in range(6, len(name), 2):
-            folder = parent / f"{record.finding.check}-{name[:length]}"
-            try:
-                return draft.rename(folder)
-            except OSError:
-                if not folder.exists():
-                    raise
-                if _holds(folder, record, checksum):
-                    return folder
-        raise FileExistsError(folder)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+    return place(
+        corpus / record.spec,
+        {TENSOR_FILE: data, RECORD_FILE: _format(document).encode()},
+        (f"{record.finding.check}-{name[:length]}" for length in range(6, len(name), 2)),
+        lambda folder, _: _holds(folder, record, checksum),
+    )
 
 
 def load(folder: Path) -> Case:

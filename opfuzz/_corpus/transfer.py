@@ -3,6 +3,7 @@
 import json
 import secrets
 import shutil
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from os import fsync
 from pathlib import Path
@@ -32,26 +33,41 @@ def unpack(case: Packed, corpus: Path) -> Path:
     names = case.spec, case.name, *case.files
     if any(Path(name).name != name or name in ("", "..") or "\0" in name for name in names):
         raise CaseError(f"'{case.spec}/{case.name}' is no name for a case.")
-    draft = corpus / case.spec / f".{secrets.token_hex(8)}"
+    options = (case.name + f"-{number}" * (number > 1) for number in range(1, 1000))
+    return place(
+        corpus / case.spec,
+        case.files,
+        options,
+        lambda folder, draft: _content(folder) == _content(draft),
+    )
+
+
+def place(
+    parent: Path,
+    files: Mapping[str, bytes],
+    names: Iterable[str],
+    is_same: Callable[[Path, Path], bool],
+) -> Path:
+    """Writes a hidden draft, and gives it the first name that is free or holds the same case."""
+    draft = parent / f".{secrets.token_hex(8)}"
     draft.mkdir(parents=True)
     try:
-        for name, data in case.files.items():
-            write(draft / name, data)
-        for number in range(1, 1000):
-            folder = draft.with_name(case.name + f"-{number}" * (number > 1))
+        for name, data in files.items():
+            _write(draft / name, data)
+        for folder in (parent / name for name in names):
             try:
                 return draft.rename(folder)
             except OSError:
                 if not folder.exists():
                     raise
-                if _content(folder) == _content(draft):
+                if is_same(folder, draft):
                     return folder
         raise FileExistsError(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def write(path: Path, data: bytes) -> None:
+def _write(path: Path, data: bytes) -> None:
     with path.open("wb") as file:
         file.write(data)
         file.flush()

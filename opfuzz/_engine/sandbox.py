@@ -199,13 +199,8 @@ class Sandbox:
         if lost.phase not in OP_PHASES:
             if lost.why == "memory" or (lost.why == "time" and lost.phase == "judge"):
                 note = f"Cases that need too much {lost.why} to judge are unjudged."
-                size = max(case.elements, 1)
-                return Answer(
-                    (),
-                    Coverage({"reference": (size, size)}, notes={note}),
-                    case.fingerprint(),
-                    case,
-                )
+                coverage = Coverage.of_unjudged_case(case.elements, note)
+                return Answer((), coverage, case.fingerprint(), case)
             self._clear_reference(lost, case)
             who = "The op returned, but may have damaged memory, as something later"
         limit = f"{limits.memory / 2**30:.3g} GiB"

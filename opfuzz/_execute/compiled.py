@@ -22,7 +22,7 @@ class Compiler:
         inductor.fallback_random = not is_random
         self._is_static, self._breaks = is_static, utils.counters["graph_break"]
         self._breaks.clear()
-        self.graphs = self.graph_calls = 0
+        self.graph_calls = 0
 
     @property
     def graph_break(self) -> str | None:
@@ -39,7 +39,6 @@ class Compiler:
 
     def _backend(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         compiled = torch._dynamo.lookup_backend("inductor")(graph, inputs)
-        self.graphs += 1
 
         def counted(*args: Any) -> Any:
             self.graph_calls += 1
