@@ -40,7 +40,10 @@ def example(name, op=None):
 def test_the_right_op_passes(path):
     spec = load_spec(path)
     for dtype in spec.dtypes:
-        assert_passes(spec, dtype, count=16)
+        if any(dtype in entry.dtypes for entry in spec.known):
+            assert identities(first_failure(spec, dtype, count=40)) == []
+        else:
+            assert_passes(spec, dtype, count=16)
 
 
 def test_the_table_is_a_staircase_whose_backward_agrees():
