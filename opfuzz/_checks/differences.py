@@ -13,7 +13,6 @@ from opfuzz._checks.trial import Trial
 from opfuzz._finding import Finding
 from opfuzz._generate.domain import bounds_of
 from opfuzz._numerics import ladder
-from opfuzz._numerics.budget import forward_profile
 from opfuzz._numerics.ladder import Claim, Line, Reading
 
 Point = Mapping[str, Tensor]
@@ -65,7 +64,7 @@ class Differences:
         if verdict != "wrong" and not is_broken:
             return verdict in ("match", "staircase")
         is_autograds = not self.trial.outcome.has_own_backward
-        if is_autograds and forward_profile(self.trial.reference.values).stairs:
+        if is_autograds and self.trial.reference.profile.stairs:
             # Its treads may be finer than any step, and autograd means the slope on them.
             return False
         return sum(self._blame(point, name, gradient) for name, gradient in gradients.items()) > 0
@@ -74,7 +73,7 @@ class Differences:
         """A tie among three bends no line through it, so the ladder cannot see it."""
         values = torch.cat([x.real.reshape(-1) for x in point.values()])
         has_equals = len(values.unique()) < len(values)
-        return has_equals and forward_profile(self.trial.reference.values).selections > 0
+        return has_equals and self.trial.reference.profile.selections > 0
 
     def _blame(self, point: Point, name: str, gradient: Tensor) -> bool:
         """Reports this input's gradient if it is wrong along two of three directions."""
@@ -173,8 +172,9 @@ class Differences:
         """In proportion to each value, so that no step crosses a pole or leaves the domain."""
         spec, case, found = self.trial.spec, self.trial.case, {}
         for index, (name, x) in enumerate(point.items()):
-            parts = np.random.default_rng([seed, index]).standard_normal((*x.shape, 2)).clip(-2, 2)
-            noise = torch.view_as_complex(torch.from_numpy(parts))
+            shape = (*x.shape, 2 if x.is_complex() else 1)
+            parts = torch.from_numpy(np.random.default_rng([seed, index]).standard_normal(shape))
+            parts.clamp_(-2, 2)
             size = (
                 x.abs()
                 .nan_to_num(0.0, 0.0)
@@ -184,13 +184,16 @@ class Differences:
                 bounds = bounds_of(replace(spec.tensors[name], also=()), case.dtype, case.sizes)
                 room = torch.minimum(x - bounds.low, bounds.high - x).nan_to_num(0.0).clamp(min=0)
                 size = size.minimum(4 * room)
-            found[name] = size * (noise if x.is_complex() else noise.real)
+            found[name] = size * (torch.view_as_complex(parts) if x.is_complex() else parts[..., 0])
         return found
 
 
 def _terms(a: Tensor, b: Tensor) -> Tensor:
     """The terms of a real inner product. Where either side is 0, the other may be anything."""
-    return torch.where((a == 0) | (b == 0), 0.0, (a.conj() * b).real.double()).reshape(-1)
+    terms = (a.conj() * b).real.double()
+    if not terms.sum().isfinite():
+        terms = torch.where((a == 0) | (b == 0), 0.0, terms)
+    return terms.reshape(-1)
 
 
 def _dot(a: Tensor, b: Tensor) -> float:

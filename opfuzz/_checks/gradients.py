@@ -17,7 +17,6 @@ from opfuzz._execute.call import Runner
 from opfuzz._execute.reference import Reference
 from opfuzz._finding import Finding
 from opfuzz._generate.layouts import lay_out
-from opfuzz._numerics.budget import forward_profile
 from opfuzz._numerics.comparison import Comparison
 from opfuzz._numerics.probes import EXACT, Disturbance
 
@@ -72,14 +71,15 @@ def compare(
     comparisons = [Comparison(z, y, trial.precision, slack) for z, y in zip(got.values(), truths)]
     for comparison in comparisons:
         # Where the true gradient does not exist, conventions differ.
-        comparison.excuse(~comparison.truth.isfinite())
+        if comparison.is_wrong:
+            comparison.excuse(~comparison.truth.isfinite())
     ties = None
-    if any(comparison.wrong.any() for comparison in comparisons):
+    if any(comparison.is_wrong for comparison in comparisons):
         ties = _settle(trial, comparisons, truth, names, is_first_order)
     for subject, comparison in zip(got, comparisons):
         label = f"{subject}.grad" if is_first_order else subject
         report_comparison(trial, "gradient", subject, comparison, label)
-    if ties and not any(comparison.wrong.any() for comparison in comparisons):
+    if ties and not any(comparison.is_wrong for comparison in comparisons):
         _report_ties(trial, names, *ties)
 
 
@@ -105,7 +105,7 @@ def _settle(
 ) -> tuple[Comparison, Tensor] | None:
     """Gives the sums over tied entries and each entry's group, if there are ties."""
     reference = trial.reference
-    run, forward = functools.partial(truth, reference), forward_profile(reference.values)
+    run, forward = functools.partial(truth, reference), reference.profile
     point = {name: reference.inputs[name] for name in names}
     sides = forward.kinks and Sides(point, lambda p: truth(reference.at(p), EXACT), comparisons)
     if not sides or not sides.is_kink:
@@ -132,7 +132,7 @@ def _settle(
 
 
 def _report_ties(trial: Trial, names: Sequence[str], totals: Comparison, groups: Tensor) -> None:
-    if not totals.wrong.any():
+    if not totals.is_wrong:
         return
     group = int(totals.excess.argmax())
     inputs = [trial.reference.inputs[name] for name in names]

@@ -14,7 +14,7 @@ from opfuzz._checks.trial import Trial
 from opfuzz._execute.call import Outcome
 from opfuzz._execute.results import leaves, rebuild
 from opfuzz._finding import Coverage, Finding
-from opfuzz._numerics.budget import SPREADS, forward_profile
+from opfuzz._numerics.budget import SPREADS
 from opfuzz._numerics.overflow import Overflow
 from opfuzz._numerics.probes import Noise, nth_probe
 from opfuzz._numerics.rounding import Rounding
@@ -136,7 +136,7 @@ def _probes(trial: Trial, invariant: Expression) -> Iterator[tuple[_Close, float
         with contextlib.suppress(Exception):
             truths = reference.values()
     is_comparable = [t.shape for t in truths[: len(outputs)]] == [t.shape for t in outputs]
-    forward = forward_profile(reference.values) if is_comparable else Profile()
+    forward = reference.profile if is_comparable else Profile()
     for index in range(_PROBES):
         probe, close = nth_probe(index), _Close(trial, lenient=True)
         steps = Rounding(probe, precision, forward)

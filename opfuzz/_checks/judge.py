@@ -27,7 +27,6 @@ from opfuzz._execute.compiled import Compiler
 from opfuzz._execute.guards import BAND
 from opfuzz._execute.modules import Modules, is_module
 from opfuzz._finding import Coverage, Finding
-from opfuzz._numerics.budget import forward_profile
 from opfuzz._sampling.law import Law
 from opfuzz._settings import Judging
 from opfuzz._spec.model import Spec
@@ -236,7 +235,7 @@ class Judge:
             return
         if self._narrows is None and trial.case.elements:
             self.watch("reference", None)
-            self._narrows = forward_profile(trial.reference.values).narrows
+            self._narrows = trial.reference.profile.narrows
         if self._narrows:
             trial.coverage.notes.add(_NARROWS)
             trial.precision = trial.precision.at_most_float32()

@@ -12,9 +12,9 @@ from opfuzz._preview import number
 def report_comparison(
     trial: Trial, check: str, subject: str, comparison: Comparison, label: str
 ) -> None:
-    trial.count(check, comparison.wrong.numel(), int(comparison.unjudged.sum()))
+    trial.count(check, comparison.wrong.numel(), int(comparison.unjudged.count_nonzero()))
     wrong = comparison.wrong
-    if not wrong.any():
+    if not comparison.is_wrong:
         return
     got, truth, excess = comparison.got, comparison.truth, comparison.excess
     # A wrong number and a wrong NaN or infinity often have different causes.

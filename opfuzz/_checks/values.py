@@ -10,7 +10,6 @@ from opfuzz._checks.mismatch import report_comparison
 from opfuzz._checks.trial import Trial
 from opfuzz._execute.results import leaves
 from opfuzz._finding import Finding
-from opfuzz._numerics.budget import forward_profile
 from opfuzz._numerics.comparison import Comparison
 from opfuzz._spec.sizes import shape_of
 
@@ -25,7 +24,7 @@ def check(trial: Trial) -> None:
         return
     outputs = trial.outcome.outputs
     comparisons = [Comparison(z, y, trial.precision) for z, y in zip(outputs.values(), truths)]
-    if any(comparison.wrong.any() for comparison in comparisons):
+    if any(comparison.is_wrong for comparison in comparisons):
         _settle(trial, comparisons)
     trial.overflowed = any(comparison.overflowed for comparison in comparisons)
     for label, comparison in zip(outputs, comparisons):
@@ -40,7 +39,7 @@ def _settle(trial: Trial, comparisons: Sequence[Comparison]) -> None:
     trial.prober(comparisons, reference.numpy_values).settle_on_inputs()
     # Only torch's steps show how a sum rounds. Where there is no sum they are left out, as they
     # would excuse the very instability that NumPy is there to expose.
-    if any(c.wrong.any() for c in comparisons) and forward_profile(reference.values).sums:
+    if any(c.is_wrong for c in comparisons) and reference.profile.sums:
         offsets = [c.truth - own for c, own in zip(comparisons, reference.values())]
         trial.prober(
             comparisons, lambda noise: [y + o for y, o in zip(reference.values(noise), offsets)]

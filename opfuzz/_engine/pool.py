@@ -21,6 +21,8 @@ _THREAD_VARIABLES = (
     *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS"),
     *("VECLIB_MAXIMUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"),
 )
+# glibc would hand each large tensor back to the system, and fault its pages in again for the next.
+_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
 # These would overrule what opfuzz sets, and records, about TF32.
 _OVERRIDES = ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE")
 _POLL_SECONDS, _EXIT_SECONDS = 0.1, 6.0
@@ -55,7 +57,7 @@ class Pool:
         with theirs:
             self._server = subprocess.Popen(
                 [sys.executable, "-P", "-m", "opfuzz._engine.server", *arguments],
-                env=environment | {"PYTHONPATH": os.pathsep.join(paths)},
+                env=_MALLOC | environment | {"PYTHONPATH": os.pathsep.join(paths)},
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import importlib
 import os
+import re
 from multiprocessing.connection import Connection, Pipe
 
 from opfuzz._engine.jobs import (
@@ -24,6 +26,7 @@ from opfuzz._execute import device as devices
 from opfuzz._results import Target
 from opfuzz._settings import Judging
 from opfuzz._spec.load import load_spec
+from opfuzz._spec.model import Spec
 
 
 def serve(supervisor: Connection) -> None:
@@ -80,8 +83,16 @@ class _Worker:
         spec, sandbox = self._load(target.path, target.op), self._sandbox
         if not sandbox or sandbox.spec is not spec or sandbox.judging != judging:
             self.close()
+            _import_scipy(spec)
             sandbox = self._sandbox = Sandbox(spec, judging, self._supervisor)
         return sandbox
+
+
+def _import_scipy(spec: Spec) -> None:
+    """Once here, in place of a second or so in every fresh sandbox."""
+    for name in re.findall(r"\bscipy\.\w+", " ".join(code.text for code in spec.code())):
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)
 
 
 def _describe(device: str) -> object:

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.jit._builtins import _register_builtin
@@ -43,7 +44,7 @@ class Guarded:
     def damage(self) -> tuple[int, int]:
         """How many elements changed inside the view, and how many outside it."""
         after = self._buffer.cpu()
-        if after.numpy().data == self._before.numpy().data:
+        if np.array_equal(after.numpy(), self._before.numpy()):
             return 0, 0
         values = self._operand.values
         changed = (after != self._before).view(-1, values.itemsize).any(1)

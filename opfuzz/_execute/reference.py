@@ -2,18 +2,19 @@
 
 import contextlib
 import copy
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from opfuzz._case import Case, is_inexact, widen
 from opfuzz._execute import rng
 from opfuzz._execute.derivatives import Call, Derivative, pull_back
 from opfuzz._execute.results import as_tensor, leaves
 from opfuzz._numerics.probes import EXACT, Disturbance
+from opfuzz._numerics.steps import Profile, Steps
 from opfuzz._spec.model import Spec
 
 Function = Callable[[Mapping[str, Any]], Any]
@@ -27,6 +28,14 @@ class Reference:
         self.function: Function = self.expression
         self.inputs = {name: widen(operand.values) for name, operand in case.tensors.items()}
         self._spec, self._case, self._buffers = spec, case, buffers
+
+    @functools.cached_property
+    def profile(self) -> Profile:
+        """What its forward consists of."""
+        with contextlib.suppress(Exception):
+            self.values(steps := Steps())
+            return steps.profile
+        return Profile()
 
     def at(self, point: Mapping[str, Tensor]) -> "Reference":
         """The same reference, with some inputs replaced."""
@@ -116,11 +125,16 @@ class Reference:
     @contextlib.contextmanager
     def _float64(self) -> Iterator[None]:
         """Tables that a reference builds, such as RoPE's, are made in float64 too."""
-        before = torch.get_default_dtype()
+        before, backends = torch.get_default_dtype(), torch.backends.cuda
+        had_flash, had_math = backends.flash_sdp_enabled(), backends.math_sdp_enabled()
         torch.set_default_dtype(torch.float64)
         rng.seed_all(torch.device("cpu"), self._case.seed)
+        # These flags hold for the CPU too, and only the math back end has steps to probe.
+        backends.enable_flash_sdp(False)
+        backends.enable_math_sdp(True)
         try:
-            with sdpa_kernel(SDPBackend.MATH):
-                yield
+            yield
         finally:
+            backends.enable_flash_sdp(had_flash)
+            backends.enable_math_sdp(had_math)
             torch.set_default_dtype(before)

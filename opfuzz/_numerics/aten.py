@@ -42,10 +42,14 @@ SELECTIONS = frozenset(_SELECTIONS.split())
 STAIRS = frozenset({"floor", "ceil", "trunc", "round", "fmod", "remainder", "frac"})
 JUMPS = COMPARISONS | STAIRS | {"_to_copy"}
 _SMOOTH = """
-    _log_softmax _safe_softmax _softmax _to_copy _unsafe_view add addmm bmm cat clone convolution
-    cos cumsum detach div embedding erf exp gather gelu index index_select log log1p mean mm mul
-    native_layer_norm neg ones pow reciprocal rsqrt scalar_tensor sigmoid silu sin sqrt sub sum tanh
-    var zeros zeros_like
+    _adaptive_avg_pool2d _fft_c2c _fft_c2r _fft_r2c _fused_rms_norm _log_softmax _safe_softmax
+    _softmax _to_copy _unsafe_view add addcdiv addcmul addmm addmv atan avg_pool2d avg_pool3d baddbmm
+    bmm cat clone constant_pad_nd convolution cos cosh cumsum detach div dot embedding erf erfc exp
+    expm1 flip gather gelu im2col index index_add index_select lerp log log1p log_sigmoid_forward
+    logaddexp logcumsumexp logsumexp masked_fill mean mm mul mv native_batch_norm native_group_norm
+    native_layer_norm neg new_ones new_zeros nll_loss_forward ones_like pow reciprocal repeat roll
+    rsqrt rsub scatter_add sigmoid silu sin sinh sqrt stack sub sum tanh tril triu var var_mean where
+    zeros_like
 """
 MATMULS = frozenset({"mm", "bmm", "mv", "dot", "vdot", "addmm", "baddbmm", "addmv", "addbmm"})
 CONVOLUTIONS = frozenset({"convolution", "convolution_backward"})

@@ -13,7 +13,7 @@ from opfuzz._numerics.overflow import HugeInputs, Marks, Overflow, Underflow
 from opfuzz._numerics.precision import Precision
 from opfuzz._numerics.probes import Disturbance, Probe, nth_probe
 from opfuzz._numerics.rounding import Rounding
-from opfuzz._numerics.steps import Profile, profile_of
+from opfuzz._numerics.steps import Profile
 
 Run = Callable[[Disturbance], Sequence[Tensor] | None]
 
@@ -44,7 +44,7 @@ class Prober:
         first = Rounding(nth_probe(0), self.precision, self.forward or Profile())
         self._widen(first, SPREADS, nonfinite_excuses=False)
         whole, forward = first.profile, self.forward or first.profile
-        is_integral = all(c.is_exact for c in self.comparisons if c.wrong.any())
+        is_integral = all(c.is_exact for c in self.comparisons if c.is_wrong)
         for index in range(1, self.precision.probes if whole.roundings else 3):
             if self._is_settled():
                 return
@@ -155,20 +155,14 @@ class Prober:
         with contextlib.suppress(Exception):
             results = None if self._is_settled() else self.run(disturbance)
         for comparison, probed in zip(self.comparisons, results or ()):
-            if comparison.wrong.any() and probed.shape == comparison.truth.shape:
+            if comparison.is_wrong and probed.shape == comparison.truth.shape:
                 yield comparison, probed
 
     def _pending(self) -> list[Comparison]:
-        return [comparison for comparison in self.comparisons if comparison.wrong.any()]
+        return [comparison for comparison in self.comparisons if comparison.is_wrong]
 
     def _is_settled(self) -> bool:
         return not self._pending()
 
     def _is_lost(self) -> bool:
         return all(comparison.is_hopeless for comparison in self._pending())
-
-
-def forward_profile(run: Run) -> Profile:
-    with contextlib.suppress(Exception):
-        return profile_of(run)
-    return Profile()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -39,9 +40,13 @@ class Comparison:
         floor = precision.floor(self.dtype) + precision.accuracy.absolute * slack
         self.allowed = self._base = self.truth.abs().nan_to_num_(0.0, 0.0) * relative + floor
         self.error = (self.got - self.truth).abs()
-        if not self.error.isfinite().all():
+        if not _is_finite(self.error):
             self.error = _distance(self.got, self.truth, torch.finfo(self.dtype).max)
-        self.wrong = self.error > self.allowed
+        self.wrong = _exceeds(self.error, self.allowed)
+
+    @property
+    def is_wrong(self) -> bool:
+        return bool(self.wrong.numpy().any())
 
     @property
     def excess(self) -> Tensor:
@@ -50,24 +55,26 @@ class Comparison:
 
     def widen_by(self, probed: Tensor, factor: float, nonfinite_excuses: bool) -> None:
         moved = _distance(widen(probed), self.truth, math.inf)
-        if nonfinite_excuses:
-            self.excuse(moved.isinf())
-        moved = moved.nan_to_num_(0.0, 0.0)
+        if not _is_finite(moved):
+            if nonfinite_excuses:
+                self.excuse(moved.isinf())
+            moved.nan_to_num_(0.0, 0.0)
         self.moved = max(self.moved, float(moved.max()))
         if self.is_exact:
             self.excuse((probed != self.truth) & (self.error <= moved))
         else:
-            self.allowed = self.allowed.maximum(self._base + factor * moved)
-            self.wrong &= self.error > self.allowed
+            self.allowed = self.allowed.maximum(self._base.add(moved, alpha=factor))
+            self.wrong &= _exceeds(self.error, self.allowed)
 
     def allow(self, error: Tensor) -> None:
         self.allowed = self._base = self._base + error
-        self.wrong &= self.error > self.allowed
+        self.wrong &= _exceeds(self.error, self.allowed)
 
     def is_far_from(self, other: Tensor) -> Tensor:
         """Where another value of the truth differs by more than a smooth function would."""
         distance = _distance(widen(other), self.truth, math.inf)
-        return distance > self.allowed + 2.0**-20 * self.truth.abs().nan_to_num(0.0, 0.0)
+        size = self.truth.abs().nan_to_num_(0.0, 0.0)
+        return _exceeds(distance, self.allowed.add(size, alpha=2.0**-20))
 
     def accept_between(self, others: Sequence[Tensor]) -> None:
         """Makes the error the distance to the span of the truth and these other truths."""
@@ -81,7 +88,7 @@ class Comparison:
             # The op's result is rounded in proportion to the side that it took.
             outside -= nearest.abs().nan_to_num(0.0, 0.0) * 2 * torch.finfo(self.dtype).eps
         self.error = self.error.minimum(outside.nan_to_num(math.inf, math.inf))
-        self.wrong &= self.error > self.allowed
+        self.wrong &= _exceeds(self.error, self.allowed)
 
     def excuse(self, elements: Tensor) -> bool:
         excused = self.wrong & elements
@@ -106,8 +113,22 @@ def _distance(got: Tensor, truth: Tensor, largest: float) -> Tensor:
         overflowed = ~got.isfinite() & (~truth.isfinite() | (truth.abs() > largest))
         return (got - truth).abs().nan_to_num(math.inf, math.inf).masked_fill(overflowed, 0.0)
     got, truth = got.double(), truth.double()
-    distance = (got - truth).abs()
-    short_of_infinity = (largest - truth * got.sign()).clamp(min=0)
-    distance = torch.where(got.isinf(), short_of_infinity, distance)
-    same = (got == truth) | (got.isnan() & truth.isnan())
-    return distance.nan_to_num(math.inf, math.inf).masked_fill(same, 0.0)
+    distance = (got - truth).abs_()
+    if _is_finite(distance):
+        return distance
+    z, y = got.numpy(), truth.numpy()
+    with np.errstate(all="ignore"):
+        short_of_infinity = np.maximum(largest - y * np.sign(z), 0.0)
+    far = np.where(np.isinf(z), short_of_infinity, distance.numpy())
+    far[np.isnan(far)] = math.inf
+    far[(z == y) | (np.isnan(z) & np.isnan(y))] = 0.0
+    return torch.from_numpy(far)
+
+
+# On masks and tests of each element, NumPy is several times as fast as torch.
+def _is_finite(sizes: Tensor) -> bool:
+    return bool(np.isfinite(sizes.numpy()).all())
+
+
+def _exceeds(a: Tensor, b: Tensor) -> Tensor:
+    return torch.from_numpy(np.asarray(a.numpy() > b.numpy()))

@@ -14,6 +14,7 @@ from torch import Tensor
 from opfuzz._numerics.precision import Precision
 
 _TABLE = 2**17 - 1
+_FIRM_PROBES = 2
 
 
 class Disturbance:
@@ -89,7 +90,7 @@ class Noise:
             return torch.tensor(self.probe.lean * self.probe.gain, dtype=torch.float64)
         if self.probe.coherent:
             return torch.tensor(self._rng.uniform(-1, 1) * self.probe.gain, dtype=torch.float64)
-        table, count = _table(), tensor.numel()
+        table, count = _table(is_firm=self.probe.index < _FIRM_PROBES), tensor.numel()
         if count > _TABLE:
             table = table[:_TABLE].repeat(math.ceil(count / _TABLE) + 1)
         start = int(self._rng.integers(_TABLE))
@@ -98,5 +99,7 @@ class Noise:
 
 
 @functools.cache
-def _table() -> Tensor:
-    return torch.from_numpy(np.random.default_rng(0).uniform(-1, 1, 2 * _TABLE))
+def _table(is_firm: bool) -> Tensor:
+    """Firm noise is no louder, but never near 0, so a large tensor needs fewer probes."""
+    values = np.random.default_rng(0).uniform(-1, 1, 2 * _TABLE)
+    return torch.from_numpy(values / 2 + np.copysign(0.3, values) if is_firm else values)

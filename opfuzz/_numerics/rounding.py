@@ -42,7 +42,7 @@ class Rounding(Steps):
     def input(self, tensor: Tensor) -> Tensor:
         if not self.probe.inputs:
             return tensor.clone()
-        return self._flushed(self.noise.shaken(tensor, self.precision.unit))
+        return self._flush(self.noise.shaken(tensor, self.precision.unit))
 
     def upstream(self, tensor: Tensor) -> Tensor:
         return self.input(tensor)
@@ -100,7 +100,8 @@ class Rounding(Steps):
                 continue
             size = finite_size(tensor)
             # A subnormal result rounds as coarsely as the smallest normal one.
-            error = (size.clamp(min=self.precision.smallest) * self.precision.unit).minimum(size)
+            error = size.clamp(min=self.precision.smallest).mul_(self.precision.unit)
+            error.clamp_(max=size)
             if index < len(sizes):
                 # Errors of many terms add up as a random walk. In a long sequential sum of
                 # similar terms they all lean one way. Any term may be flushed to zero.
@@ -114,13 +115,14 @@ class Rounding(Steps):
                 self._scores = error.clone()
                 if index < len(sizes):
                     error += sizes[index] * (self.precision.partial_sums / 16)
-            error += self._half_error(size)
+            if self._half:
+                error += self._half_error(size)
             if name in aten.MATMULS and self._forward.sums > 1 and tensor.is_contiguous():
                 squares = on_floats(operator, args, kwargs, _square) if operand_unit else [size]
                 own = error + squares[0].sqrt() * operand_unit
                 self._unkept[_storage(tensor)] = tensor, own
             self._note_centring(name, args, tensor)
-            tensor.copy_(self._flushed(tensor + error * self.noise.like(tensor)))
+            self._flush(tensor.addcmul_(error, self.noise.like(tensor)))
         return result
 
     def _half_error(self, size: Tensor) -> Tensor | float:
@@ -128,7 +130,7 @@ class Rounding(Steps):
             return 0.0
         # A fused kernel may scale a value down before it stores it.
         subnormal = self._half.tiny * self._half.eps * (4 if self._forward.sums > 1 else 1)
-        return size * (self._half.eps / 8) + size.clamp(max=subnormal / 2) / 4
+        return size.clamp(max=subnormal / 2).mul_(1 / 4).add_(size, alpha=self._half.eps / 8)
 
     def _note_centring(self, name: str, args: Sequence[Any], result: Tensor) -> None:
         """Norms often take `x * rstd - mean * rstd`, which rounds before it cancels."""
@@ -160,10 +162,10 @@ class Rounding(Steps):
         )
         return tensor + (error * self.noise.like(tensor)).to(tensor.dtype)
 
-    def _flushed(self, tensor: Tensor) -> Tensor:
+    def _flush(self, tensor: Tensor) -> Tensor:
         if not self.probe.flush:
             return tensor
-        return tensor.masked_fill(tensor.abs() < self.precision.smallest, 0)
+        return tensor.masked_fill_(tensor.abs() < self.precision.smallest, 0)
 
 
 def _storage(tensor: Tensor) -> int:

@@ -62,7 +62,7 @@ class Steps(aten.DispatchMode, Disturbance):
         self.profile.jumps += name in aten.JUMPS
         self.profile.stairs += name in aten.STAIRS
         self.profile.selections += name in aten.SELECTIONS
-        self.profile.kinks += not aten.is_smooth(operator)
+        self.profile.kinks += bool(floats(args)) and not aten.is_smooth(operator)
         self.see(name, args)
         if aten.is_exact(operator, args):
             return operator(*args, **kwargs)
@@ -81,12 +81,16 @@ class Steps(aten.DispatchMode, Disturbance):
         steps = aten.decompositions().get(operator)
         if steps is None or not floats(args):
             return NotImplemented
+        kinks = self.profile.kinks
         try:
             with self:
                 return steps(*args, **kwargs)
         except (RuntimeError, AssertionError, TypeError, IndexError, ZeroDivisionError):
             # Decompositions miss corner cases that the operator itself handles.
             return NotImplemented
+        finally:
+            # A smooth operator may have steps that are not.
+            self.profile.kinks = kinks
 
     def _softmax(self, x: Tensor, dim: int, log: bool) -> Tensor:
         peak = x.amax(dim, keepdim=True)
@@ -99,12 +103,6 @@ class Steps(aten.DispatchMode, Disturbance):
         if drift is not None:
             result = result + drift if log else result * drift.exp()
         return result.contiguous()
-
-
-def profile_of(run: Callable[[Disturbance], Any]) -> Profile:
-    steps = Steps()
-    run(steps)
-    return steps.profile
 
 
 def is_float(value: Any) -> bool:
