@@ -25,6 +25,9 @@ _SPELLINGS = {name: name for name in NAMES} | {
     "short": "int16",
 }
 
+# Every spelling, for a JSON Schema.
+PATTERN = rf"^(torch\.)?({'|'.join(_SPELLINGS)})$"
+
 
 def canonical(spelling: str) -> str:
     """Turns `FP16`, `half` or `torch.float16` into `float16`."""

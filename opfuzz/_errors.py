@@ -12,6 +12,10 @@ class SpecError(OpfuzzError):
     """A mistake in a spec, or in code that it names."""
 
 
+class NeedsGpu(SpecError):
+    """The op refuses the CPU."""
+
+
 class CaseError(OpfuzzError):
     """A saved case that cannot be read, or that no longer fits its spec."""
 

@@ -10,6 +10,7 @@ Shapes = dict[str, list[int]]
 
 RUN_STATUSES = ("failed", "error", "inconclusive", "skipped", "known", "passed")
 REPLAY_STATUSES = ("failing", "flaky", "error", "inconclusive", "skipped", "known", "fixed")
+AUDIT_STATUSES = ("failed", "error", "inconclusive", "passed")
 NOT_IN_SHARD = "its cases fall to other shards."
 
 
@@ -57,6 +58,8 @@ class Result:
     failures: list[Failure] = field(default_factory=list)
     # How many cases met each known failure.
     known: Counter[str] = field(default_factory=Counter)
+    # The reasons of the known failures that the spec lists for this dtype, device and torch.
+    expected: tuple[str, ...] = ()
     coverage: Coverage = field(default_factory=Coverage)
 
     @property
@@ -91,6 +94,33 @@ class Replayed:
     remarks: tuple[str, ...] = ()
     # For a case that was skipped for want of --op, where its spec seems to be.
     specs: Path | None = None
+
+
+@dataclass
+class Audited:
+    target: Target
+    error: str | None = None
+    cases: int = 0
+    # By mutant: the check that caught it, or in how many cases it was wrong unnoticed.
+    killed: dict[str, str] = field(default_factory=dict)
+    survived: Counter[str] = field(default_factory=Counter)
+    # Mutants that changed no result.
+    idle: list[str] = field(default_factory=list)
+
+    @property
+    def status(self) -> str:
+        if self.error:
+            return "error"
+        return "failed" if self.survived else "passed" if self.killed else "inconclusive"
+
+
+@dataclass
+class Surveyed:
+    target: Target
+    summary: dict[str, str] = field(default_factory=dict)
+    examples: list[dict[str, str]] = field(default_factory=list)
+    # By topic, so that each is said once.
+    notes: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

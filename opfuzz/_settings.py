@@ -1,10 +1,14 @@
 """What a run was asked to do."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 MAX_TIMEOUT = 30 * 24 * 3600
 MOST_DEFAULT_WORKERS = 8
+
+# For each dim that --dim narrows, the sizes that it leaves.
+Limits = tuple[tuple[str, Sequence[int]], ...]
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class Settings:
     draws: int | None = None
     # Whether the search goes on past `cases`, until a random op has had enough draws.
     seeks_volume: bool = False
+    # Whether `cases` is a share of the default budget, as the run is large.
+    is_shared: bool = False
     # Seconds of searching in all. It takes the place of `cases`.
     time: float | None = None
     shrink_time: float = 30.0
@@ -50,3 +56,4 @@ class Settings:
     corpus: Path = Path("corpus")
     # Which of how many, from 1.
     shard: tuple[int, int] = (1, 1)
+    limits: Limits = ()

@@ -45,6 +45,9 @@ class Differences:
         sizes = [float(x.abs().nan_to_num(0.0, 0.0).max()) for x in point.values() if x.numel()]
         if not sizes or max(sizes) > _LARGEST or self.trial.case.elements > _MOST_ELEMENTS:
             return False
+        suspects = [Finding("gradient", self.label(name), "values", "") for name in gradients]
+        if all(map(self.trial.is_old_news, suspects)):
+            return False
         outputs = self.function(point)
         if not all(outputs[index].isfinite().all() for index in self.pulls):
             # Such an output has no slope, and yet its upstream gradient reaches the inputs.
@@ -185,6 +188,8 @@ class Differences:
                 room = torch.minimum(x - bounds.low, bounds.high - x).nan_to_num(0.0).clamp(min=0)
                 size = size.minimum(4 * room)
             found[name] = size * (torch.view_as_complex(parts) if x.is_complex() else parts[..., 0])
+            if spec.tensors[name].values == "positive_definite":
+                found[name] = (found[name] + found[name].mH) / 2
         return found
 
 

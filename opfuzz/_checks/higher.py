@@ -12,11 +12,19 @@ from opfuzz._checks.kinks import Sides
 from opfuzz._checks.trial import Trial
 from opfuzz._errors import SpecError, describe
 from opfuzz._execute.call import Runner
-from opfuzz._execute.derivatives import Derivative, directions, forward_mode, second_order
+from opfuzz._execute.derivatives import (
+    Derivative,
+    directions,
+    forward_mode,
+    nested_forward_mode,
+    second_order,
+)
 from opfuzz._execute.reference import Reference
 from opfuzz._finding import Finding
 from opfuzz._numerics.comparison import Comparison
 from opfuzz._numerics.probes import EXACT, Disturbance
+
+_FORWARD_ORDERS = {None: 0, "false": 0, "true": 1, "2": 2}
 
 
 def check(trial: Trial, runner: Runner, is_compiled: bool) -> None:
@@ -36,11 +44,12 @@ def check(trial: Trial, runner: Runner, is_compiled: bool) -> None:
         truths = _judge(trial, runner, second_order, "second derivatives", subjects, along)
         if truths and gradients.wants_differences(trial):
             _against_slope_of_gradients(trial, names, truths, along)
-    if options.get("forward") == "true":
-        subjects = {f"{label}.tangent": pull for label, pull in pulls.items()}
-        truths = _judge(trial, runner, forward_mode, "forward mode", subjects, along)
+    modes = [(forward_mode, "forward mode"), (nested_forward_mode, "nested forward mode")]
+    for order, (mode, what) in enumerate(modes[: _FORWARD_ORDERS[options.get("forward")]], 1):
+        subjects = {label + ".tangent" * order: pull for label, pull in pulls.items()}
+        truths = _judge(trial, runner, mode, what, subjects, along)
         if truths and trial.is_own_reference:
-            _against_backward(trial, names, truths, along)
+            _against_backward(trial, what, names, truths, along, order)
 
 
 def _judge(
@@ -86,15 +95,24 @@ def _against_slope_of_gradients(
 
 
 def _against_backward(
-    trial: Trial, names: Sequence[str], tangents: Sequence[Tensor], along: Sequence[Tensor]
+    trial: Trial,
+    what: str,
+    names: Sequence[str],
+    tangents: Sequence[Tensor],
+    along: Sequence[Tensor],
+    order: int,
 ) -> None:
     """A tangent and a gradient are two ways to the same slope, and the gradient was checked."""
     pulled = trial.reference.gradients(names, trial.upstream)
     if not pulled:
         return
+    slopes = pulled
+    if order == 2:
+        twice = trial.reference.differentiate(second_order, names, trial.upstream, along)
+        slopes = _or_zeros(twice, pulled)
     forward, backward = (
         torch.cat([(a.conj() * widen(b)).real.reshape(-1) for a, b in pairs])
-        for pairs in (zip(tangents, trial.upstream.values()), zip(pulled, along))
+        for pairs in (zip(tangents, trial.upstream.values()), zip(slopes, along))
     )
     floor = 2.0**-20 * sum(float(pull.abs().sum()) for pull in trial.upstream.values())
     allowed = 1e-4 * float(forward.abs().sum() + backward.abs().sum()) + floor
@@ -102,10 +120,10 @@ def _against_backward(
     is_ordinary = all((trial.reference.inputs[name].abs() <= 100).all() for name in names)
     if error > allowed and is_ordinary and not _is_at_kink(trial, names, pulled):
         message = (
-            f"Forward mode gives the slope {forward.sum():.6g} along a random direction, and the "
-            f"backward {backward.sum():.6g}."
+            f"{what.capitalize()} gives the derivative {forward.sum():.6g} along a random "
+            f"direction, and the backward {backward.sum():.6g}."
         )
-        trial.report(Finding("gradient", "forward mode", "values", message, error / allowed))
+        trial.report(Finding("gradient", what, "values", message, error / allowed))
 
 
 def _is_at_kink(trial: Trial, names: Sequence[str], pulled: Sequence[Tensor]) -> bool:

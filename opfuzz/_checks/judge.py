@@ -1,6 +1,9 @@
 """Judges one case. Searching, shrinking and replaying all come through here."""
 
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from opfuzz._case import Case
 from opfuzz._checks import (
@@ -16,7 +19,7 @@ from opfuzz._checks import (
     topk,
     values,
 )
-from opfuzz._checks.known import known_reason
+from opfuzz._checks.known import expects_failures, known_reason
 from opfuzz._checks.opcheck import Opcheck
 from opfuzz._checks.trial import Trial
 from opfuzz._errors import NoRoom, SpecError
@@ -32,6 +35,8 @@ from opfuzz._settings import Judging
 from opfuzz._spec.model import Spec
 
 _VALUE_CHECKS = {"reference": values.check, "searchsorted": searchsorted.check, "topk": topk.check}
+# Enough to compare a shrinker's candidates, and to count a known failure that was met before.
+_QUICK_PROBES, _HASTY_PROBES = 10, 2
 _NARROWS = (
     "The reference narrows to float32 or less inside, so it has rounding error of its own. "
     "Remove the cast for a sharper check."
@@ -86,6 +91,8 @@ class Judge:
         self._opcheck = Opcheck(self._runner, judging.compile)
         self._narrows: bool | None = None
         self._case: Case | None = None
+        # By dtype, the reasons of the known failures that were met.
+        self._met: dict[str, set[str]] = {}
 
     def __call__(self, case: Case, is_quick: bool = False) -> Verdict:
         launches = interpreter.launches
@@ -113,6 +120,15 @@ class Judge:
     def call(self, case: Case) -> Outcome:
         """Runs the op forward and backward, and judges nothing."""
         return self._runner.run(self._modules.expand(case) if self._modules else case)
+
+    @contextlib.contextmanager
+    def wrapping(self, wrap: Callable[[Any], Any]) -> Iterator[None]:
+        """Meanwhile judges another op, which is made from the spec's."""
+        op, self._runner.op = self._runner.op, wrap(self._runner.op)
+        try:
+            yield
+        finally:
+            self._runner.op = op
 
     def _start(self) -> None:
         try:
@@ -149,17 +165,23 @@ class Judge:
             return Verdict(
                 (), Coverage.of_unjudged_case(case.elements, _EAGER), self._as_given(case)
             )
-        if self.spec.known and not is_quick and not law:
+        if not is_quick and not law and expects_failures(self.spec, case, self.device.type):
             # Known failures can be frequent, and are not worth all the probes.
-            verdict = self._verdict(outcome, is_quick=True)
+            met = self._met.setdefault(case.dtype, set())
+            verdict = self._verdict(outcome, _HASTY_PROBES if met else _QUICK_PROBES)
+            if met and not all(finding.known in met for finding in verdict.findings):
+                verdict = self._verdict(outcome, _QUICK_PROBES)
             if all(finding.known for finding in verdict.findings):
+                met |= {finding.known for finding in verdict.findings if finding.known}
                 return verdict
-        return self._verdict(outcome, is_quick, law)
+        return self._verdict(outcome, _QUICK_PROBES if is_quick else None, law)
 
-    def _verdict(self, outcome: Outcome, is_quick: bool, law: Law | None = None) -> Verdict:
+    def _verdict(self, outcome: Outcome, probes: int | None, law: Law | None = None) -> Verdict:
         spec, strict = self.spec, self.judging.strict
         is_own_reference = not spec.reference or bool(spec.loss and not spec.reference_loss)
-        trial = Trial(self._run_as, outcome, strict, self.watch, is_own_reference, is_quick)
+        trial = Trial(self._run_as, outcome, strict, self.watch, is_own_reference, probes)
+        if met := self._met.get(outcome.case.dtype):
+            trial.is_old_news = lambda f: known_reason(spec, trial.case, self.device.type, f) in met
         self._note_compiling(trial)
         caught = self._sampler.check(trial, law) if self._sampler and law else None
         if trial.outcome.error:

@@ -92,7 +92,8 @@ class Sides:
     def _note_jumps(self) -> bool:
         for side in self._seen:
             for jump, one_sided, comparison in zip(self.jumps, side, self._comparisons):
-                jump |= comparison.is_far_from(one_sided)
+                # A pole is no kink, and is left unjudged anyway.
+                jump |= comparison.is_far_from(one_sided) & comparison.truth.isfinite()
         return any(jump.any() for jump in self.jumps)
 
     def _follow_picks(self, dim: int) -> None:

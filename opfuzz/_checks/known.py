@@ -10,6 +10,11 @@ from opfuzz._case import Case, Operand, widen
 from opfuzz._execute.guards import Guarded
 from opfuzz._finding import Finding
 from opfuzz._spec.model import Known, Spec
+from opfuzz._spec.sizes import broadcasts
+
+
+def expects_failures(spec: Spec, case: Case, device: str) -> bool:
+    return any(entry.is_expected(case.dtype, device, torch.__version__) for entry in spec.known)
 
 
 def known_reason(
@@ -25,7 +30,7 @@ def known_reason(
         inputs: dict[str, Any] = {"upstream": [_wide_view(o) for o in case.upstream.values()]}
         inputs |= case.sizes | {name: _wide_view(o) for name, o in case.tensors.items()}
         covered = torch.as_tensor(entry.when.evaluate(inputs)).bool()
-        if uncovered is None or not _broadcasts(covered, uncovered):
+        if uncovered is None or not broadcasts(covered.shape, uncovered.shape):
             if covered.any():
                 return entry.reason
         elif not (uncovered := uncovered & ~covered).any():
@@ -39,17 +44,9 @@ def _wide_view(operand: Operand) -> Tensor:
 
 
 def _applies(entry: Known, case: Case, device: str, finding: Finding) -> bool:
-    version = tuple(int(part) for part in torch.__version__.split(".")[:2])
     return (
-        entry.check == finding.check
+        finding.check in entry.checks
         and (not entry.subjects or finding.subject in entry.subjects)
         and (not entry.kinds or finding.kind in entry.kinds)
-        and (not entry.dtypes or case.dtype in entry.dtypes)
-        and entry.device in (None, device.partition(":")[0])
-        and (not entry.torch or entry.torch[0] <= version <= entry.torch[1])
+        and entry.is_expected(case.dtype, device, torch.__version__)
     )
-
-
-def _broadcasts(small: Tensor, large: Tensor) -> bool:
-    pairs = zip(reversed(small.shape), reversed(large.shape))
-    return small.dim() <= large.dim() and all(a in (1, b) for a, b in pairs)

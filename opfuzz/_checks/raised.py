@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from opfuzz._checks.trial import Trial
-from opfuzz._errors import describe
+from opfuzz._errors import NeedsGpu, describe
 from opfuzz._execute import device as devices
 from opfuzz._execute.compiled import check_tools
 from opfuzz._finding import Finding
@@ -21,10 +21,11 @@ def report(trial: Trial, error: BaseException, device: torch.device) -> None:
     check_tools(error)
     if device.type == "cpu" and devices.needs_gpu(error):
         reference = "" if spec.reference else " Add 'reference:' too, with a plain PyTorch version."
-        raise spec.op.place.error(
+        problem = spec.op.place.error(
             f"the op needs a GPU, as on the CPU it raised {describe(error).rstrip('.')}. Run it on "
             f"one, or for a Triton kernel set TRITON_INTERPRET=1.{reference}"
         )
+        raise NeedsGpu(str(problem))
     fault = devices.fault(device)
     if phase == "forward" and spec.reference and "sample" not in spec.checks:
         # Inputs that the reference rejects too are the spec's mistake.

@@ -22,8 +22,6 @@ from opfuzz._spec.model import Spec
 
 T = TypeVar("T")
 
-_QUICK_PROBES = 10
-
 
 @dataclass
 class Trial:
@@ -33,13 +31,19 @@ class Trial:
     watch: Callable[[str, None], None]
     # Whether the op, or a part of it, stands as its own reference.
     is_own_reference: bool
-    # With few probes, which is enough to compare a shrinker's candidates.
-    is_quick: bool = False
+    # Fewer than the rule allows, for a quick verdict.
+    probes: int | None = None
+    # Whether such a finding would only repeat a known failure.
+    is_old_news: Callable[[Finding], bool] = field(default_factory=lambda: lambda finding: False)
     coverage: Coverage = field(default_factory=Coverage)
     # Each finding, with the elements that it concerns.
     findings: list[tuple[Finding, Tensor | None]] = field(default_factory=list)
     # Whether values were let off because an intermediate overflowed.
     overflowed: bool = False
+
+    @property
+    def is_quick(self) -> bool:
+        return self.probes is not None
 
     @property
     def case(self) -> Case:
@@ -68,7 +72,7 @@ class Trial:
         dtypes.append(torch_dtype(self.case.dtype))
         dtypes += [torch_dtype(output.dtype) for output in self.spec.outputs if output.dtype]
         precision = Precision.of(dtypes, self.strict, self.spec.accuracy)
-        return replace(precision, probes=_QUICK_PROBES) if self.is_quick else precision
+        return replace(precision, probes=self.probes) if self.probes else precision
 
     def report(self, finding: Finding, wrong: Tensor | None = None) -> None:
         self.findings.append((finding, wrong))

@@ -39,7 +39,9 @@ def _settle(trial: Trial, comparisons: Sequence[Comparison]) -> None:
     trial.prober(comparisons, reference.numpy_values).settle_on_inputs()
     # Only torch's steps show how a sum rounds. Where there is no sum they are left out, as they
     # would excuse the very instability that NumPy is there to expose.
-    if any(c.is_wrong for c in comparisons) and reference.profile.sums:
+    if any(c.is_wrong for c in comparisons) and (
+        reference.profile.sums or reference.profile.mixtures
+    ):
         offsets = [c.truth - own for c, own in zip(comparisons, reference.values())]
         trial.prober(
             comparisons, lambda noise: [y + o for y, o in zip(reference.values(noise), offsets)]

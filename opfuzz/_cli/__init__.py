@@ -6,6 +6,8 @@ import typer
 from typer import Option
 
 from opfuzz import __version__
+from opfuzz._cli.author import list_specs, new, schema
+from opfuzz._cli.inspect import audit, check
 from opfuzz._cli.merge import merge
 from opfuzz._cli.replay import replay
 from opfuzz._cli.run import run
@@ -36,8 +38,8 @@ def _opfuzz(
     """A property-based fuzzer for GPU ops."""
 
 
-for command in (run, replay, merge):
-    app.command()(command)
+for command in (run, replay, list_specs, new, check, audit, schema, merge):
+    app.command(command.__name__.removesuffix("_specs"))(command)
 
 
 def main() -> None:

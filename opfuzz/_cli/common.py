@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
+from opfuzz import _dtypes
 from opfuzz._errors import OpfuzzError, suggest
 from opfuzz._report import as_json
 from opfuzz._report.screen import error
-from opfuzz._results import Report
+from opfuzz._results import Report, Target
 from opfuzz._settings import MAX_TIMEOUT, MOST_DEFAULT_WORKERS
+from opfuzz._spec.find import find_specs
 
 _MOST_WORKERS = 256
 
@@ -29,6 +31,14 @@ def amount(unit: str, text: str) -> object:
     return Option(metavar=unit, callback=_positive, help=text)
 
 
+Specs = Annotated[
+    list[str], Argument(metavar="SPEC...", help="Spec files, folders, or names of bundled specs.")
+]
+Dtypes = Annotated[list[str] | None, Option(metavar="NAME", help="Only this dtype. Repeatable.")]
+Dims = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=SIZES", help="Narrow a dim, as in N=1..128 or D=64,128. Repeatable."),
+]
 Op = Annotated[
     str | None, Option("--op", metavar="OP", help="Test this op, as in kernels.py:softmax.")
 ]
@@ -46,6 +56,15 @@ FailOn = Annotated[
 
 def split(values: Sequence[str] | None) -> list[str]:
     return [word.strip() for value in values or () for word in value.split(",")]
+
+
+def read_dtypes(given: Sequence[str] | None) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(_dtypes.canonical, split(given))))
+
+
+def read_targets(specs: Sequence[str], op: str | None) -> list[Target]:
+    paths = {path.resolve(): path for text in specs for path in find_specs(text)}
+    return [Target(path, op) for path in paths.values()]
 
 
 def read_statuses(given: Sequence[str] | None, valid: Sequence[str]) -> set[str]:

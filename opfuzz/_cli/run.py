@@ -8,49 +8,50 @@ from pathlib import Path
 from typing import Annotated
 
 import psutil
-from typer import Argument, Option
+from typer import Option
 
-from opfuzz import _dtypes
 from opfuzz._cli.common import (
     Device,
+    Dims,
+    Dtypes,
     FailOn,
     Json,
     Op,
+    Specs,
     Workers,
     amount,
     default_workers,
     finish_run,
     interruptible,
+    read_dtypes,
     read_statuses,
-    split,
+    read_targets,
 )
 from opfuzz._cluster.on_dask import Cluster
 from opfuzz._engine import run as runs
 from opfuzz._errors import OpfuzzError
 from opfuzz._report.screen import Screen
 from opfuzz._report.terminal import RunPrinter
-from opfuzz._results import RUN_STATUSES, Report, Target
+from opfuzz._results import RUN_STATUSES, Report
 from opfuzz._settings import Judging, Settings
-from opfuzz._spec.find import find_specs
+from opfuzz._spec.limits import read_limits
 
 _DEFAULT = Settings(Judging(), seed=0)
 _COMPILED_SHRINK_TIME = 120.0
 
 
 def run(
-    specs: Annotated[
-        list[str],
-        Argument(metavar="SPEC...", help="Spec files, folders, or names of bundled specs."),
-    ],
+    specs: Specs,
     op: Op = None,
     device: Device = "auto",
     workers: Workers = None,
-    dtype: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Only this dtype. Repeatable.")
-    ] = None,
+    dtype: Dtypes = None,
+    dim: Dims = None,
     cases: Annotated[
         int | None,
-        Option(min=1, metavar="N", help=f"Cases per spec and dtype. [default: {_DEFAULT.cases}]"),
+        Option(
+            min=1, metavar="N", help=f"Cases per spec and dtype. [default: up to {_DEFAULT.cases}]"
+        ),
     ] = None,
     time: Annotated[float | None, amount("SECONDS", "Search this long in all, instead.")] = None,
     draws: Annotated[
@@ -119,7 +120,7 @@ def run(
         ),
         seed=secrets.randbelow(10**6) if seed is None else seed,
         workers=workers or default_workers(),
-        dtypes=tuple(dict.fromkeys(map(_dtypes.canonical, split(dtype)))),
+        dtypes=read_dtypes(dtype),
         cases=cases or _DEFAULT.cases,
         draws=None if draws is None else math.ceil(draws),
         seeks_volume=cases is None,
@@ -129,9 +130,9 @@ def run(
         report_known="known" in failing,
         corpus=corpus,
         shard=_DEFAULT.shard if shard is None else _read_shard(shard),
+        limits=read_limits(dim or ()),
     )
-    paths = {path.resolve(): path for text in specs for path in find_specs(text)}
-    targets = [Target(path, op) for path in paths.values()]
+    targets = read_targets(specs, op)
     report = Report(settings.seed, settings.shard)
     with interruptible() as is_interrupted:
         with Screen() as screen:

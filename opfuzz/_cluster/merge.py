@@ -68,7 +68,7 @@ def _gaps(reports: Sequence[Report]) -> Iterable[str]:
 def _merged(parts: Sequence[Result]) -> Result:
     parts = [part for part in parts if part.reason != NOT_IN_SHARD] or parts
     worst = min(parts, key=lambda part: _PRECEDENCE.index(part.status or "error"))
-    result = Result(worst.target, worst.dtype, worst.status, worst.reason)
+    result = Result(worst.target, worst.dtype, worst.status, worst.reason, expected=worst.expected)
     failures: dict[object, Failure] = {}
     for part in parts:
         result.cases += part.cases

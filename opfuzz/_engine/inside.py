@@ -13,6 +13,7 @@ import warnings
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
+from opfuzz._audit.auditor import Mutations, try_mutants
 from opfuzz._case import Case
 from opfuzz._checks.judge import Judge
 from opfuzz._engine import wire
@@ -58,11 +59,15 @@ class Answer:
     # As it was run. Left out where a recipe gives it, as that is cheaper than sending it.
     case: Case | None
     is_out_of_memory: bool = False
+    mutants: dict[str, Finding | None] | None = None
+
+
+Work = Recipe | Case | ReferenceOnly | Mutations
 
 
 def serve(connection: Connection, spec: Spec, judging: Judging, phase: Phase, log: int) -> None:
     _isolate(log)
-    work: Recipe | Case | ReferenceOnly | None = None
+    work: Work | None = None
 
     def watch(name: str, case: Case | None) -> None:
         if case and isinstance(work, Case):
@@ -88,7 +93,10 @@ def serve(connection: Connection, spec: Spec, judging: Judging, phase: Phase, lo
         wire.send(connection, OpfuzzError(problem))
 
 
-def _answer(judge: Judge, work: Recipe | Case | ReferenceOnly, is_quick: bool) -> Answer:
+def _answer(judge: Judge, work: Work, is_quick: bool) -> Answer:
+    if isinstance(work, Mutations):
+        found = try_mutants(judge, build_case(judge.spec, work.recipe, alone=True), work.names)
+        return Answer((), Coverage(), b"", None, mutants=found)
     if isinstance(work, ReferenceOnly):
         judge.watch("reference", None)
         reference = Reference(judge.spec, work.case)

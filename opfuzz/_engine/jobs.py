@@ -98,6 +98,23 @@ class Replay:
 
 
 @dataclass(frozen=True)
+class Audit:
+    """Is answered with Audited."""
+
+    target: Target
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Is answered with Surveyed."""
+
+    target: Target
+    settings: Settings
+    examples: int
+
+
+@dataclass(frozen=True)
 class Problem:
     """The answer to any job that could not be done."""
 
@@ -128,4 +145,4 @@ class Searching:
     """Sent by a worker once the op is imported, which starts the clock of --time."""
 
 
-Job = Describe | Search | Shrink | Replay
+Job = Describe | Search | Shrink | Replay | Audit | Survey

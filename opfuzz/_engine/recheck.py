@@ -196,7 +196,11 @@ def _is_in_domain(spec: Spec, case: Case) -> bool:
 
 def fitted(spec: Spec, case: Case) -> Case:
     """The case with the inputs and dims that the spec has today, and no other name."""
-    if case.inputs.keys() != spec.inputs.keys() or case.tensors.keys() != spec.tensors.keys():
+    absent = {n for n, t in spec.tensors.items() if t.optional and case.inputs.get(n) is None}
+    if (
+        case.inputs.keys() != spec.inputs.keys()
+        or case.tensors.keys() != spec.tensors.keys() - absent
+    ):
         raise CaseError(
             f"the case has the inputs ({', '.join(case.inputs)}), "
             f"but {spec.path} has ({', '.join(spec.inputs)})."
@@ -204,7 +208,7 @@ def fitted(spec: Spec, case: Case) -> Case:
     by_shape = {
         entry.text: size
         for name, tensor in spec.tensors.items()
-        if None not in tensor.shape
+        if None not in tensor.shape and name not in absent and not tensor.broadcast
         for entry, size in zip(tensor.shape, case.tensors[name].shape)
         if entry
     }

@@ -1,11 +1,11 @@
 """Supervises a replay: finds each case's spec, and has a worker judge the case again."""
 
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opfuzz._corpus.record import Record, read_record
+from opfuzz._engine import batch
 from opfuzz._engine.jobs import Problem, Replay
 from opfuzz._engine.pool import Pool
 from opfuzz._errors import CaseError, OpfuzzError
@@ -35,21 +35,15 @@ def replay(
         own.setdefault(path.stem, []).append(path)
     bundled = bundled_specs()
     steps = [_prepare(folder, settings, own, bundled) for folder in folders]
-    verdicts = {step.case: step for step in steps if isinstance(step, Replayed)}
-    waiting = deque(step for step in steps if isinstance(step, Replay))
-    if not waiting and settings.device == "auto":
-        yield from verdicts.values()
+    jobs = [step for step in steps if isinstance(step, Replay)]
+    if not jobs and settings.device == "auto":
+        yield from (step for step in steps if isinstance(step, Replayed))
         return
     with Pool(settings.workers, draws=False) as pool:
         pool.describe(settings.device, is_interrupted)
-        for folder in folders:
-            while folder not in verdicts and not is_interrupted():
-                for worker in pool.idle()[: len(waiting)]:
-                    pool.submit(worker, waiting.popleft())
-                for job, answer in pool.answers():
-                    assert isinstance(job, Replay)
-                    verdicts[job.folder] = _verdict(job, answer)
-            yield verdicts.pop(folder, Replayed(folder, "skipped", "the replay was interrupted."))
+        answers = batch.answers(pool, jobs, is_interrupted)
+        for step in steps:
+            yield step if isinstance(step, Replayed) else _verdict(step, next(answers))
 
 
 def _prepare(
@@ -97,6 +91,7 @@ def _own_spec(record: Record, specs: Path, own: dict[str, list[Path]]) -> Path:
 def _verdict(job: Replay, answer: object) -> Replayed:
     if isinstance(answer, Replayed):
         return answer
-    assert isinstance(answer, Problem)
+    if not isinstance(answer, Problem):
+        return Replayed(job.folder, "skipped", "the replay was interrupted.")
     record = job.record
     return Replayed(job.folder, answer.status, answer.message, record.spec, record.dtype)

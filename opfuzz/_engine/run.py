@@ -25,6 +25,8 @@ def run(
         with Pool(settings.workers, draws=True) as pool:
             report.environment = pool.describe(settings.judging.device, is_interrupted)
             if report.environment:
+                for unit in units:
+                    unit.expect(report.environment)
                 yield Started(report)
             yield from _Supervisor(units, settings, report, pool).work(is_interrupted)
             if pool.size < settings.workers:

@@ -14,10 +14,11 @@ from typing import Any
 
 import psutil
 
+from opfuzz._audit.auditor import Mutations
 from opfuzz._case import Case
 from opfuzz._checks.known import known_reason
 from opfuzz._engine import autopsy, inside, wire
-from opfuzz._engine.inside import OP_PHASES, Answer, Phase, ReferenceOnly
+from opfuzz._engine.inside import OP_PHASES, Answer, Phase, ReferenceOnly, Work
 from opfuzz._engine.processes import fork
 from opfuzz._errors import OpfuzzError, SpecError
 from opfuzz._finding import Coverage, Finding
@@ -110,6 +111,14 @@ class Sandbox:
             answer.coverage.notes.add(_BACKED_OFF)
         return answer
 
+    def mutate(self, work: Mutations) -> dict[str, Finding | None] | None:
+        """None if the case shows nothing, as the op fails on it or the process was lost."""
+        self.start()
+        try:
+            return self._ask(work, self.judging).mutants
+        except _Lost:
+            return None
+
     def _judge(self, work: Recipe | Case, limits: Judging, is_quick: bool) -> Answer:
         # A slow leak is not the fault of the case that happens to cross the limit.
         if self._child and self._resident() - self._baseline > self.judging.memory / 2:
@@ -137,9 +146,7 @@ class Sandbox:
         self._connection.close()
         inside.serve(connection, self.spec, self.judging, self._phase, self._log.fileno())
 
-    def _ask(
-        self, work: Recipe | Case | ReferenceOnly, limits: Judging, is_quick: bool = False
-    ) -> Answer:
+    def _ask(self, work: Work, limits: Judging, is_quick: bool = False) -> Answer:
         self._published = None
         self._log.truncate(0)
         self._phase.enter("judge")

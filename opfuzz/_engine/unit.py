@@ -3,12 +3,12 @@
 import math
 from collections import deque
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from opfuzz._engine.jobs import CHUNK, Folded, Hit, Job, Problem, Replay, Search, Searched, Shrink
 from opfuzz._finding import Identity, trials_to_rule_out
 from opfuzz._results import NOT_IN_SHARD, Failure, Replayed, Result
 from opfuzz._settings import Settings
+from opfuzz._spec.model import Spec
 
 # Further chunks make up for cases that were drawn twice, unless the domain has run out.
 _TOP_UPS = 8
@@ -26,10 +26,10 @@ class Unit:
         result: Result,
         settings: Settings,
         saved: Iterable[Replay],
-        sample: Mapping[str, Any] | None,
+        spec: Spec,
         part: tuple[int, int],
     ) -> None:
-        """`sample` holds the options of that check, if the op is random."""
+        sample, self._known = spec.checks.get("sample"), spec.known
         self.result, self.settings, self._part = result, settings, part
         self._rate: float | None = sample.get("rate") if sample else None
         self._draws = settings.draws if sample else None
@@ -71,6 +71,11 @@ class Unit:
         if self._draws and not result.status:
             return min(result.coverage.volume.draws / self._draws, 1.0)
         return 1.0 if result.status else min(len(self._fingerprints) / self.settings.cases, 1.0)
+
+    def expect(self, environment: Mapping[str, str]) -> None:
+        here = self._dtype, environment["device"], environment["torch"]
+        reasons = (entry.reason for entry in self._known if entry.is_expected(*here))
+        self.result.expected = tuple(dict.fromkeys(reasons))
 
     def next_shrink(self, environment: dict[str, str], has_time: bool) -> Shrink:
         hit, result = self.hits.popleft(), self.result
@@ -191,10 +196,11 @@ class Unit:
             return self._cases_for(self._draws, volume.draws, 5 * self._planned)
         if settings.seeks_volume:
             needed = trials_to_rule_out(self._rate) if self._rate else 0
-            most = _RATE_EFFORT * settings.cases
+            most = _RATE_EFFORT * max(settings.cases, Settings.cases * settings.is_shared)
             is_in_reach = needed * self._planned <= most * volume.draws
             for_rate = self._cases_for(needed, volume.draws, most) if is_in_reach else 0
-            for_masks = self._cases_for(_MASKED, volume.masked, _MASKED_EFFORT * settings.cases)
+            effort = 1 if settings.is_shared else _MASKED_EFFORT
+            for_masks = self._cases_for(_MASKED, volume.masked, effort * settings.cases)
             if for_rate or for_masks:
                 return max(for_rate, for_masks)
         self._top_ups += 1
@@ -216,6 +222,8 @@ class Unit:
             self.result.coverage.notes.add(f"{replayed.case} was not tried: {replayed.reason}")
         else:
             self.result.saved_cases += 1
+        if replayed.status == "known" and replayed.reason:
+            self.result.known[replayed.reason] += 1
         if replayed.failure and replayed.failure.finding.identity not in self._seen:
             return self._add(replayed.failure, None)
         return None

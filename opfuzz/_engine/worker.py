@@ -8,15 +8,17 @@ import re
 from multiprocessing.connection import Connection, Pipe
 
 from opfuzz._engine.jobs import (
+    Audit,
     Crowded,
     Describe,
     Job,
     Problem,
     Replay,
-    Search,
     Searching,
     Seat,
+    Shrink,
     Stop,
+    Survey,
 )
 from opfuzz._engine.processes import fork
 from opfuzz._engine.recheck import recheck
@@ -24,7 +26,7 @@ from opfuzz._engine.sandbox import Sandbox, Stopped
 from opfuzz._errors import NoRoom, OpfuzzError, Unsupported, describe
 from opfuzz._execute import device as devices
 from opfuzz._results import Target
-from opfuzz._settings import Judging
+from opfuzz._settings import Judging, Limits
 from opfuzz._spec.load import load_spec
 from opfuzz._spec.model import Spec
 
@@ -69,18 +71,24 @@ class _Worker:
         if isinstance(job, Replay):
             return recheck(self._sandbox_for(job.target, job.judging), job)
         # Imported here, so that a replay never needs Hypothesis.
+        from opfuzz._engine.audit import audit
         from opfuzz._engine.minimize import minimize
         from opfuzz._engine.search import search
+        from opfuzz._engine.survey import survey
 
-        sandbox = self._sandbox_for(job.target, job.settings.judging)
-        if not isinstance(job, Search):
+        sandbox = self._sandbox_for(job.target, job.settings.judging, job.settings.limits)
+        if isinstance(job, Audit):
+            return audit(sandbox, job)
+        if isinstance(job, Survey):
+            return survey(sandbox, job)
+        if isinstance(job, Shrink):
             return minimize(sandbox, job)
         sandbox.start()
         self._supervisor.send(Searching())
         return search(sandbox, job)
 
-    def _sandbox_for(self, target: Target, judging: Judging) -> Sandbox:
-        spec, sandbox = self._load(target.path, target.op), self._sandbox
+    def _sandbox_for(self, target: Target, judging: Judging, limits: Limits = ()) -> Sandbox:
+        spec, sandbox = self._load(target.path, target.op, limits), self._sandbox
         if not sandbox or sandbox.spec is not spec or sandbox.judging != judging:
             self.close()
             _import_scipy(spec)

@@ -71,6 +71,22 @@ def forward_mode(
         return [forward_ad.unpack_dual(e).tangent if isinstance(e, Tensor) else None for e in ends]
 
 
+def nested_forward_mode(
+    call: Call, inputs: Sequence[Tensor], pulls: Mapping[int, Tensor], along: Sequence[Tensor]
+) -> list[Tensor | None]:
+    """The tangent of each of those tangents. Only `torch.func` can nest them."""
+
+    def outputs(*primals: Tensor) -> list[object]:
+        found = call(primals)
+        return [found[index] for index in pulls]
+
+    def tangents(*primals: Tensor) -> object:
+        return torch.func.jvp(outputs, primals, tuple(along))[1]
+
+    primals = tuple(tensor.clone() if 0 in tensor.stride() else tensor for tensor in inputs)
+    return list(torch.func.jvp(tangents, primals, tuple(along))[1])
+
+
 Derivative = Callable[
     [Call, Sequence[Tensor], Mapping[int, Tensor], Sequence[Tensor]], list[Tensor | None]
 ]

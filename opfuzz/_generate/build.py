@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Mapping
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -11,13 +11,14 @@ from torch import Tensor
 
 from opfuzz._case import Case, Operand, UpstreamPlan
 from opfuzz._generate import styles
-from opfuzz._generate.domain import Bounds, bounds_of
-from opfuzz._generate.fill import fill, rows_and_columns
-from opfuzz._generate.kinds import KINDS, as_rows, is_member, is_sorter, sorter_of
-from opfuzz._generate.layouts import allowed_layouts, lay_out
+from opfuzz._generate.domain import bounds_of
+from opfuzz._generate.fill import rows_and_columns
+from opfuzz._generate.kinds import KINDS
+from opfuzz._generate.layouts import lay_out
+from opfuzz._generate.maker import Maker
 from opfuzz._generate.recipe import Recipe, vary, with_other_scalars
 from opfuzz._spec import sizes
-from opfuzz._spec.model import Scalar, Spec, TensorSpec
+from opfuzz._spec.model import Scalar, Spec
 
 # NaN shows up in any sum, and a huge number survives a maximum that skips NaN.
 POISONS = (0xFF, 0x7B)
@@ -28,7 +29,7 @@ def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
     rng = np.random.default_rng(recipe.data_seed)
     known = dict(recipe.sizes)
     looks = dict(zip(spec.tensors, recipe.looks))
-    shapes = sizes.input_shapes(spec, known)
+    shapes = shapes_of(spec, recipe)
     # Values near the dtype's maximum often leave a case unjudged, so few large cases get them.
     is_tame = (
         rng.random() * sum(math.prod(s) for s in shapes.values()) > _SMALL_CASE
@@ -36,27 +37,10 @@ def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
     )
     operands: dict[str, Operand] = {}
     for name, tensor in sorted(spec.tensors.items(), key=lambda t: bool(t[1].near or t[1].sorts)):
-        style, layout = looks[name]
-        bounds = bounds_of(tensor, recipe.dtype, known)
-        _check_dtype(tensor, bounds.dtype)
-        if tensor.sorts:
-            source = operands[tensor.sorts].values
-            if source.shape != shapes[name] or not source.dim():
-                raise tensor.place.error(
-                    f"this needs the shape of {tensor.sorts}, with a last dim."
-                )
-            values = sorter_of(rng, source).to(bounds.dtype)
-        else:
-            near = operands[tensor.near].values if tensor.near else None
-            values = fill(rng, shapes[name], bounds, style, tensor.values, near, is_tame)
-        operands[name] = lay_out(values, layout, tensor.layout)
-        if (tensor.values or tensor.sorts) and not _fits(tensor, bounds, operands[name], operands):
-            # Broadcasting can mask a whole row.
-            operands[name] = lay_out(values, "contiguous")
-            if not _fits(tensor, bounds, operands[name], operands):
-                key = f"values: {tensor.values}" if tensor.values else f"sorts: {tensor.sorts}"
-                raise tensor.place.error(f"'{key}' cannot be met in this range and dtype.")
-    inputs: dict[str, Operand | Scalar] = {n: operands.get(n) or known[n] for n in spec.inputs}
+        if name in shapes:
+            maker = Maker(name, tensor, bounds_of(tensor, recipe.dtype, known), known, operands)
+            operands[name] = maker.operand(rng, shapes[name], *looks[name], is_tame)
+    inputs: dict[str, Operand | Scalar] = {n: operands.get(n) or known.get(n) for n in spec.inputs}
     case = Case(
         dtype=recipe.dtype,
         dims={n: v for n, v in known.items() if n not in spec.inputs and isinstance(v, int)},
@@ -78,33 +62,28 @@ def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
     return case
 
 
-def _check_dtype(tensor: TensorSpec, dtype: torch.dtype) -> None:
-    if KINDS[tensor.values].needs_floats and not dtype.is_floating_point:
-        raise tensor.place.error(f"'values: {tensor.values}' needs a floating dtype.")
-    if tensor.values and (dtype.is_complex or (dtype == torch.bool and tensor.values != "mask")):
-        raise tensor.place.error(f"'values: {tensor.values}' needs a real dtype.")
-
-
-def _fits(tensor: TensorSpec, bounds: Bounds, own: Operand, others: Mapping[str, Operand]) -> bool:
-    if tensor.sorts:
-        return is_sorter(own.values, others[tensor.sorts].values)
-    return is_member(own.values, tensor.values, bounds)
+def shapes_of(spec: Spec, recipe: Recipe) -> dict[str, sizes.Shape]:
+    """Those of the tensors that the recipe's case has."""
+    shapes, rng = sizes.input_shapes(spec, dict(recipe.sizes)), random.Random(recipe.form)
+    for name, tensor in spec.tensors.items() if recipe.form else ():
+        if tensor.broadcast and rng.random() < 0.5:
+            # Structure lies along the last dim.
+            free = len(shapes[name]) - bool(tensor.values or tensor.shaper)
+            shape = [
+                1 if i < free and rng.random() < 0.5 else n for i, n in enumerate(shapes[name])
+            ]
+            shapes[name] = tuple(shape[rng.choice([0, rng.randint(0, max(free, 0))]) :])
+        if tensor.optional and rng.random() < 0.3:
+            del shapes[name]
+    return shapes
 
 
 def restored(spec: Spec, case: Case) -> Case:
     """An edited case, with probabilities that add up, CDFs that end at 1 and sorters that sort."""
-    for name, tensor in sorted(spec.tensors.items(), key=lambda t: bool(t[1].sorts)):
-        operand, restore = case.tensors[name], KINDS[tensor.values].restore
-        if not (restore or tensor.sorts) or not operand.shape:
-            continue
-        if _fits(tensor, bounds_of(tensor, case.dtype, case.sizes), operand, case.tensors):
-            continue
-        if restore:
-            values = restore(as_rows(operand.values)).view(operand.shape)
-        else:
-            values = case.tensors[str(tensor.sorts)].values.argsort(dim=-1, stable=True)
-        operand = lay_out(values.to(operand.values.dtype), operand.layout, tensor.layout)
-        case = case.with_operand(name)(operand)
+    for name in sorted(case.tensors, key=lambda name: bool(spec.tensors[name].sorts)):
+        tensor, operand = spec.tensors[name], case.tensors[name]
+        if (KINDS[tensor.values].restore or tensor.sorts or tensor.shaper) and operand.shape:
+            case = case.with_operand(name)(Maker.of(spec, case, name).restored(operand))
     return case
 
 
@@ -144,19 +123,11 @@ def in_domain(spec: Spec, case: Case) -> bool:
             is_nan_choice = isinstance(options, list) and repr(known[name]) in map(repr, options)
             if not is_nan_choice and known[name] not in options:
                 return False
-        for name, operand in case.tensors.items():
-            tensor = spec.tensors[name]
-            bounds = bounds_of(tensor, case.dtype, known)
-            fits = operand.shape == sizes.shape_of(tensor.shape, known)
-            if (
-                not fits
-                or operand.values.dtype != bounds.dtype
-                or (tensor.values and not operand.shape)
-            ):
-                return False
-            if operand.layout not in allowed_layouts(tensor.layout, bool(tensor.mutated)):
-                return False
-            if not _fits(tensor, bounds, operand, case.tensors):
+        for name, tensor in spec.tensors.items():
+            if name not in case.tensors:
+                if not tensor.optional:
+                    return False
+            elif not Maker.of(spec, case, name).allows(case.tensors[name]):
                 return False
     except sizes.Empty:
         return False

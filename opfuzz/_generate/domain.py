@@ -56,6 +56,11 @@ def bounds_of(tensor: TensorSpec, dtype_under_test: str, known: Mapping[str, Any
     unmasked = max(int(sizes.number(tensor.unmasked, known)), 1) if tensor.unmasked else 1
     if tensor.unmasked and unmasked > (sizes.shape_of(tensor.shape, known) or (0,))[-1]:
         raise sizes.Empty(str(tensor.unmasked.place.error("this is more than a row holds.")))
+    if (
+        tensor.values == "distinct"
+        and high - low + 1 < (sizes.shape_of(tensor.shape, known) or (0,))[-1]
+    ):
+        raise sizes.Empty(str(tensor.place.error("the range has fewer values than a row holds.")))
     if not (dtype.is_floating_point or dtype.is_complex):
         least, most = _representable(dtype, -math.inf, math.inf)
         held = [int(value) for value in also if least <= value <= most and value == int(value)]

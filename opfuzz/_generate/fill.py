@@ -9,7 +9,7 @@ from torch import Tensor
 
 from opfuzz._generate import styles
 from opfuzz._generate.domain import Bounds
-from opfuzz._generate.kinds import KINDS
+from opfuzz._generate.kinds import impose
 from opfuzz._spec.sizes import Shape
 
 # Products of two such values stay far inside float32's range.
@@ -46,7 +46,7 @@ def fill(
         extras = torch.tensor(bounds.also, dtype=bounds.dtype)
         picks = rng.choice(rng.integers(len(extras), size=2), size)
         rows = torch.where(torch.from_numpy(styles.mask(rng, size)), extras[picks], rows)
-    return KINDS[kind].impose(rng, rows, bounds).reshape(shape)
+    return impose(rng, rows.reshape(shape), kind, bounds)
 
 
 def _floats(rng: Generator, size: styles.Size, bounds: Bounds, style: str, is_tame: bool) -> Tensor:

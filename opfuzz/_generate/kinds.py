@@ -1,4 +1,4 @@
-"""Structure along the last dim. Each kind can be imposed on values, and can test for itself."""
+"""Structure along the last dims. Each kind can be imposed on values, and can test for itself."""
 
 import math
 from collections.abc import Callable
@@ -9,18 +9,19 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from opfuzz._generate import styles
+from opfuzz._generate import matrices, styles
 from opfuzz._generate.domain import Bounds
 
 
 @dataclass(frozen=True)
 class Kind:
-    # All work on [rows, columns].
+    # All work on [rows, columns], or on [batch, N, N].
     impose: Callable[[Generator, Tensor, Bounds], Tensor]
     contains: Callable[[Tensor, Bounds], bool]
     # For structure that nearly every step of shrinking breaks.
     restore: Callable[[Tensor], Tensor] | None = None
     needs_floats: bool = False
+    is_of_matrices: bool = False
 
 
 def _some_masked(rng: Generator, rows: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor]:
@@ -107,8 +108,8 @@ def _are_probabilities(rows: Tensor, bounds: Bounds) -> bool:
 
 
 def _impose_cdf(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
-    impose = _impose_popularity if rng.random() < 0.3 else _impose_weights
-    totals = impose(rng, rows, bounds).double().cumsum(-1)
+    weights = _impose_popularity if rng.random() < 0.3 else _impose_weights
+    totals = weights(rng, rows, bounds).double().cumsum(-1)
     return (totals / totals[:, -1:]).to(rows.dtype)
 
 
@@ -135,6 +136,29 @@ def _is_sorted(rows: Tensor, bounds: Bounds) -> bool:
     return bounds.contains(rows) and _ascends(rows)
 
 
+def _impose_distinct(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
+    """Keeps the order of the values, and moves those that tie apart."""
+    ascending, order = rows.long().sort(dim=-1, stable=True)
+    steps = torch.arange(rows.shape[1])
+    least = max(bounds.low, -(2**62))
+    moved = (ascending.clamp(min=least) - steps).cummax(-1).values
+    moved = moved.clamp(max=bounds.high - (rows.shape[1] - 1)) + steps
+    return torch.empty_like(moved).scatter_(-1, order, moved).to(rows.dtype)
+
+
+def _are_distinct(rows: Tensor, bounds: Bounds) -> bool:
+    ascending = rows.sort(-1).values
+    return bounds.contains(rows) and bool((ascending[:, 1:] != ascending[:, :-1]).all())
+
+
+def _ranks(rows: Tensor) -> Tensor:
+    return rows.argsort(dim=-1, stable=True).argsort(-1).to(rows.dtype)
+
+
+def _impose_permutation(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
+    return _ranks(rows).flip(-1) if rng.random() < 0.5 else _ranks(rows)
+
+
 KINDS = {
     None: Kind(lambda rng, rows, bounds: rows, lambda rows, bounds: bounds.contains(rows)),
     "logits": Kind(_impose_logits, _are_logits),
@@ -144,6 +168,12 @@ KINDS = {
     "mask": Kind(_impose_mask, _is_mask),
     "sorted": Kind(_impose_sorted, _is_sorted),
     "cdf": Kind(_impose_cdf, _is_cdf, _restore_cdf, True),
+    "distinct": Kind(_impose_distinct, _are_distinct, _ranks),
+    "permutation": Kind(_impose_permutation, lambda r, _: torch.equal(_ranks(r), r), _ranks),
+    "positive_definite": Kind(
+        matrices.impose_positive_definite, matrices.are_positive_definite, None, True, True
+    ),
+    "invertible": Kind(matrices.impose_invertible, matrices.are_invertible, None, True, True),
 }
 
 
@@ -151,8 +181,16 @@ def as_rows(values: Tensor) -> Tensor:
     return values.reshape(math.prod(values.shape[:-1]), values.shape[-1] if values.dim() else 1)
 
 
+def impose(rng: Generator, values: Tensor, kind: str | None, bounds: Bounds) -> Tensor:
+    return KINDS[kind].impose(rng, _parts(values, kind), bounds).reshape(values.shape)
+
+
 def is_member(values: Tensor, kind: str | None, bounds: Bounds) -> bool:
-    return not values.numel() or KINDS[kind].contains(as_rows(values), bounds)
+    return not values.numel() or KINDS[kind].contains(_parts(values, kind), bounds)
+
+
+def _parts(values: Tensor, kind: str | None) -> Tensor:
+    return values.reshape(-1, *values.shape[-2:]) if KINDS[kind].is_of_matrices else as_rows(values)
 
 
 def sorter_of(rng: Generator, values: Tensor) -> Tensor:

@@ -40,6 +40,8 @@ class Recipe:
     op_seed: int
     # Whether a call with other scalars may come before it.
     has_history: bool = True
+    # Decides which optional tensors are left out, and which dims broadcast. With 0, none.
+    form: int = 0
 
 
 def make_recipe(
@@ -49,7 +51,8 @@ def make_recipe(
     known = _choose_sizes(spec, choose, caps or {})
     looks = _choose_looks(spec, choose)
     data_seed, op_seed = (int.from_bytes(bytes(choose(256) for _ in range(4))) for _ in range(2))
-    return Recipe(dtype, tuple(known.items()), looks, data_seed, op_seed)
+    form = choose(256) if any(t.optional or t.broadcast for t in spec.tensors.values()) else 0
+    return Recipe(dtype, tuple(known.items()), looks, data_seed, op_seed, form=form)
 
 
 def most_choices(spec: Spec) -> int:

@@ -43,13 +43,13 @@ STAIRS = frozenset({"floor", "ceil", "trunc", "round", "fmod", "remainder", "fra
 JUMPS = COMPARISONS | STAIRS | {"_to_copy"}
 _SMOOTH = """
     _adaptive_avg_pool2d _fft_c2c _fft_c2r _fft_r2c _fused_rms_norm _log_softmax _safe_softmax
-    _softmax _to_copy _unsafe_view add addcdiv addcmul addmm addmv atan avg_pool2d avg_pool3d baddbmm
-    bmm cat clone constant_pad_nd convolution cos cosh cumsum detach div dot embedding erf erfc exp
-    expm1 flip gather gelu im2col index index_add index_select lerp log log1p log_sigmoid_forward
-    logaddexp logcumsumexp logsumexp masked_fill mean mm mul mv native_batch_norm native_group_norm
-    native_layer_norm neg new_ones new_zeros nll_loss_forward ones_like pow reciprocal repeat roll
-    rsqrt rsub scatter_add sigmoid silu sin sinh sqrt stack sub sum tanh tril triu var var_mean where
-    zeros_like
+    _softmax _to_copy _unsafe_view add addcdiv addcmul addmm addmv atan avg_pool2d avg_pool3d
+    baddbmm bmm cat clone constant_pad_nd convolution cos cosh cumsum detach div dot embedding erf
+    erfc exp expm1 flip gather gelu im2col index index_add index_select lerp log log1p
+    log_sigmoid_forward logaddexp logcumsumexp logsumexp masked_fill mean mm mul mv
+    native_batch_norm native_group_norm native_layer_norm neg new_ones new_zeros nll_loss_forward
+    ones_like pow reciprocal repeat roll rsqrt rsub scatter_add sigmoid silu sin sinh sqrt stack sub
+    sum tanh tril triu var var_mean where zeros_like
 """
 MATMULS = frozenset({"mm", "bmm", "mv", "dot", "vdot", "addmm", "baddbmm", "addmv", "addbmm"})
 CONVOLUTIONS = frozenset({"convolution", "convolution_backward"})
@@ -62,6 +62,20 @@ _SCATTERS = frozenset({"index_add", "scatter_add", "embedding_dense_backward", "
 CHAINS = frozenset({"prod", "cumprod", "logcumsumexp"})
 PRODUCTS = frozenset({"mul", "div", "pow", "addcmul", "addcdiv", "prod", "cumprod"})
 PRODUCTS |= MATMULS | CONVOLUTIONS
+TRANSFORMS = frozenset({"_fft_c2c", "_fft_c2r", "_fft_r2c"})
+# Their resulting matrices are only as accurate as their largest entries.
+MATRIX_FUNCTIONS = frozenset(
+    {
+        "_linalg_eigh",
+        "_linalg_svd",
+        "linalg_qr",
+        "linalg_inv_ex",
+        "linalg_matrix_exp",
+        "linalg_pinv",
+    }
+)
+_SOLVERS = "_linalg_det _linalg_slogdet _linalg_solve_ex linalg_cholesky_ex linalg_lu_factor_ex"
+FACTORISATIONS = MATRIX_FUNCTIONS | {*_SOLVERS.split(), "linalg_lu", "linalg_lstsq", "linalg_eig"}
 
 
 @functools.cache
@@ -92,6 +106,14 @@ def is_sum(operator: Operator, args: Sequence[Any]) -> bool:
     return name in MATMULS or name in CONVOLUTIONS or name in PLAIN_SUMS or name in _SCATTERS
 
 
+@functools.cache
+def mixes_elements(operator: Operator) -> bool:
+    """Whether it adds up many values inside, though it is no sum of its arguments."""
+    name = name_of(operator)
+    solves = name in ("linalg_solve_triangular", "linalg_lu_solve", "cholesky_solve")
+    return solves or name in TRANSFORMS or name in FACTORISATIONS or name in CHAINS
+
+
 def terms_of_matmul(name: str, args: Sequence[Any]) -> int:
     left = args[1] if "add" in name else args[0]
     return int(left.shape[-1] * (left.shape[0] if name == "addbmm" else 1))
@@ -113,7 +135,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.div.Tensor_mode: _rounded_quotient,
         aten.floor_divide.default: functools.partial(_rounded_quotient, rounding_mode="floor"),
     }
-    whole = EXACT | MATMULS | PLAIN_SUMS | _SCATTERS
+    whole = EXACT | MATMULS | PLAIN_SUMS | _SCATTERS | TRANSFORMS
     return {
         operator: steps
         for operator, steps in table.items()

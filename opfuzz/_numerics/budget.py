@@ -9,7 +9,14 @@ from torch import Tensor
 
 from opfuzz._case import widen
 from opfuzz._numerics.comparison import Comparison
-from opfuzz._numerics.overflow import HugeInputs, Marks, Overflow, Underflow
+from opfuzz._numerics.overflow import (
+    HugeInputs,
+    Marks,
+    Overflow,
+    StoredMatmuls,
+    StoredResults,
+    Underflow,
+)
 from opfuzz._numerics.precision import Precision
 from opfuzz._numerics.probes import Disturbance, Probe, nth_probe
 from opfuzz._numerics.rounding import Rounding
@@ -98,10 +105,19 @@ class Prober:
             self._excuse_overflow(HugeInputs(limit / _HEADROOM), only_nonfinite=whole.products < 2)
         if whole.products > 1:
             self._widen(Underflow(precision.smallest), 2, nonfinite_excuses=True)
-        half = precision.half
-        if half and half.max < 1e5 and (has_backward or self.largest_input > half.max / 64):
-            stored = Overflow(half.max, whole, not has_backward, margin=False)
+        if precision.half and precision.half.max < 1e5:
+            self._excuse_stored_overflow(precision.half.max, whole)
+
+    def _excuse_stored_overflow(self, largest: float, whole: Profile) -> None:
+        has_backward = self.forward is not None
+        # Whatever a kernel fuses, it stores its results, and it may store those of a matmul.
+        if len(self.comparisons) > 1 and not has_backward:
+            self._excuse_overflow(StoredResults(largest, [c.truth for c in self.comparisons]))
+        if has_backward or self.largest_input > largest / 64:
+            stored = Overflow(largest, whole, not has_backward, margin=False)
             self._excuse_overflow(stored, only_nonfinite=True)
+        elif whole.sums > 1:
+            self._excuse_overflow(StoredMatmuls(largest), only_nonfinite=True)
 
     def _excuse_saturated(self, forward: Profile) -> None:
         """Leaves unjudged what is too sensitive to rounding for the probes to measure.

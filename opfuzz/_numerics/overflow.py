@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from opfuzz._numerics import aten
@@ -77,6 +78,33 @@ class HugeInputs(Marks):
 
     def input(self, tensor: Tensor) -> Tensor:
         return self.mark(tensor.clone(), finite_size(tensor) > self._limit)
+
+
+class StoredMatmuls(Marks):
+    def __init__(self, largest: float) -> None:
+        super().__init__()
+        self._largest = largest
+
+    def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        result = operator(*args, **kwargs)
+        for tensor in floats(result) if aten.name_of(operator) in aten.MATMULS else ():
+            self.mark(tensor, finite_size(tensor) > self._largest)
+        return result
+
+
+class StoredResults(Marks):
+    """Marks where one of the op's results overflows, since another may be computed from it."""
+
+    def __init__(self, largest: float, results: Sequence[Tensor]) -> None:
+        super().__init__()
+        self._largest, self._results = largest, floats(list(results))
+
+    def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        result = operator(*args, **kwargs)
+        for tensor in floats(result):
+            if any(own.dtype == tensor.dtype and torch.equal(own, tensor) for own in self._results):
+                self.mark(tensor, finite_size(tensor) > self._largest)
+        return result
 
 
 class Underflow(Steps):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opfuzz._numerics import aten
+from opfuzz._numerics import aten, normwise
 from opfuzz._numerics.precision import Precision
 from opfuzz._numerics.probes import Noise, Probe
 from opfuzz._numerics.steps import (
@@ -35,6 +35,8 @@ class Rounding(Steps):
         self._unkept: dict[int, tuple[Tensor, Tensor]] = {}
         self._peaks: dict[torch.Size, Tensor] = {}
         self._means: dict[int, Tensor] = {}
+        # Python numbers that were made tensors, and what follows from them. None is kept in half.
+        self._scalars: dict[int, Tensor] = {}
         # The float32 rounding of the latest matmul.
         self._scores: Tensor | None = None
         self._exponent_errors: dict[torch.Size, Tensor] = {}
@@ -66,7 +68,9 @@ class Rounding(Steps):
         return (drift + noise).masked_fill(is_lost, math.nan).to(peak.dtype)
 
     def see(self, name: str, args: Sequence[Any]) -> None:
-        """The backward of attention has weights of its own, beside those that made the output."""
+        if name == "lift_fresh" and not args[0].dim():
+            self._scalars[_storage(args[0])] = args[0]
+        # The backward of attention has weights of its own, beside those that made the output.
         if name == "_softmax_backward_data" and args[1].shape in self._exponent_errors:
             weights = args[1].detach()
             size = finite_size(weights)
@@ -91,11 +95,16 @@ class Rounding(Steps):
         operand_unit = self._operand_unit(operator)
         if operand_unit:
             args = [self.noise.shaken(a, operand_unit) if is_float(a) else a for a in args]
+        if (reach := normwise.operand_error(name, args)) is not None:
+            args = [args[0] + reach * self.precision.unit * self.noise.like(args[0]), *args[1:]]
+        is_scalar = self._scalars and all(_storage(a) in self._scalars for a in floats(args))
         is_sum = aten.is_sum(operator, args) and bool(floats(args))
         sizes = on_floats(operator, args, kwargs, finite_size) if is_sum else []
         counts = _terms(operator, args, kwargs, sizes) if is_sum else []
         result = operator(*args, **kwargs)
         for index, tensor in enumerate(floats(result)):
+            if is_scalar and not tensor.dim():
+                self._scalars[_storage(tensor)] = tensor
             if self.noise.is_skipped():
                 continue
             size = finite_size(tensor)
@@ -111,11 +120,13 @@ class Rounding(Steps):
             elif name in aten.CHAINS:
                 length = max(args[0].shape, default=1) if "cum" in name else _ratio(args[0], tensor)
                 error *= length**0.5 + length / 32
+            elif (reach := normwise.result_error(name, args, tensor)) is not None:
+                error += reach * self.precision.unit
             if name in aten.MATMULS:
                 self._scores = error.clone()
                 if index < len(sizes):
                     error += sizes[index] * (self.precision.partial_sums / 16)
-            if self._half:
+            if self._half and _storage(tensor) not in self._scalars:
                 error += self._half_error(size)
             if name in aten.MATMULS and self._forward.sums > 1 and tensor.is_contiguous():
                 squares = on_floats(operator, args, kwargs, _square) if operand_unit else [size]

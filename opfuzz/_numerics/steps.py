@@ -20,6 +20,8 @@ class Profile:
 
     roundings: int = 0
     sums: int = 0
+    # Transforms, factorisations and long products.
+    mixtures: int = 0
     products: int = 0
     jumps: int = 0
     stairs: int = 0
@@ -74,6 +76,7 @@ class Steps(aten.DispatchMode, Disturbance):
         if floats(result):
             self.profile.roundings += 1
             self.profile.sums += aten.is_sum(operator, args)
+            self.profile.mixtures += aten.mixes_elements(operator)
             self.profile.products += is_product(name, args)
         return result
 

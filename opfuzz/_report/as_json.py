@@ -7,7 +7,7 @@ from typing import Any
 
 from opfuzz._errors import OpfuzzError
 from opfuzz._finding import rate_ruled_out
-from opfuzz._results import Failure, Replayed, Report, Result
+from opfuzz._results import Audited, Failure, Replayed, Report, Result
 from opfuzz._spec.find import is_bundled
 
 FORMAT = 1
@@ -45,6 +45,23 @@ def replay_json(verdicts: Sequence[Replayed]) -> dict[str, Any]:
     return {"format": FORMAT, "results": results}
 
 
+def audit_json(audits: Sequence[Audited]) -> dict[str, Any]:
+    results = [
+        {
+            "spec": audit.target.path.stem,
+            "path": str(audit.target.path),
+            "status": audit.status,
+            "reason": audit.error,
+            "cases": audit.cases,
+            "killed": audit.killed,
+            "survived": list(audit.survived),
+            "no_effect": audit.idle,
+        }
+        for audit in audits
+    ]
+    return {"format": FORMAT, "results": results}
+
+
 def write(path: Path, document: dict[str, Any]) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -71,6 +88,7 @@ def _result(result: Result) -> dict[str, Any]:
         "unjudged": coverage.unjudged,
         "sampling": _sampling(result),
         "known": dict(result.known),
+        "expected": result.expected,
         "notes": sorted(coverage.notes),
         "failures": [_failure(failure) for failure in result.failures],
     }

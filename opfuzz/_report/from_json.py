@@ -66,6 +66,7 @@ def _result(fields: Fields, bundled: dict[str, Path]) -> Result:
         saved_cases=fields.get("saved_cases", int),
         failures=list(map(_failure, fields.parts("failures"))),
         known=Counter({reason: known.get(reason, int) for reason in known.data}),
+        expected=fields.each("expected", str) if "expected" in fields.data else (),
         coverage=coverage,
     )
 

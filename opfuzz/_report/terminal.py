@@ -127,8 +127,10 @@ class RunPrinter:
 
     def _notes(self) -> None:
         notes: dict[tuple[str, str], list[str]] = {}
+        met = {(result.target, why) for result in self._report.results for why in result.known}
         for result in self._report.results:
-            for note in text.result_notes(result):
+            unmet = [why for why in result.expected if (result.target, why) not in met]
+            for note in text.result_notes(result, unmet):
                 notes.setdefault((self._name(result), note), []).append(result.dtype or "")
         if notes or self._report.notes:
             self._screen.line()

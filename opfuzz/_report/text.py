@@ -63,7 +63,7 @@ def _rounded(count: int) -> str:
     return f"{count:,}"
 
 
-def result_notes(result: Result) -> Iterator[str]:
+def result_notes(result: Result, unmet: Sequence[str]) -> Iterator[str]:
     for check, why in result.coverage.never_run.items():
         yield f"{check} not run: {why.removesuffix('.')}."
     for check, extent in (("gradient", "on some cases"), ("planting", "in full")):
@@ -71,6 +71,8 @@ def result_notes(result: Result) -> Iterator[str]:
             yield f"{check} not run {extent}: {result.coverage.not_run[check]}."
     for reason in result.known:
         yield f"known failure: {reason}"
+    for reason in unmet if result.status in ("passed", "known") else ():
+        yield f"no case met this known failure, so it may no longer fail: {reason}"
     yield from sorted(result.coverage.notes)
 
 

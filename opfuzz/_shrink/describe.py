@@ -47,7 +47,8 @@ def _common_patterns(shrinker: Shrinker, sizes: Mapping[str, Any]) -> list[str]:
     ):
         return []
     upstream = next((operand.layout for operand in case.upstream.values()), "contiguous")
-    layouts = [*(case.tensors[name].layout for name in spec.tensors), upstream]
+    layouts = [getattr(case.inputs[name], "layout", "contiguous") for name in spec.tensors]
+    layouts.append(upstream)
     looks = tuple(("ordinary", layout) for layout in layouts)
     common: list[str] | None = None
     for seed in range(_SAMPLES):

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from opfuzz._case import Case, Operand, is_inexact
+from opfuzz._generate.build import fit
 from opfuzz._generate.domain import Bounds, bounds_of
 from opfuzz._generate.layouts import lay_out
 from opfuzz._spec import sizes
@@ -44,7 +45,7 @@ def resized(
     old, new = case.sizes, settled(spec, case, wanted)
     if new is None:
         return None
-    shapes = sizes.input_shapes(spec, new)
+    shapes = _shapes(spec, case, new)
     bounds = {name: bounds_of(tensor, case.dtype, new) for name, tensor in spec.tensors.items()}
     if sum(math.prod(shape) for shape in shapes.values()) > case.elements:
         return None
@@ -91,13 +92,22 @@ def merged_free_dims(spec: Spec, case: Case, index: int) -> Case | None:
         return None
     dims = {name: size for name, size in case.dims.items() if name in spec.dims}
     dims |= {sizes.free_name(position): size for position, size in enumerate(merged)}
-    shapes = sizes.input_shapes(spec, replace(case, dims=dims).sizes)
-    by_shape = {operand.shape: shapes[name] for name, operand in case.tensors.items()}
+    # An axis may have to follow.
+    new = settled(spec, replace(case, dims=dims), {})
+    if new is None:
+        return None
+    before, shapes = sizes.input_shapes(spec, case.sizes), sizes.input_shapes(spec, new)
+    if any(math.prod(before[name]) != math.prod(shapes[name]) for name in case.tensors):
+        return None
+    by_shape = {before[name]: shapes[name] for name in case.tensors}
 
     def reshaped(operand: Operand, shape: Shape, support: str) -> Operand:
         return lay_out(operand.values.reshape(shape), operand.layout, support)
 
-    tensors = {n: reshaped(o, shapes[n], spec.tensors[n].layout) for n, o in case.tensors.items()}
+    inputs = {name: new.get(name) for name in spec.inputs}
+    for name, operand in case.tensors.items():
+        whole = replace(operand, values=operand.values.expand(before[name]))
+        inputs[name] = reshaped(whole, shapes[name], spec.tensors[name].layout)
     upstream = {
         i: reshaped(o, by_shape.get(o.shape, o.shape), spec.layout)
         for i, o in case.upstream.items()
@@ -111,11 +121,22 @@ def merged_free_dims(spec: Spec, case: Case, index: int) -> Case | None:
     return replace(
         case,
         dims=dims,
-        inputs={**case.inputs, **tensors},
+        inputs=inputs,
         upstream=upstream,
         earlier=companions(case.earlier),
         between=companions(case.between),
     )
+
+
+def _shapes(spec: Spec, case: Case, new: Mapping[str, Any]) -> dict[str, Shape]:
+    """Those of the case's tensors under other sizes. What broadcasts goes on doing so."""
+    whole = sizes.input_shapes(spec, new)
+    shapes = {name: whole[name] for name in case.tensors}
+    for name, operand in case.tensors.items():
+        if spec.tensors[name].broadcast:
+            pairs = zip(operand.shape[::-1], whole[name][::-1])
+            shapes[name] = tuple(1 if old == 1 else size for old, size in pairs)[::-1]
+    return shapes
 
 
 def _nearest(value: Any, options: Sequence[Any] | Interval) -> Any:
@@ -134,6 +155,8 @@ def _nearest(value: Any, options: Sequence[Any] | Interval) -> Any:
 def _cut(values: Tensor, shape: Shape, start: int | None) -> Tensor:
     if not math.prod(shape):
         return values.new_zeros(shape)
+    if values.dim() != len(shape):
+        return fit(values, shape)
     for axis, (old, new) in enumerate(zip(values.shape, shape)):
         if new != old:
             kept = torch.arange(new)

@@ -6,16 +6,16 @@ import time
 from dataclasses import replace
 
 from opfuzz._case import Case
-from opfuzz._generate.build import build_case
+from opfuzz._generate.build import build_case, shapes_of
 from opfuzz._generate.draw import Chunk
 from opfuzz._generate.recipe import Recipe
 from opfuzz._shrink import structure
 from opfuzz._shrink.shrinker import OutOfTime, Shrinker
 from opfuzz._shrink.values import simplify_values
-from opfuzz._spec.sizes import input_shapes
 
 _PASSES = (
     structure.drop_history,
+    structure.drop_optional,
     structure.cut_dims,
     structure.simplify_layouts,
     structure.simplify_scalars,
@@ -31,7 +31,7 @@ def shrink_recipe(shrinker: Shrinker, chunk: Chunk, index: int, seconds: float) 
     attempts = iter(range(_RECIPES))
 
     def fails(recipe: Recipe) -> bool:
-        shapes = input_shapes(shrinker.spec, dict(recipe.sizes)).values()
+        shapes = shapes_of(shrinker.spec, recipe).values()
         if sum(map(math.prod, shapes)) > shrinker.best.elements:
             return False
         if next(attempts, None) is None:

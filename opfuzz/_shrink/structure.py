@@ -31,6 +31,12 @@ def drop_history(shrinker: Shrinker) -> None:
             block //= 2
 
 
+def drop_optional(shrinker: Shrinker) -> None:
+    for name in shrinker.best.tensors:
+        if shrinker.spec.tensors[name].optional:
+            shrinker.attempt(replace(shrinker.best, inputs=shrinker.best.inputs | {name: None}))
+
+
 def cut_dims(shrinker: Shrinker) -> None:
     for name in sorted(shrinker.best.dims, key=lambda name: -shrinker.best.dims[name]):
         _cut(shrinker, [name])

@@ -7,32 +7,13 @@ from typing import Any
 from opfuzz._errors import suggest
 from opfuzz._spec.document import Node
 from opfuzz._spec.domains import read_dtype, read_expression
+from opfuzz._spec.keys import CHECKS, FAILURES, KNOWN, REQUIRED_OF_KNOWN, REQUIRED_OPTIONS, words
 from opfuzz._spec.model import Known, Rejection
 
-_FLAG = ("true", "false")
 LAWS = ("weights", "logits", "follows")
 _OF_INDICES = ("mask", "replacement", "top_k", "top_p")
-# Each option is an expression (None) or one of some words.
-OPTIONS: dict[str, dict[str, tuple[str, ...] | None]] = {
-    "reference": {},
-    "gradient": {"order": ("1", "2"), "forward": _FLAG, "differences": _FLAG},
-    "memory": {"upstream": ("scratch",)},
-    "determinism": {},
-    "opcheck": {},
-    "sample": {
-        **dict.fromkeys((*LAWS, *_OF_INDICES, "of", "rate", "seed")),
-        **dict.fromkeys(
-            ("ordered", "distribution", "independent", "repeatable", "planting"), _FLAG
-        ),
-    },
-    "searchsorted": dict.fromkeys(("sequence", "values", "right", "sorter", "out_int32")),
-    "topk": {"of": None, "largest": None, "sorted": None, "gather": None},
-}
-_REQUIRED = {"searchsorted": ("sequence", "values"), "topk": ("of",)}
 _DEFAULT = ("reference", "gradient", "memory", "opcheck")
 _BY_DEFINITION = ("sample", "searchsorted", "topk")
-_FAILURES = (*OPTIONS, "invariant", "contract", "exception", "crash", "timeout")
-KNOWN_KEYS = ("reason", "check", "of", "kind", "dtypes", "device", "torch", "when")
 
 
 def read_checks(
@@ -44,13 +25,13 @@ def read_checks(
             checks.pop(name, None)
             continue
         given = Node({}, node.place) if node.is_flag else node
-        keys = given.mapping(OPTIONS[name], _REQUIRED.get(name, ()))
+        keys = given.mapping(CHECKS[name], REQUIRED_OPTIONS.get(name, ()))
         checks[name] = {"requested": True}
         if name == "sample":
             checks[name] |= _take_sample_options(keys := dict(keys), node, scope, scalars)
         for key, value in keys.items():
-            words = OPTIONS[name][key]
-            checks[name][key] = value.choice(words) if words else read_expression(value, scope)
+            valid = words(CHECKS[name][key])
+            checks[name][key] = value.choice(valid) if valid else read_expression(value, scope)
     if any(name in checks for name in _BY_DEFINITION):
         checks.pop("reference", None)
     if "sample" in checks:
@@ -89,14 +70,14 @@ def read_rejection(node: Node, inputs: Sequence[str], scope: Sequence[str]) -> R
 
 
 def read_known(node: Node, scope: Sequence[str]) -> Known:
-    keys = node.mapping(KNOWN_KEYS, required=("reason", "check"))
+    keys = node.mapping(KNOWN, REQUIRED_OF_KNOWN)
 
     def listed(key: str) -> list[Node]:
         return keys[key].items() if key in keys else []
 
     return Known(
         reason=" ".join(keys["reason"].text().split()),
-        check=keys["check"].choice(_FAILURES),
+        checks=tuple(check.choice(FAILURES) for check in listed("check") or [keys["check"]]),
         subjects=tuple(subject.text() for subject in listed("of")),
         kinds=tuple(kind.text() for kind in listed("kind")),
         dtypes=tuple(map(read_dtype, listed("dtypes"))),

@@ -5,6 +5,7 @@ string, so each key's reader decides what its text means.
 """
 
 import codecs
+import itertools
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -110,6 +111,11 @@ def read_document(path: Path) -> Node:
     if root is None:
         raise error(1, "is empty. A spec needs 'op' and 'inputs'.")
     return _Converter(path).convert(root, "", root.start_mark.line + 1, depth=0)
+
+
+def leading_comment(path: Path) -> list[str]:
+    lines = itertools.takewhile(re.compile("#").match, _decode(path.read_bytes()).splitlines())
+    return [line.lstrip("# ") for line in lines if "yaml-language-server" not in line]
 
 
 def _decode(data: bytes) -> str:

@@ -6,33 +6,31 @@ from pathlib import Path
 from typing import Any
 
 from opfuzz._errors import suggest
+from opfuzz._settings import Limits
 from opfuzz._spec import checks, domains, find, imports
 from opfuzz._spec.document import Node, Place, read_document
 from opfuzz._spec.expression import Expression, parse_expression
+from opfuzz._spec.keys import ACCURACY, CHECKS, LAYOUTS, MODES, OUTPUT, REQUIRED, SPEC
+from opfuzz._spec.limits import narrowed
 from opfuzz._spec.model import Accuracy, OutputSpec, Spec, TensorSpec
+from opfuzz._spec.outline import Scope
 from opfuzz._spec.sizes import check_sizes
 
-KEYS = (
-    *("op", "reference", "numpy_reference", "dtypes", "dims", "inputs", "output", "layout"),
-    *("accuracy", "invariants", "checks", "rejects", "known", "extends"),
-    *("loss", "reference_loss"),
-)
 DEFAULT_DTYPES = ("float32", "float16", "bfloat16")
-_MODES = ("tf32", "reduced_precision")
 
 
-def load_spec(path: Path, op: str | None = None) -> Spec:
+def load_spec(path: Path, op: str | None = None, limits: Limits = ()) -> Spec:
     """Reads and validates a spec. `op` replaces its op, as `extends` would."""
     root = _read_with_parents(path, seen=())
     if op is not None:
         place = Place("--op", 0, "", Path.cwd())
         root = _override(root, Node({"op": Node(op, place)}, root.place))
-    keys = root.mapping(KEYS, required=("op", "inputs"))
+    keys = root.mapping(SPEC, REQUIRED)
 
     def get(key: str) -> Node:
         return keys.get(key, Node("", root.place))
 
-    layout = keys["layout"].choice(domains.LAYOUTS) if "layout" in keys else "any"
+    layout = keys["layout"].choice(LAYOUTS) if "layout" in keys else "any"
     dims = domains.read_dims(get("dims").mapping())
     inputs = domains.read_inputs(keys["inputs"].mapping(), list(dims), layout)
     if not inputs:
@@ -42,6 +40,7 @@ def load_spec(path: Path, op: str | None = None) -> Spec:
         raise keys["dtypes"].place.error("list at least one dtype.")
     scope = [*inputs, *dims]
     scalars = [name for name, given in inputs.items() if not isinstance(given, TensorSpec)]
+    sizing = domains.sizing_scope(list(dims), inputs)
     with_result = [*scope, "out", "close"]
 
     def function(node: Node) -> Expression:
@@ -67,13 +66,13 @@ def load_spec(path: Path, op: str | None = None) -> Spec:
         dtypes=dtypes or DEFAULT_DTYPES,
         dims=dims,
         inputs=inputs,
-        outputs=tuple(_read_output(node, scope) for node in get("output").items()),
+        outputs=tuple(_read_output(node, sizing) for node in get("output").items()),
         layout=layout,
         accuracy=_read_accuracy(get("accuracy")),
         invariants=tuple(
             domains.read_expression(n, with_result) for n in get("invariants").items()
         ),
-        checks=checks.read_checks(get("checks").mapping(checks.OPTIONS), scope, scalars),
+        checks=checks.read_checks(get("checks").mapping(CHECKS), scope, scalars),
         rejects=tuple(
             checks.read_rejection(n, list(inputs), scope) for n in get("rejects").items()
         ),
@@ -89,12 +88,12 @@ def load_spec(path: Path, op: str | None = None) -> Spec:
             )
         )
     check_sizes(spec)
-    return spec
+    return narrowed(spec, limits)
 
 
 def _read_with_parents(path: Path, seen: tuple[Path, ...]) -> Node:
     root = read_document(path)
-    extends = root.mapping(KEYS).get("extends")
+    extends = root.mapping(SPEC).get("extends")
     if extends is None:
         return root
     name, bundled = extends.text(), find.bundled_specs()
@@ -158,8 +157,8 @@ def _in_order_of_use(dims: dict[str, Node]) -> dict[str, Node]:
     return ordered
 
 
-def _read_output(node: Node, scope: list[str]) -> OutputSpec:
-    keys = node.mapping(("dtype", "shape"))
+def _read_output(node: Node, scope: Scope) -> OutputSpec:
+    keys = node.mapping(OUTPUT)
     return OutputSpec(
         dtype=domains.read_dtype(keys["dtype"]) if "dtype" in keys else None,
         shape=domains.read_shape(keys["shape"], scope) if "shape" in keys else None,
@@ -170,13 +169,13 @@ def _read_accuracy(node: Node) -> Accuracy:
     given: dict[str, Any] = {}
     if not isinstance(node.value, dict):
         given = {item.text().lower(): True for item in node.items()}
-        if given.keys() - _MODES:
+        if given.keys() - MODES:
             forms = "{absolute: ERROR}, {relative: ERROR}, tf32 or reduced_precision"
             raise node.place.error(f"give {forms}.")
         return Accuracy(**given)
-    for key, value in node.mapping(("absolute", "relative", *_MODES)).items():
+    for key, value in node.mapping(ACCURACY).items():
         given[key] = (
-            value.flag() if key in _MODES else domains.read_expression(value, []).evaluate({})
+            value.flag() if key in MODES else domains.read_expression(value, []).evaluate({})
         )
         if not isinstance(given[key], int | float) or not 0 <= given[key] < math.inf:
             raise value.place.error("must be a finite number, 0 or more.")

@@ -1,6 +1,6 @@
 """A validated spec."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,11 +16,14 @@ Scalar: TypeAlias = "bool | int | float | str | tuple[Scalar, ...] | None"
 class Range:
     low: Expression
     high: Expression
+    # For a dim, the sizes that --dim leaves it.
+    within: Sequence[int] | None = None
 
 
 @dataclass(frozen=True)
 class Choices:
     options: tuple["Scalar | Expression", ...]
+    within: Sequence[int] | None = None
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,13 @@ class TensorSpec:
     range: Range | None = None
     also: tuple[Expression, ...] = ()
     values: str | None = None
+    # The spec's own kind of values, in place of a named one.
+    shaper: Expression | None = None
     unmasked: Expression | None = None
     near: str | None = None
     sorts: str | None = None
+    optional: bool = False
+    broadcast: bool = False
     layout: str = "contiguous"
     grad: bool = True
     mutated: str | None = None
@@ -70,13 +77,21 @@ class Known:
     """A bug of the spec's own op, and the cases that it explains."""
 
     reason: str
-    check: str
+    checks: tuple[str, ...]
     subjects: tuple[str, ...]
     kinds: tuple[str, ...]
     dtypes: tuple[str, ...]
     device: str | None
     torch: tuple[tuple[int, ...], tuple[int, ...]] | None
     when: Expression | None
+
+    def is_expected(self, dtype: str, device: str, torch_version: str) -> bool:
+        version = tuple(int(part) for part in torch_version.split(".")[:2])
+        return (
+            (not self.dtypes or dtype in self.dtypes)
+            and self.device in (None, device.partition(":")[0])
+            and (not self.torch or self.torch[0] <= version <= self.torch[1])
+        )
 
 
 @dataclass(frozen=True)
@@ -120,6 +135,11 @@ class Spec:
         scalars = {n: i for n, i in self.inputs.items() if not isinstance(i, TensorSpec)}
         object.__setattr__(self, "tensors", tensors)
         object.__setattr__(self, "scalars", scalars)
+
+    @property
+    def signature(self) -> str:
+        """How an op that is named with --op is called."""
+        return f"{self.name}({', '.join(self.inputs)})"
 
     @property
     def has_free_dims(self) -> bool:

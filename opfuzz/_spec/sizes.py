@@ -1,5 +1,7 @@
 """Evaluates the dims, scalars and shapes of a spec."""
 
+import bisect
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -42,7 +44,10 @@ def free_sizes(dims: Mapping[str, Any]) -> Shape:
 
 
 def number(expression: Expression, known: Mapping[str, Any]) -> int | float:
-    value = expression.evaluate(known)
+    return _as_number(expression, expression.evaluate(known))
+
+
+def _as_number(expression: Expression, value: object) -> int | float:
     if not isinstance(value, int | float):
         raise expression.place.error(f"`{expression.text}` gives {value!r}, not a number.")
     return value
@@ -59,10 +64,22 @@ def bounds(span: Range, known: Mapping[str, Any]) -> tuple[int | float, int | fl
 
 def dim_options(dim: Range | Choices, known: Mapping[str, Any]) -> Sequence[int]:
     """The sizes that a dim can have, ascending."""
+    options: Sequence[int]
     if isinstance(dim, Range):
         bounds(dim, known)
-        return range(_size(dim.low, known), _size(dim.high, known) + 1)
-    return sorted({_size(o, known) for o in dim.options if isinstance(o, Expression)})
+        options = range(_size(dim.low, known), _size(dim.high, known) + 1)
+    else:
+        options = sorted({_size(o, known) for o in dim.options if isinstance(o, Expression)})
+    if dim.within is None:
+        return options
+    if isinstance(dim.within, range):
+        ends = (bisect.bisect_left(options, end) for end in (dim.within.start, dim.within.stop))
+        options = options[slice(*ends)]
+    else:
+        options = [size for size in dim.within if size in options]
+    if not options:
+        raise Empty("--dim leaves no size.")
+    return options
 
 
 def scalar_options(
@@ -79,12 +96,21 @@ def scalar_options(
 def shape_of(shape: Sequence[Expression | None], known: Mapping[str, Any]) -> Shape:
     sizes: list[int] = []
     for entry in shape:
-        sizes += free_sizes(known) if entry is None else [_size(entry, known)]
+        if entry is None:
+            sizes += free_sizes(known)
+        elif isinstance(value := entry.evaluate(known), tuple | list):
+            sizes += [_whole(entry, item) for item in value]
+        else:
+            sizes.append(_whole(entry, value))
     return tuple(sizes)
 
 
 def input_shapes(spec: Spec, known: Mapping[str, Any]) -> dict[str, Shape]:
     return {name: shape_of(tensor.shape, known) for name, tensor in spec.tensors.items()}
+
+
+def broadcasts(shape: Shape, to: Shape) -> bool:
+    return len(shape) <= len(to) and all(a in (1, b) for a, b in zip(shape[::-1], to[::-1]))
 
 
 def settle(
@@ -112,9 +138,11 @@ def check_sizes(spec: Spec) -> None:
     names = [*spec.dims, *spec.scalars]
     corners = [[], *([name] for name in names), *(names[: i + 1] for i in range(len(names)))]
     problems: list[SpecError] = []
-    for at_top in corners:
+    # An axis needs a dim to name.
+    ranks = (0, MAX_FREE_DIMS) if spec.has_free_dims else (0,)
+    for rank, at_top in itertools.product(ranks, corners):
         try:
-            shapes = _corner(spec, at_top)
+            shapes = _corner(spec, rank, at_top)
         except Empty as problem:
             problems.append(problem)
             continue
@@ -126,20 +154,24 @@ def check_sizes(spec: Spec) -> None:
                 f"{when}, a case has {sum(sizes.values()):,} elements. "
                 f"The limit is {MAX_ELEMENTS:,}."
             )
-    if len(problems) == len(corners):
+    if len(problems) == len(ranks) * len(corners):
         raise SpecError(str(problems[0]))
 
 
-def _corner(spec: Spec, at_top: Sequence[str]) -> dict[str, Shape]:
+def _corner(spec: Spec, rank: int, at_top: Sequence[str]) -> dict[str, Shape]:
     def pick(name: str, options: Any) -> Any:
         ends = (options.low, options.high) if isinstance(options, Interval) else options
         return ends[-1 if name in at_top else 0]
 
-    return input_shapes(spec, settle(spec, 0, pick, pick))
+    return input_shapes(spec, settle(spec, rank, pick, pick))
 
 
 def _size(expression: Expression, known: Mapping[str, Any]) -> int:
-    value = number(expression, known)
+    return _whole(expression, expression.evaluate(known))
+
+
+def _whole(expression: Expression, given: object) -> int:
+    value = _as_number(expression, given)
     if abs(value) > 2**62 or value != value or value != int(value):
         hint = " Use // to divide." if "/" in expression.text else ""
         raise expression.place.error(f"`{expression.text}` is not a usable whole number.{hint}")

@@ -1,0 +1,1 @@
+"""Shows whether a spec can fail, by judging ops that are wrong on purpose."""

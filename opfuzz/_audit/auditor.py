@@ -1,0 +1,52 @@
+"""Tries mutants of the op on one case, in the sandbox."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from opfuzz._audit.mutants import mutants_of
+from opfuzz._case import Case
+from opfuzz._checks.judge import Judge
+from opfuzz._execute.call import Outcome
+from opfuzz._finding import Finding
+from opfuzz._generate.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Mutations:
+    recipe: Recipe
+    names: tuple[str, ...]
+
+
+def try_mutants(judge: Judge, case: Case, names: Sequence[str]) -> dict[str, Finding | None] | None:
+    """For each mutant that changes the result, what caught it. None if the case shows nothing."""
+    own = judge.call(case)
+    if own.error or not _is_same(own, judge.call(case)) or judge(case, is_quick=True).findings:
+        return None
+    mutants, found = mutants_of(judge.spec), dict[str, Finding | None]()
+    for name in names:
+        with judge.wrapping(lambda op: functools.partial(mutants[name], op)):  # noqa: B023
+            outcome = judge.call(case)
+            # A mutant that merely raises would be caught by any spec.
+            if not outcome.error and not _is_same(own, outcome):
+                findings = (f for f in judge(case).findings if f.check != "exception")
+                found[name] = next((finding for finding in findings if not finding.known), None)
+    return found
+
+
+def _is_same(one: Outcome, other: Outcome) -> bool:
+    first, second = ([*o.outputs.values(), *(o.gradients or {}).values()] for o in (one, other))
+    is_alike = len(first) == len(second) and one.damage == other.damage
+    return is_alike and all(map(_is_equal, first, second))
+
+
+def _is_equal(one: object, other: object) -> bool:
+    if not (isinstance(one, Tensor) and isinstance(other, Tensor)):
+        return type(one) is type(other)
+    if (one.shape, one.dtype) != (other.shape, other.dtype):
+        return False
+    # No check tells the two zeros apart, or one NaN from another.
+    same = (one == other) | (one.isnan() & other.isnan())
+    return bool(same.all())

@@ -1,0 +1,76 @@
+"""What `list`, `check` and `audit` print."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from opfuzz._report.screen import Screen, error
+from opfuzz._report.text import plural
+from opfuzz._results import Audited, Surveyed
+from opfuzz._spec.document import leading_comment
+from opfuzz._spec.expression import Expression
+from opfuzz._spec.model import Choices, Range, Spec, TensorSpec
+
+
+def show_specs(screen: Screen, specs: Sequence[Spec], is_brief: bool) -> None:
+    for folder, family in itertools.groupby(specs, lambda spec: spec.path.resolve().parent):
+        screen.line(f"{folder.name}/")
+        for spec in family:
+            screen.line(f"  {spec.signature}")
+            for line in () if is_brief else details(spec):
+                screen.line(f"      {line}")
+
+
+def details(spec: Spec) -> Iterator[str]:
+    yield from leading_comment(spec.path)
+    yield f"op: {' '.join(spec.op.text.split())}"
+    for name, given in spec.inputs.items():
+        yield f"{name}: {_tensor(given) if isinstance(given, TensorSpec) else _domain(given)}"
+    if spec.dims:
+        yield f"dims: {'; '.join(f'{name} {_domain(dim)}' for name, dim in spec.dims.items())}"
+    yield f"dtypes: {', '.join(spec.dtypes)}"
+
+
+def _tensor(tensor: TensorSpec) -> str:
+    shape = ", ".join(entry.text if entry else "..." for entry in tensor.shape)
+    traits = [f"tensor [{shape}]", tensor.dtype, tensor.values]
+    traits += [
+        _domain(tensor.range) if tensor.range else None,
+        *(f"or {e.text}" for e in tensor.also),
+    ]
+    traits += ["or None"] * tensor.optional + ["may broadcast"] * tensor.broadcast
+    return ", ".join(filter(None, [*traits, tensor.mutated and "written to"]))
+
+
+def _domain(domain: Range | Choices) -> str:
+    if isinstance(domain, Range):
+        return f"{domain.low.text}..{domain.high.text}"
+    return " | ".join(o.text if isinstance(o, Expression) else repr(o) for o in domain.options)
+
+
+def show_surveyed(screen: Screen, result: Surveyed, is_brief: bool) -> None:
+    screen.line(f"valid  {result.target.path.stem}", "passed")
+    for lines in () if is_brief else (result.summary, *result.examples):
+        width = max(map(len, lines), default=0)
+        for name, line in lines.items():
+            screen.line(f"  {name:<{width}}  {line}")
+        screen.line()
+    for note in result.notes.values():
+        screen.line(f"  {note}")
+
+
+def show_audited(screen: Screen, result: Audited, is_brief: bool) -> None:
+    count = len(result.killed) + len(result.survived)
+    detail = f"{len(result.killed)} of {plural(count, 'mutant')} killed"
+    if result.status == "inconclusive":
+        detail = "no mutant could be tried, as the op itself must pass some cases."
+    name = result.target.path.stem
+    screen.line(f"{result.status:<12} {name}  {'' if result.error else detail}", result.status)
+    if result.error:
+        error(result.error)
+    for name, cases in result.survived.items():
+        screen.line(f"  survived   {name}: wrong in {plural(cases, 'case')}, and never caught")
+    if not is_brief:
+        for name, check in result.killed.items():
+            screen.line(f"  killed     {name}, by {check}")
+        if result.idle and count:
+            screen.line(f"  no effect  {', '.join(result.idle)}")

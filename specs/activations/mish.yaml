@@ -1,0 +1,4 @@
+op: F.mish
+reference: x * torch.tanh(-F.logsigmoid(-x))
+inputs:
+  x: {shape: [...]}

@@ -1,0 +1,8 @@
+# Rotary embedding that pairs neighbouring entries, as GPT-J does.
+op: formulas.py:rope_complex
+reference: formulas.py:rope_by_pairs
+dims: {B: 1..4, H: 1..8, S: 1..512, Half: 1..64}
+inputs:
+  x: {shape: [B, H, S, 2 * Half]}
+  cos: {shape: [S, Half], range: -1..1, grad: false}
+  sin: {shape: [S, Half], range: -1..1, grad: false}

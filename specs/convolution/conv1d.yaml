@@ -1,0 +1,11 @@
+op: F.conv1d
+numpy_reference: formulas.py:convolution
+dims: {B: 1..4, G: 1..4, In: 1..32, Out: 1..16, K: 1..9, L: K..1024}
+inputs:
+  x: {shape: [B, G * In, L]}
+  weight: {shape: [G * Out, In, K]}
+  bias: {shape: [G * Out], optional: true}
+  stride: 1..3
+  padding: 0..K
+  dilation: 1..min((L + 2 * padding - 1) // max(K - 1, 1), 3) or 1
+  groups: G

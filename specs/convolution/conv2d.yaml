@@ -1,0 +1,11 @@
+op: F.conv2d
+numpy_reference: formulas.py:convolution
+dims: {B: 1..2, G: 1..3, In: 1..32, Out: 1..16, K: [1, 2, 3, 5], H: K..48, W: K..48}
+inputs:
+  x: {shape: [B, G * In, H, W]}
+  weight: {shape: [G * Out, In, K, K]}
+  bias: {shape: [G * Out], optional: true}
+  stride: 1..3
+  padding: 0..K // 2
+  dilation: 1..min((min(H, W) + 2 * padding - 1) // max(K - 1, 1), 2) or 1
+  groups: G

@@ -1,0 +1,10 @@
+op: F.conv_transpose2d
+numpy_reference: formulas.py:transposed
+dims: {B: 1..2, In: 1..32, Out: 1..16, K: 1..4, H: 1..24, W: 1..24}
+inputs:
+  x: {shape: [B, In, H, W]}
+  weight: {shape: [In, Out, K, K]}
+  bias: {shape: [Out], optional: true}
+  stride: 1..3
+  padding: 0..(K - 1) // 2
+  output_padding: 0..stride - 1

@@ -1,0 +1,4 @@
+op: torch.exp
+numpy_reference: np.exp
+inputs:
+  x: {shape: [...], also: [inf, -inf, nan]}

@@ -1,0 +1,4 @@
+op: torch.expm1
+numpy_reference: np.expm1
+inputs:
+  x: {shape: [...], also: [inf, -inf, nan]}

@@ -1,0 +1,5 @@
+op: torch.pow
+numpy_reference: np.power
+inputs:
+  x: {shape: [...]}
+  exponent: {shape: [...]}

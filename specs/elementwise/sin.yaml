@@ -1,0 +1,4 @@
+op: torch.sin
+numpy_reference: np.sin
+inputs:
+  x: {shape: [...]}

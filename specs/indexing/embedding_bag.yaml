@@ -1,0 +1,9 @@
+op: F.embedding_bag(indices, weight, offsets, mode=mode)
+reference: formulas.py:embedding_bag
+dims: {V: 1..1024, D: 1..128, M: 1..1024, Bags: 1..64}
+inputs:
+  indices: {shape: [M], dtype: int64, range: 0..V-1}
+  weight: {shape: [V, D]}
+  # Where each bag starts: ascending, from 0.
+  offsets: {shape: [Bags], dtype: int64, range: 0..M, values: (offsets - offsets.min()).sort().values}
+  mode: [mean, sum]

@@ -1,0 +1,10 @@
+op: torch.scatter_reduce(x, dim, index, src, reduce, include_self=include_self)
+numpy_reference: formulas.py:scatter_reduce
+dims: {B: 1..64, N: 1..512, M: 0..2048}
+inputs:
+  x: {shape: [B, N]}
+  dim: axis(x)
+  index: {shape: "x.along(dim, M)", dtype: int64, range: "0..x.shape[dim] - 1"}
+  src: {shape: index.shape}
+  reduce: [sum, mean, amax, amin]
+  include_self: [true, false]

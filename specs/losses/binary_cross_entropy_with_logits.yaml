@@ -1,0 +1,11 @@
+op: >
+  F.binary_cross_entropy_with_logits(logits, target, weight, reduction=reduction,
+  pos_weight=pos_weight)
+reference: formulas.py:binary_cross_entropy_with_logits
+dims: {B: 1..256, N: 1..1024}
+inputs:
+  logits: {shape: [B, N]}
+  target: {shape: [B, N], range: 0..1}
+  weight: {shape: [B, N], range: 0..inf, optional: true, broadcast: true, grad: false}
+  reduction: [mean, sum, none]
+  pos_weight: {shape: [N], range: 0..inf, optional: true, grad: false}

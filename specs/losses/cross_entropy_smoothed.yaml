@@ -1,0 +1,13 @@
+# With every option: class weights, an ignored class, a reduction and label smoothing.
+op: >
+  F.cross_entropy(logits, target, weight, ignore_index=ignore_index, reduction=reduction,
+  label_smoothing=label_smoothing)
+reference: formulas.py:cross_entropy
+dims: {B: 1..64, N: 1..8192}
+inputs:
+  logits: {shape: [B, N]}
+  target: {shape: [B], dtype: int64, range: 0..N-1, also: [ignore_index]}
+  weight: {shape: [N], range: 0..inf, optional: true, grad: false}
+  ignore_index: [-100, 0]
+  reduction: [mean, sum, none]
+  label_smoothing: [0.0, 0.1, 0.5, 1.0]

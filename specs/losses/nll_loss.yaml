@@ -1,0 +1,9 @@
+op: F.nll_loss(log_probs, target, weight, ignore_index=ignore_index, reduction=reduction)
+reference: formulas.py:nll_loss
+dims: {B: 1..4096, N: 1..1024}
+inputs:
+  log_probs: {shape: [B, N], range: -inf..0}
+  target: {shape: [B], dtype: int64, range: 0..N-1, also: [ignore_index]}
+  weight: {shape: [N], range: 0..inf, optional: true, grad: false}
+  ignore_index: [-100, 0]
+  reduction: [mean, sum, none]

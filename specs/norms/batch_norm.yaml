@@ -1,0 +1,12 @@
+# In training. It updates the running statistics in place, with the unbiased variance.
+op: F.batch_norm(x, running_mean, running_var, weight, bias, True, momentum, eps)
+reference: formulas.py:batch_norm
+dims: {B: 2..64, C: 1..128, H: 1..32, W: 1..32}
+inputs:
+  x: {shape: [B, C, H, W]}
+  running_mean: {shape: [C], mutated: output, grad: false}
+  running_var: {shape: [C], range: 0..inf, mutated: output, grad: false}
+  weight: {shape: [C], optional: true}
+  bias: {shape: [C], optional: true}
+  momentum: [0.1, 0.01, 1.0]
+  eps: [1e-5, 1e-3]

@@ -1,0 +1,10 @@
+op: F.batch_norm(x, running_mean, running_var, weight, bias, eps=eps)
+reference: formulas.py:batch_norm_eval
+dims: {B: 1..64, C: 1..128, H: 1..32, W: 1..32}
+inputs:
+  x: {shape: [B, C, H, W]}
+  running_mean: {shape: [C], grad: false}
+  running_var: {shape: [C], range: 0..inf, grad: false}
+  weight: {shape: [C], optional: true}
+  bias: {shape: [C], optional: true}
+  eps: [1e-5, 1e-3]

@@ -1,0 +1,9 @@
+op: torch.group_norm
+reference: formulas.py:group_norm
+dims: {B: 1..8, G: 1..32, PerGroup: 1..16, C: G * PerGroup, H: 1..64, W: 1..64}
+inputs:
+  x: {shape: [B, C, H, W]}
+  num_groups: G
+  weight: {shape: [C], optional: true}
+  bias: {shape: [C], optional: true}
+  eps: [1e-5, 1e-6, 1e-3]

@@ -1,0 +1,8 @@
+op: F.instance_norm(x, weight=weight, bias=bias, eps=eps)
+reference: formulas.py:group_norm(x, C, weight, bias, eps)
+dims: {B: 1..8, C: 1..64, L: 2..4096}
+inputs:
+  x: {shape: [B, C, L]}
+  weight: {shape: [C], optional: true}
+  bias: {shape: [C], optional: true}
+  eps: [1e-5, 1e-3]

@@ -1,0 +1,6 @@
+op: torch.erf
+numpy_reference: scipy.special.erf
+inputs:
+  x: {shape: [...], also: [inf, -inf]}
+invariants:
+  - (out.abs() <= 1).all()
