@@ -1,5 +1,6 @@
 """At a kink or a tie there is no one gradient, and any valid subgradient is right."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 
 import torch
@@ -32,6 +33,7 @@ class Sides:
             for index, x in enumerate(point.values())
         ]
         self._look(self._ramps)
+        self._noted = 0
         self.jumps = [torch.zeros_like(comparison.wrong) for comparison in comparisons]
         self.is_kink = self._note_jumps()
         # A median of ties stays the middle one, whichever way a ramp runs.
@@ -90,11 +92,24 @@ class Sides:
         return comparison, sums, groups
 
     def _note_jumps(self) -> bool:
-        for side in self._seen:
+        for side in self._seen[self._noted :]:
             for jump, one_sided, comparison in zip(self.jumps, side, self._comparisons):
                 # A pole is no kink, and is left unjudged anyway.
                 jump |= comparison.is_far_from(one_sided) & comparison.truth.isfinite()
+        self._noted = len(self._seen)
+        if any(jump.any() for jump in self.jumps):
+            for jump, is_steep in zip(self.jumps, self._steep):
+                jump &= ~is_steep
         return any(jump.any() for jump in self.jumps)
+
+    @functools.cached_property
+    def _steep(self) -> list[Tensor]:
+        """Where a derivative is smooth, though steep, it moves further with a longer step."""
+        near, far = (self._at([ramp * hairs for ramp in self._ramps]) for hairs in (1, 16))
+        return [
+            ((other - c.truth).abs() > 8 * (one - c.truth).abs()) & (one != c.truth)
+            for one, other, c in zip(near or (), far or (), self._comparisons)
+        ]
 
     def _follow_picks(self, dim: int) -> None:
         """Breaks the ties along a dim in such a way that the reference picks what the op picked.
@@ -123,6 +138,11 @@ class Sides:
         self._side([-amount for amount in amounts])
 
     def _side(self, amounts: Sequence[Tensor], at_zero: float = 1.0) -> Sequence[Tensor] | None:
+        if side := self._at(amounts, at_zero):
+            self._seen.append(side)
+        return side
+
+    def _at(self, amounts: Sequence[Tensor], at_zero: float = 1.0) -> Sequence[Tensor] | None:
         moved = {
             name: x + x.abs().nan_to_num(0.0, 0.0).masked_fill(x == 0, at_zero) * amount * _HAIR
             for (name, x), amount in zip(self._point.items(), amounts)
@@ -134,7 +154,6 @@ class Sides:
             return None
         if not side or [t.shape for t in side] != [c.truth.shape for c in self._comparisons]:
             return None
-        self._seen.append(side)
         return side
 
     def _stretch(self) -> None:

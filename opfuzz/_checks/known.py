@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opfuzz._case import Case, Operand, widen
+from opfuzz._case import Case, Operand, torch_dtype, widen
 from opfuzz._execute.guards import Guarded
 from opfuzz._finding import Finding
 from opfuzz._spec.model import Known, Spec
@@ -28,6 +28,8 @@ def known_reason(
         if entry.when is None:
             return entry.reason
         inputs: dict[str, Any] = {"upstream": [_wide_view(o) for o in case.upstream.values()]}
+        if (dtype := torch_dtype(case.dtype)).is_floating_point or dtype.is_complex:
+            inputs["finfo"] = torch.finfo(dtype)
         inputs |= case.sizes | {name: _wide_view(o) for name, o in case.tensors.items()}
         covered = torch.as_tensor(entry.when.evaluate(inputs)).bool()
         if uncovered is None or not broadcasts(covered.shape, uncovered.shape):

@@ -26,7 +26,7 @@ def check(trial: Trial) -> None:
     comparisons = [Comparison(z, y, trial.precision) for z, y in zip(outputs.values(), truths)]
     if any(comparison.is_wrong for comparison in comparisons):
         _settle(trial, comparisons)
-    trial.overflowed = any(comparison.overflowed for comparison in comparisons)
+    trial.overflowed = any(c.overflowed or c.has_unjudged_nonfinite for c in comparisons)
     for label, comparison in zip(outputs, comparisons):
         report_comparison(trial, "reference", label, comparison, label)
 

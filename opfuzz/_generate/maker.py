@@ -46,7 +46,7 @@ class Maker:
                     return operand
         if tensor.shaper:
             raise tensor.shaper.place.error(
-                f"`{tensor.shaper.text}` must give finite values, and leave its own result as it is."
+                f"`{tensor.shaper.text}` must give finite values, and leave those as they are."
             )
         key = f"values: {tensor.values}" if tensor.values else f"sorts: {tensor.sorts}"
         raise tensor.place.error(f"'{key}' cannot be met in this range and dtype.")

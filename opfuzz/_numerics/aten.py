@@ -145,6 +145,11 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     }
 
 
+def has_values(tensor: Tensor) -> bool:
+    """False for the zeros without storage that forward mode makes. Reading those crashes."""
+    return not (tensor._is_zerotensor() or tensor.is_meta)
+
+
 def is_mutable(operator: Operator) -> bool:
     return bool(operator._schema.is_mutable)
 

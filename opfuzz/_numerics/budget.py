@@ -27,6 +27,8 @@ Run = Callable[[Disturbance], Sequence[Tensor] | None]
 SPREADS = 16
 # Kernels scale by small constants in another order than the reference.
 _HEADROOM = 16
+# Rounding can carry a value this near the maximum past it.
+_NEARLY = 0.9
 _QUIET_GAINS = (2.0**-20, 2.0**-20, 2.0**-15, 2.0**-10, 2.0**-10, 2.0**-5)
 _LOUD_GAIN, _LOUD_PROBES = 32.0, 24
 _FIRST_PROBES = 8
@@ -114,10 +116,10 @@ class Prober:
         if len(self.comparisons) > 1 and not has_backward:
             self._excuse_overflow(StoredResults(largest, [c.truth for c in self.comparisons]))
         if has_backward or self.largest_input > largest / 64:
-            stored = Overflow(largest, whole, not has_backward, margin=False)
+            stored = Overflow(largest * _NEARLY, whole, not has_backward, margin=False)
             self._excuse_overflow(stored, only_nonfinite=True)
         elif whole.sums > 1:
-            self._excuse_overflow(StoredMatmuls(largest), only_nonfinite=True)
+            self._excuse_overflow(StoredMatmuls(largest * _NEARLY), only_nonfinite=True)
 
     def _excuse_saturated(self, forward: Profile) -> None:
         """Leaves unjudged what is too sensitive to rounding for the probes to measure.
@@ -157,6 +159,9 @@ class Prober:
             reached = probed != comparison.truth if comparison.is_exact else probed.isnan()
             reached &= ~comparison.truth.isnan() | (self.precision.largest > 1e300)
             reached |= overflow.is_lost
+            if overflow.has_marks and not comparison.is_exact:
+                # Where the reference selects a zero, a kernel may multiply by zero.
+                reached |= (comparison.truth == 0) & comparison.got.isnan()
             if only_nonfinite:
                 reached &= ~comparison.got.isfinite()
             comparison.overflowed |= comparison.excuse(reached)

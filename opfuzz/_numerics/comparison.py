@@ -49,6 +49,10 @@ class Comparison:
         return bool(self.wrong.numpy().any())
 
     @property
+    def has_unjudged_nonfinite(self) -> bool:
+        return bool(self.unjudged.numpy().any() and not self.got[self.unjudged].isfinite().all())
+
+    @property
     def excess(self) -> Tensor:
         """Each wrong element's error, as a multiple of what it is allowed."""
         return torch.where(self.wrong, self.error / self.allowed, 0.0)

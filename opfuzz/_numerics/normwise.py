@@ -6,26 +6,28 @@ from typing import Any
 from torch import Tensor
 
 from opfuzz._numerics import aten
+from opfuzz._numerics.probes import Noise
 from opfuzz._numerics.steps import finite_size
 
 
-def operand_error(name: str, args: Sequence[Any]) -> Tensor | None:
-    """A factorisation is exact for a matrix this many roundings away from its first argument."""
-    if name not in aten.FACTORISATIONS or args[0].dim() < 2 or not args[0].numel():
-        return None
-    return _of_matrix(args[0])
+def with_shaken_matrix(name: str, args: Sequence[Any], noise: Noise) -> Sequence[Any]:
+    """A factorisation is exact for a matrix that is a few roundings away from its argument."""
+    matrix = args[0] if name in aten.FACTORISATIONS else None
+    if matrix is None or matrix.dim() < 2 or not matrix.numel():
+        return args
+    shaken = matrix + _of_matrix(matrix, noise.precision.unit) * noise.like(matrix)
+    return [shaken.where(~shaken.isinf(), matrix), *args[1:]]
 
 
-def result_error(name: str, args: Sequence[Any], result: Tensor) -> Tensor | None:
-    """In roundings."""
+def result_error(name: str, args: Sequence[Any], result: Tensor, unit: float) -> Tensor | None:
     if not result.numel():
         return None
     if name in aten.TRANSFORMS:
-        return 2 * finite_size(result).amax(list(args[1]), keepdim=True)
+        return finite_size(result).amax(list(args[1]), keepdim=True) * (2 * unit)
     is_matrix = name in aten.MATRIX_FUNCTIONS and result.dim() == args[0].dim() > 1
-    return _of_matrix(result) if is_matrix else None
+    return _of_matrix(result, unit) if is_matrix else None
 
 
-def _of_matrix(matrix: Tensor) -> Tensor:
+def _of_matrix(matrix: Tensor, unit: float) -> Tensor:
     largest: Tensor = finite_size(matrix).amax((-2, -1), keepdim=True)
-    return largest * float(max(matrix.shape[-2:]) ** 0.5)
+    return largest * float(max(matrix.shape[-2:]) ** 0.5 * unit)

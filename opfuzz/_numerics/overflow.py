@@ -48,7 +48,9 @@ class Overflow(Marks):
 
     def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         is_sum = aten.is_sum(operator, args) and bool(floats(args))
-        sizes = on_floats(operator, args, kwargs, finite_size) if is_sum else []
+        # The sum is complete before a small alpha scales it.
+        unscaled = kwargs | {"alpha": max(abs(kwargs["alpha"]), 1)} if "alpha" in kwargs else kwargs
+        sizes = on_floats(operator, args, unscaled, finite_size) if is_sum else []
         if aten.name_of(operator) in ("prod", "cumprod") and floats(args):
             # In some order, the large factors all come first, or the small ones do.
             sizes = on_floats(operator, args, kwargs, _distance_from_one)

@@ -47,7 +47,12 @@ class Rounding(Steps):
         return self._flush(self.noise.shaken(tensor, self.precision.unit))
 
     def upstream(self, tensor: Tensor) -> Tensor:
-        return self.input(tensor)
+        shaken = self.input(tensor)
+        if self._half and self._forward.products > 1:
+            # Multiplied in another order, a tiny gradient may be stored as a subnormal.
+            reach = finite_size(tensor).clamp_(max=self._half.tiny * self._half.eps / 2)
+            shaken.addcmul_(reach, self.noise.like(tensor), value=1 / 4)
+        return shaken
 
     def drift(self, x: Tensor, peak: Tensor, count: int) -> Tensor | None:
         """The error in each exponent of a softmax that its normalisation does not undo.
@@ -95,8 +100,7 @@ class Rounding(Steps):
         operand_unit = self._operand_unit(operator)
         if operand_unit:
             args = [self.noise.shaken(a, operand_unit) if is_float(a) else a for a in args]
-        if (reach := normwise.operand_error(name, args)) is not None:
-            args = [args[0] + reach * self.precision.unit * self.noise.like(args[0]), *args[1:]]
+        args = normwise.with_shaken_matrix(name, args, self.noise)
         is_scalar = self._scalars and all(_storage(a) in self._scalars for a in floats(args))
         is_sum = aten.is_sum(operator, args) and bool(floats(args))
         sizes = on_floats(operator, args, kwargs, finite_size) if is_sum else []
@@ -120,8 +124,10 @@ class Rounding(Steps):
             elif name in aten.CHAINS:
                 length = max(args[0].shape, default=1) if "cum" in name else _ratio(args[0], tensor)
                 error *= length**0.5 + length / 32
-            elif (reach := normwise.result_error(name, args, tensor)) is not None:
-                error += reach * self.precision.unit
+            elif (
+                more := normwise.result_error(name, args, tensor, self.precision.unit)
+            ) is not None:
+                error += more
             if name in aten.MATMULS:
                 self._scores = error.clone()
                 if index < len(sizes):

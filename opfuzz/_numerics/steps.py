@@ -109,7 +109,8 @@ class Steps(aten.DispatchMode, Disturbance):
 
 
 def is_float(value: Any) -> bool:
-    return isinstance(value, Tensor) and is_inexact(value) and value.layout == torch.strided
+    is_dense = isinstance(value, Tensor) and is_inexact(value) and value.layout == torch.strided
+    return is_dense and aten.has_values(value)
 
 
 def floats(values: Any) -> list[Tensor]:

@@ -83,7 +83,9 @@ def read_known(node: Node, scope: Sequence[str]) -> Known:
         dtypes=tuple(map(read_dtype, listed("dtypes"))),
         device=keys["device"].text().lower() if "device" in keys else None,
         torch=_read_versions(keys["torch"]) if "torch" in keys else None,
-        when=read_expression(keys["when"], [*scope, "upstream"]) if "when" in keys else None,
+        when=read_expression(keys["when"], [*scope, "upstream", "finfo"])
+        if "when" in keys
+        else None,
     )
 
 

@@ -7,3 +7,10 @@ inputs:
   k: {shape: [B, H, S, D]}
   v: {shape: [B, H, S, D]}
   attn_mask: {shape: [B, H, L, S], values: mask, broadcast: true}
+known:
+  - reason: The CPU kernel raises for a mask of one dim, though that broadcasts.
+    check: exception
+    of: IndexError
+    device: cpu
+    torch: 2.11..2.14
+    when: attn_mask.dim() < 2

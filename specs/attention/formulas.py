@@ -13,7 +13,7 @@ def attention(q, k, v, mask=None, causal=False, scale=None):
     if causal:
         mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
     if mask is not None:
-        scores = scores + mask if mask.is_floating_point() else scores.masked_fill(~mask, -math.inf)
+        scores = scores + torch.where(mask, 0.0, -math.inf)
     return scores.softmax(-1) @ v
 
 

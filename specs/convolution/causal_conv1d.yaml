@@ -6,3 +6,9 @@ inputs:
   x: {shape: [B, C, L]}
   weight: {shape: [C, K]}
   bias: {shape: [C], optional: true}
+known:
+  - reason: Without oneDNN for the dtype, the backward adds up its terms in half precision.
+    check: gradient
+    dtypes: [float16, bfloat16]
+    device: cpu
+    torch: 2.11..2.14

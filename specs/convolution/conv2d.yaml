@@ -9,3 +9,9 @@ inputs:
   padding: 0..K // 2
   dilation: 1..min((min(H, W) + 2 * padding - 1) // max(K - 1, 1), 2) or 1
   groups: G
+known:
+  - reason: Without oneDNN for the dtype, the backward adds up its terms in half precision.
+    check: gradient
+    dtypes: [float16, bfloat16]
+    device: cpu
+    torch: 2.11..2.14

@@ -8,3 +8,11 @@ inputs:
   stride: 1..3
   padding: 0..(K - 1) // 2
   output_padding: 0..stride - 1
+known:
+  - reason: Without oneDNN for the dtype, overlaps and batches are added up in half precision.
+    check: [reference, gradient]
+    kind: values
+    dtypes: [float16, bfloat16]
+    device: cpu
+    torch: 2.11..2.14
+    when: K > stride or B > 1 or bias is not None

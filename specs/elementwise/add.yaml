@@ -1,5 +1,5 @@
 op: torch.add(x, y, alpha=alpha)
-reference: x + alpha * y
+numpy_reference: x + alpha * y
 dtypes: [float32, float16, bfloat16, int64]
 inputs:
   x: {shape: [...], broadcast: true}

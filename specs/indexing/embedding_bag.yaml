@@ -7,3 +7,10 @@ inputs:
   # Where each bag starts: ascending, from 0.
   offsets: {shape: [Bags], dtype: int64, range: 0..M, values: (offsets - offsets.min()).sort().values}
   mode: [mean, sum]
+known:
+  - reason: The backward adds up the gradients of a repeated index in half precision.
+    check: gradient
+    dtypes: [float16, bfloat16]
+    device: cpu
+    torch: 2.11..2.14
+    when: torch.bincount(indices, minlength=V)[:, None] > 2

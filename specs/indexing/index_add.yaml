@@ -7,3 +7,10 @@ inputs:
   index: {shape: [M], dtype: int64, range: "0..x.shape[dim] - 1"}
   source: {shape: "x.along(dim, M)"}
   alpha: [1, -0.5]
+known:
+  - reason: The sources of a repeated index are added up in half precision.
+    check: reference
+    dtypes: [float16, bfloat16]
+    device: cpu
+    torch: 2.11..2.14
+    when: len(index.unique()) < M

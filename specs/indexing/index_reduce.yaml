@@ -8,3 +8,16 @@ inputs:
   source: {shape: "x.along(dim, M)"}
   reduce: [mean, amax, amin]
   include_self: [true, false]
+known:
+  - reason: A mean adds up, and counts, in half precision (pytorch#139242).
+    check: [reference, gradient]
+    dtypes: [float16, bfloat16]
+    device: cpu
+    torch: 2.11..2.14
+    when: reduce == "mean" and len(index.unique()) < M
+  - reason: An entry of x that is left out still takes a share of a tied result's gradient.
+    check: gradient
+    of: source
+    device: cpu
+    torch: 2.11..2.14
+    when: reduce in ("amax", "amin") and not include_self and torch.isin(x, source).any()

@@ -5,3 +5,10 @@ inputs:
   x: {shape: [...]}
   dim: axis(x)
   index: {shape: [M], dtype: int64, range: "0..x.shape[dim] - 1"}
+known:
+  - reason: The backward adds up the gradients of a repeated index in half precision.
+    check: gradient
+    dtypes: [float16, bfloat16]
+    device: cpu
+    torch: 2.11..2.14
+    when: len(index.unique()) < M - 1

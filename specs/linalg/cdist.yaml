@@ -1,5 +1,5 @@
 op: torch.cdist
-reference: torch.linalg.vector_norm(x1[:, None] - x2, p, -1)
+reference: ((x1[:, None] - x2).abs() ** p).sum(-1) ** (1 / p)
 dtypes: [float32, float64]
 dims: {M: 1..64, N: 1..64, D: 1..64}
 inputs:
@@ -8,3 +8,9 @@ inputs:
   p: [2.0, 1.0, 3.0]
 invariants:
   - (out >= 0).all()
+known:
+  - reason: Past 25 rows it expands the squares, and near points then cancel (pytorch#37734).
+    check: [reference, gradient]
+    device: cpu
+    torch: 2.11..2.14
+    when: p == 2 and max(M, N) > 25

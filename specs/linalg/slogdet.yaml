@@ -6,3 +6,9 @@ inputs:
   a: {shape: [B, N, N], values: invertible}
 checks:
   gradient: {order: 2, forward: 2}
+known:
+  - reason: Nested forward mode leaves out the second derivative (pytorch#196697).
+    check: gradient
+    of: nested forward mode
+    device: cpu
+    torch: 2.11..2.14

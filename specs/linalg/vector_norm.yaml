@@ -7,3 +7,10 @@ inputs:
   keepdim: [false, true]
 invariants:
   - (out >= 0).all()
+known:
+  - reason: The backward divides by the stored norm, though that has left float16's range.
+    check: gradient
+    dtypes: [float16]
+    device: cpu
+    torch: 2.11..2.14
+    when: ~((6.2e-5 < (size := x.norm(ord, dim, True))) & (size < 65504))

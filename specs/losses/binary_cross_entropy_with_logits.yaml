@@ -9,3 +9,9 @@ inputs:
   weight: {shape: [B, N], range: 0..inf, optional: true, broadcast: true, grad: false}
   reduction: [mean, sum, none]
   pos_weight: {shape: [N], range: 0..inf, optional: true, grad: false}
+known:
+  - reason: The backward works in half-precision steps, which cancel or overflow.
+    check: gradient
+    dtypes: [float16, bfloat16]
+    device: cpu
+    torch: 2.11..2.14

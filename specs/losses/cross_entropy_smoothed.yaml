@@ -11,3 +11,11 @@ inputs:
   ignore_index: [-100, 0]
   reduction: [mean, sum, none]
   label_smoothing: [0.0, 0.1, 0.5, 1.0]
+known:
+  - reason: Smoothing sums a row's log-probabilities in float16, which overflows.
+    check: reference
+    kind: nonfinite
+    dtypes: [float16]
+    device: cpu
+    torch: 2.11..2.14
+    when: label_smoothing > 0

@@ -8,3 +8,9 @@ inputs:
   targets: {shape: [B, S], dtype: int64, range: 1..C-1}
   input_lengths: {shape: [B], dtype: int64, range: 2 * S - 1..T}
   target_lengths: {shape: [B], dtype: int64, range: 0..S}
+known:
+  - reason: The backward is that of the logits behind log_probs (pytorch#52241).
+    check: gradient
+    kind: values
+    device: cpu
+    torch: 2.11..2.14

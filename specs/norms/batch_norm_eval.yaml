@@ -8,3 +8,9 @@ inputs:
   weight: {shape: [C], optional: true}
   bias: {shape: [C], optional: true}
   eps: [1e-5, 1e-3]
+known:
+  - reason: At a width of 1, the backward mistakes channels-last strides for contiguous ones.
+    check: gradient
+    device: cpu
+    torch: 2.11..2.14
+    when: W == 1 and C > 1 and (x.stride(1) == 1) != (upstream[0].stride(1) == 1)

@@ -7,3 +7,10 @@ inputs:
   weight: {shape: [C], optional: true}
   bias: {shape: [C], optional: true}
   eps: [1e-5, 1e-6, 1e-3]
+known:
+  - reason: With a bias and no weight, the backward raises.
+    check: exception
+    of: RuntimeError
+    device: cpu
+    torch: 2.11..2.14
+    when: weight is None and bias is not None

@@ -6,3 +6,11 @@ inputs:
   weight: {shape: [C], optional: true}
   bias: {shape: [C], optional: true}
   eps: [1e-5, 1e-3]
+known:
+  - reason: The backward adds up the batch for these two gradients in half precision.
+    check: gradient
+    of: [weight, bias]
+    dtypes: [float16, bfloat16]
+    device: cpu
+    torch: 2.11..2.14
+    when: B > 1

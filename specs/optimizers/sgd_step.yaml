@@ -14,3 +14,10 @@ inputs:
   nesterov: [false, dampening == 0]
 checks:
   gradient: false
+known:
+  - reason: The vectorised CPU kernel loses the update, and spoils momentum (pytorch#191763).
+    check: [reference, memory]
+    dtypes: [float16, bfloat16]
+    device: cpu
+    torch: 2.11..2.14
+    when: N >= 8

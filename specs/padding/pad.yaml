@@ -8,3 +8,11 @@ inputs:
   x: {shape: [B, C, H, W]}
   pad: [[Left, Right, Top, Bottom]]
   mode: [reflect, replicate, circular]
+known:
+  - reason: The backward adds up the copies of an entry in half precision.
+    check: gradient
+    kind: values
+    dtypes: [float16, bfloat16]
+    device: cpu
+    torch: 2.11..2.14
+    when: max(pad) > 0

@@ -2,3 +2,10 @@ extends: pad_constant
 dtypes: [int64]
 inputs:
   value: -2**63..2**63 - 1
+known:
+  - reason: The value passes through a double (pytorch#170798).
+    check: reference
+    kind: values
+    device: cpu
+    torch: 2.11..2.14
+    when: abs(value) > 2**53

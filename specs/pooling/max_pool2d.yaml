@@ -8,3 +8,10 @@ inputs:
   padding: 0..kernel_size // 2
   dilation: 1..1 + (2 * kernel_size <= min(H, W))
   ceil_mode: [false, true]
+known:
+  - reason: The backward adds up overlapping windows in half precision.
+    check: gradient
+    dtypes: [float16, bfloat16]
+    device: cpu
+    torch: 2.11..2.14
+    when: stride <= dilation * (kernel_size - 1)

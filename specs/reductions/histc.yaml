@@ -8,3 +8,10 @@ inputs:
   x: {shape: [N], grad: false}
   bins: [1, 2, 16, 128]
   reach: [1, 4, 100]
+known:
+  - reason: Counts are kept in half precision, and stop growing (pytorch#174668).
+    check: reference
+    dtypes: [float16, bfloat16]
+    device: cpu
+    torch: 2.11..2.14
+    when: N > 2 / finfo.eps

@@ -4,3 +4,15 @@ dims: {B: 1..64, N: 1..512}
 inputs:
   x: {shape: [B, N]}
   dim: axis(x)
+known:
+  - reason: The backward divides the product by each factor, though it has left the range.
+    check: gradient
+    device: cpu
+    torch: 2.11..2.14
+    when: ~((finfo.tiny < (size := x.prod(dim, True).abs())) & (size < finfo.max / 256))
+  - reason: The running product is kept in half precision.
+    check: [reference, gradient]
+    dtypes: [float16, bfloat16]
+    device: cpu
+    torch: 2.11..2.14
+    when: x.shape[dim] > 2

@@ -6,3 +6,16 @@ numpy_reference: >
 dtypes: [float32, float64]
 inputs:
   x: {shape: [...]}
+known:
+  - reason: At its poles, the negative integers, it is finite (pytorch#55357).
+    check: reference
+    kind: nonfinite
+    device: cpu
+    torch: 2.11..2.14
+    when: (x < 0) & (x == x.round())
+  - reason: Its series is cut off for float32, which leaves nine digits in float64.
+    check: reference
+    kind: values
+    dtypes: [float64]
+    device: cpu
+    torch: 2.11..2.14
