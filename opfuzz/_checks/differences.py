@@ -19,7 +19,8 @@ Point = Mapping[str, Tensor]
 
 # Past this, even the finest step can stride over a period or a transition.
 _LARGEST = 1e4
-_MOST_ELEMENTS = 2**16
+# Autograd's own formulas, unlike a kernel, are the same at every size.
+_MOST_ELEMENTS, _MOST_FOR_AUTOGRAD = 2**16, 2**11
 _MIXTURES = 24
 _STAIRCASE = (
     "The forward is a staircase, as a lookup table or a narrower dtype makes it. "
@@ -43,7 +44,9 @@ class Differences:
         """`gradients` are those at the case's own inputs. False if nothing could be concluded."""
         point = {name: self.trial.reference.inputs[name] for name in gradients}
         sizes = [float(x.abs().nan_to_num(0.0, 0.0).max()) for x in point.values() if x.numel()]
-        if not sizes or max(sizes) > _LARGEST or self.trial.case.elements > _MOST_ELEMENTS:
+        is_autograds = not self.trial.outcome.has_own_backward
+        most = _MOST_FOR_AUTOGRAD if is_autograds else _MOST_ELEMENTS
+        if not sizes or max(sizes) > _LARGEST or self.trial.case.elements > most:
             return False
         suspects = [Finding("gradient", self.label(name), "values", "") for name in gradients]
         if all(map(self.trial.is_old_news, suspects)):
@@ -66,7 +69,6 @@ class Differences:
         is_broken = not all(gradient.isfinite().all() for gradient in gradients.values())
         if verdict != "wrong" and not is_broken:
             return verdict in ("match", "staircase")
-        is_autograds = not self.trial.outcome.has_own_backward
         if is_autograds and self.trial.reference.profile.stairs:
             # Its treads may be finer than any step, and autograd means the slope on them.
             return False

@@ -146,8 +146,8 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
 
 def has_values(tensor: Tensor) -> bool:
-    """False for the zeros without storage that forward mode makes. Reading those crashes."""
-    return not (tensor._is_zerotensor() or tensor.is_meta)
+    """False for sparse tensors, and for the zeros without storage that forward mode makes."""
+    return tensor.layout is torch.strided and not tensor._is_zerotensor()
 
 
 def is_mutable(operator: Operator) -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import random
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -70,7 +71,7 @@ class Noise:
 
     def __init__(self, probe: Probe, precision: Precision) -> None:
         self.probe, self.precision = probe, precision
-        self._rng = np.random.default_rng(probe.index)
+        self._rng = random.Random(probe.index)
 
     def is_skipped(self) -> bool:
         return self.probe.subset and self._rng.random() < 0.5
@@ -93,8 +94,7 @@ class Noise:
         table, count = _table(is_firm=self.probe.index < _FIRM_PROBES), tensor.numel()
         if count > _TABLE:
             table = table[:_TABLE].repeat(math.ceil(count / _TABLE) + 1)
-        start = int(self._rng.integers(_TABLE))
-        values = table[start : start + count].view(tensor.shape)
+        values = table.narrow(0, int(self._rng.random() * _TABLE), count).view(tensor.shape)
         return values if self.probe.gain == 1 else values * self.probe.gain
 
 

@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opfuzz._case import is_inexact
+from opfuzz._case import torch_dtype
+from opfuzz._dtypes import COMPLEX, FLOATS
 from opfuzz._numerics import aten
 from opfuzz._numerics.probes import Disturbance
 
 _SOFTMAXES = ("_softmax", "_log_softmax")
+_INEXACT = frozenset(map(torch_dtype, (*FLOATS, *COMPLEX)))
 
 
 @dataclass
@@ -64,7 +66,7 @@ class Steps(aten.DispatchMode, Disturbance):
         self.profile.jumps += name in aten.JUMPS
         self.profile.stairs += name in aten.STAIRS
         self.profile.selections += name in aten.SELECTIONS
-        self.profile.kinks += bool(floats(args)) and not aten.is_smooth(operator)
+        self.profile.kinks += not aten.is_smooth(operator) and bool(floats(args))
         self.see(name, args)
         if aten.is_exact(operator, args):
             return operator(*args, **kwargs)
@@ -109,8 +111,7 @@ class Steps(aten.DispatchMode, Disturbance):
 
 
 def is_float(value: Any) -> bool:
-    is_dense = isinstance(value, Tensor) and is_inexact(value) and value.layout == torch.strided
-    return is_dense and aten.has_values(value)
+    return isinstance(value, Tensor) and value.dtype in _INEXACT and aten.has_values(value)
 
 
 def floats(values: Any) -> list[Tensor]:
