@@ -80,7 +80,7 @@ def failure_lines(failure: Failure) -> Iterator[str]:
     width = max(map(len, failure.preview), default=0)
     for name, text in failure.preview.items():
         original = (failure.original or {}).get(name)
-        is_smaller = original is not None and original != failure.shapes[name]
+        is_smaller = original is not None and original != failure.shapes.get(name)
         yield f"{name:<{width}}  {text}" + (f"      shrunk from {original}" if is_smaller else "")
     yield failure.finding.message
     yield from failure.finding.notes

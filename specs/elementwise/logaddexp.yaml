@@ -1,5 +1,5 @@
 op: torch.logaddexp
-numpy_reference: np.logaddexp
+reference: torch.stack([x, y]).logsumexp(0)
 dtypes: [float32, float64, bfloat16]
 inputs:
   x: {shape: [...], also: [-inf]}
