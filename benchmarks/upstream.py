@@ -79,7 +79,7 @@ BUGS = [
 
 
 def hunt(bug, seed, seconds):
-    """The cases and seconds until the bug shows. It goes past the default budget while time lasts."""
+    """The cases and seconds until the bug shows. Time may last past the default budget."""
     judging = Judging("cpu", **bug.flags)
     spec = load_spec(bundled_specs()[bug.spec])
     judge, began = Judge(spec, judging), time.monotonic()

@@ -85,7 +85,11 @@ class Trial:
     ) -> Prober:
         floats = [t for t in self.reference.inputs.values() if is_inexact(t) and t.numel()]
         largest = max((float(t.abs().nan_to_num_(0.0, 0.0).max()) for t in floats), default=0.0)
-        return Prober(comparisons, run, self.precision, forward, largest)
+        halves = [
+            t for t in self.outcome.outputs.values() if getattr(t, "dtype", None) == torch.half
+        ]
+        outputs = self.reference.values if any(t.isinf().any() for t in halves) else None
+        return Prober(comparisons, run, self.precision, forward, largest, outputs)
 
     def truth(self, expression: Expression, compute: Callable[[], T]) -> T:
         """Runs a reference. If it raises, that is the spec's mistake and not the op's."""

@@ -13,6 +13,7 @@ from opfuzz._case import Case, is_inexact, widen
 from opfuzz._execute import rng
 from opfuzz._execute.derivatives import Call, Derivative, pull_back
 from opfuzz._execute.results import as_tensor, leaves
+from opfuzz._numerics.aten import has_values
 from opfuzz._numerics.probes import EXACT, Disturbance
 from opfuzz._numerics.steps import Profile, Steps
 from opfuzz._spec.model import Spec
@@ -93,7 +94,7 @@ class Reference:
 
         with self._float64(), disturbance.steps():
             results = derivative(call, [tensors[name] for name in names], pulls, along)
-        return [None if result is None else result.detach().to_dense() for result in results]
+        return [None if result is None else _plain(result.detach()) for result in results]
 
     def _copies(self, disturbance: Disturbance) -> dict[str, Tensor]:
         # Always copies, since a reference may work in place.
@@ -138,3 +139,7 @@ class Reference:
             backends.enable_flash_sdp(had_flash)
             backends.enable_math_sdp(had_math)
             torch.set_default_dtype(before)
+
+
+def _plain(tensor: Tensor) -> Tensor:
+    return tensor if has_values(tensor) else tensor.to_dense().clone()

@@ -22,7 +22,8 @@ from opfuzz._spec.sizes import Empty, Interval
 Choose = Callable[[int], int]
 
 _FINE = 64
-_BUDGETS = [2**6] * 8 + [2**10] * 14 + [2**13] * 22 + [2**15] * 14 + [2**17] * 5 + [2**20]
+_BUDGETS = [2**6] * 8 + [2**10] * 18 + [2**12] * 14 + [2**13] * 8 + [2**15] * 11
+_BUDGETS += [2**17] * 4 + [2**20]
 _PRIMES = (3, 5, 7, 13, 37, 97, 251, 769, 1021, 3001, 10007, 50021)
 # Outputs and work grow with products of dims that no input has, as in an outer product.
 _WORK_PER_ELEMENT = 32

@@ -45,6 +45,8 @@ class Prober:
     # Given where `run` includes a backward.
     forward: Profile | None = None
     largest_input: float = 0.0
+    # The true outputs, where some of the op's are infinite.
+    outputs: Callable[[], Sequence[Tensor]] | None = None
     shakes_inputs: bool = True
 
     def settle(self) -> None:
@@ -54,10 +56,12 @@ class Prober:
         self._widen(first, SPREADS, nonfinite_excuses=False)
         whole, forward = first.profile, self.forward or first.profile
         is_integral = all(c.is_exact for c in self.comparisons if c.is_wrong)
+        # The probes of range are many, so they wait if a little more noise is likely to do.
+        turn = 1 if self._has_nonfinite() else 2 if self._is_lost() or not whole.roundings else 4
         for index in range(1, self.precision.probes if whole.roundings else 3):
             if self._is_settled():
                 return
-            if index == 2:
+            if index == turn:
                 self._jumps_and_range(whole)
             if index == _FIRST_PROBES:
                 self._excuse_saturated(forward)
@@ -84,7 +88,7 @@ class Prober:
         for comparison in self._pending():
             if not comparison.is_exact:
                 comparison.widen_by(comparison.truth * (1 + unit), SPREADS, False)
-        for index in range(1, 2 * _FIRST_PROBES):
+        for index in range(1, min(2 * _FIRST_PROBES, self.precision.probes + 2)):
             if all(c.is_exact for c in self._pending()):
                 return
             probe = Probe(index, gain=unit / self.precision.unit, flush=index % 3 == 1)
@@ -113,8 +117,8 @@ class Prober:
     def _excuse_stored_overflow(self, largest: float, whole: Profile) -> None:
         has_backward = self.forward is not None
         # Whatever a kernel fuses, it stores its results, and it may store those of a matmul.
-        if len(self.comparisons) > 1 and not has_backward:
-            self._excuse_overflow(StoredResults(largest, [c.truth for c in self.comparisons]))
+        if self.outputs and (len(self.comparisons) > 1 or has_backward):
+            self._excuse_overflow(StoredResults(largest, self.outputs()))
         if has_backward or self.largest_input > largest / 64:
             stored = Overflow(largest * _NEARLY, whole, not has_backward, margin=False)
             self._excuse_overflow(stored, only_nonfinite=True)
@@ -155,6 +159,8 @@ class Prober:
                 comparison.excuse(comparison.wrong)
 
     def _excuse_overflow(self, overflow: Marks, only_nonfinite: bool = False) -> None:
+        if only_nonfinite and not self._has_nonfinite():
+            return
         for comparison, probed in self._probed(overflow):
             reached = probed != comparison.truth if comparison.is_exact else probed.isnan()
             reached &= ~comparison.truth.isnan() | (self.precision.largest > 1e300)
@@ -184,6 +190,9 @@ class Prober:
 
     def _is_settled(self) -> bool:
         return not self._pending()
+
+    def _has_nonfinite(self) -> bool:
+        return any(not c.got[c.wrong].isfinite().all() for c in self._pending())
 
     def _is_lost(self) -> bool:
         return all(comparison.is_hopeless for comparison in self._pending())

@@ -47,12 +47,7 @@ class Rounding(Steps):
         return self._flush(self.noise.shaken(tensor, self.precision.unit))
 
     def upstream(self, tensor: Tensor) -> Tensor:
-        shaken = self.input(tensor)
-        if self._half and self._forward.products > 1:
-            # Multiplied in another order, a tiny gradient may be stored as a subnormal.
-            reach = finite_size(tensor).clamp_(max=self._half.tiny * self._half.eps / 2)
-            shaken.addcmul_(reach, self.noise.like(tensor), value=1 / 4)
-        return shaken
+        return self.input(tensor)
 
     def drift(self, x: Tensor, peak: Tensor, count: int) -> Tensor | None:
         """The error in each exponent of a softmax that its normalisation does not undo.
@@ -121,6 +116,9 @@ class Rounding(Steps):
                 terms = counts[index]
                 error += (sizes[index] * terms**0.5 + size * (terms / 32)) * self.precision.unit
                 error += sizes[index].clamp(max=terms * self.precision.smallest) / 4
+            elif name == "pow" and isinstance(args[1], float) and (2 * args[1]) % 1:
+                # Such an exponent is itself rounded.
+                error *= 1 + finite_size(size.log()) / 2
             elif name in aten.CHAINS:
                 length = max(args[0].shape, default=1) if "cum" in name else _ratio(args[0], tensor)
                 error *= length**0.5 + length / 32
@@ -206,4 +204,7 @@ def _terms(
         return [aten.terms_of_matmul(name, args)]
     if name in aten.PLAIN_SUMS:
         return [_ratio(args[0], size) for size in sizes]
+    if name.endswith("_reduce") and args[4] == "mean" and args[3].dim():
+        # A mean of ones tells nothing, so this takes the most that there can be.
+        return [args[3].shape[args[1]] + 1]
     return on_floats(operator, args, kwargs, torch.ones_like)

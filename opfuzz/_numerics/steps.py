@@ -40,6 +40,11 @@ class Steps(aten.DispatchMode, Disturbance):
         super().__init__()
         self.profile = Profile()
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """A reference is never compiled, and torch's guard against that is slow."""
+        return False
+
     def steps(self) -> "Steps":
         return self
 

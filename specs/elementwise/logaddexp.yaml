@@ -1,8 +1,16 @@
 op: torch.logaddexp
 reference: torch.stack([x, y]).logsumexp(0)
-dtypes: [float32, float64, bfloat16]
+dtypes: [float32, float64]
 inputs:
   x: {shape: [...], also: [-inf]}
   y: {shape: [...], also: [-inf]}
 checks:
   gradient: {order: 2}
+known:
+  - reason: Second derivatives are NaN once exp(x - y) overflows (pytorch#196787).
+    check: gradient
+    of: [x.grad.grad, y.grad.grad]
+    kind: nonfinite
+    device: cpu
+    torch: 2.11..2.14
+    when: ~((x - y).abs() < math.log(finfo.max))

@@ -14,3 +14,10 @@ known:
     device: cpu
     torch: 2.11..2.14
     when: torch.bincount(indices, minlength=V)[:, None] > 2
+  - reason: A mean's sum is stored in float16 first, and can overflow.
+    check: reference
+    kind: nonfinite
+    dtypes: [float16]
+    device: cpu
+    torch: 2.11..2.14
+    when: mode == "mean"

@@ -8,9 +8,9 @@ inputs:
 invariants:
   - (out >= 0).all()
 known:
-  - reason: The backward divides by the stored norm, though that has left float16's range.
+  - reason: The backward divides by the stored norm, though that is subnormal in float16.
     check: gradient
     dtypes: [float16]
     device: cpu
     torch: 2.11..2.14
-    when: ~((6.2e-5 < (size := x.norm(ord, dim, True))) & (size < 65504))
+    when: x.norm(ord, dim, True) < 6.2e-5

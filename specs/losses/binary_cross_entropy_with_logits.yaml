@@ -15,3 +15,10 @@ known:
     dtypes: [float16, bfloat16]
     device: cpu
     torch: 2.11..2.14
+  - reason: The backward adds pos_weight * target and takes it away again, which loses digits.
+    check: gradient
+    of: logits
+    kind: values
+    device: cpu
+    torch: 2.11..2.14
+    when: pos_weight is not None and pos_weight * target > 1

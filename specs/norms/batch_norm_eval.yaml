@@ -14,3 +14,10 @@ known:
     device: cpu
     torch: 2.11..2.14
     when: W == 1 and C > 1 and (x.stride(1) == 1) != (upstream[0].stride(1) == 1)
+  - reason: For some layouts the backward rounds to float16 before it applies the weight.
+    check: gradient
+    of: x
+    dtypes: [float16]
+    device: cpu
+    torch: 2.11..2.14
+    when: (upstream[0] / (running_var[:, None, None] + eps).sqrt()).abs() < 6.2e-5
