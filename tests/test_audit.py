@@ -15,7 +15,7 @@ invariants: [(out >= 0).all()]
 def ran(tmp_path_factory):
     folder = tmp_path_factory.mktemp("audit")
     write(folder / "weak.yaml", WEAK)
-    write(folder / "broken.yaml", f"op: x + 1\nreference: x\ndtypes: [float32]\n{ROWS}")
+    write(folder / "broken.yaml", f"op: x[None]\nreference: x\ndtypes: [float32]\n{ROWS}")
     return opfuzz(folder, "audit", "weak.yaml", "broken.yaml", *SAMPLE, "--cases", 40)
 
 
@@ -38,7 +38,7 @@ def test_each_mutant_is_killed_by_the_check_that_is_there_for_it(ran):
 
 def test_a_weak_spec_fails_with_its_survivors_listed(ran):
     weak = result(ran, "weak")
-    assert {"zeros", "scale error", "ignored strides"} <= set(weak["survived"])
+    assert {"zeros", "scale error", "tail not read"} <= set(weak["survived"])
     assert weak["killed"]["one NaN"] == "invariant"
     assert (ran.code, weak["status"]) == (1, "failed") and "survived   zeros" in ran.out
 

@@ -59,7 +59,7 @@ def test_kinds_keep_what_they_promise(random, dtype):
 
 def test_a_tensor_is_left_out_or_broadcast_in_some_cases_and_survives_saving():
     spec = spec_of(f"op: x{AFFINE}")
-    cases = [case for case in cases_of(spec) if min(case.dims.values()) > 1]
+    cases = [case for case in cases_of(spec, count=300) if min(case.dims.values()) > 1]
     forms = {
         tuple(size == 1 for size in case.shapes["bias"]) if "bias" in case.shapes else None
         for case in cases

@@ -1,0 +1,99 @@
+"""Correct kernels that the rule must let through, each beside a fault that it must still catch."""
+
+import math
+
+import pytest
+import torch
+from helpers import assert_passes, case_of, first_failure, identities, judge_of, spec_of
+
+from opfuzz._spec.find import bundled_specs
+from opfuzz._spec.load import load_spec
+
+SPECS = bundled_specs()
+
+
+def verdict(name, case, op=None):
+    return judge_of(load_spec(SPECS[name], op))(case)
+
+
+@pytest.mark.parametrize(
+    ("name", "faulty"),
+    [
+        ("rfft", "torch.fft.rfft(x, n, dim, norm) * 1.0001"),
+        ("solve", "torch.linalg.solve(a.bfloat16().to(a.dtype), b)"),
+        ("eigvalsh", "torch.linalg.eigvalsh(a) * 1.001"),
+        ("cholesky", "torch.linalg.cholesky(a * 1.001)"),
+    ],
+)
+def test_transforms_and_factorisations_are_judged_as_a_whole(name, faulty):
+    assert_passes(load_spec(SPECS[name]), count=12)
+    assert identities(first_failure(load_spec(SPECS[name], faulty)))[0][0] == "reference"
+
+
+def test_a_steep_gradient_beside_a_pole_is_no_kink():
+    case = case_of(x=[0.0, -1.0, 1.4616321, 1.46164, -0.504083], upstream=[1.0] * 5)
+    assert not verdict("lgamma", case).findings
+    skewed = "x.lgamma() + (x - x.detach()) * 1e-3"
+    assert identities(verdict("lgamma", case, skewed)) == [("gradient", "x", "values")]
+
+
+def test_what_follows_from_an_overflowed_output_is_unjudged():
+    def case(first):
+        rows = {"x": [[first, 0.0]], "residual": [[first, 1000.0]], "weight": [1.0, 1.0]}
+        return case_of("float16", {"B": 1, "N": 2}, **rows, eps=1e-6)
+
+    overflowed = verdict("add_rms_norm", case(40000.0))
+    assert not overflowed.findings and overflowed.coverage.unjudged
+    in_half = "((t := x + residual) * (t * t).mean(-1).rsqrt() * weight, t)"
+    assert ("reference", "out[0]", "values") in identities(
+        verdict("add_rms_norm", case(1.0), in_half)
+    )
+
+
+def test_a_kernel_may_mask_an_overflow_by_multiplying():
+    text = (
+        "op: x * x * keep / 2\nreference: (x * x).where(keep, 0) / 2\nchecks: {gradient: false}\n"
+    )
+    judge = judge_of(text + "inputs: {x: {shape: [1]}, keep: {shape: [1], dtype: bool}}")
+    masked = torch.tensor([False])
+    assert not judge(case_of(x=[1e30], keep=masked)).findings
+    assert judge(case_of(x=[math.inf], keep=masked)).findings
+
+
+def test_an_indexed_mean_rounds_as_a_long_sum():
+    sizes, index = {"B": 1, "N": 1, "M": 756}, torch.zeros(756, dtype=torch.int64)
+    inputs = {"x": [[0.0]], "dim": 0, "index": index, "source": [[1e10]] * 756}
+    case = case_of(dims=sizes, **inputs, reduce="mean", include_self=True)
+    assert not verdict("index_reduce", case).findings
+    assert verdict("index_reduce", case, "source.mean(0, True)").findings
+
+
+def test_a_fractional_exponent_is_rounded_too():
+    text = "reference: x ** (1 / 3)\ninputs: {x: {shape: [1]}}\nchecks: {gradient: false}\nop: "
+    case = case_of(x=[1e36])
+    assert not judge_of(text + "x ** torch.full_like(x, 1 / 3)")(case).findings
+    assert judge_of(text + "x ** 0.3333")(case).findings
+
+
+def test_hyperparameters_are_not_taken_to_be_stored_in_half():
+    faulty = (
+        "steps.py:fused_adamw(param, grad, exp_avg, exp_avg_sq, step, lr, beta1, 0.998, eps, 0)"
+    )
+    spec = load_spec(SPECS["adamw_step"], f"{SPECS['adamw_step'].parent}/{faulty}")
+    state = {"param": [1.0], "grad": [1.0], "exp_avg": [0.0], "exp_avg_sq": [0.0], "step": 1}
+    rates = {"lr": 1e-3, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
+    case = case_of("bfloat16", {"N": 1}, **state, **rates)
+    assert not verdict("adamw_step", case).findings
+    assert identities(judge_of(spec)(case)) == [("reference", "out[2]", "values")]
+
+
+def test_nested_forward_mode():
+    text = "dtypes: [float64]\ninputs: {x: {shape: [2, 2], range: 1..2}}\n"
+    text += "checks: {gradient: {forward: 2}}\nop: "
+    assert "nested forward mode" in assert_passes(text + "x.sin()", "float64", 4).checks
+    flat = spec_of(
+        text + "x.detach().sin() + x.detach().cos() * (x - x.detach())\nreference: x.sin()"
+    )
+    assert identities(first_failure(flat, "float64")) == [
+        ("gradient", "out.tangent.tangent", "values")
+    ]
