@@ -41,6 +41,10 @@ def mutants_of(spec: Spec) -> dict[str, Mutant]:
     }
     read = [name for name, tensor in spec.tensors.items() if not tensor.mutated]
     data = [name for name in read if not spec.tensors[name].dtype]
+    if is_random:
+        # Any other input gives only a shape, and its layout may reorder the draws.
+        used = [*spec.checks["sample"].values(), *spec.invariants]
+        data = [n for n in data if any(n in getattr(code, "names", ()) for code in used)]
     found["tail not read"] = functools.partial(_change_inputs, data[:1], _with_stale_tail)
     found["ignored strides"] = functools.partial(_change_inputs, data, _as_if_contiguous)
     found["changed input"] = functools.partial(_spoil_input, read)

@@ -48,7 +48,7 @@ class Differences:
         most = _MOST_FOR_AUTOGRAD if is_autograds else _MOST_ELEMENTS
         if not sizes or max(sizes) > _LARGEST or self.trial.case.elements > most:
             return False
-        suspects = [Finding("gradient", self.label(name), "values", "") for name in gradients]
+        suspects = [Finding("gradient", self.label(name), "slope", "") for name in gradients]
         if all(map(self.trial.is_old_news, suspects)):
             return False
         outputs = self.function(point)
@@ -94,7 +94,7 @@ class Differences:
         if is_broken:
             kind, problem = "nonfinite", "is not finite, though the op is smooth there"
         else:
-            kind, problem = "values", "is wrong" if gradient.any() else "is all zeros"
+            kind, problem = "slope", "is wrong" if gradient.any() else "is all zeros"
             problem += f". Along a random direction it gives the slope {claimed:.6g}"
         message = (
             f"The gradient of {self.label(name)} {problem}. Finite differences of the op's "

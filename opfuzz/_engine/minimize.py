@@ -31,7 +31,7 @@ _SHORT_TIMEOUT, _LITTLE_MEMORY = 0.25, 2**28
 _CONFIRMATIONS, _ATTEMPTS_WHEN_FLAKY = 3, 10
 _TELLING_RATE = 0.05
 _RECENT_CALLS, _HISTORY_ELEMENTS = 8, 2**24
-_NUMERICAL = ("values", "nonfinite", "poison", "false", "selection", "ties")
+_NUMERICAL = ("values", "slope", "nonfinite", "poison", "false", "selection", "ties")
 
 
 def minimize(sandbox: Sandbox, job: Shrink) -> Failure | Folded:

@@ -17,6 +17,8 @@ from opfuzz._numerics.steps import (
     on_floats,
 )
 
+_LOWEST = -1e308
+
 
 class Marks(Steps):
     """Marks values with NaN, which then marks all that depends on them."""
@@ -67,7 +69,8 @@ class Overflow(Marks):
                 size = tensor.abs() if makes_infinity else finite_size(tensor)
             else:
                 continue
-            self.mark(tensor, size > limit)
+            # Formulas write float64's lowest value where they mean -inf.
+            self.mark(tensor, (size > limit) & (makes_infinity | ~(tensor.real < _LOWEST)))
         return result
 
 

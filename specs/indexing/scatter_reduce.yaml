@@ -12,6 +12,7 @@ known:
   - reason: An entry of x that is left out still takes a share of a tied result's gradient.
     check: gradient
     of: src
+    kind: slope
     device: cpu
     torch: 2.11..2.14
     when: reduce in ("amax", "amin") and not include_self and torch.isin(x, src).any()

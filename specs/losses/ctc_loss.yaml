@@ -11,6 +11,6 @@ inputs:
 known:
   - reason: The backward is that of the logits behind log_probs (pytorch#52241).
     check: gradient
-    kind: values
+    kind: slope
     device: cpu
     torch: 2.11..2.14

@@ -4,6 +4,7 @@ dims: {B: 1..256, N: 2..4096}
 inputs:
   probs: {shape: [B, N], values: weights, unmasked: num_samples}
   num_samples: 2..min(N, 64)
+output: {shape: [B, num_samples]}
 checks:
   sample: {weights: probs, replacement: false}
 known:

@@ -4,6 +4,7 @@ dims: {B: 1..256, N: 1..65536}
 inputs:
   probs: {shape: [B, N], values: weights}
   num_samples: 2..256
+output: {shape: [B, num_samples]}
 checks:
   sample: {weights: probs, replacement: true}
 known:
