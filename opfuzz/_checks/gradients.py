@@ -17,6 +17,7 @@ from opfuzz._execute.call import Runner
 from opfuzz._execute.reference import Reference
 from opfuzz._finding import Finding
 from opfuzz._generate.layouts import lay_out
+from opfuzz._numerics.budget import Run
 from opfuzz._numerics.comparison import Comparison
 from opfuzz._numerics.probes import EXACT, Disturbance
 
@@ -116,9 +117,17 @@ def _settle(
             comparison.excuse(comparison.wrong)
         return None
     sides.accept_subgradients()
-    # Noise on the inputs would break the ties, and so let any gradient pass.
+
+    def settle(judged: Sequence[Comparison], again: Run) -> None:
+        # Noise on the inputs would cross kinks and break ties, and so let any gradient pass.
+        prober, steady = (
+            trial.prober(judged, again, forward),
+            list(zip(point.values(), sides.jumps)),
+        )
+        replace(prober, shakes_inputs=not forward.selections, steady=steady).settle()
+
     if not (ties := sides.tie_sums()):
-        replace(trial.prober(comparisons, run, forward), shakes_inputs=False).settle()
+        settle(comparisons, run)
         return None
     totals, sums, groups = ties
 
@@ -126,7 +135,7 @@ def _settle(
         gradients = run(disturbance)
         return gradients and [*gradients, sums(gradients)]
 
-    replace(trial.prober([*comparisons, totals], with_sums, forward), shakes_inputs=False).settle()
+    settle([*comparisons, totals], with_sums)
     totals.excuse(sums([comparison.unjudged for comparison in comparisons]) > 0)
     return totals, groups
 

@@ -48,6 +48,8 @@ class Prober:
     # The true outputs, where some of the op's are infinite.
     outputs: Callable[[], Sequence[Tensor]] | None = None
     shakes_inputs: bool = True
+    # Inputs, each with the elements of it that must not be shaken.
+    steady: Sequence[tuple[Tensor, Tensor]] = ()
 
     def settle(self) -> None:
         if self._is_settled():
@@ -71,7 +73,7 @@ class Prober:
             probe = nth_probe(index)
             probe = replace(probe, inputs=probe.inputs and self.shakes_inputs)
             if whole.roundings and not (is_integral and probe.inputs):
-                steps = Rounding(probe, self.precision, forward)
+                steps = Rounding(probe, self.precision, forward, self.steady)
                 self._widen(steps, SPREADS / probe.gain, nonfinite_excuses=not probe.inputs)
         for comparison in self._pending():
             if comparison.is_exact:
@@ -108,7 +110,10 @@ class Prober:
         self._excuse_overflow(Overflow(precision.largest, whole, not has_backward, margin=True))
         limit = math.sqrt(precision.largest) if whole.products > 1 else precision.largest
         if self.largest_input > limit / _HEADROOM:
-            self._excuse_overflow(HugeInputs(limit / _HEADROOM), only_nonfinite=whole.products < 2)
+            self._excuse_overflow(
+                HugeInputs(limit / _HEADROOM),
+                only_nonfinite=whole.products < 2 and not whole.mixtures,
+            )
         if whole.products > 1:
             self._widen(Underflow(precision.smallest), 2, nonfinite_excuses=True)
         if precision.half and precision.half.max < 1e5:
@@ -164,12 +169,15 @@ class Prober:
         for comparison, probed in self._probed(overflow):
             reached = probed != comparison.truth if comparison.is_exact else probed.isnan()
             reached &= ~comparison.truth.isnan() | (self.precision.largest > 1e300)
-            reached |= overflow.is_lost
             if overflow.has_marks and not comparison.is_exact:
                 # Where the reference selects a zero, a kernel may multiply by zero.
                 reached |= (comparison.truth == 0) & comparison.got.isnan()
             if only_nonfinite:
-                reached &= ~comparison.got.isfinite()
+                reached &= comparison.is_nonfinite
+            comparison.overflowed |= comparison.excuse(reached)
+        # Also where the marks made the reference raise.
+        for comparison in self._pending() if overflow.is_lost else ():
+            reached = comparison.is_nonfinite if only_nonfinite else comparison.wrong
             comparison.overflowed |= comparison.excuse(reached)
 
     def _widen(self, disturbance: Disturbance, factor: float, nonfinite_excuses: bool) -> None:
@@ -192,7 +200,7 @@ class Prober:
         return not self._pending()
 
     def _has_nonfinite(self) -> bool:
-        return any(not c.got[c.wrong].isfinite().all() for c in self._pending())
+        return any((c.wrong & c.is_nonfinite).any() for c in self._pending())
 
     def _is_lost(self) -> bool:
         return all(comparison.is_hopeless for comparison in self._pending())

@@ -1,5 +1,6 @@
 """One result against its truth, element by element."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -47,6 +48,12 @@ class Comparison:
     @property
     def is_wrong(self) -> bool:
         return bool(self.wrong.numpy().any())
+
+    @functools.cached_property
+    def is_nonfinite(self) -> Tensor:
+        """Where overflow shows. In float64, it may be the reference's own."""
+        shown = ~self.got.isfinite()
+        return shown | ~self.truth.isfinite() if self.precision.largest > 1e300 else shown
 
     @property
     def has_unjudged_nonfinite(self) -> bool:

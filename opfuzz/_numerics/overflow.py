@@ -23,7 +23,7 @@ _LOWEST = -1e308
 class Marks(Steps):
     """Marks values with NaN, which then marks all that depends on them."""
 
-    # A comparison does not pass a mark on, so after one anything may depend on it.
+    # A comparison or a pivot does not pass a mark on, so after one anything may depend on it.
     is_lost = has_marks = False
 
     def mark(self, tensor: Tensor, elements: Tensor) -> Tensor:
@@ -31,7 +31,7 @@ class Marks(Steps):
         return tensor.masked_fill_(elements, math.nan)
 
     def see(self, name: str, args: Sequence[Any]) -> None:
-        if self.has_marks and (name in aten.COMPARISONS or name in aten.SELECTIONS):
+        if self.has_marks and name in aten.COMPARISONS | aten.SELECTIONS | aten.FACTORISATIONS:
             self.is_lost |= any(tensor.isnan().any() for tensor in floats(args))
 
 
@@ -107,7 +107,7 @@ class StoredResults(Marks):
     def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         result = operator(*args, **kwargs)
         for tensor in floats(result):
-            if any(own.dtype == tensor.dtype and torch.equal(own, tensor) for own in self._results):
+            if any(_is_same(own, tensor) for own in self._results):
                 self.mark(tensor, finite_size(tensor) > self._largest)
         return result
 
@@ -124,6 +124,12 @@ class Underflow(Steps):
         for tensor in floats(result) if is_product(aten.name_of(operator), args) else ():
             tensor.masked_fill_(tensor.abs() < self._smallest, 0)
         return result
+
+
+def _is_same(one: Tensor, other: Tensor) -> bool:
+    """But for shape, and for the rounding of an operator that was broken into steps."""
+    is_alike = (one.dtype, one.numel()) == (other.dtype, other.numel())
+    return is_alike and torch.allclose(one.reshape(-1), other.reshape(-1), 1e-9, 0, equal_nan=True)
 
 
 def _distance_from_one(tensor: Tensor) -> Tensor:

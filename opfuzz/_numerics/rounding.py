@@ -26,8 +26,15 @@ _LOST_EXPONENT = 1 / 16
 class Rounding(Steps):
     """Adds to each input and each step an error as large as its rounding may be."""
 
-    def __init__(self, probe: Probe, precision: Precision, forward: Profile) -> None:
+    def __init__(
+        self,
+        probe: Probe,
+        precision: Precision,
+        forward: Profile,
+        steady: Sequence[tuple[Tensor, Tensor]] = (),
+    ) -> None:
         super().__init__()
+        self._steady = {id(tensor): elements for tensor, elements in steady}
         self.probe, self.precision, self.noise = probe, precision, Noise(probe, precision)
         self._forward = forward
         self._half = precision.half if probe.half else None
@@ -44,7 +51,10 @@ class Rounding(Steps):
     def input(self, tensor: Tensor) -> Tensor:
         if not self.probe.inputs:
             return tensor.clone()
-        return self._flush(self.noise.shaken(tensor, self.precision.unit))
+        shaken = self._flush(self.noise.shaken(tensor, self.precision.unit))
+        return (
+            tensor.where(self._steady[id(tensor)], shaken) if id(tensor) in self._steady else shaken
+        )
 
     def upstream(self, tensor: Tensor) -> Tensor:
         return self.input(tensor)

@@ -1,5 +1,5 @@
 op: torch.add(x, y, alpha=alpha)
-numpy_reference: x + alpha * y
+reference: x + alpha * torch.broadcast_tensors(x, y)[1]
 dtypes: [float32, float16, bfloat16, int64]
 inputs:
   x: {shape: [...], broadcast: true}

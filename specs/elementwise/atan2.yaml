@@ -4,7 +4,7 @@ inputs:
   y: {shape: [...], also: [inf, -inf]}
   x: {shape: [...], also: [inf, -inf]}
 known:
-  - reason: The backward squares its inputs in float16, which overflows or underflows.
+  - reason: The backward squares its inputs in float16, and leaves its range (pytorch#193040).
     check: gradient
     dtypes: [float16]
     device: cpu

@@ -7,10 +7,9 @@ inputs:
 checks:
   gradient: {order: 2}
 known:
-  - reason: Second derivatives are NaN once exp(x - y) overflows (pytorch#196787).
+  - reason: Second derivatives square exp(x - y), and so end as NaN (pytorch#196787).
     check: gradient
     of: [x.grad.grad, y.grad.grad]
-    kind: nonfinite
     device: cpu
     torch: 2.11..2.14
-    when: ~((x - y).abs() < math.log(finfo.max))
+    when: ~((x - y).abs() < math.log(finfo.max) / 2 - 12)

@@ -3,7 +3,7 @@ numpy_reference: np.sinh
 inputs:
   x: {shape: [...], also: [inf, -inf]}
 known:
-  - reason: The vectorised CPU kernel overflows as soon as exp(x) does.
+  - reason: The vectorised CPU kernel overflows as soon as exp(x) does (pytorch#48641).
     check: [reference, gradient]
     kind: nonfinite
     dtypes: [float32, bfloat16]

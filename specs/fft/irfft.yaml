@@ -7,3 +7,11 @@ inputs:
   n: [null, 2 * N - 1, N]
   dim: [-1]
   norm: [backward, forward, ortho]
+known:
+  - reason: In double, MKL loses two digits at lengths with a prime factor above 13.
+    check: [reference, gradient]
+    kind: values
+    dtypes: [complex128]
+    device: cpu
+    torch: 2.11..2.14
+    when: (2 * 3 * 5 * 7 * 11 * 13) ** 13 % (n or 2 * N - 2) != 0

@@ -10,9 +10,9 @@ known:
     device: cpu
     torch: 2.11..2.14
     when: torch.linalg.matrix_rank(a)[:, None, None] < N
-  - reason: A subnormal pivot gives NaN.
+  - reason: A subnormal pivot, which a singular matrix can come to, gives NaN.
     check: [reference, gradient]
     kind: nonfinite
     device: cpu
     torch: 2.11..2.14
-    when: ((a != 0) & (a.abs() < finfo.tiny / finfo.eps)).any((1, 2))
+    when: torch.linalg.matrix_rank(a, atol=finfo.tiny / finfo.eps, rtol=finfo.eps).min() < N

@@ -22,3 +22,10 @@ known:
     device: cpu
     torch: 2.11..2.14
     when: pos_weight is not None and pos_weight * target > 1
+  - reason: A mean's terms, or their sum, are stored in float16 first, and can overflow.
+    check: reference
+    kind: nonfinite
+    dtypes: [float16]
+    device: cpu
+    torch: 2.11..2.14
+    when: reduction == "mean"

@@ -12,10 +12,10 @@ inputs:
   reduction: [mean, sum, none]
   label_smoothing: [0.0, 0.1, 0.5, 1.0]
 known:
-  - reason: Smoothing sums a row's log-probabilities in float16, which overflows.
+  - reason: Smoothing and the mean store their sums in float16 first, which can overflow.
     check: reference
     kind: nonfinite
     dtypes: [float16]
     device: cpu
     torch: 2.11..2.14
-    when: label_smoothing > 0
+    when: label_smoothing > 0 or reduction == "mean"

@@ -7,3 +7,10 @@ inputs:
   weight: {shape: [V, H]}
   target: {shape: [B], dtype: int64, range: 0..V-1, also: [-100]}
   bias: {shape: [V], optional: true}
+known:
+  - reason: A mean's terms, or their sum, are stored in float16 first, and can overflow.
+    check: reference
+    kind: nonfinite
+    dtypes: [float16]
+    device: cpu
+    torch: 2.11..2.14

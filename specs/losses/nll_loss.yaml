@@ -7,3 +7,11 @@ inputs:
   weight: {shape: [N], range: 0..inf, optional: true, grad: false}
   ignore_index: [-100, 0]
   reduction: [mean, sum, none]
+known:
+  - reason: A mean's terms, or their sum, are stored in float16 first, and can overflow.
+    check: reference
+    kind: nonfinite
+    dtypes: [float16]
+    device: cpu
+    torch: 2.11..2.14
+    when: reduction == "mean"

@@ -16,3 +16,9 @@ known:
     device: cpu
     torch: 2.11..2.14
     when: W == 1 and C > 1 and (x.stride(1) == 1) != (upstream[0].stride(1) == 1)
+  - reason: For channels-last inputs, the backward reads the weight as if it were contiguous.
+    check: [gradient, memory]
+    of: [x, x.grad]
+    device: cpu
+    torch: 2.11..2.14
+    when: weight is not None and weight.stride(0) != 1 and x.stride(1) == 1

@@ -21,3 +21,9 @@ known:
     device: cpu
     torch: 2.11..2.14
     when: (upstream[0] / (running_var[:, None, None] + eps).sqrt()).abs() < 6.2e-5
+  - reason: For channels-last inputs, the backward reads the weight as if it were contiguous.
+    check: [gradient, memory]
+    of: [x, x.grad]
+    device: cpu
+    torch: 2.11..2.14
+    when: weight is not None and weight.stride(0) != 1 and x.stride(1) == 1

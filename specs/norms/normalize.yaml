@@ -6,7 +6,7 @@ inputs:
   dim: axis(x)
   eps: [1e-12, 1e-3]
 known:
-  - reason: In float16, eps rounds to 0 and a norm can overflow.
+  - reason: In float16, eps rounds to 0 (pytorch#32137), and a norm can overflow.
     check: [reference, gradient]
     dtypes: [float16]
     device: cpu

@@ -8,10 +8,3 @@ inputs:
   padding: 0..kernel_size // 2
   ceil_mode: [false, true]
   count_include_pad: [true, false]
-known:
-  - reason: The backward adds up overlapping windows in half precision.
-    check: gradient
-    dtypes: [float16, bfloat16]
-    device: cpu
-    torch: 2.11..2.14
-    when: kernel_size > stride

@@ -23,7 +23,7 @@ def _taken(x, dim, positions, fill):
 
 
 def max_pool(x, kernel_size, stride, padding, dilation, ceil_mode):
-    for dim in range(2, x.dim()):
+    for dim in reversed(range(2, x.dim())):
         positions = windows(x.shape[dim], kernel_size, stride, padding, ceil_mode, dilation)
         x = _taken(x, dim, positions, -math.inf)[0].max(-1).values
     return x

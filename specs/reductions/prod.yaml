@@ -9,7 +9,7 @@ known:
     check: gradient
     device: cpu
     torch: 2.11..2.14
-    when: ~((finfo.tiny < (size := x.prod(dim, True).abs())) & (size < finfo.max / 256))
+    when: x.abs().where(x != 0, 1).log().abs().sum(dim, True) > -math.log(finfo.tiny) - 6
   - reason: The running product is kept in half precision.
     check: [reference, gradient]
     dtypes: [float16, bfloat16]

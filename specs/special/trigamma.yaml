@@ -5,7 +5,8 @@ numpy_reference: >
   (np.pi / np.sin(np.pi * (x - np.rint(x)))) ** 2 - tail)
 dtypes: [float32, float64]
 inputs:
-  x: {shape: [...]}
+  # torch's backward takes time in proportion to -x, which is for ever on many of these inputs.
+  x: {shape: [...], grad: false}
 known:
   - reason: At its poles, the negative integers, it is finite (pytorch#55357).
     check: reference
