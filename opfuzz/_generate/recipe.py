@@ -22,6 +22,7 @@ from opfuzz._spec.sizes import Empty, Interval
 Choose = Callable[[int], int]
 
 _FINE = 64
+_TOP = 1 - 1 / _FINE**2
 _BUDGETS = [2**6] * 8 + [2**10] * 18 + [2**12] * 14 + [2**13] * 8 + [2**15] * 11
 _BUDGETS += [2**17] * 4 + [2**20]
 _PRIMES = (3, 5, 7, 13, 37, 97, 251, 769, 1021, 3001, 10007, 50021)
@@ -58,7 +59,7 @@ def make_recipe(
 
 def most_choices(spec: Spec) -> int:
     """An upper bound on how often `make_recipe` chooses."""
-    return 3 * (len(spec.dims) + sizes.MAX_FREE_DIMS) + 2 * len(spec.inputs) + 14
+    return 3 * (len(spec.dims) + sizes.MAX_FREE_DIMS) + 2 * len(spec.inputs) + 15
 
 
 def vary(spec: Spec, recipe: Recipe, salt: str, new_looks: bool) -> Recipe:
@@ -146,6 +147,8 @@ def _choose_sizes(spec: Spec, choose: Choose, caps: Mapping[str, int]) -> dict[s
     spared = dims[choose(len(dims))] if dims else None
     if spared and budget == _BUDGETS[-1]:
         shares |= {name: math.sqrt(math.sqrt(shares[name])) for name in dims}
+    if spared in spec.dims and choose(10) == 9:
+        shares[spared] = _TOP
     limits = dict(caps)
     while True:
         known, room = _settle(spec, rank, shares, copies, limits)

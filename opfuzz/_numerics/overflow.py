@@ -18,6 +18,8 @@ from opfuzz._numerics.steps import (
 )
 
 _LOWEST = -1e308
+# How far the values inside a solver or a transform may pass those that go in and come out.
+_GROWTH = 64
 
 
 class Marks(Steps):
@@ -62,6 +64,9 @@ class Overflow(Marks):
         makes_infinity = self._largest > 1e300 and all(t.isfinite().all() for t in floats(args))
         limit = self._product if is_product(aten.name_of(operator), args) else self._largest
         result = operator(*args, **kwargs)
+        if aten.mixes_elements(operator) and aten.name_of(operator) not in aten.CHAINS:
+            seen = [finite_size(tensor) for tensor in (*floats(args), *floats(result))]
+            self.is_lost |= any((size > self._largest / _GROWTH).any() for size in seen)
         for index, tensor in enumerate(floats(result)):
             if index < len(sizes):
                 size = sizes[index]
