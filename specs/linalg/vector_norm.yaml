@@ -8,9 +8,9 @@ inputs:
 invariants:
   - (out >= 0).all()
 known:
-  - reason: The backward divides by the stored norm, though that is subnormal in float16.
+  - reason: The backward divides by a power of the norm, which can leave float16's range.
     check: gradient
     dtypes: [float16]
     device: cpu
     torch: 2.11..2.14
-    when: x.norm(ord, dim, True) < 6.2e-5
+    when: ~((6.2e-5 < (power := x.norm(ord, dim, True) ** (2 if ord == 3 else 1))) & (power < 65504))

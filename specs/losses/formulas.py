@@ -19,7 +19,9 @@ def nll_loss(log_probs, target, weight=None, ignore_index=-100, reduction="mean"
     losses = losses.where(is_kept, 0)
     if reduction != "mean":
         return reduced(losses, reduction)
-    return losses.sum() / (is_kept if weight is None else weight[target].where(is_kept, 0)).sum()
+    total = (is_kept if weight is None else weight[target].where(is_kept, 0)).sum()
+    # A mean over no weight is undefined, even if smoothing leaves something to divide.
+    return (losses.sum() / total).where(total > 0, torch.nan)
 
 
 def cross_entropy(logits, *arguments, **options):

@@ -20,7 +20,9 @@ known:
     dtypes: [float16]
     device: cpu
     torch: 2.11..2.14
-    when: (upstream[0] / (running_var[:, None, None] + eps).sqrt()).abs() < 6.2e-5
+    when: >
+      ((scaled := (upstream[0] / (running_var[:, None, None] + eps).sqrt()).abs()) < 6.2e-5)
+      | (scaled > 65504)
   - reason: For channels-last inputs, the backward reads the weight as if it were contiguous.
     check: [gradient, memory]
     of: [x, x.grad]
