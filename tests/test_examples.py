@@ -57,7 +57,8 @@ def test_an_all_zero_backward_fails(name, tmp_path):
     if name != "logsigmoid":
         text = (EXAMPLES / "table_logsigmoid/against_itself.yaml").read_text()
         spec = text.replace("table.py:Fixed", f"{EXAMPLES}/table_logsigmoid/table.py:ZeroBackward")
-    assert identities(first_failure(spec, count=10)) == [("gradient", "x", "values")]
+    kind = "values" if name == "logsigmoid" else "slope"
+    assert identities(first_failure(spec, count=10)) == [("gradient", "x", kind)]
 
 
 @pytest.mark.parametrize(
@@ -94,7 +95,7 @@ def test_a_modules_case_is_shrunk_and_replays(tmp_path):
 
 def test_the_one_wrong_parameter_is_named():
     verdict = first_failure(example("whole_model/bad_layer"))
-    assert identities(verdict) == [("gradient", "head.bias", "values")]
+    assert identities(verdict) == [("gradient", "head.bias", "slope")]
 
 
 def test_the_unshifted_cost_volume_shrinks_to_width_2():

@@ -48,7 +48,7 @@ def test_an_invalid_subgradient_fails(op, reference, kind):
 )
 def test_differences_find_a_wrong_backward_without_a_reference_gradient(op, truth):
     verdict = first_failure(spec(f"FUNCTIONS:{op}", more=truth))
-    assert identities(verdict) == [("gradient", "x", "values")]
+    assert identities(verdict) == [("gradient", "x", "slope")]
     assert "Finite differences" in verdict.findings[0].message
 
 
@@ -140,7 +140,7 @@ def test_a_surrogate_gradient_can_opt_out_of_differences():
 def test_complex_gradients(reference):
     assert_passes(spec("FUNCTIONS:square", reference), "complex64")
     verdict = first_failure(spec("FUNCTIONS:square_unconjugated", reference), "complex64")
-    assert identities(verdict) == [("gradient", "x", "values")]
+    assert identities(verdict) == [("gradient", "x", "values" if reference else "slope")]
 
 
 @pytest.mark.parametrize(
@@ -158,7 +158,8 @@ def test_higher_derivatives_are_checked_on_request(op, reference, option, subjec
     verdict = first_failure(
         spec(f"FUNCTIONS:{op}", reference, f"checks: {{gradient: {{{option}}}}}")
     )
-    assert identities(verdict) == [("gradient", subject, "values")]
+    kind = "slope" if subject == "x.grad" else "values"
+    assert identities(verdict) == [("gradient", subject, kind)]
 
 
 def test_a_backward_that_cannot_be_differentiated_fails_order_2():

@@ -58,7 +58,9 @@ def test_the_one_value_that_matters_is_kept_and_rounded():
 
 def test_a_layout_that_matters_is_kept():
     case = shrunk(ROWS, lambda case: case.tensors["x"].strides[1] > 1 and case.dims["N"] > 1)
-    assert case.shapes == {"x": [1, 2]} and case.tensors["x"].strides[1] > 1
+    x = case.tensors["x"]
+    # A transposed tensor has such a stride only with a second row.
+    assert list(x.shape) == [2 if x.layout == "transposed" else 1, 2] and x.strides[1] > 1
 
 
 def test_equal_dims_shrink_together():
