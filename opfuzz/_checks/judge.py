@@ -1,7 +1,7 @@
 """Judges one case. Searching, shrinking and replaying all come through here."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -168,19 +168,25 @@ class Judge:
         if not is_quick and not law and expects_failures(self.spec, case, self.device.type):
             # Known failures can be frequent, and are not worth all the probes.
             met = self._met.setdefault(case.dtype, set())
-            verdict = self._verdict(outcome, _HASTY_PROBES if met else _QUICK_PROBES)
+            verdict = self._verdict(outcome, _HASTY_PROBES if met else _QUICK_PROBES, met=met)
             if met and not all(finding.known in met for finding in verdict.findings):
-                verdict = self._verdict(outcome, _QUICK_PROBES)
+                verdict = self._verdict(outcome, _QUICK_PROBES, met=met)
             if all(finding.known for finding in verdict.findings):
                 met |= {finding.known for finding in verdict.findings if finding.known}
                 return verdict
         return self._verdict(outcome, _QUICK_PROBES if is_quick else None, law)
 
-    def _verdict(self, outcome: Outcome, probes: int | None, law: Law | None = None) -> Verdict:
+    def _verdict(
+        self,
+        outcome: Outcome,
+        probes: int | None,
+        law: Law | None = None,
+        met: Set[str] = frozenset(),
+    ) -> Verdict:
         spec, strict = self.spec, self.judging.strict
         is_own_reference = not spec.reference or bool(spec.loss and not spec.reference_loss)
         trial = Trial(self._run_as, outcome, strict, self.watch, is_own_reference, probes)
-        if met := self._met.get(outcome.case.dtype):
+        if met:
             trial.is_old_news = lambda f: known_reason(spec, trial.case, self.device.type, f) in met
         self._note_compiling(trial)
         caught = self._sampler.check(trial, law) if self._sampler and law else None

@@ -12,5 +12,5 @@ known:
     check: exception
     of: RuntimeError
     device: cpu
-    torch: 2.11..2.14
+    torch: 2.11..2.13
     when: weight is None and bias is not None

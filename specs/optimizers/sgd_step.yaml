@@ -19,5 +19,5 @@ known:
     check: [reference, memory]
     dtypes: [float16, bfloat16]
     device: cpu
-    torch: 2.11..2.14
+    torch: 2.11..2.13
     when: N >= 8
