@@ -8,7 +8,7 @@ inputs:
 invariants:
   - (out >= 0).all()
 known:
-  - reason: The backward divides by a power of the norm, which can leave float16's range.
+  - reason: The backward divides by a power of the norm, kept in float16 (pytorch#43211).
     check: gradient
     dtypes: [float16]
     device: cpu
