@@ -68,6 +68,27 @@ def test_an_indexed_mean_rounds_as_a_long_sum():
     assert verdict("index_reduce", case, "source.mean(0, True)").findings
 
 
+@pytest.mark.parametrize("mean", ["x.mean(1, True)", "F.avg_pool1d(x, 40)"])
+def test_a_mean_may_overflow_in_its_float32_sum_but_not_in_a_half_one(mean):
+    text = f"op: x.sum(1, True) / 40\nreference: {mean}\ninputs: {{x: {{shape: [1, 40]}}}}"
+    assert not judge_of(text)(case_of(x=[[1e37] * 40])).findings
+    assert judge_of(text)(case_of("float16", x=[[2000.0] * 40])).findings
+
+
+def test_finite_differences_leave_a_value_at_its_last_bit_from_a_bound():
+    case = case_of("float64", x=[0.0, 1 - 2.0**-53], upstream=[1.0, 1.0])
+    assert not verdict("erfinv", case).findings
+    skewed = "x.erfinv() + (x - x.detach()) * 1e-3"
+    assert identities(verdict("erfinv", case, skewed)) == [("gradient", "x", "values")]
+
+
+def test_a_known_slope_shows_again_to_the_shrinker():
+    judge = judge_of(load_spec(SPECS["det"]))
+    case = case_of(dims={"B": 1, "N": 2}, a=[[[0.0, 2.0], [0.0, 3.0]]], upstream=[1.0])
+    for is_quick in (False, True):
+        assert identities(judge(case, is_quick)) == [("gradient", "a", "slope")]
+
+
 def test_a_fractional_exponent_is_rounded_too():
     text = "reference: x ** (1 / 3)\ninputs: {x: {shape: [1]}}\nchecks: {gradient: false}\nop: "
     case = case_of(x=[1e36])

@@ -188,7 +188,8 @@ class Differences:
             if not x.is_complex():
                 bounds = bounds_of(replace(spec.tensors[name], also=()), case.dtype, case.sizes)
                 room = torch.minimum(x - bounds.low, bounds.high - x).nan_to_num(0.0).clamp(min=0)
-                size = size.minimum(4 * room)
+                # So near a bound, a step would be lost in the value's last bits.
+                size = size.minimum(4 * room).masked_fill(room < 2.0**-26 * x.abs(), 0.0)
             found[name] = size * (torch.view_as_complex(parts) if x.is_complex() else parts[..., 0])
             if spec.tensors[name].values == "positive_definite":
                 found[name] = (found[name] + found[name].mH) / 2

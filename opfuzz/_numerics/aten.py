@@ -119,6 +119,17 @@ def terms_of_matmul(name: str, args: Sequence[Any]) -> int:
     return int(left.shape[-1] * (left.shape[0] if name == "addbmm" else 1))
 
 
+def divisor_of_sum(name: str, args: Sequence[Any], result: Tensor) -> float:
+    """For a mean, the most that its total is divided by. For any other sum, 1."""
+    if name.startswith("avg_pool"):
+        return float(max(args[1]) ** int(name[-2]))
+    if name.endswith("_reduce") and args[4] == "mean" and args[3].dim():
+        return float(args[3].shape[args[1]] + 1)
+    # Adaptive windows overlap.
+    spread = {"mean": 1, "_adaptive_avg_pool2d": 4}.get(name, 0)
+    return float(max(spread * args[0].numel() / max(result.numel(), 1), 1))
+
+
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """Fused operators as their steps, so that the rounding of each step can be modelled."""

@@ -46,7 +46,7 @@ class Overflow(Marks):
 
     def __init__(self, largest: float, whole: Profile, spare_last: bool, margin: bool) -> None:
         super().__init__()
-        self._largest = largest
+        self._largest, self._margin = largest, margin
         self._last = whole.roundings - 1 if spare_last else -1
         self._product = math.sqrt(largest) if margin and whole.products > 1 else largest
 
@@ -55,6 +55,9 @@ class Overflow(Marks):
         # The sum is complete before a small alpha scales it.
         unscaled = kwargs | {"alpha": max(abs(kwargs["alpha"]), 1)} if "alpha" in kwargs else kwargs
         sizes = on_floats(operator, args, unscaled, finite_size) if is_sum else []
+        if self._margin:
+            # So is a mean's before it is divided, but that sum is never stored in half.
+            sizes = [s * aten.divisor_of_sum(aten.name_of(operator), args, s) for s in sizes]
         if aten.name_of(operator) in ("prod", "cumprod") and floats(args):
             # In some order, the large factors all come first, or the small ones do.
             sizes = on_floats(operator, args, kwargs, _distance_from_one)

@@ -23,9 +23,11 @@ known:
     when: >
       ((scaled := (upstream[0] / (running_var[:, None, None] + eps).sqrt()).abs()) < 6.2e-5)
       | (scaled > 65504)
-  - reason: For channels-last inputs, the backward reads the weight as if it were contiguous.
+  - reason: For channels-last inputs, the backward reads each vector as if it were contiguous.
     check: [gradient, memory]
-    of: [x, x.grad]
+    of: [x, x.grad, weight, weight.grad]
     device: cpu
     torch: 2.11..2.14
-    when: weight is not None and weight.stride(0) != 1 and x.stride(1) == 1
+    when: >
+      x.stride(1) == 1
+      and any(v is not None and v.stride(0) != 1 for v in (running_mean, running_var, weight))

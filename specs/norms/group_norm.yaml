@@ -14,3 +14,10 @@ known:
     device: cpu
     torch: 2.11..2.13
     when: weight is None and bias is not None
+  - reason: For channels-last inputs the variance is taken in one pass, and cancels.
+    check: [reference, gradient]
+    device: cpu
+    torch: 2.11..2.14
+    when: >
+      x.stride(1) == 1
+      and ((rows := x.reshape(B * G, -1)).mean(1) ** 2 > 16 * (rows.var(1, correction=0) + eps)).any()

@@ -8,12 +8,11 @@ inputs:
   # torch's backward takes time in proportion to -x, which is for ever on many of these inputs.
   x: {shape: [...], grad: false}
 known:
-  - reason: At its poles, the negative integers, it is finite (pytorch#55357).
+  - reason: It rounds pi * x, and so misplaces its poles, the negative integers (pytorch#55357).
     check: reference
-    kind: nonfinite
     device: cpu
     torch: 2.11..2.14
-    when: (x < 0) & (x == x.round())
+    when: (x - x.round()).abs() < -4 * finfo.eps * x
   - reason: Its series is cut off for float32, which leaves nine digits in float64.
     check: reference
     kind: values
