@@ -89,6 +89,16 @@ def test_a_known_slope_shows_again_to_the_shrinker():
         assert identities(judge(case, is_quick)) == [("gradient", "a", "slope")]
 
 
+def test_logits_may_be_stored_on_a_coarse_grid():
+    weight = torch.linspace(-0.6, 0.6, 2048)[:, None].tolist()
+    inputs = {"x": [[1.0]], "weight": weight, "target": torch.tensor([1024])}
+    dims, upstream = {"B": 1, "H": 1, "V": 2048}, torch.ones(()).bfloat16()
+    case = case_of("bfloat16", dims, upstream, **inputs, bias=[258.0] * 2048)
+    assert not verdict("linear_cross_entropy", case).findings
+    faulty = "F.cross_entropy(F.linear(8 * x, weight), target)"
+    assert verdict("linear_cross_entropy", case, faulty).findings
+
+
 def test_a_fractional_exponent_is_rounded_too():
     text = "reference: x ** (1 / 3)\ninputs: {x: {shape: [1]}}\nchecks: {gradient: false}\nop: "
     case = case_of(x=[1e36])

@@ -19,7 +19,7 @@ from opfuzz._numerics.overflow import (
 )
 from opfuzz._numerics.precision import Precision
 from opfuzz._numerics.probes import Disturbance, Probe, nth_probe
-from opfuzz._numerics.rounding import Rounding
+from opfuzz._numerics.rounding import HalfDigits, Rounding
 from opfuzz._numerics.steps import Profile
 
 Run = Callable[[Disturbance], Sequence[Tensor] | None]
@@ -66,6 +66,8 @@ class Prober:
             if index == turn:
                 self._jumps_and_range(whole)
             if index == _FIRST_PROBES:
+                if self.precision.half and forward.sums > 1:
+                    self._widen(HalfDigits(self.precision.half), 2, nonfinite_excuses=False)
                 self._excuse_saturated(forward)
                 self._excuse_near_ties(forward)
             if index > _FIRST_PROBES and self._is_lost():

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opfuzz._case import torch_dtype
 from opfuzz._numerics import aten, normwise
 from opfuzz._numerics.precision import Precision
 from opfuzz._numerics.probes import Noise, Probe
@@ -52,6 +53,9 @@ class Rounding(Steps):
         if not self.probe.inputs:
             return tensor.clone()
         shaken = self._flush(self.noise.shaken(tensor, self.precision.unit))
+        if self.precision.largest > 1e300:
+            # Noise can carry the largest value to infinity, and LAPACK then prints complaints.
+            shaken = shaken.where(shaken.isfinite(), tensor)
         return (
             tensor.where(self._steady[id(tensor)], shaken) if id(tensor) in self._steady else shaken
         )
@@ -191,6 +195,21 @@ class Rounding(Steps):
         if not self.probe.flush:
             return tensor
         return tensor.masked_fill_(tensor.abs() < self.precision.smallest, 0)
+
+
+class HalfDigits(Steps):
+    """Really rounds each step to a half's digits. On a coarse grid errors add up, unlike noise."""
+
+    def __init__(self, half: torch.finfo) -> None:
+        super().__init__()
+        self._dtype = torch_dtype(half.dtype)
+
+    def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        result = operator(*args, **kwargs)
+        for tensor in (t for t in floats(result) if t.dim() and not t.is_complex()):
+            digits, exponents = tensor.frexp()
+            tensor.copy_(digits.to(self._dtype) * exponents.double().exp2())
+        return result
 
 
 def _storage(tensor: Tensor) -> int:

@@ -15,3 +15,11 @@ known:
     dtypes: [float16, bfloat16]
     device: cpu
     torch: 2.11..2.14
+  - reason: With a stride past the width, oneDNN's backward reads outside its input.
+    check: memory
+    of: weight.grad
+    kind: poison
+    dtypes: [bfloat16]
+    device: cpu
+    torch: 2.11..2.14
+    when: stride > L

@@ -16,3 +16,11 @@ known:
     device: cpu
     torch: 2.11..2.14
     when: K > stride or B > 1 or bias is not None
+  - reason: With a stride past the width, oneDNN's backward reads outside its input.
+    check: memory
+    of: weight.grad
+    kind: poison
+    dtypes: [bfloat16]
+    device: cpu
+    torch: 2.11..2.14
+    when: W == 1 and stride > 1

@@ -16,3 +16,10 @@ known:
     device: cpu
     torch: 2.11..2.14
     when: reduce in ("amax", "amin") and not include_self and torch.isin(x, src).any()
+  - reason: A mean's sum is stored in float16 first, and can overflow.
+    check: reference
+    kind: nonfinite
+    dtypes: [float16]
+    device: cpu
+    torch: 2.11..2.14
+    when: reduce == "mean"

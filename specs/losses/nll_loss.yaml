@@ -15,3 +15,9 @@ known:
     device: cpu
     torch: 2.11..2.14
     when: reduction == "mean"
+  - reason: A mean's total weight is stored in float16, and can overflow.
+    check: [reference, gradient]
+    dtypes: [float16]
+    device: cpu
+    torch: 2.11..2.14
+    when: reduction == "mean" and weight is not None and weight[target[target >= 0]].sum() > 65504

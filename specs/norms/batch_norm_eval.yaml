@@ -31,3 +31,19 @@ known:
     when: >
       x.stride(1) == 1
       and any(v is not None and v.stride(0) != 1 for v in (running_mean, running_var, weight))
+  - reason: For some layouts a sum is stored in float16 before it is scaled, and can overflow.
+    check: gradient
+    of: weight
+    kind: nonfinite
+    dtypes: [float16]
+    device: cpu
+    torch: 2.11..2.14
+    when: (upstream[0] * (x - running_mean[:, None, None])).abs().sum((0, 2, 3)) > 65504
+  - reason: For some layouts it normalises in float16 before it applies the weight.
+    check: reference
+    dtypes: [float16]
+    device: cpu
+    torch: 2.11..2.14
+    when: >
+      ((scaled := ((x - running_mean[:, None, None]) / (running_var[:, None, None] + eps).sqrt()).abs())
+      < 6.2e-5) | (scaled > 65504)
