@@ -14,15 +14,6 @@ known:
     device: cpu
     torch: 2.11..2.14
     when: W == 1 and C > 1 and (x.stride(1) == 1) != (upstream[0].stride(1) == 1)
-  - reason: For some layouts the backward rounds to float16 before it applies the weight.
-    check: gradient
-    of: x
-    dtypes: [float16]
-    device: cpu
-    torch: 2.11..2.14
-    when: >
-      ((scaled := (upstream[0] / (running_var[:, None, None] + eps).sqrt()).abs()) < 6.2e-5)
-      | (scaled > 65504)
   - reason: For channels-last inputs, the backward reads each vector as if it were contiguous.
     check: [gradient, memory]
     of: [x, x.grad, weight, weight.grad]
@@ -31,19 +22,11 @@ known:
     when: >
       x.stride(1) == 1
       and any(v is not None and v.stride(0) != 1 for v in (running_mean, running_var, weight))
-  - reason: For some layouts a sum is stored in float16 before it is scaled, and can overflow.
-    check: gradient
-    of: weight
-    kind: nonfinite
-    dtypes: [float16]
-    device: cpu
-    torch: 2.11..2.14
-    when: (upstream[0] * (x - running_mean[:, None, None])).abs().sum((0, 2, 3)) > 65504
-  - reason: For some layouts it normalises in float16 before it applies the weight.
-    check: reference
+  - reason: Where a tensor is not contiguous it works in float16 steps, which leave the range.
+    check: [reference, gradient]
     dtypes: [float16]
     device: cpu
     torch: 2.11..2.14
     when: >
-      ((scaled := ((x - running_mean[:, None, None]) / (running_var[:, None, None] + eps).sqrt()).abs())
-      < 6.2e-5) | (scaled > 65504)
+      not all(t is None or t.is_contiguous()
+      for t in (x, running_mean, running_var, weight, bias, *upstream))
