@@ -53,9 +53,6 @@ class Rounding(Steps):
         if not self.probe.inputs:
             return tensor.clone()
         shaken = self._flush(self.noise.shaken(tensor, self.precision.unit))
-        if self.precision.largest > 1e300:
-            # Noise can carry the largest value to infinity, and LAPACK then prints complaints.
-            shaken = shaken.where(shaken.isfinite(), tensor)
         return (
             tensor.where(self._steady[id(tensor)], shaken) if id(tensor) in self._steady else shaken
         )
