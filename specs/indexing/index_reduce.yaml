@@ -14,7 +14,7 @@ known:
     dtypes: [float16, bfloat16]
     device: cpu
     torch: 2.11..2.14
-    when: reduce == "mean" and len(index.unique()) < M
+    when: reduce == "mean" and (include_self or len(index.unique()) < M)
   - reason: An entry of x that is left out still takes a share of a tied result's gradient.
     check: gradient
     of: source

@@ -13,15 +13,17 @@ def nll_loss(log_probs, target, weight=None, ignore_index=-100, reduction="mean"
     is_kept = target != ignore_index
     target = target.where(is_kept, 0)
     weighted = log_probs if weight is None else log_probs * weight
-    losses = -weighted.gather(1, target[:, None])[:, 0]
+    kind = "none" if reduction == "none" else "sum"
+    losses = reduced(-weighted.gather(1, target[:, None])[:, 0].where(is_kept, 0), kind)
     if smoothing:
-        losses = (1 - smoothing) * losses - smoothing * weighted.mean(1)
-    losses = losses.where(is_kept, 0)
+        # Scaled last, as kernels do, so that their sum may overflow.
+        others = reduced(-weighted.sum(1).where(is_kept, 0), kind)
+        losses = (1 - smoothing) * losses + smoothing / weighted.shape[1] * others
     if reduction != "mean":
-        return reduced(losses, reduction)
+        return losses
     total = (is_kept if weight is None else weight[target].where(is_kept, 0)).sum()
     # A mean over no weight is undefined, even if smoothing leaves something to divide.
-    return (losses.sum() / total).where(total > 0, torch.nan)
+    return (losses / total).where(total > 0, torch.nan)
 
 
 def cross_entropy(logits, *arguments, **options):

@@ -22,3 +22,11 @@ known:
     device: cpu
     torch: 2.11..2.14
     when: weight is not None and weight.stride(0) != 1 and x.stride(1) == 1
+  - reason: Where a tensor is not contiguous it works in float16 steps, which leave the range.
+    check: [reference, gradient]
+    dtypes: [float16]
+    device: cpu
+    torch: 2.11..2.14
+    when: >
+      not all(t is None or t.is_contiguous()
+      for t in (x, running_mean, running_var, weight, bias, *upstream))
