@@ -99,6 +99,25 @@ def test_logits_may_be_stored_on_a_coarse_grid():
     assert verdict("linear_cross_entropy", case, faulty).findings
 
 
+def test_a_matmul_may_overflow_half_before_its_bias_brings_it_back():
+    def case(x):
+        inputs = {"x": [[x]], "weight": [[256.0]], "bias": [-1000.0]}
+        return case_of("float16", {"B": 1, "K": 1, "N": 1}, **inputs)
+
+    assert not verdict("linear", case(256.0), "x @ weight.T + bias").findings
+    assert verdict("linear", case(64.0), "x @ weight.T * 8 / 8 + bias").findings
+
+
+def test_a_solver_may_overflow_where_it_multiplies_its_matrix_by_its_result():
+    def case(size):
+        return case_of(dims={"B": 1, "N": 2, "K": 1}, a=[[[1e4, 1e4], [0, 1]]], b=[[[0], [size]]])
+
+    text = "inputs: {a: {shape: [1, 2, 2]}, b: {shape: [1, 2, 1]}}\nchecks: {gradient: false}\n"
+    text += "reference: torch.linalg.solve(a, b)\nop: "
+    assert not judge_of(text + "torch.linalg.solve(a, b)")(case(1e35)).findings
+    assert judge_of(text + "torch.linalg.solve(a, b * 1e20) / 1e20")(case(1e25)).findings
+
+
 def test_a_fractional_exponent_is_rounded_too():
     text = "reference: x ** (1 / 3)\ninputs: {x: {shape: [1]}}\nchecks: {gradient: false}\nop: "
     case = case_of(x=[1e36])

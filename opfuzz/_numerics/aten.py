@@ -75,6 +75,8 @@ MATRIX_FUNCTIONS = frozenset(
     }
 )
 _SOLVERS = "_linalg_det _linalg_slogdet _linalg_solve_ex linalg_cholesky_ex linalg_lu_factor_ex"
+# They multiply entries of their first argument by entries of their result.
+SUBSTITUTIONS = frozenset({"linalg_solve_triangular", "linalg_lu_solve", "_linalg_solve_ex"})
 FACTORISATIONS = MATRIX_FUNCTIONS | {*_SOLVERS.split(), "linalg_lu", "linalg_lstsq", "linalg_eig"}
 
 
@@ -110,7 +112,7 @@ def is_sum(operator: Operator, args: Sequence[Any]) -> bool:
 def mixes_elements(operator: Operator) -> bool:
     """Whether it adds up many values inside, though it is no sum of its arguments."""
     name = name_of(operator)
-    solves = name in ("linalg_solve_triangular", "linalg_lu_solve", "cholesky_solve")
+    solves = name in SUBSTITUTIONS or name == "cholesky_solve"
     return solves or name in TRANSFORMS or name in FACTORISATIONS or name in CHAINS
 
 

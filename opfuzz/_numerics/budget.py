@@ -129,7 +129,7 @@ class Prober:
         if has_backward or self.largest_input > largest / 64:
             stored = Overflow(largest * _NEARLY, whole, not has_backward, margin=False)
             self._excuse_overflow(stored, only_nonfinite=True)
-        elif whole.sums > 1:
+        elif whole.sums:
             self._excuse_overflow(StoredMatmuls(largest * _NEARLY), only_nonfinite=True)
 
     def _excuse_saturated(self, forward: Profile) -> None:

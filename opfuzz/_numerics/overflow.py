@@ -69,6 +69,8 @@ class Overflow(Marks):
         result = operator(*args, **kwargs)
         if aten.mixes_elements(operator) and aten.name_of(operator) not in aten.CHAINS:
             seen = [finite_size(tensor) for tensor in (*floats(args), *floats(result))]
+            if aten.name_of(operator) in aten.SUBSTITUTIONS and seen[0].numel():
+                seen.append(seen[0].max() * finite_size(floats(result)[0]))
             self.is_lost |= any((size > self._largest / _GROWTH).any() for size in seen)
         for index, tensor in enumerate(floats(result)):
             if index < len(sizes):
@@ -100,7 +102,8 @@ class StoredMatmuls(Marks):
 
     def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         result = operator(*args, **kwargs)
-        for tensor in floats(result) if aten.name_of(operator) in aten.MATMULS else ():
+        is_stored = aten.name_of(operator) in aten.MATMULS | aten.CONVOLUTIONS
+        for tensor in floats(result) if is_stored else ():
             self.mark(tensor, finite_size(tensor) > self._largest)
         return result
 
