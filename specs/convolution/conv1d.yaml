@@ -23,3 +23,9 @@ known:
     device: cpu
     torch: 2.11..2.14
     when: stride > L
+  - reason: With channels last, oneDNN crashes when every window lies in the padding.
+    check: crash
+    of: forward
+    device: cpu
+    torch: 2.11..2.14
+    when: K == L == padding == 1 and stride == 2 and dilation > 1

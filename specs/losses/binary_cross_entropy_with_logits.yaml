@@ -29,3 +29,10 @@ known:
     device: cpu
     torch: 2.11..2.14
     when: reduction == "mean"
+  - reason: A loss is stored in float16 before it is weighted, and can overflow.
+    check: reference
+    kind: nonfinite
+    dtypes: [float16]
+    device: cpu
+    torch: 2.11..2.14
+    when: pos_weight is not None and ((1 + pos_weight * target) * (1 + logits.abs())).max() > 65504

@@ -22,3 +22,9 @@ known:
     dtypes: [float16]
     device: cpu
     torch: 2.11..2.14
+  - reason: Huge weights overflow when they are divided by their noise, and the first one wins.
+    check: sample
+    kind: frequency
+    device: cpu
+    torch: 2.11..2.14
+    when: probs.sum(-1) > finfo.max / 32
