@@ -1,8 +1,50 @@
 """A property-based fuzzer for GPU ops.
 
-The public interface is the `opfuzz` command, the spec format and the JSON reports. Modules whose
-names start with an underscore are private and change without notice.
+The names in `__all__` are public, as are the `opfuzz` command, the pytest plugin, the spec format
+and the JSON reports. Modules whose names start with an underscore change without notice.
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
+from opfuzz._errors import OpfuzzError
+
+if TYPE_CHECKING:
+    from opfuzz._api.assertion import assert_correct
+    from opfuzz._api.fuzzing import fuzz
+    from opfuzz._api.reports import Failure, Report, Result
+    from opfuzz._api.strategy import inputs
+    from opfuzz._api.tensors import Inputs, load_case
+
 __version__ = "0.1.0"
-__all__ = ["__version__"]
+__all__ = [
+    "Failure",
+    "Inputs",
+    "OpfuzzError",
+    "Report",
+    "Result",
+    "__version__",
+    "assert_correct",
+    "fuzz",
+    "inputs",
+    "load_case",
+]
+
+# Imported on first use, so that the command and pytest start without torch.
+_HOMES = {
+    "assert_correct": "assertion",
+    "fuzz": "fuzzing",
+    "inputs": "strategy",
+    **dict.fromkeys(("Failure", "Report", "Result"), "reports"),
+    **dict.fromkeys(("Inputs", "load_case"), "tensors"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'opfuzz' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"opfuzz._api.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,9 +1,14 @@
 """What judging a case gives. Plain data without tensors, so the supervisor needs no torch."""
 
 import math
+from collections import Counter
 from dataclasses import astuple, dataclass, field
 
+from opfuzz._pictures import Heat
+
 Identity = tuple[str, str, str]
+# By aspect (sizes, layouts or values) and by dim or input: how many judged cases had each.
+Census = dict[tuple[str, str], Counter[str]]
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ class Finding:
     patterns: tuple[str, ...] = ()
     # For a random op, at least this share of the calls on its case fail. None if unknown.
     rate: float | None = None
+    heat: Heat | None = field(default=None, compare=False, repr=False)
 
     @property
     def is_statistical(self) -> bool:
@@ -78,6 +84,7 @@ class Coverage:
     not_run: dict[str, str] = field(default_factory=dict)
     notes: set[str] = field(default_factory=set)
     volume: Volume = field(default_factory=Volume)
+    census: Census = field(default_factory=dict)
 
     @classmethod
     def of_unjudged_case(cls, elements: int, why: str) -> "Coverage":
@@ -94,6 +101,8 @@ class Coverage:
         self.not_run |= other.not_run
         self.notes |= other.notes
         self.volume += other.volume
+        for key, labels in other.census.items():
+            self.census.setdefault(key, Counter()).update(labels)
 
     @property
     def elements(self) -> int:

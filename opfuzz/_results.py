@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opfuzz._finding import Coverage, Finding
+from opfuzz._given import Given
+from opfuzz._pictures import Heat, Histogram
 
 Shapes = dict[str, list[int]]
 
@@ -20,6 +22,7 @@ class Target:
 
     path: Path
     op: str | None = None
+    given: Given | None = None
 
 
 @dataclass
@@ -37,6 +40,9 @@ class Failure:
     case: Path | None = None
     # Other findings that show in the same case, or that have the same cause.
     related: list[Finding] = field(default_factory=list)
+    # Of the case before shrinking, where a pattern is easier to see.
+    original_heat: Heat | None = None
+    histogram: Histogram | None = None
 
     @property
     def is_flaky(self) -> bool:
@@ -61,6 +67,8 @@ class Result:
     # The reasons of the known failures that the spec lists for this dtype, device and torch.
     expected: tuple[str, ...] = ()
     coverage: Coverage = field(default_factory=Coverage)
+    # That workers spent on it, added up.
+    seconds: float = 0.0
 
     @property
     def spec(self) -> str:
@@ -94,6 +102,7 @@ class Replayed:
     remarks: tuple[str, ...] = ()
     # For a case that was skipped for want of --op, where its spec seems to be.
     specs: Path | None = None
+    is_pruned: bool = False
 
 
 @dataclass

@@ -48,7 +48,7 @@ class Drawer:
         self._invariants = invariants.Repeated(trial) if trial.spec.invariants else None
         self._of = law.options.get("of")
         self._label = self._of.text if self._of else "out"
-        self.first = self._draws_in(trial.outcome.result, trial.outcome.outputs)
+        self.first = draws_in(self.law, trial.outcome.result, trial.outcome.outputs)
         if misfit := law.misfit(self.first):
             raise Caught(trial.outcome, Finding("sample", "out", *misfit))
         self.size = 0 if self.first is None else self.first.numel()
@@ -113,7 +113,7 @@ class Drawer:
                 raise Caught(outcome)
         if not self.size:
             return None
-        draws, first = self._draws_in(result), self.first
+        draws, first = draws_in(self.law, result), self.first
         assert first is not None
         if draws is None or draws.shape != first.shape or draws.dtype != first.dtype:
             if not self.law.chunk:
@@ -122,14 +122,6 @@ class Drawer:
             message = f"The shape or dtype of {self._label} changes from one call to the next."
             raise Caught(self.trial.outcome, Finding("sample", "out", "shape", message))
         return draws.detach() if draws.requires_grad else draws
-
-    def _draws_in(self, result: Any, outputs: dict[str, Any] | None = None) -> Tensor | None:
-        if self._of:
-            result, outputs = self._of.evaluate(self.law.inputs | {"out": result}), None
-        if type(result) is Tensor and self.law.holds_draws(result):
-            return result
-        tensors = map(as_tensor, (outputs or dict(leaves(result))).values())
-        return next((t for t in tensors if t is not None and self.law.holds_draws(t)), None)
 
     def _validate(self, batch: Tensor, calls: Sequence[Call]) -> None:
         if found := self._first_impossible(batch):
@@ -155,6 +147,15 @@ class Drawer:
             yield
         finally:
             self.trial.watch("judge", None)
+
+
+def draws_in(law: Law, result: Any, outputs: dict[str, Any] | None = None) -> Tensor | None:
+    if of := law.options.get("of"):
+        result, outputs = of.evaluate(law.inputs | {"out": result}), None
+    if type(result) is Tensor and law.holds_draws(result):
+        return result
+    tensors = map(as_tensor, (outputs or dict(leaves(result))).values())
+    return next((t for t in tensors if t is not None and law.holds_draws(t)), None)
 
 
 def differing_share(first: Tensor, second: Tensor) -> float:

@@ -1,9 +1,10 @@
 """The spec's invariants, and the `close` that they may use."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -24,19 +25,41 @@ from opfuzz._spec.expression import Expression
 
 _PROBES = 32
 
+# A rule sees the op's own dtypes, then float64 amid the noise of probes, and last plain float64.
+Stage = Literal["plain", "probe", "wide"]
+Rule = Callable[[dict[str, Any], Stage], bool]
+
 
 def check(trial: Trial) -> None:
     for invariant in trial.spec.invariants:
         trial.count("invariant", 0)
-        close = _Close(trial)
-        holds = _holds(invariant, trial.inputs | {"out": _copy(trial), "close": close})
-        if not holds and not trial.overflowed and close.differences:
-            holds = _holds_with_rounding(trial, invariant, close)
-        if not holds and not trial.overflowed:
-            shown = [values_text(t) for t in trial.outcome.outputs.values() if torch.is_tensor(t)]
-            detail = close.complaint or f"out = {', '.join(shown)}"
+        if (detail := broken(trial, functools.partial(holds, invariant))) is not None:
             message = f"`{invariant.text}` is false: {detail}"
             trial.report(Finding("invariant", invariant.text, "false", message))
+
+
+def broken(trial: Trial, rule: Rule) -> str | None:
+    """What shows that the rule does not hold, unless it does or overflow excuses it."""
+    close = _Close(trial)
+    if rule(trial.inputs | {"out": _copy(trial), "close": close}, "plain") or trial.overflowed:
+        return None
+    if close.differences and _holds_with_rounding(trial, rule, close):
+        return None
+    shown = [values_text(t) for t in trial.outcome.outputs.values() if torch.is_tensor(t)]
+    return close.complaint or f"out = {', '.join(shown)}"
+
+
+def holds(invariant: Expression, values: dict[str, Any], stage: Stage = "plain") -> bool:
+    return as_truth(invariant, invariant.evaluate(values))
+
+
+def as_truth(expression: Expression, result: object) -> bool:
+    if isinstance(result, Tensor | np.ndarray):
+        return bool(result.all())
+    if not isinstance(result, bool | int | np.bool_):
+        kind = type(result).__name__
+        raise expression.place.error(f"`{expression.text}` gives a {kind}, not true or false.")
+    return bool(result)
 
 
 class Repeated:
@@ -49,7 +72,7 @@ class Repeated:
         """Quick, and false for some results that rounding excuses."""
         self._close.differences.clear()
         values = self._inputs | {"out": result, "close": self._close}
-        return all(_holds(invariant, values) for invariant in self._trial.spec.invariants)
+        return all(holds(invariant, values) for invariant in self._trial.spec.invariants)
 
     def hold(self, outcome: Outcome) -> bool:
         other = replace(self._trial, outcome=outcome, coverage=Coverage(), findings=[])
@@ -91,17 +114,7 @@ class _Close:
         return torch.tensor(not wrong.any())
 
 
-def _holds(invariant: Expression, values: dict[str, Any]) -> bool:
-    result = invariant.evaluate(values)
-    if isinstance(result, Tensor | np.ndarray):
-        return bool(result.all())
-    if not isinstance(result, bool | int | np.bool_):
-        kind = type(result).__name__
-        raise invariant.place.error(f"`{invariant.text}` gives a {kind}, not true or false.")
-    return bool(result)
-
-
-def _holds_with_rounding(trial: Trial, invariant: Expression, first: _Close) -> bool:
+def _holds_with_rounding(trial: Trial, rule: Rule, first: _Close) -> bool:
     """Evaluates in float64, allowing for the rounding of the op and of the invariant itself."""
 
     def values(close: _Close) -> dict[str, Any]:
@@ -109,11 +122,11 @@ def _holds_with_rounding(trial: Trial, invariant: Expression, first: _Close) -> 
 
     exact = _Close(trial, lenient=True)
     try:
-        invariant(values(exact))
+        rule(values(exact), "probe")
     except Exception:
         return False
     spreads: dict[int, Tensor] = {}
-    for probed, factor in _probes(trial, invariant):
+    for probed, factor in _probes(trial, rule):
         for call, (moved, plain) in enumerate(zip(probed.differences, exact.differences)):
             if moved.shape == plain.shape:
                 spread = ((moved - plain).abs() * factor).nan_to_num(torch.inf, torch.inf)
@@ -122,13 +135,13 @@ def _holds_with_rounding(trial: Trial, invariant: Expression, first: _Close) -> 
                 spreads[call] = spread.maximum(spreads.get(call, spread))
         close = _Close(trial)
         close.spreads = spreads
-        if _holds(invariant, values(close)):
+        if rule(values(close), "wide"):
             return True
         first.complaint = close.complaint
     return False
 
 
-def _probes(trial: Trial, invariant: Expression) -> Iterator[tuple[_Close, float]]:
+def _probes(trial: Trial, rule: Rule) -> Iterator[tuple[_Close, float]]:
     precision, reference = trial.precision, trial.reference
     outputs = [widen(t) for _, t in leaves(trial.outcome.result) if torch.is_tensor(t)]
     truths: Sequence[Tensor] = []
@@ -154,7 +167,7 @@ def _probes(trial: Trial, invariant: Expression) -> Iterator[tuple[_Close, float
             }
             is_range_probe = index == 1 and not precision.strict
             with Overflow(precision.largest, forward, False, True) if is_range_probe else steps:
-                invariant(inputs | {"out": out, "close": close})
+                rule(inputs | {"out": out, "close": close}, "probe")
             yield close, SPREADS / probe.gain
 
 

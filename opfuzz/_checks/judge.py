@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
+from torch import Tensor
+
 from opfuzz._case import Case
 from opfuzz._checks import (
     contract,
@@ -13,12 +15,15 @@ from opfuzz._checks import (
     higher,
     invariants,
     memory,
+    own,
     raised,
     sample,
     searchsorted,
     topk,
     values,
 )
+from opfuzz._checks.heat import heat_of
+from opfuzz._checks.histogram import further_draws
 from opfuzz._checks.known import expects_failures, known_reason
 from opfuzz._checks.opcheck import Opcheck
 from opfuzz._checks.trial import Trial
@@ -29,6 +34,7 @@ from opfuzz._execute.call import Outcome, Runner, Watcher
 from opfuzz._execute.compiled import Compiler
 from opfuzz._execute.guards import BAND
 from opfuzz._execute.modules import Modules, is_module
+from opfuzz._execute.repeat import Repeater
 from opfuzz._finding import Coverage, Finding
 from opfuzz._sampling.law import Law
 from opfuzz._settings import Judging
@@ -121,6 +127,16 @@ class Judge:
         """Runs the op forward and backward, and judges nothing."""
         return self._runner.run(self._modules.expand(case) if self._modules else case)
 
+    def draws(self, case: Case, seconds: float) -> tuple[Law, Tensor | None]:
+        """A random op's law for this case, and its draws in many calls, none of them judged."""
+        assert self._sampler
+        outcome = self.call(case)
+        law = self._sampler.law(outcome.case)
+        try:
+            return law, further_draws(law, Repeater(self._runner, outcome), seconds)
+        finally:
+            self.watch("judge", None)
+
     @contextlib.contextmanager
     def wrapping(self, wrap: Callable[[Any], Any]) -> Iterator[None]:
         """Meanwhile judges another op, which is made from the spec's."""
@@ -201,7 +217,11 @@ class Judge:
         if not trial.outcome.error and (fault := devices.fault(self.device)):
             trial.report(raised.spoilt("A further call of the op", "forward", fault))
         findings = (
-            replace(f, known=known_reason(spec, trial.case, self.device.type, f, wrong))
+            replace(
+                f,
+                known=known_reason(spec, trial.case, self.device.type, f, wrong),
+                heat=heat_of(f, wrong),
+            )
             for f, wrong in trial.findings
         )
         if caught:
@@ -231,6 +251,7 @@ class Judge:
         values.check_declared(trial, next((n for n in checks if n in _VALUE_CHECKS), "reference"))
         if all(finding.kind == "dtype" for finding, _ in trial.findings[before:]):
             invariants.check(trial)
+            own.check(trial, self._runner)
             if "gradient" in checks and not trial.outcome.error:
                 before = len(trial.findings)
                 gradients.check(trial, self._runner)

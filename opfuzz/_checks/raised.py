@@ -11,6 +11,7 @@ from opfuzz._errors import NeedsGpu, describe
 from opfuzz._execute import device as devices
 from opfuzz._execute.compiled import check_tools
 from opfuzz._finding import Finding
+from opfuzz._given import UNSENT
 
 _LIBRARIES = (Path(__file__).parents[1], Path(torch.__file__).parent)
 _STANDARD_LIBRARY = Path(traceback.__file__).parent
@@ -19,6 +20,10 @@ _STANDARD_LIBRARY = Path(traceback.__file__).parent
 def report(trial: Trial, error: BaseException, device: torch.device) -> None:
     spec, phase = trial.spec, trial.outcome.phase
     check_tools(error)
+    given = spec.op.place.given
+    if given and given.pickled and "'_OpNamespace'" in str(error):
+        # The program had registered this operator in its own process only.
+        raise spec.op.place.error(f"{spec.op.text} {UNSENT}: {describe(error)}")
     if device.type == "cpu" and devices.needs_gpu(error):
         reference = "" if spec.reference else " Add 'reference:' too, with a plain PyTorch version."
         problem = spec.op.place.error(

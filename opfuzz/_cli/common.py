@@ -1,35 +1,22 @@
 """The flags, exit codes and signal handling that the commands share."""
 
 import contextlib
-import os
 import signal
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 from typer import Argument, Option
 
-from opfuzz import _dtypes
-from opfuzz._errors import OpfuzzError, suggest
-from opfuzz._report import as_json
+from opfuzz._config import read_config
+from opfuzz._errors import OpfuzzError
+from opfuzz._options import Options, checked, overridden
+from opfuzz._report import files
+from opfuzz._report.commands import DEFAULT_SPECS
 from opfuzz._report.screen import error
 from opfuzz._results import Report, Target
-from opfuzz._settings import MAX_TIMEOUT, MOST_DEFAULT_WORKERS
 from opfuzz._spec.find import find_specs
-
-_MOST_WORKERS = 256
-
-
-def _positive(value: float | None) -> float | None:
-    if value is not None and not 0 < value <= MAX_TIMEOUT:
-        raise typer.BadParameter(f"{value:g} is not above 0 and at most {MAX_TIMEOUT:,}.")
-    return value
-
-
-def amount(unit: str, text: str) -> object:
-    return Option(metavar=unit, callback=_positive, help=text)
-
 
 Specs = Annotated[
     list[str], Argument(metavar="SPEC...", help="Spec files, folders, or names of bundled specs.")
@@ -42,24 +29,34 @@ Dims = Annotated[
 Op = Annotated[
     str | None, Option("--op", metavar="OP", help="Test this op, as in kernels.py:softmax.")
 ]
-Device = Annotated[str, Option(metavar="D", help="auto, cpu, cuda or cuda:1.")]
-Workers = Annotated[
-    int | None,
-    Option(min=1, max=_MOST_WORKERS, metavar="N", help="Processes. [default: one a core, to 8]"),
+Device = Annotated[
+    str | None, Option(metavar="D", help="auto, cpu, cuda or cuda:1. [default: auto]")
 ]
+Workers = Annotated[int | None, Option(metavar="N", help="Processes. [default: one a core, to 8]")]
+Corpus = Annotated[Path | None, Option(metavar="DIR", help="Where cases go. [default: corpus]")]
 Json = Annotated[Path | None, Option("--json", metavar="FILE", help="Also write a JSON report.")]
+Junit = Annotated[Path | None, Option(metavar="FILE", help="Also write JUnit XML.")]
+Html = Annotated[Path | None, Option(metavar="FILE", help="Also write an HTML page.")]
+OwnSpecs = Annotated[
+    list[Path] | None, Option(metavar="PATH", help="Where your own specs are. [default: specs]")
+]
 FailOn = Annotated[
     list[str] | None,
     Option(metavar="STATUS", help="Count this status, such as inconclusive, as a failure."),
 ]
 
 
-def split(values: Sequence[str] | None) -> list[str]:
-    return [word.strip() for value in values or () for word in value.split(",")]
+def with_config(given: Options, inherited: Collection[str] | None = None) -> dict[str, Any]:
+    """The flags that were given, over these options of pyproject.toml, or over all."""
+    config = read_config(Path.cwd())
+    config = {n: v for n, v in config.items() if inherited is None or n in inherited}
+    return overridden(config, checked(given))
 
 
-def read_dtypes(given: Sequence[str] | None) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(_dtypes.canonical, split(given))))
+def own_specs(given: Sequence[Path] | None, options: Options) -> tuple[Path, ...]:
+    for path in (path for path in given or () if path != DEFAULT_SPECS and not path.exists()):
+        raise OpfuzzError(f"--specs: there is no {path}.")
+    return tuple(given or dict.fromkeys([*map(Path, options.get("specs", ())), DEFAULT_SPECS]))
 
 
 def read_targets(specs: Sequence[str], op: str | None) -> list[Target]:
@@ -67,25 +64,11 @@ def read_targets(specs: Sequence[str], op: str | None) -> list[Target]:
     return [Target(path, op) for path in paths.values()]
 
 
-def read_statuses(given: Sequence[str] | None, valid: Sequence[str]) -> set[str]:
-    for status in split(given):
-        if status.lower() not in valid:
-            raise OpfuzzError(f"--fail-on: unknown status '{status}'.{suggest(status, valid)}")
-    return {status.lower() for status in split(given)}
-
-
-def default_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, MOST_DEFAULT_WORKERS)
-
-
-def finish_run(
-    report: Report, failing: Collection[str], path: Path | None, device: str
-) -> NoReturn:
+def finish_run(report: Report, failing: Collection[str], options: Options) -> NoReturn:
     statuses = [result.status for result in report.results] + ["error"] * len(report.errors)
     is_judged = any(status in ("passed", "known") for status in statuses)
     code = exit_code(statuses, failing, is_judged, report.interrupted)
-    finish(code, path, as_json.run_json(report, device))
+    finish(code, files.write_run(report, options, failing))
 
 
 def exit_code(
@@ -98,12 +81,9 @@ def exit_code(
     return 2 if "error" in statuses or not is_judged else 0
 
 
-def finish(code: int, path: Path | None, document: dict[str, object]) -> NoReturn:
-    try:
-        if path:
-            as_json.write(path, document)
-    except OpfuzzError as problem:
-        error(str(problem))
+def finish(code: int, problems: Iterable[str] = ()) -> NoReturn:
+    for problem in problems:
+        error(problem)
         code = code or 2
     raise typer.Exit(code)
 

@@ -13,19 +13,19 @@ from opfuzz._cli.common import (
     Op,
     Specs,
     Workers,
-    default_workers,
     exit_code,
     finish,
     interruptible,
-    read_dtypes,
     read_targets,
+    with_config,
 )
 from opfuzz._engine import batch
 from opfuzz._engine.jobs import Audit, Job, Problem, Survey
 from opfuzz._engine.plan import load_all
 from opfuzz._engine.pool import Pool
 from opfuzz._errors import SpecError
-from opfuzz._report import as_json, inspection, text
+from opfuzz._options import default_workers, read_dtypes
+from opfuzz._report import as_json, files, inspection, text
 from opfuzz._report.screen import Screen, error
 from opfuzz._results import AUDIT_STATUSES, Audited, Surveyed, Target
 from opfuzz._settings import Judging, Settings
@@ -46,7 +46,7 @@ def check(
         Option(min=0, max=30, metavar="N", help="Cases to print. [default: 3 for a single spec]"),
     ] = None,
     seed: Seed = 0,
-    device: Device = "auto",
+    device: Device = None,
     workers: Workers = None,
 ) -> None:
     """Validate specs, and preview the cases that they generate."""
@@ -64,7 +64,7 @@ def check(
             elif isinstance(answer, Problem):
                 error(answer.message)
     screen.line(f"{text.tally(statuses, ('error', 'valid')) or 'Nothing was checked'}")
-    finish(exit_code(statuses, (), bool(statuses), is_interrupted()), None, {})
+    finish(exit_code(statuses, (), bool(statuses), is_interrupted()))
 
 
 def audit(
@@ -76,7 +76,7 @@ def audit(
         int, Option(min=1, metavar="N", help="The most cases per spec and dtype.")
     ] = Settings.cases,
     seed: Seed = 0,
-    device: Device = "auto",
+    device: Device = None,
     workers: Workers = None,
     json: Json = None,
 ) -> None:
@@ -97,16 +97,18 @@ def audit(
     screen.line(f"{text.tally(statuses, AUDIT_STATUSES) or 'Nothing was audited'}: {killed} killed")
     is_judged = bool(statuses) and "inconclusive" not in statuses
     code = exit_code(statuses, ("failed",), is_judged, is_interrupted())
-    finish(code, json, as_json.audit_json(results))
+    makers = {"json": lambda: files.json_text(as_json.audit_json(results))}
+    finish(code, files.write({"json": json}, makers))
 
 
 def _settings(
-    device: str, seed: int, workers: int | None, dtype: Dtypes, dim: Dims, cases: int
+    device: Device, seed: int, workers: int | None, dtype: Dtypes, dim: Dims, cases: int
 ) -> Settings:
+    options = with_config({"device": device, "workers": workers}, ("device", "workers"))
     return Settings(
-        Judging(device),
+        Judging(options.get("device", "auto")),
         seed,
-        workers or default_workers(),
+        options.get("workers") or default_workers(),
         read_dtypes(dtype),
         cases,
         limits=read_limits(dim or ()),

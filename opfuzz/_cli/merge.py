@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 
-from opfuzz._cli.common import FailOn, Json, finish_run, read_statuses
+from opfuzz._cli.common import Corpus, FailOn, Html, Json, Junit, finish_run, with_config
 from opfuzz._cluster.merge import bring_home, merge_reports
 from opfuzz._corpus.record import cases_under
 from opfuzz._corpus.transfer import Packed, pack
 from opfuzz._errors import CaseError, OpfuzzError
+from opfuzz._options import read_statuses
 from opfuzz._report.from_json import read_report
 from opfuzz._report.screen import Screen, error
 from opfuzz._report.terminal import RunPrinter
@@ -24,15 +25,20 @@ def merge(
     paths: Annotated[
         list[Path], Argument(metavar="PATH...", help="JSON reports, and folders that hold cases.")
     ],
-    corpus: Annotated[Path, Option(metavar="DIR", help="Where the cases go.")] = Path("corpus"),
+    corpus: Corpus = None,
     json: Json = None,
+    junit: Junit = None,
+    html: Html = None,
     fail_on: FailOn = None,
 ) -> None:
     """Join the reports and the corpora of a run's shards."""
-    failing = read_statuses(fail_on, RUN_STATUSES) | {"failed"}
+    outputs = {"json": json, "junit": junit, "html": html}
+    options = with_config({"corpus": corpus, "fail_on": fail_on, **outputs}, ("corpus", "fail_on"))
+    failing = read_statuses(options.get("fail_on"), RUN_STATUSES) | {"failed"}
+    corpus = options.get("corpus") or Settings.corpus
     reports = [read_report(path) for path in paths if path.is_file() or path.suffix == ".json"]
-    if json and not reports:
-        raise OpfuzzError("--json: there is no report among the paths.")
+    for name in (name for name, path in outputs.items() if path and not reports):
+        raise OpfuzzError(f"--{name}: there is no report among the paths.")
     report = merge_reports(reports) if reports else Report(seed=0)
     count = bring_home(_cases([path for path in paths if path.is_dir()], report), report, corpus)
     with Screen() as screen:
@@ -44,7 +50,7 @@ def merge(
         printer.show_all()
     if reports:
         printer.finish()
-        finish_run(report, failing, json, "auto")
+        finish_run(report, failing, options)
     for message in report.errors:
         error(message)
     raise typer.Exit(2 if report.errors else 0)

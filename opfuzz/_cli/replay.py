@@ -9,38 +9,38 @@ from opfuzz._cli.common import (
     Device,
     FailOn,
     Json,
+    Junit,
     Op,
+    OwnSpecs,
     Workers,
-    amount,
-    default_workers,
     exit_code,
     finish,
     interruptible,
-    read_statuses,
-    split,
+    own_specs,
+    with_config,
 )
 from opfuzz._corpus.record import cases_under
 from opfuzz._engine import replay as replays
 from opfuzz._engine import sanitize as sanitizing
 from opfuzz._errors import OpfuzzError, suggest
-from opfuzz._report import as_json, terminal
-from opfuzz._report.commands import DEFAULT_SPECS
+from opfuzz._options import default_workers, read_statuses, split
+from opfuzz._report import files, terminal
 from opfuzz._report.screen import Screen, error
 from opfuzz._results import REPLAY_STATUSES
+from opfuzz._settings import Settings
 
 
 def replay(
     cases: Annotated[
-        list[Path], Argument(metavar="CASE...", help="Saved cases, or folders that hold them.")
-    ],
-    specs: Annotated[
-        Path, Option(metavar="PATH", help="Where your own specs are.")
-    ] = DEFAULT_SPECS,
+        list[Path] | None,
+        Argument(metavar="[CASE]...", help="Saved cases, or their folders. [default: corpus]"),
+    ] = None,
+    specs: OwnSpecs = None,
     op: Op = None,
-    device: Device = "auto",
+    device: Device = None,
     workers: Workers = None,
     timeout: Annotated[
-        float | None, amount("SECONDS", "In place of the limit that each case records.")
+        float | None, Option(metavar="SECONDS", help="In place of the limit that a case records.")
     ] = None,
     sanitize: Annotated[
         bool, Option("--sanitize", help="Also run each case under compute-sanitizer.")
@@ -49,25 +49,30 @@ def replay(
         list[str] | None,
         Option(metavar="NAME", help="Its tool: memcheck, racecheck, initcheck or synccheck."),
     ] = None,
+    prune: Annotated[bool, Option("--prune", help="Delete the cases that are fixed.")] = False,
     json: Json = None,
+    junit: Junit = None,
     fail_on: FailOn = None,
 ) -> None:
-    """Judge saved cases again: fixed, failing or flaky. Nothing is deleted."""
-    failing = read_statuses(fail_on, REPLAY_STATUSES) | {"failing", "flaky"}
-    if specs != DEFAULT_SPECS and not specs.exists():
-        raise OpfuzzError(f"--specs: there is no {specs}.")
+    """Judge saved cases again: fixed, failing or flaky."""
+    given = {"device": device, "workers": workers, "timeout": timeout, "json": json, "junit": junit}
+    options = with_config(given, ("device", "workers", "specs", "corpus", "fail_on"))
+    inherited = [s for s in split(options.get("fail_on")) if s.lower() in REPLAY_STATUSES]
+    failing = read_statuses(fail_on or inherited, REPLAY_STATUSES) | {"failing", "flaky"}
+    cases = cases or [options.get("corpus", Settings.corpus)]
     folders = list(dict.fromkeys(folder for path in cases for folder in cases_under(path)))
     settings = replays.ReplaySettings(
-        specs,
+        own_specs(specs, options),
         op,
-        device,
+        options.get("device", "auto"),
         timeout,
-        workers or default_workers(),
+        options.get("workers") or default_workers(),
         _sanitizers(sanitize, sanitize_tool),
     )
     verdicts = []
     with interruptible() as is_interrupted, Screen() as screen:
         for verdict in replays.replay(folders, settings, is_interrupted):
+            verdict = replays.pruned(verdict, op) if prune else verdict
             verdicts.append(verdict)
             terminal.show_replayed(screen, verdict, op)
             screen.progress(len(verdicts) / len(folders), "replaying")
@@ -78,7 +83,7 @@ def replay(
     statuses = [verdict.status for verdict in verdicts]
     is_judged = any(status in ("fixed", "known") for status in statuses)
     code = exit_code(statuses, failing, is_judged, is_interrupted())
-    finish(code, json, as_json.replay_json(verdicts))
+    finish(code, files.write_replay(verdicts, options, failing))
 
 
 def _sanitizers(is_on: bool, given: list[str] | None) -> tuple[str, ...]:

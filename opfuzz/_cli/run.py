@@ -1,89 +1,71 @@
 """`opfuzz run`"""
 
 import contextlib
-import math
 import re
-import secrets
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-import psutil
-from typer import Option
+from typer import Argument, Option
 
 from opfuzz._cli.common import (
+    Corpus,
     Device,
     Dims,
     Dtypes,
     FailOn,
+    Html,
     Json,
+    Junit,
     Op,
-    Specs,
     Workers,
-    amount,
-    default_workers,
     finish_run,
     interruptible,
-    read_dtypes,
-    read_statuses,
     read_targets,
+    with_config,
 )
 from opfuzz._cluster.on_dask import Cluster
 from opfuzz._engine import run as runs
+from opfuzz._engine.configure import settings_of
 from opfuzz._errors import OpfuzzError
+from opfuzz._options import HELP, KINDS, as_flag, read_statuses
 from opfuzz._report.screen import Screen
 from opfuzz._report.terminal import RunPrinter
 from opfuzz._results import RUN_STATUSES, Report
-from opfuzz._settings import Judging, Settings
-from opfuzz._spec.limits import read_limits
 
-_DEFAULT = Settings(Judging(), seed=0)
-_COMPILED_SHRINK_TIME = 120.0
+
+def _valued(name: str, unit: str) -> object:
+    return Option(metavar=unit, help=HELP[name])
+
+
+def _switch(name: str) -> object:
+    return Option(f"{as_flag(name)}/{as_flag('no_' + name)}", help=HELP[name], show_default=False)
 
 
 def run(
-    specs: Specs,
+    specs: Annotated[
+        list[str] | None,
+        Argument(metavar="SPEC...", help="Spec files, folders, or names of bundled specs."),
+    ] = None,
     op: Op = None,
-    device: Device = "auto",
+    device: Device = None,
     workers: Workers = None,
     dtype: Dtypes = None,
     dim: Dims = None,
-    cases: Annotated[
-        int | None,
-        Option(
-            min=1, metavar="N", help=f"Cases per spec and dtype. [default: up to {_DEFAULT.cases}]"
-        ),
-    ] = None,
-    time: Annotated[float | None, amount("SECONDS", "Search this long in all, instead.")] = None,
-    draws: Annotated[
-        float | None,
-        Option(
-            metavar="N", help="For a random op, draws per dtype in place of cases, such as 5e7."
-        ),
-    ] = None,
-    level: Annotated[
-        float, Option(metavar="P", help="The chance of any false alarm about a distribution.")
-    ] = _DEFAULT.judging.level,
-    timeout: Annotated[
-        float, amount("SECONDS", "The most that one call of the op may take.")
-    ] = _DEFAULT.judging.timeout,
-    memory: Annotated[
-        float | None, amount("GIB", "The most host memory that one case may take. [default: 4]")
-    ] = None,
-    shrink_time: Annotated[
-        float | None,
-        amount("SECONDS", "The most that shrinking one failure may take. [default: 30]"),
-    ] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Repeat the cases of a run.")] = None,
-    fail_fast: Annotated[bool, Option("--fail-fast", help="Stop at the first failure.")] = False,
-    strict: Annotated[bool, Option("--strict", help="Excuse no overflow inside the op.")] = False,
-    compile: Annotated[bool, Option("--compile", help="Test under torch.compile.")] = False,
-    static_shapes: Annotated[
-        bool, Option("--static-shapes", help="With --compile, a graph for each shape.")
-    ] = False,
-    tf32: Annotated[bool, Option("--tf32", help="Turn TF32 on, and allow for it.")] = False,
-    reduced_precision: Annotated[
-        bool, Option("--reduced-precision", help="The same, for half matmuls' partial sums.")
-    ] = False,
+    cases: Annotated[int | None, _valued("cases", "N")] = None,
+    time: Annotated[float | None, _valued("time", "SECONDS")] = None,
+    draws: Annotated[float | None, _valued("draws", "N")] = None,
+    level: Annotated[float | None, _valued("level", "P")] = None,
+    timeout: Annotated[float | None, _valued("timeout", "SECONDS")] = None,
+    memory: Annotated[float | None, _valued("memory", "GIB")] = None,
+    shrink_time: Annotated[float | None, _valued("shrink_time", "SECONDS")] = None,
+    seed: Annotated[int | None, _valued("seed", "N")] = None,
+    fail_fast: Annotated[bool | None, _switch("fail_fast")] = None,
+    strict: Annotated[bool | None, _switch("strict")] = None,
+    compile: Annotated[bool | None, _switch("compile")] = None,
+    static_shapes: Annotated[bool | None, _switch("static_shapes")] = None,
+    tf32: Annotated[bool | None, _switch("tf32")] = None,
+    reduced_precision: Annotated[bool | None, _switch("reduced_precision")] = None,
     shard: Annotated[
         str | None, Option(metavar="I/N", help="Do only part I of N, such as 2/8.")
     ] = None,
@@ -93,45 +75,23 @@ def run(
     ship: Annotated[
         list[Path] | None, Option(metavar="PATH", help="A further file or folder for the cluster.")
     ] = None,
-    corpus: Annotated[Path, Option(metavar="DIR", help="Where cases are saved.")] = _DEFAULT.corpus,
+    corpus: Corpus = None,
     json: Json = None,
+    junit: Junit = None,
+    html: Html = None,
     fail_on: FailOn = None,
 ) -> None:
     """Fuzz ops against their specs, and shrink and save what fails."""
-    if cases is not None and time is not None:
-        raise OpfuzzError("give --cases or --time, not both.")
-    if draws is not None and time is not None:
-        raise OpfuzzError("give --draws or --time, not both.")
-    if draws is not None and not 1 <= draws <= 1e18:
-        raise OpfuzzError(f"--draws: {draws:g} is not between 1 and 1e18.")
-    if not 1e-100 <= level < 1:
-        raise OpfuzzError(f"--level: {level:g} is not between 1e-100 and 1.")
-    failing = read_statuses(fail_on, RUN_STATUSES) | {"failed"}
+    options = with_config({name: value for name, value in locals().items() if name in KINDS})
+    failing = read_statuses(options.get("fail_on"), RUN_STATUSES) | {"failed"}
     if shard is not None and scheduler is not None:
         raise OpfuzzError("give --shard or --scheduler, not both.")
-    if static_shapes and not compile:
-        raise OpfuzzError("--static-shapes needs --compile.")
     if ship and scheduler is None:
         raise OpfuzzError("--ship needs --scheduler.")
-    limit = int(memory * 2**30) if memory else _default_memory(workers or default_workers())
-    settings = Settings(
-        Judging(
-            device, strict, compile, timeout, limit, level, static_shapes, tf32, reduced_precision
-        ),
-        seed=secrets.randbelow(10**6) if seed is None else seed,
-        workers=workers or default_workers(),
-        dtypes=read_dtypes(dtype),
-        cases=cases or _DEFAULT.cases,
-        draws=None if draws is None else math.ceil(draws),
-        seeks_volume=cases is None,
-        time=time,
-        shrink_time=shrink_time or (_COMPILED_SHRINK_TIME if compile else _DEFAULT.shrink_time),
-        fail_fast=fail_fast,
-        report_known="known" in failing,
-        corpus=corpus,
-        shard=_DEFAULT.shard if shard is None else _read_shard(shard),
-        limits=read_limits(dim or ()),
-    )
+    if not (specs := specs or options.get("specs")):
+        raise OpfuzzError("name a spec: a file, a folder, or one that `opfuzz list` shows.")
+    settings = settings_of(options)
+    settings = settings if shard is None else replace(settings, shard=_read_shard(shard))
     targets = read_targets(specs, op)
     report = Report(settings.seed, settings.shard)
     with interruptible() as is_interrupted:
@@ -146,7 +106,7 @@ def run(
                 printer = RunPrinter(screen, settings, report)
                 printer.show_all()
         printer.finish()
-    finish_run(report, failing, json, device)
+    finish_run(report, failing, options)
 
 
 def _read_shard(text: str) -> tuple[int, int]:
@@ -154,9 +114,3 @@ def _read_shard(text: str) -> tuple[int, int]:
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise OpfuzzError(f"--shard {text}: give I/N, with I from 1 to N, such as 2/8.")
     return int(match[1]), int(match[2])
-
-
-def _default_memory(workers: int) -> int:
-    """Less than the usual limit where all workers at once would exhaust the machine."""
-    share = math.floor(psutil.virtual_memory().total * 0.75 / workers)
-    return max(min(share, _DEFAULT.judging.memory), 2**30)

@@ -73,6 +73,7 @@ def _merged(parts: Sequence[Result]) -> Result:
     for part in parts:
         result.cases += part.cases
         result.saved_cases += part.saved_cases
+        result.seconds += part.seconds
         result.known += part.known
         result.coverage.add(part.coverage)
         failures |= {f.case.name if f.case else id(f): f for f in part.failures}

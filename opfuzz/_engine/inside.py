@@ -10,7 +10,7 @@ import sys
 import time
 import traceback
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 
 from opfuzz._audit.auditor import Mutations, try_mutants
@@ -23,11 +23,13 @@ from opfuzz._execute.reference import Reference
 from opfuzz._finding import Coverage, Finding
 from opfuzz._generate.build import build_case
 from opfuzz._generate.recipe import Recipe
+from opfuzz._pictures import Histogram
 from opfuzz._settings import Judging
 from opfuzz._spec.model import Spec
 
 OP_PHASES = ("forward", "backward", "rejection")
 _PHASES = ("import", "judge", "reference", *OP_PHASES)
+_CHART_SECONDS = 2.0
 _LAYOUT = struct.Struct("dB")
 
 
@@ -52,6 +54,13 @@ class ReferenceOnly:
 
 
 @dataclass(frozen=True)
+class Chart:
+    """Asks for a histogram of a random op's draws."""
+
+    case: Case
+
+
+@dataclass(frozen=True)
 class Answer:
     findings: tuple[Finding, ...]
     coverage: Coverage
@@ -60,9 +69,12 @@ class Answer:
     case: Case | None
     is_out_of_memory: bool = False
     mutants: dict[str, Finding | None] | None = None
+    histogram: Histogram | None = None
+    # Of each tensor that the op was given.
+    layouts: dict[str, str] = field(default_factory=dict)
 
 
-Work = Recipe | Case | ReferenceOnly | Mutations
+Work = Recipe | Case | ReferenceOnly | Mutations | Chart
 
 
 def serve(connection: Connection, spec: Spec, judging: Judging, phase: Phase, log: int) -> None:
@@ -81,7 +93,7 @@ def serve(connection: Connection, spec: Spec, judging: Judging, phase: Phase, lo
             work, is_quick = wire.receive(connection)
             assert work is not None
             phase.enter("judge")
-            wire.send(connection, _answer(judge, work, is_quick))
+            wire.send(connection, answer(judge, work, is_quick))
     except EOFError:
         return
     except OpfuzzError as error:
@@ -93,10 +105,14 @@ def serve(connection: Connection, spec: Spec, judging: Judging, phase: Phase, lo
         wire.send(connection, OpfuzzError(problem))
 
 
-def _answer(judge: Judge, work: Work, is_quick: bool) -> Answer:
+def answer(judge: Judge, work: Work, is_quick: bool) -> Answer:
     if isinstance(work, Mutations):
         found = try_mutants(judge, build_case(judge.spec, work.recipe, alone=True), work.names)
         return Answer((), Coverage(), b"", None, mutants=found)
+    if isinstance(work, Chart):
+        law, draws = judge.draws(work.case, _CHART_SECONDS)
+        histogram = None if draws is None else law.histogram(draws)
+        return Answer((), Coverage(), b"", None, histogram=histogram)
     if isinstance(work, ReferenceOnly):
         judge.watch("reference", None)
         reference = Reference(judge.spec, work.case)
@@ -107,7 +123,12 @@ def _answer(judge: Judge, work: Work, is_quick: bool) -> Answer:
     is_random_failure = verdict.findings and "sample" in judge.spec.checks
     ran = verdict.case if case is work or is_random_failure else None
     return Answer(
-        verdict.findings, verdict.coverage, case.fingerprint(), ran, verdict.is_out_of_memory
+        verdict.findings,
+        verdict.coverage,
+        case.fingerprint(),
+        ran,
+        verdict.is_out_of_memory,
+        layouts={name: operand.layout for name, operand in case.tensors.items()},
     )
 
 

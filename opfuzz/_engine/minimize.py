@@ -18,6 +18,7 @@ from opfuzz._finding import Finding
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
 from opfuzz._generate.recipe import Recipe
+from opfuzz._pictures import Histogram
 from opfuzz._preview import preview
 from opfuzz._results import Failure
 from opfuzz._settings import Judging
@@ -70,6 +71,7 @@ class _Minimizer:
         self.description: list[str] = []
         self.remarks: list[str] = []
         self.beside: list[Finding] = []
+        self.histogram: Histogram | None = None
 
     def run(self) -> None:
         start = (self.found, self.job.hit.finding) if self.is_runaway else self._reproduce()
@@ -86,6 +88,7 @@ class _Minimizer:
             self.is_careful = True
             self._shrink(*start)
             self._confirm()
+        self.histogram = self.sandbox.chart(self.shrinker.best, self.shrinker.finding)
         # Where failures are rare, a case that passes says nothing about their cause.
         is_telling = "sample" not in self.spec.checks or self._measure_rate() > _TELLING_RATE
         if self.sandbox.judging.compile:
@@ -110,6 +113,8 @@ class _Minimizer:
             reproduced=self.reproduced,
             remarks=tuple(remarks),
             related=self.beside,
+            original_heat=self.job.hit.finding.heat,
+            histogram=self.histogram,
         )
 
     def _reproduce(self) -> tuple[Case, Finding] | None:

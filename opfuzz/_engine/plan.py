@@ -22,7 +22,7 @@ def load_all(targets: Sequence[Target], limits: Limits) -> dict[Target, Spec | S
     specs: dict[Target, Spec | SpecError] = {}
     for target in targets:
         try:
-            specs[target] = load_spec(target.path, target.op, limits)
+            specs[target] = load_spec(target.path, target.op, limits, target.given)
         except SpecError as error:
             specs[target] = error
     if not any(isinstance(spec, SpecError) for spec in specs.values()):
@@ -44,7 +44,7 @@ def plan(targets: Sequence[Target], settings: Settings, report: Report) -> list[
         for dtype in (d for d in spec.dtypes if d in settings.dtypes or not settings.dtypes):
             results.append(Result(target, dtype))
             work.append((results[-1], spec))
-    settings = _shared_out(settings, len(work), report)
+    settings = shared_out(settings, len(work), report)
     units, saved = [], dict[Target, list[tuple[Path, Record]]]()
     for position, (result, spec) in enumerate(work):
         sample, target = spec.checks.get("sample"), result.target
@@ -65,7 +65,7 @@ def plan(targets: Sequence[Target], settings: Settings, report: Report) -> list[
     return units
 
 
-def _shared_out(settings: Settings, units: int, report: Report) -> Settings:
+def shared_out(settings: Settings, units: int, report: Report) -> Settings:
     share = max(_RUN_CASES // max(units, 1), _LEAST_CASES)
     if not settings.seeks_volume or settings.time or share >= settings.cases:
         return settings

@@ -45,11 +45,14 @@ class Pool:
     def __init__(self, size: int, draws: bool) -> None:
         self.size = size
         self.workers: list[Worker] = []
+        # Pools that work side by side each start on another device.
+        self.first_seat = 0
         self._seats: list[Seat] = []
+        self._described: dict[str, dict[str, str]] = {}
         # Jobs whose worker found no memory on the device, and was let go.
         self._unseated: list[Job] = []
         self._lifeline, theirs = socket.socketpair()
-        paths = [*filter(None, sys.path), str(Path(__file__).parents[2])]
+        paths = [*map(str, filter(None, sys.path)), str(Path(__file__).parents[2])]
         environment = {key: value for key, value in os.environ.items() if key not in _OVERRIDES}
         environment |= dict.fromkeys(_THREAD_VARIABLES, "1")
         self._scratch = tempfile.TemporaryDirectory(prefix="opfuzz-", ignore_cleanup_errors=True)
@@ -88,17 +91,31 @@ class Pool:
 
     def describe(self, device: str, is_interrupted: Callable[[], bool]) -> dict[str, str]:
         """The device that this name stands for, and the versions. Empty if interrupted."""
-        self.submit(self.idle()[0], Describe(device))
-        while not is_interrupted():
+        self._seats = []
+        if device not in self._described:
+            self.submit(self.idle()[0], Describe(device))
+        while device not in self._described:
+            if is_interrupted():
+                self._kill()
+                return {}
             for _, answer in self.answers():
                 if isinstance(answer, Problem):
                     raise OpfuzzError(answer.message)
                 assert isinstance(answer, dict)
-                kind, count = answer["device"].partition(":")[0], int(answer.get("devices", 0))
-                self._seats = [Seat(kind, index) for index in range(count)]
-                return answer
-        self._kill()
-        return {}
+                self._described[device] = answer
+        found = self._described[device]
+        kind, count = found["device"].partition(":")[0], int(found.get("devices", 0))
+        self._seats = [Seat(kind, (self.first_seat + index) % count) for index in range(count)]
+        return dict(found)
+
+    @property
+    def is_alive(self) -> bool:
+        return self._server.poll() is None
+
+    def dismiss(self) -> None:
+        """Ends the workers, and with them all that they have read, imported and allocated."""
+        while self.workers:
+            self.workers.pop().connection.close()
 
     def submit(self, worker: Worker | None, job: Job) -> None:
         worker = worker or self._start()
@@ -138,8 +155,7 @@ class Pool:
         return answers
 
     def _disconnect(self) -> None:
-        while self.workers:
-            self.workers.pop().connection.close()
+        self.dismiss()
         self._lifeline.close()
 
     def _kill(self) -> None:
@@ -158,6 +174,10 @@ class Pool:
                 raise OpfuzzError("the process that starts workers has died.") from None
             self.workers.append(Worker(Connection(ours.detach())))
         return self.workers[-1]
+
+
+# Given the number of workers, and whether they will draw cases.
+Pools = Callable[[int, bool], contextlib.AbstractContextManager[Pool]]
 
 
 def _send(worker: Worker, message: object) -> None:

@@ -91,7 +91,10 @@ def _judged(sandbox: Sandbox, job: Replay) -> Replayed:
             remarks=remarks,
             case=job.folder,
             related=others,
+            # Only a run's report draws it.
+            histogram=None if job.thorough else sandbox.chart(case, first),
         )
+        sandbox.close()
         return replace(base, status="flaky" if failure.is_flaky else "failing", failure=failure)
     if known := next((f.known for answer in answers for f in answer.findings), None):
         return replace(base, status="known", reason=known)

@@ -1,13 +1,14 @@
 """Supervises a replay: finds each case's spec, and has a worker judge the case again."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from opfuzz._corpus.record import Record, read_record
+from opfuzz._corpus.record import RECORD_FILE, TENSOR_FILE, Record, read_record
 from opfuzz._engine import batch
 from opfuzz._engine.jobs import Problem, Replay
-from opfuzz._engine.pool import Pool
+from opfuzz._engine.pool import Pool, Pools
 from opfuzz._errors import CaseError, OpfuzzError
 from opfuzz._results import Replayed, Target
 from opfuzz._spec.find import bundled_specs, is_bundled, specs_under
@@ -15,7 +16,7 @@ from opfuzz._spec.find import bundled_specs, is_bundled, specs_under
 
 @dataclass(frozen=True)
 class ReplaySettings:
-    specs: Path = Path("specs")
+    specs: tuple[Path, ...] = (Path("specs"),)
     op: str | None = None
     device: str = "auto"
     # None stands for the limit that each case records.
@@ -28,22 +29,48 @@ def replay(
     folders: Sequence[Path],
     settings: ReplaySettings,
     is_interrupted: Callable[[], bool] = lambda: False,
+    pools: Pools = Pool,
 ) -> Iterator[Replayed]:
     """A verdict for each folder, in their order. Raises OpfuzzError if the device is missing."""
-    own: dict[str, list[Path]] = {}
-    for path in specs_under(settings.specs):
-        own.setdefault(path.stem, []).append(path)
-    bundled = bundled_specs()
-    steps = [_prepare(folder, settings, own, bundled) for folder in folders]
+    steps = list(prepare(folders, settings))
     jobs = [step for step in steps if isinstance(step, Replay)]
     if not jobs and settings.device == "auto":
         yield from (step for step in steps if isinstance(step, Replayed))
         return
-    with Pool(settings.workers, draws=False) as pool:
+    with pools(settings.workers, False) as pool:
         pool.describe(settings.device, is_interrupted)
         answers = batch.answers(pool, jobs, is_interrupted)
         for step in steps:
             yield step if isinstance(step, Replayed) else _verdict(step, next(answers))
+
+
+def prepare(folders: Sequence[Path], settings: ReplaySettings) -> Iterator[Replay | Replayed]:
+    """For each case its job, or the verdict if it cannot be run."""
+    own: dict[str, list[Path]] = {}
+    paths = {path.resolve(): path for place in settings.specs for path in specs_under(place)}
+    for path in paths.values():
+        own.setdefault(path.stem, []).append(path)
+    bundled = bundled_specs()
+    return (_prepare(folder, settings, own, bundled) for folder in folders)
+
+
+def pruned(verdict: Replayed, op: str | None) -> Replayed:
+    """Deletes the case if it is fixed. That another op passes it shows no such thing."""
+    if verdict.status != "fixed":
+        return verdict
+    if op != verdict.op:
+        return replace(verdict, remarks=(*verdict.remarks, "Kept, as it is another op's case."))
+    try:
+        # Only opfuzz's own files: whatever else was put beside them stays.
+        for name in (TENSOR_FILE, RECORD_FILE):
+            (verdict.case / name).unlink()
+    except OSError as error:
+        return replace(verdict, remarks=(*verdict.remarks, f"Not deleted: {error.strerror}."))
+    with contextlib.suppress(OSError):
+        verdict.case.rmdir()
+        if verdict.case.parent.name == verdict.spec:
+            verdict.case.parent.rmdir()
+    return replace(verdict, is_pruned=True)
 
 
 def _prepare(
@@ -56,7 +83,7 @@ def _prepare(
     base = Replayed(folder, "error", spec=record.spec, dtype=record.dtype, op=record.op)
     if record.op is not None and settings.op is None:
         is_found = record.bundled or record.spec in own or not record.spec_path
-        specs = settings.specs if is_found else Path(record.spec_path or "")
+        specs = _place_of(record, settings.specs, own) if is_found else Path(record.spec_path or "")
         reason = "it was found with --op, so it needs one."
         return replace(base, status="skipped", reason=reason, specs=specs)
     try:
@@ -71,12 +98,18 @@ def _prepare(
     )
 
 
-def _own_spec(record: Record, specs: Path, own: dict[str, list[Path]]) -> Path:
+def _place_of(record: Record, specs: Sequence[Path], own: dict[str, list[Path]]) -> Path:
+    paths = own.get(record.spec, ())
+    return next((s for s in specs if any(path.is_relative_to(s) for path in paths)), specs[-1])
+
+
+def _own_spec(record: Record, specs: Sequence[Path], own: dict[str, list[Path]]) -> Path:
     paths = [path for path in own.get(record.spec, ()) if not is_bundled(path)]
     if not paths:
+        places = " or ".join(map(str, specs))
         was = f", which was {record.spec_path}" if record.spec_path else ""
         raise CaseError(
-            f"there is no spec of yours named '{record.spec}' under {specs}. "
+            f"there is no spec of yours named '{record.spec}' under {places}. "
             f"Use --specs to give its path{was}."
         )
     if len(paths) > 1:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from opfuzz._engine.jobs import Job, Search, Shrink
 from opfuzz._engine.plan import plan
-from opfuzz._engine.pool import Pool, Worker
+from opfuzz._engine.pool import Pool, Pools, Worker
 from opfuzz._engine.unit import Unit
 from opfuzz._results import Event, Found, Progressed, Report, Settled, Started, Target
 from opfuzz._settings import Settings
@@ -18,11 +18,12 @@ def run(
     settings: Settings,
     report: Report,
     is_interrupted: Callable[[], bool] = lambda: False,
+    pools: Pools = Pool,
 ) -> Iterator[Event]:
     """Fills in `report`. Raises OpfuzzError if the device is missing."""
     began = time.monotonic()
     if units := plan(targets, settings, report):
-        with Pool(settings.workers, draws=True) as pool:
+        with pools(settings.workers, True) as pool:
             report.environment = pool.describe(settings.judging.device, is_interrupted)
             if report.environment:
                 for unit in units:
@@ -42,8 +43,8 @@ class _Supervisor:
     def __init__(self, units: list[Unit], settings: Settings, report: Report, pool: Pool) -> None:
         self.units, self.settings, self.report, self.pool = units, settings, report, pool
         self.open = list(units)
-        # By the identity of a running job: its unit, and the search clock when it began.
-        self.owners: dict[int, tuple[Unit, float]] = {}
+        # By a running job's identity: its unit, and the search clock and the time at its start.
+        self.owners: dict[int, tuple[Unit, float, float]] = {}
         self.searched_seconds = 0.0
         self.is_interrupted = False
         # With --fail-fast, the unit whose failure ends the run.
@@ -67,7 +68,8 @@ class _Supervisor:
             yield self._progress()
 
     def _take(self, job: Job, answer: object) -> Iterator[Event]:
-        unit, began = self.owners.pop(id(job))
+        unit, began, handed_out = self.owners.pop(id(job))
+        unit.result.seconds += time.monotonic() - handed_out
         if isinstance(job, Search) and job.seconds is not None:
             unit.seconds += self.searched_seconds - began - job.seconds
         if failure := unit.take(job, answer):
@@ -109,7 +111,7 @@ class _Supervisor:
                 unit.seconds += (job.seconds or 0) if isinstance(job, Search) else 0
             else:
                 return
-            self.owners[id(job)] = unit, self.searched_seconds
+            self.owners[id(job)] = unit, self.searched_seconds, time.monotonic()
             self.pool.submit(worker, job)
 
     def _next_to_try(self, worker: Worker | None) -> Unit | None:

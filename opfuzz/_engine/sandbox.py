@@ -18,12 +18,13 @@ from opfuzz._audit.auditor import Mutations
 from opfuzz._case import Case
 from opfuzz._checks.known import known_reason
 from opfuzz._engine import autopsy, inside, wire
-from opfuzz._engine.inside import OP_PHASES, Answer, Phase, ReferenceOnly, Work
+from opfuzz._engine.inside import OP_PHASES, Answer, Chart, Phase, ReferenceOnly, Work
 from opfuzz._engine.processes import fork
 from opfuzz._errors import OpfuzzError, SpecError
 from opfuzz._finding import Coverage, Finding
 from opfuzz._generate.build import build_case
 from opfuzz._generate.recipe import Recipe
+from opfuzz._pictures import Histogram
 from opfuzz._settings import Judging
 from opfuzz._spec.model import Spec
 
@@ -63,7 +64,7 @@ class Sandbox:
         self._too_many = math.inf
 
     def under(self, judging: Judging) -> "Sandbox":
-        return Sandbox(self.spec, judging, self._supervisor)
+        return type(self)(self.spec, judging, self._supervisor)
 
     def start(self) -> None:
         if self._child:
@@ -118,6 +119,14 @@ class Sandbox:
             return self._ask(work, self.judging).mutants
         except _Lost:
             return None
+
+    def chart(self, case: Case, finding: Finding) -> Histogram | None:
+        """None unless it is a sampler's failure, and the op lasts through further draws."""
+        with contextlib.suppress(_Lost, OpfuzzError):
+            if finding.check == "sample":
+                self.start()
+                return self._ask(Chart(case), self.judging).histogram
+        return None
 
     def _judge(self, work: Recipe | Case, limits: Judging, is_quick: bool) -> Answer:
         # A slow leak is not the fault of the case that happens to cross the limit.
@@ -219,7 +228,9 @@ class Sandbox:
         subject = lost.phase if lost.phase in OP_PHASES else "forward"
         finding = Finding(check, subject, kind, message, notes=autopsy.last_words(lost.log))
         known = known_reason(self.spec, case, self.environment["device"], finding)
-        return Answer((replace(finding, known=known),), Coverage(), case.fingerprint(), case)
+        layouts = {name: operand.layout for name, operand in case.tensors.items()}
+        findings = (replace(finding, known=known),)
+        return Answer(findings, Coverage(), case.fingerprint(), case, layouts=layouts)
 
     def _clear_reference(self, lost: _Lost, case: Case) -> None:
         """Raises if it was the reference, and not the op, that hung or crashed."""

@@ -8,6 +8,7 @@ from opfuzz._engine.jobs import CHUNK, Hit, Search, Searched
 from opfuzz._engine.sandbox import Sandbox, Stopped
 from opfuzz._errors import NoRoom, OpfuzzError, Unsupported
 from opfuzz._generate.build import build_case
+from opfuzz._generate.census import count_case
 from opfuzz._generate.draw import Chunk
 
 # An op that fails this often has little more to show, and a failing case is slow to judge.
@@ -45,6 +46,8 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
         answer = sandbox.judge(recipe)
         searched.fingerprints.append((answer.fingerprint, True))
         searched.coverage.add(answer.coverage)
+        is_judged = bool(answer.findings) or not answer.coverage.mostly_unjudged
+        count_case(searched.coverage.census, sandbox.spec, recipe, answer.layouts, is_judged)
         searched.known.update({finding.known for finding in answer.findings if finding.known})
         findings = [f for f in answer.findings if settings.report_known or not f.known]
         for finding in (finding for finding in findings if finding.identity not in seen):

@@ -32,7 +32,7 @@ from opfuzz._spec.model import Spec
 
 
 def serve(supervisor: Connection) -> None:
-    worker = _Worker(supervisor)
+    worker = Doer(supervisor)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             if isinstance(job := supervisor.recv(), Seat):
@@ -42,9 +42,9 @@ def serve(supervisor: Connection) -> None:
     worker.close()
 
 
-class _Worker:
-    def __init__(self, supervisor: Connection) -> None:
-        self._supervisor = supervisor
+class Doer:
+    def __init__(self, supervisor: Connection, sandboxes: type[Sandbox] = Sandbox) -> None:
+        self._supervisor, self._sandboxes = supervisor, sandboxes
         self._sandbox: Sandbox | None = None
         self._load = functools.lru_cache(maxsize=32)(load_spec)
 
@@ -88,11 +88,11 @@ class _Worker:
         return search(sandbox, job)
 
     def _sandbox_for(self, target: Target, judging: Judging, limits: Limits = ()) -> Sandbox:
-        spec, sandbox = self._load(target.path, target.op, limits), self._sandbox
+        spec, sandbox = self._load(target.path, target.op, limits, target.given), self._sandbox
         if not sandbox or sandbox.spec is not spec or sandbox.judging != judging:
             self.close()
             _import_scipy(spec)
-            sandbox = self._sandbox = Sandbox(spec, judging, self._supervisor)
+            sandbox = self._sandbox = self._sandboxes(spec, judging, self._supervisor)
         return sandbox
 
 

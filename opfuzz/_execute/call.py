@@ -137,7 +137,7 @@ class Runner:
         try:
             with self._calling("backward", case):
                 results = derivative(call, [tensors[name] for name in names], pulls, along)
-        except _OpRaised as raised:
+        except OpRaised as raised:
             return raised.__cause__ or raised
         return [None if result is None else to_host(result) for result in results]
 
@@ -148,15 +148,26 @@ class Runner:
         try:
             with self._calling("rejection", case):
                 self.spec.op(values)
-        except _OpRaised:
+        except OpRaised:
             return False
         return True
+
+    def again(self, case: Case, values: Mapping[str, Any]) -> Any:
+        """The op's result for these dims and inputs, on the CPU. Raises OpRaised."""
+        given = {n: v.to(self.device) if isinstance(v, Tensor) else v for n, v in values.items()}
+        rng.seed_all(self.device, case.seed)
+        with self._calling("forward", case):
+            result = self.op(given)
+        written = [given[n] for n, t in self.spec.tensors.items() if t.mutated == "output"]
+        if result is None and written:
+            result = written[0] if len(written) == 1 else tuple(written)
+        return rebuild(result, lambda leaf: to_host(leaf) if isinstance(leaf, Tensor) else leaf)
 
     def custom_calls(self, case: Case) -> list[CustomCall]:
         tensors = self._on_device(case)
         for name in wants_gradient(self.spec, case):
             tensors[name].requires_grad_(not self.spec.tensors[name].mutated)
-        with contextlib.suppress(_OpRaised), self._calling("forward", case), Recorder() as recorder:
+        with contextlib.suppress(OpRaised), self._calling("forward", case), Recorder() as recorder:
             self.spec.op(case.sizes | tensors)
         return list(recorder.calls.values())
 
@@ -179,7 +190,7 @@ class Runner:
                 self._backward(live, outcome)
             outcome.damage = {name: guard.damage() for name, guard in live.guards.items()}
             outcome.damage |= {name: (0, count) for name, count in live.overruns.items() if count}
-        except _OpRaised as raised:
+        except OpRaised as raised:
             outcome.error = raised.__cause__
         outcome.uses_library_rng = is_random and position != rng.library_position()
         return outcome
@@ -195,7 +206,7 @@ class Runner:
             devices.synchronize(self.device)
         except (Exception, SystemExit) as error:
             pass_on_unless_the_ops(error)
-            raise _OpRaised from error
+            raise OpRaised from error
         finally:
             self.watch("judge", None)
 
@@ -241,7 +252,7 @@ class Runner:
 
     def _interleave(self, other: Case, live: _Live, outcome: Outcome) -> None:
         # What goes wrong in the other call is found when it is a case of its own.
-        with contextlib.suppress(_OpRaised):
+        with contextlib.suppress(OpRaised):
             self._forward(other, list(live.roots))
         for label, output in live.outputs.items():
             if isinstance(output, Tensor):
@@ -274,7 +285,7 @@ class Runner:
                     [guard.tensor for guard in guards.values()],
                     allow_unused=True,
                 )
-        except _OpRaised as raised:
+        except OpRaised as raised:
             if not _NO_BACKWARD.search(str(raised.__cause__)):
                 raise
             outcome.no_gradient = "the op has no backward"
@@ -285,7 +296,7 @@ class Runner:
         outcome.gradients = dict(zip(live.roots, copies))
 
 
-class _OpRaised(Exception):
+class OpRaised(Exception):
     """Its cause came from the op, and not from opfuzz."""
 
 

@@ -31,6 +31,20 @@ _COMPILED_FILLS = 25
 _LEAST_BYTES = 64
 
 
+def choices(spec: Spec) -> st.SearchStrategy[bytes]:
+    length = max(most_choices(spec), _LEAST_BYTES)
+    return st.binary(min_size=length, max_size=length)
+
+
+def recipe_from(spec: Spec, dtype: str, drawn: bytes) -> Recipe:
+    """Raises Empty if these choices leave no room for a later one."""
+    unread = iter(drawn)
+    recipe = make_recipe(spec, dtype, lambda n: next(unread) * n // 256)
+    for tensor in spec.tensors.values():
+        bounds_of(tensor, dtype, dict(recipe.sizes))
+    return recipe
+
+
 class _Fails(Exception):
     pass
 
@@ -97,7 +111,6 @@ class Chunk:
     def _run(self, test: Callable[[Recipe], None]) -> None:
         rejections: list[SpecError] = []
         errors: list[Exception] = []
-        length = max(most_choices(self.spec), _LEAST_BYTES)
 
         @hypothesis.seed(int.from_bytes(hashlib.sha256(self._key.encode()).digest()[:8]))
         @hypothesis.settings(
@@ -110,13 +123,10 @@ class Chunk:
             verbosity=hypothesis.Verbosity.quiet,
             report_multiple_bugs=False,
         )
-        @hypothesis.given(st.binary(min_size=length, max_size=length))
-        def run(choices: bytes) -> None:
-            unread = iter(choices)
+        @hypothesis.given(choices(self.spec))
+        def run(drawn: bytes) -> None:
             try:
-                recipe = make_recipe(self.spec, self.dtype, lambda n: next(unread) * n // 256)
-                for tensor in self.spec.tensors.values():
-                    bounds_of(tensor, self.dtype, dict(recipe.sizes))
+                recipe = recipe_from(self.spec, self.dtype, drawn)
             except Empty as problem:
                 rejections.append(problem)
                 hypothesis.reject()

@@ -1,11 +1,9 @@
 """The JSON reports. Their fields are public: add to them, and never rename or remove one."""
 
-import json
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import asdict
 from typing import Any
 
-from opfuzz._errors import OpfuzzError
 from opfuzz._finding import rate_ruled_out
 from opfuzz._results import Audited, Failure, Replayed, Report, Result
 from opfuzz._spec.find import is_bundled
@@ -38,6 +36,7 @@ def replay_json(verdicts: Sequence[Replayed]) -> dict[str, Any]:
             "dtype": verdict.dtype,
             "device": verdict.device,
             "notes": verdict.remarks,
+            "pruned": verdict.is_pruned,
             "failures": [_failure(verdict.failure)] if verdict.failure else [],
         }
         for verdict in verdicts
@@ -62,16 +61,10 @@ def audit_json(audits: Sequence[Audited]) -> dict[str, Any]:
     return {"format": FORMAT, "results": results}
 
 
-def write(path: Path, document: dict[str, Any]) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(document, indent=2) + "\n")
-    except OSError as error:
-        raise OpfuzzError(f"--json: {path} cannot be written: {error.strerror}.") from None
-
-
 def _result(result: Result) -> dict[str, Any]:
-    coverage = result.coverage
+    coverage, covered = result.coverage, dict[str, dict[str, dict[str, int]]]()
+    for (aspect, name), counts in coverage.census.items():
+        covered.setdefault(aspect, {})[name] = dict(counts)
     return {
         "spec": result.spec,
         "path": str(result.target.path),
@@ -82,6 +75,8 @@ def _result(result: Result) -> dict[str, Any]:
         "reason": result.reason,
         "cases": result.cases,
         "saved_cases": result.saved_cases,
+        "seconds": round(result.seconds, 3),
+        "covered": covered,
         "checks": sorted(coverage.checks),
         "not_run": coverage.never_run,
         "elements": coverage.elements,
@@ -117,6 +112,10 @@ def _failure(failure: Failure) -> dict[str, Any]:
         "case": failure.case and str(failure.case),
         "shapes": failure.shapes,
         "preview": failure.preview,
+        "found_shapes": failure.original,
+        "heat": finding.heat and asdict(finding.heat),
+        "found_heat": failure.original_heat and asdict(failure.original_heat),
+        "histogram": failure.histogram and asdict(failure.histogram),
         "flaky": failure.is_flaky,
         "failed": failure.reproduced[0],
         "attempts": failure.reproduced[1],

@@ -3,7 +3,9 @@
 import shlex
 from pathlib import Path
 
-from opfuzz._results import Target
+from opfuzz._given import MODULE
+from opfuzz._report.escape import has_controls
+from opfuzz._results import Failure, Target
 from opfuzz._spec.find import is_bundled
 
 DEFAULT_SPECS = Path("specs")
@@ -14,7 +16,19 @@ def replay_command(case: Path, op: str | None, specs: Path | None, device: str =
     words += ["--specs", _argument(specs)] if specs and specs != DEFAULT_SPECS else []
     words += ["--op", op] if op is not None else []
     words += ["--device", device] if device != "auto" else []
-    return shlex.join(words)
+    return " ".join(map(_quoted, words))
+
+
+def replay_of(failure: Failure, target: Target, device: str) -> str | None:
+    """None if it was not saved, or if its op or its spec exists only in a Python program."""
+    is_dict = target.given is not None and target.given.document is not None
+    if not failure.case or is_dict or is_object(target.op):
+        return None
+    return replay_command(failure.case, target.op, specs_for(target), device)
+
+
+def is_object(op: str | None) -> bool:
+    return (op or "").startswith(f"{MODULE}:")
 
 
 def specs_for(target: Target) -> Path | None:
@@ -26,3 +40,17 @@ def specs_for(target: Target) -> Path | None:
 
 def _argument(path: Path) -> str:
     return f"./{path}" if str(path).startswith("-") else str(path)
+
+
+def _quoted(word: str) -> str:
+    """A control character cannot be printed as it is, so it is spelt as the shell reads it."""
+    if not has_controls(word):
+        return shlex.quote(word)
+    data = word.encode(errors="surrogateescape" if _has_raw_bytes(word) else "backslashreplace")
+    spelt = (chr(b) if 32 <= b < 127 and chr(b) not in "'\\" else f"\\x{b:02x}" for b in data)
+    return f"$'{''.join(spelt)}'"
+
+
+def _has_raw_bytes(word: str) -> bool:
+    """Whether its surrogates all stand for bytes of a file name that is not UTF-8."""
+    return all("\udc80" <= c <= "\udcff" for c in word if "\ud800" <= c <= "\udfff")

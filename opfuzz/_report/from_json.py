@@ -2,29 +2,31 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from opfuzz._corpus.fields import Fields
 from opfuzz._errors import OpfuzzError
 from opfuzz._finding import Coverage, Finding, Volume
+from opfuzz._pictures import Bar, Heat, Histogram
 from opfuzz._report.as_json import FORMAT
-from opfuzz._results import RUN_STATUSES, Failure, Report, Result, Target
+from opfuzz._results import RUN_STATUSES, Failure, Report, Result, Shapes, Target
 from opfuzz._spec.find import bundled_specs
 
 
 def read_report(path: Path) -> Report:
     try:
-        fields = Fields(json.loads(path.read_bytes()), "")
-        if fields.get("format", int) != FORMAT:
-            raise OpfuzzError
-        return _report(fields)
+        return parse_report(path.read_bytes())
     except OSError as error:
         raise OpfuzzError(f"{path} cannot be read: {error.strerror}.") from None
     except (OpfuzzError, ValueError, RecursionError):
         raise OpfuzzError(f"{path} is no whole report of this `opfuzz run --json`.") from None
 
 
-def _report(fields: Fields) -> Report:
+def parse_report(data: bytes | str) -> Report:
+    fields = Fields(json.loads(data), "")
+    if fields.get("format", int) != FORMAT:
+        raise OpfuzzError
     (index, count), bundled = fields.each("shard", int), bundled_specs()
     environment = fields.texts("environment")
     if not 1 <= index <= count < 2**20 or (
@@ -57,6 +59,10 @@ def _result(fields: Fields, bundled: dict[str, Path]) -> Result:
         counts = fields.part("sampling")
         keys = ("calls", "draws", "masked", "planted")
         coverage.volume = Volume(**{key: counts.count(key, 2**63) for key in keys})
+    covered = _part(fields, "covered") or Fields({}, "")
+    for aspect in covered.data:
+        for name in (named := covered.part(aspect)).data:
+            coverage.census[aspect, name] = _counter(named.part(name))
     return Result(
         Target(path, fields.optional("op", str)),
         fields.optional("dtype", str),
@@ -65,9 +71,10 @@ def _result(fields: Fields, bundled: dict[str, Path]) -> Result:
         cases=fields.get("cases", int),
         saved_cases=fields.get("saved_cases", int),
         failures=list(map(_failure, fields.parts("failures"))),
-        known=Counter({reason: known.get(reason, int) for reason in known.data}),
+        known=_counter(known),
         expected=fields.each("expected", str) if "expected" in fields.data else (),
         coverage=coverage,
+        seconds=fields.optional("seconds", float) or 0.0,
     )
 
 
@@ -80,13 +87,50 @@ def _failure(fields: Fields) -> Failure:
             check, subject, kind, message, notes=notes, rate=part.optional("rate", float)
         )
 
-    shapes, case = fields.part("shapes"), fields.optional("case", str)
+    case, found = fields.optional("case", str), _part(fields, "found_shapes")
     return Failure(
-        finding(fields, fields.each("notes", str)),
+        replace(finding(fields, fields.each("notes", str)), heat=_heat(_part(fields, "heat"))),
         fields.texts("preview"),
-        {name: list(shapes.each(name, int)) for name in shapes.data},
-        original=None,
+        _shapes(fields.part("shapes")),
+        original=_shapes(found) if found else None,
         reproduced=(fields.get("failed", int), fields.get("attempts", int)),
         case=Path(case) if case else None,
         related=list(map(finding, fields.parts("related"))),
+        original_heat=_heat(_part(fields, "found_heat")),
+        histogram=_histogram(_part(fields, "histogram")),
     )
+
+
+def _part(fields: Fields, key: str) -> Fields | None:
+    return None if fields.data.get(key) is None else fields.part(key)
+
+
+def _counter(fields: Fields) -> Counter[str]:
+    return Counter({key: fields.get(key, int) for key in fields.data})
+
+
+def _shapes(fields: Fields) -> Shapes:
+    return {name: list(fields.each(name, int)) for name in fields.data}
+
+
+def _heat(fields: Fields | None) -> Heat | None:
+    if not fields:
+        return None
+    shape, wrong = fields.each("shape", int), tuple(map(tuple, fields.each("wrong", list)))
+    (height, width), (top, bottom), (left, right) = (
+        fields.each(key, int) for key in ("steps", "rows", "columns")
+    )
+    is_whole = all(row and all(type(count) is int for count in row) for row in wrong)
+    if not (shape and wrong and is_whole and min(*shape, height, width) > 0):
+        raise OpfuzzError
+    label = fields.get("label", str)
+    return Heat(label, shape, (height, width), wrong, (top, bottom), (left, right))
+
+
+def _histogram(fields: Fields | None) -> Histogram | None:
+    def bar(part: Fields) -> Bar:
+        drawn, impossible = (part.count(key, 2**63) for key in ("drawn", "impossible"))
+        return Bar(part.get("label", str), drawn, part.get("expected", float), impossible)
+
+    bars = tuple(map(bar, fields.parts("bars"))) if fields else ()
+    return Histogram(fields.get("title", str), bars) if fields and bars else None

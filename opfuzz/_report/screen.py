@@ -1,7 +1,6 @@
 """Standard output: colour and a progress line on a terminal, plain lines anywhere else."""
 
 import os
-import re
 import sys
 import time
 
@@ -10,20 +9,20 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Column
 from rich.text import Text
 
+from opfuzz._report.escape import visible
+
 _STYLES = {
     **dict.fromkeys(("passed", "fixed"), "green"),
     **dict.fromkeys(("failed", "failing", "flaky", "error"), "bold red"),
 }
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # CI services end a job that stays silent for long.
 _QUIET_SECONDS = 60
 
 
 def printable(text: str) -> str:
     """Cases and exceptions may hold escape codes, which must not reach the terminal."""
-    text = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
     encoding = sys.stdout.encoding or "utf-8"
-    return text.encode(encoding, "backslashreplace").decode(encoding)
+    return visible(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 class Screen:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from opfuzz._case import Case, is_inexact
+from opfuzz._pictures import Bar, Histogram
 from opfuzz._sampling.events import Array, Events, Families, events
 from opfuzz._sampling.independence import independence
 from opfuzz._sampling.law import Law, spread
@@ -18,7 +19,7 @@ from opfuzz._spec.model import Spec
 
 # Frequencies are counted in as many rows as have so many entries together.
 _MOST_ENTRIES = 2**15
-_RARITIES = 40
+_RARITIES, _BARS = 40, 48
 
 
 class Indices(Law):
@@ -85,6 +86,51 @@ class Indices(Law):
             families |= self._duels(rows, is_ordered)
         return (independence(free) if self.is_on("independent") else {}) | families
 
+    def histogram(self, draws: Tensor) -> Histogram | None:
+        """Of the row that strays furthest, as others might make up for it in a sum."""
+        rows = draws.long().reshape(len(draws), len(self._barred), -1)
+        is_outside = (rows < 0) | (rows >= self._count)
+        barred = self._barred.cpu().expand(len(rows), -1, -1)
+        is_barred = barred.gather(2, rows.clamp(0, self._count - 1)) & ~is_outside
+        fair = self.fair_draws(rows)
+        worst = int((is_barred | is_outside).sum((0, 2)).argmax())
+        if not (is_barred | is_outside).any():
+            counted, (low, high) = self._counted[0], self._chances
+            hits = np.stack([self._hits(fair[:, row]) for row in counted])
+            expected = hits.sum(-1, keepdims=True) * (low + high) / 2
+            worst = int(counted[((hits - expected) ** 2 / (expected + 1)).sum(-1).argmax()])
+        chances = sum(self.chances_of(torch.tensor([worst])))[0] / 2  # type: ignore[index]
+        hits, bad = self._hits(fair[:, worst]), self._hits(rows[:, worst][is_barred[:, worst]])
+        step = math.ceil(self._count / _BARS)
+        bars = []
+        for start in range(0, self._count, step):
+            part, last = slice(start, start + step), min(start + step, self._count) - 1
+            share = float(chances[part].sum() / max(chances.sum(), 1e-300))
+            label = f"{start}..{last}" if last > start else str(start)
+            counts = int(hits[part].sum()), share * fair[:, worst].numel(), int(bad[part].sum())
+            bars.append(Bar(label, *counts))
+        if outside := int(is_outside[:, worst].sum()):
+            bars.append(Bar("outside", outside, 0.0, outside))
+        which = "Draws" if fair.shape == rows.shape else "First draws"
+        if fair.shape != rows.shape and not self.is_on("ordered"):
+            # In a set without order, no draw follows the weights alone.
+            return None
+        return Histogram(f"{which}{self._row_name(worst)}, by index", tuple(bars))
+
+    def fair_draws(self, rows: Tensor) -> Tensor:
+        """Those that follow the weights alone: all of them, or the first without replacement."""
+        may_repeat = self._replaces is None and self._has_repeats(rows.clamp(0, self._count - 1))
+        return rows if self._replaces or may_repeat else rows[:, :, :1]
+
+    def chances_of(self, rows: Tensor) -> tuple[Array, Array]:
+        """The least and the most that each entry's chance can be, in these rows."""
+        bounds = self._weights.bounds(rows)
+        return _chances(bounds.low.numpy(), bounds.high.numpy())
+
+    def _hits(self, draws: Tensor) -> Array:
+        valid = draws[(draws >= 0) & (draws < self._count)]
+        return np.bincount(valid.numpy(), minlength=self._count)
+
     def _has_repeats(self, rows: Tensor) -> bool:
         if self._count > 16 * rows.shape[2]:
             return rows.shape[2] > 1 and bool((rows.sort(-1).values.diff() == 0).any())
@@ -125,9 +171,7 @@ class Indices(Law):
 
     @functools.cached_property
     def _chances(self) -> tuple[Array, Array]:
-        _, low, high = self._counted
-        others = (np.maximum(ends.sum(-1, keepdims=True) - ends, 0) for ends in (low, high))
-        return _shares(low, high, *others)
+        return _chances(*self._counted[1:])
 
     def _frequencies(self, rows: Array, first: str) -> Families:
         counted, (low, high), count = self._counted[0], self._chances, self._count
@@ -218,6 +262,11 @@ class Indices(Law):
     def _row_name(self, row: int) -> str:
         index = ", ".join(map(str, np.unravel_index(row, self._batch))) if self._batch else ""
         return f" of row {index}" if math.prod(self._batch) > 1 else ""
+
+
+def _chances(low: Array, high: Array) -> tuple[Array, Array]:
+    others = (np.maximum(ends.sum(-1, keepdims=True) - ends, 0) for ends in (low, high))
+    return _shares(low, high, *others)
 
 
 def _shares(low: Array, high: Array, rest_low: Array, rest_high: Array) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from opfuzz._case import Case, torch_dtype, widen
+from opfuzz._pictures import Histogram
 from opfuzz._sampling.events import Array, Families
 from opfuzz._spec.model import Spec
 
@@ -53,6 +54,10 @@ class Law:
 
     def count(self, draws: Array) -> Families:
         return {}
+
+    def histogram(self, draws: Tensor) -> Histogram | None:
+        """Of calls on the CPU, whose draws may be impossible ones."""
+        return None
 
 
 def spread(count: int, most: int) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from opfuzz._case import Case
+from opfuzz._pictures import Bar, Histogram
 from opfuzz._sampling.events import Array, Events, Families, events
 from opfuzz._sampling.independence import independence
 from opfuzz._sampling.law import Law, spread
@@ -20,6 +21,7 @@ _MOST_ELEMENTS = 2**10
 _TAIL = 2.0 ** np.arange(-20, -6)
 _QUANTILES = np.concatenate([_TAIL, np.arange(1, 64) / 64, 1 - _TAIL[::-1]])
 _NEGLIGIBLE = 1e-20
+_BARS, _CHARTED = 20, 2**18
 
 
 class Variates(Law):
@@ -111,6 +113,21 @@ class Variates(Law):
         medians = family((high < 0.5).sum(0), (low > 0.5).sum(0), len(draws), 0.5, of_one)
         families = {"quantile": replace(quantiles, blur=blur), "element": medians}
         return (independence(draws) if self.is_on("independent") else {}) | families
+
+    def histogram(self, draws: Tensor) -> Histogram | None:
+        impossible = sum(int(bad.sum()) for _, bad in self.impossible(draws))
+        flat = draws.double().numpy().reshape(len(draws), -1)
+        counted = spread(flat.shape[1], _MOST_ELEMENTS).numpy()
+        flat = flat[: max(_CHARTED // len(counted), 1), counted]
+        low, high = self._quantiles(flat, draws.shape[1:], counted)
+        points = low + (high - low) * self._rng.random(low.shape)
+        counts = np.histogram(points[np.isfinite(points)], _BARS, (0, 1))[0]
+        bars = [
+            Bar(f"{index / _BARS:.0%} to {(index + 1) / _BARS:.0%}", int(count), flat.size / _BARS)
+            for index, count in enumerate(counts)
+        ]
+        bars += [Bar("outside", impossible, 0.0, impossible)] if impossible else []
+        return Histogram("Draws by quantile of the distribution", tuple(bars))
 
     def _quantiles(self, draws: Array, shape: Sequence[int], counted: Array) -> tuple[Array, Array]:
         """Between what values of the CDF each draw lay before it was rounded."""

@@ -1,19 +1,48 @@
 """Reads `checks`, `rejects` and `known`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from opfuzz._errors import suggest
 from opfuzz._spec.document import Node
 from opfuzz._spec.domains import read_dtype, read_expression
-from opfuzz._spec.keys import CHECKS, FAILURES, KNOWN, REQUIRED_OF_KNOWN, REQUIRED_OPTIONS, words
+from opfuzz._spec.expression import ByName, Expression, parse_expression
+from opfuzz._spec.keys import (
+    CHECKS,
+    FAILURES,
+    KNOWN,
+    OWN_CHECK,
+    REQUIRED_OF_KNOWN,
+    REQUIRED_OPTIONS,
+    words,
+)
 from opfuzz._spec.model import Known, Rejection
 
 LAWS = ("weights", "logits", "follows")
 _OF_INDICES = ("mask", "replacement", "top_k", "top_p")
 _DEFAULT = ("reference", "gradient", "memory", "opcheck")
 _BY_DEFINITION = ("sample", "searchsorted", "topk")
+
+
+def split(node: Node) -> tuple[dict[str, Node], dict[str, Node]]:
+    """The built-in checks, and the spec's own, each of which has code where they have options."""
+    own = {
+        name: entry
+        for name, entry in node.mapping().items()
+        if name not in CHECKS and isinstance(entry.value, str)
+        if not (entry.is_flag or entry.is_null)
+    }
+    for name, entry in own.items():
+        if name in FAILURES or not re.fullmatch(OWN_CHECK, name):
+            raise entry.place.error(f"'{name}' cannot name a check of your own.")
+    rest = {name: entry for name, entry in node.mapping().items() if name not in own}
+    return Node(rest, node.place).mapping(CHECKS), own
+
+
+def read_own(node: Node, scope: Sequence[str]) -> Expression:
+    scope = list(dict.fromkeys([*scope, "op"]))
+    return ByName(**vars(parse_expression(node.text(), node.place, scope, scope)))
 
 
 def read_checks(
@@ -69,15 +98,16 @@ def read_rejection(node: Node, inputs: Sequence[str], scope: Sequence[str]) -> R
     return Rejection(changes, when)
 
 
-def read_known(node: Node, scope: Sequence[str]) -> Known:
+def read_known(node: Node, scope: Sequence[str], own_checks: Iterable[str]) -> Known:
     keys = node.mapping(KNOWN, REQUIRED_OF_KNOWN)
 
     def listed(key: str) -> list[Node]:
         return keys[key].items() if key in keys else []
 
+    spelt = {name.lower(): name for name in (*FAILURES, *own_checks)}
     return Known(
         reason=" ".join(keys["reason"].text().split()),
-        checks=tuple(check.choice(FAILURES) for check in listed("check") or [keys["check"]]),
+        checks=tuple(spelt[check.choice(spelt)] for check in listed("check") or [keys["check"]]),
         subjects=tuple(subject.text() for subject in listed("of")),
         kinds=tuple(kind.text() for kind in listed("kind")),
         dtypes=tuple(map(read_dtype, listed("dtypes"))),

@@ -6,6 +6,7 @@ string, so each key's reader decides what its text means.
 
 import codecs
 import itertools
+import json
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from pathlib import Path
 import yaml
 
 from opfuzz._errors import SpecError, suggest
+from opfuzz._given import Given
 
 MAX_BYTES = 64 * 1024
 MAX_NODES = 10_000
@@ -31,6 +33,7 @@ class Place:
     line: int
     key: str
     folder: Path
+    given: Given | None = None
 
     def error(self, message: str) -> SpecError:
         where = f"{self.file}:{self.line}" if self.line else self.file
@@ -111,6 +114,18 @@ def read_document(path: Path) -> Node:
     if root is None:
         raise error(1, "is empty. A spec needs 'op' and 'inputs'.")
     return _Converter(path).convert(root, "", root.start_mark.line + 1, depth=0)
+
+
+def given_document(given: Given) -> Node:
+    def convert(value: object, key: str) -> Node:
+        place = Place("spec", 0, key, Path.cwd(), given)
+        if isinstance(value, dict):
+            entries = {n: convert(v, f"{key}.{n}".removeprefix(".")) for n, v in value.items()}
+            return Node(entries, place)
+        is_list = isinstance(value, list)
+        return Node([convert(v, key) for v in value] if is_list else str(value), place)  # type: ignore[attr-defined]
+
+    return convert(json.loads(given.document or "{}"), "")
 
 
 def leading_comment(path: Path) -> list[str]:

@@ -13,6 +13,7 @@ from types import CodeType
 from typing import Any
 
 from opfuzz._errors import SpecError, describe, suggest
+from opfuzz._given import MODULE
 from opfuzz._spec import imports
 from opfuzz._spec.document import Place
 
@@ -61,6 +62,53 @@ class Expression:
             raise
         except Exception as error:
             raise self.place.error(f"`{self.text}` raised {describe(error)}") from None
+
+    def check_parameters(self, target: Any) -> None:
+        if not inspect.isfunction(target) or self.arguments is None:
+            return
+        signature, given = (
+            inspect.signature(target, follow_wrapped=False),
+            ", ".join(self.arguments),
+        )
+        try:
+            signature.bind(*self.arguments)
+        except TypeError:
+            remedy = "Wrap it in a lambda that takes them"
+            if not self.text.startswith(f"{MODULE}:"):
+                call = f"'{self.text}({given})'"
+                remedy = f"Write out the call, as in {call}, with the arguments that it needs"
+            raise self.place.error(
+                f"{self.text} takes ({', '.join(signature.parameters)}), but the spec's inputs "
+                f"are ({given}). {remedy}."
+            ) from None
+
+
+@dataclass(frozen=True, eq=False)
+class ByName(Expression):
+    """A bare callable is given what its parameters name."""
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        target = self.target(values)
+        if self.arguments is None:
+            return target
+        return target(**{name: values[name] for name in parameters_among(target, self.scope)})
+
+    def check_parameters(self, target: Any) -> None:
+        try:
+            parameters_among(target, self.scope)
+        except SpecError as error:
+            raise self.place.error(f"{self.text}: {error}") from None
+
+
+def parameters_among(function: Any, scope: Sequence[str]) -> Sequence[str]:
+    parameters = inspect.signature(function).parameters.values()
+    for parameter in parameters:
+        is_needed = parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD
+        if is_needed and parameter.name not in scope:
+            problem = f"there is nothing named '{parameter.name}' to give it."
+            raise SpecError(problem + suggest(parameter.name, scope))
+    takes_all = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters)
+    return scope if takes_all else [p.name for p in parameters if p.name in scope]
 
 
 def parse_expression(
@@ -150,7 +198,10 @@ class _Importer(ast.NodeTransformer):
             module, attributes = chain[0], chain[1:]
         place = self.expression.place
         try:
-            found = imports.resolve(module, attributes, place.folder, self.expression.scope)
+            if module == MODULE and place.given:
+                found = place.given.get(attributes[0])
+            else:
+                found = imports.resolve(module, attributes, place.folder, self.expression.scope)
         except SpecError as error:
             raise place.error(str(error)) from None
         torch = sys.modules.get("torch")
@@ -167,21 +218,8 @@ def _compile(expression: Expression) -> tuple[str, CodeType, dict[str, Any]]:
     importer = _Importer(expression, module, tree)
     code = compile(ast.fix_missing_locations(importer.visit(tree)), "<spec>", "eval")
     if expression.arguments is not None:
-        _check_callable(expression, eval(code, importer.namespace), expression.arguments)
+        target = eval(code, importer.namespace)
+        if not callable(target):
+            raise expression.place.error(f"{expression.text} is not callable.")
+        expression.check_parameters(target)
     return ast.unparse(tree), code, importer.namespace
-
-
-def _check_callable(expression: Expression, target: Any, arguments: Sequence[str]) -> None:
-    if not callable(target):
-        raise expression.place.error(f"{expression.text} is not callable.")
-    if not inspect.isfunction(target):
-        return
-    signature = inspect.signature(target, follow_wrapped=False)
-    try:
-        signature.bind(*arguments)
-    except TypeError:
-        raise expression.place.error(
-            f"{expression.text} takes ({', '.join(signature.parameters)}), but the spec's inputs "
-            f"are ({', '.join(arguments)}). Write out the call, as in "
-            f"'{expression.text}({', '.join(arguments)})', with the arguments that it needs."
-        ) from None

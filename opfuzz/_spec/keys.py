@@ -111,9 +111,12 @@ CHECKS: dict[str, dict[str, Schema]] = {
 }
 REQUIRED_OPTIONS = {"searchsorted": ("sequence", "values"), "topk": ("of",)}
 FAILURES = (*CHECKS, "invariant", "contract", "exception", "crash", "timeout")
+OWN_CHECK = "[A-Za-z_][A-Za-z0-9_]{0,63}"
 KNOWN = {
     "reason": _code("What the bug is."),
-    "check": _some("The checks that it fails.", {"enum": list(FAILURES)}),
+    "check": _some(
+        "The checks that it fails.", {"anyOf": [{"enum": list(FAILURES)}, {"type": "string"}]}
+    ),
     "of": _some("The failure's subject, as in the JSON report.", _VALUE),
     "kind": _some("The failure's kind, as in the JSON report.", _VALUE),
     "dtypes": _some("The dtypes in which it was seen.", _DTYPE),
@@ -146,7 +149,7 @@ SPEC = {
     },
     "invariants": _some("Expressions over the inputs and `out` that must be true.", _VALUE),
     "checks": {
-        "description": "Turns checks on or off, or configures them.",
+        "description": "Turns checks on or off, configures them, or adds your own.",
         **_mapping(
             {
                 name: {
@@ -155,6 +158,10 @@ SPEC = {
                 for name, own in CHECKS.items()
             }
         ),
+        "additionalProperties": {
+            "description": "A check of your own: a function or an expression. false drops it.",
+            "anyOf": [{"type": "string"}, {"const": False}],
+        },
     },
     "rejects": _some("Changes to the inputs for which the op must raise.", _named("", _VALUE)),
     "known": _some("Failures that are expected.", _mapping(KNOWN, REQUIRED_OF_KNOWN)),

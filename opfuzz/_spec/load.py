@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from opfuzz._errors import suggest
+from opfuzz._given import MODULE, Given
 from opfuzz._settings import Limits
 from opfuzz._spec import checks, domains, find, imports
-from opfuzz._spec.document import Node, Place, read_document
+from opfuzz._spec.document import Node, Place, given_document, read_document
 from opfuzz._spec.expression import Expression, parse_expression
 from opfuzz._spec.keys import ACCURACY, CHECKS, LAYOUTS, MODES, OUTPUT, REQUIRED, SPEC
 from opfuzz._spec.limits import narrowed
@@ -19,12 +20,17 @@ from opfuzz._spec.sizes import check_sizes
 DEFAULT_DTYPES = ("float32", "float16", "bfloat16")
 
 
-def load_spec(path: Path, op: str | None = None, limits: Limits = ()) -> Spec:
+def load_spec(
+    path: Path, op: str | None = None, limits: Limits = (), given: Given | None = None
+) -> Spec:
     """Reads and validates a spec. `op` replaces its op, as `extends` would."""
-    root = _read_with_parents(path, seen=())
+    is_dict = given is not None and given.document is not None
+    root = given_document(given) if given and is_dict else read_document(path)
+    root = _with_parents(root, path, seen=())
     if op is not None:
-        place = Place("--op", 0, "", Path.cwd())
-        root = _override(root, Node({"op": Node(op, place)}, root.place))
+        place = Place("op" if given else "--op", 0, "", Path.cwd(), given)
+        text = f"{MODULE}:{given.op}" if given and given.op else op
+        root = _override(root, Node({"op": Node(text, place)}, root.place))
     keys = root.mapping(SPEC, REQUIRED)
 
     def get(key: str) -> Node:
@@ -39,7 +45,7 @@ def load_spec(path: Path, op: str | None = None, limits: Limits = ()) -> Spec:
     if "dtypes" in keys and not dtypes:
         raise keys["dtypes"].place.error("list at least one dtype.")
     scope = [*inputs, *dims]
-    scalars = [name for name, given in inputs.items() if not isinstance(given, TensorSpec)]
+    scalars = [name for name, entry in inputs.items() if not isinstance(entry, TensorSpec)]
     sizing = domains.sizing_scope(list(dims), inputs)
     with_result = [*scope, "out", "close"]
 
@@ -53,10 +59,11 @@ def load_spec(path: Path, op: str | None = None, limits: Limits = ()) -> Spec:
         call = text if re.search(r"\bout\b", text) else f"{text}(out, {list(inputs)[-1]})"
         return parse_expression(call, place, [*scope, "out"])
 
+    built_in, own = checks.split(get("checks"))
     spec = Spec(
         name=path.stem,
         path=path,
-        bundled=find.is_bundled(path),
+        bundled=not is_dict and find.is_bundled(path),
         op=function(keys["op"]),
         op_override=op,
         reference=function(keys["reference"]) if "reference" in keys else None,
@@ -72,11 +79,12 @@ def load_spec(path: Path, op: str | None = None, limits: Limits = ()) -> Spec:
         invariants=tuple(
             domains.read_expression(n, with_result) for n in get("invariants").items()
         ),
-        checks=checks.read_checks(get("checks").mapping(CHECKS), scope, scalars),
+        checks=checks.read_checks(built_in, scope, scalars),
+        own_checks={name: checks.read_own(node, with_result) for name, node in own.items()},
         rejects=tuple(
             checks.read_rejection(n, list(inputs), scope) for n in get("rejects").items()
         ),
-        known=tuple(checks.read_known(node, scope) for node in get("known").items()),
+        known=tuple(checks.read_known(node, scope, own) for node in get("known").items()),
     )
     laws = spec.checks.get("sample", {}).keys() & checks.LAWS
     if "sample" in spec.checks and not laws and not spec.invariants:
@@ -91,8 +99,7 @@ def load_spec(path: Path, op: str | None = None, limits: Limits = ()) -> Spec:
     return narrowed(spec, limits)
 
 
-def _read_with_parents(path: Path, seen: tuple[Path, ...]) -> Node:
-    root = read_document(path)
+def _with_parents(root: Node, path: Path, seen: tuple[Path, ...]) -> Node:
     extends = root.mapping(SPEC).get("extends")
     if extends is None:
         return root
@@ -107,7 +114,7 @@ def _read_with_parents(path: Path, seen: tuple[Path, ...]) -> Node:
     seen = (*seen, path.resolve())
     if parent.resolve() in seen:
         raise extends.place.error(f"'{name}' leads back to this spec.")
-    return _override(_read_with_parents(parent, seen), root)
+    return _override(_with_parents(read_document(parent), parent, seen), root)
 
 
 def _override(parent: Node, child: Node) -> Node:
@@ -128,7 +135,11 @@ def _override(parent: Node, child: Node) -> Node:
             )
             if is_partial and name in entries and isinstance(entries[name].value, dict):
                 node = Node(entries[name].mapping() | node.mapping(), node.place)
-            entries[name] = node
+            is_own_check = key == "checks" and name in entries and name not in CHECKS
+            if not (is_own_check and node.is_flag):
+                entries[name] = node
+            elif not node.flag():
+                del entries[name]
         merged[key] = Node(_in_order_of_use(entries) if key == "dims" else entries, new[key].place)
     _pin_arguments(merged, old, new)
     return Node(merged, child.place)

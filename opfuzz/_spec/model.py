@@ -125,6 +125,7 @@ class Spec:
     invariants: tuple[Expression, ...]
     # The checks that are on, each with its options.
     checks: dict[str, dict[str, Any]]
+    own_checks: dict[str, Expression]
     rejects: tuple[Rejection, ...]
     known: tuple[Known, ...]
     tensors: dict[str, TensorSpec] = field(init=False)
@@ -155,6 +156,7 @@ class Spec:
         """Every expression that is evaluated while a case is judged."""
         options = [value for check in self.checks.values() for value in check.values()]
         everything = [self.op, self.reference, self.numpy_reference, *self.invariants, *options]
+        everything += self.own_checks.values()
         everything += [self.loss, self.reference_loss, *(entry.when for entry in self.known)]
         everything += [e for entry in self.rejects for e in (entry.when, *entry.changes.values())]
         return (item for item in everything if isinstance(item, Expression))

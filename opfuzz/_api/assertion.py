@@ -1,0 +1,126 @@
+"""`opfuzz.assert_correct`"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import hypothesis
+import torch
+from torch import Tensor
+
+from opfuzz._api.targets import Op, SpecLike, target_of
+from opfuzz._api.tensors import Inputs
+from opfuzz._case import Case, Operand, dtype_name, is_inexact
+from opfuzz._checks.judge import Judge, Verdict
+from opfuzz._errors import OpfuzzError
+from opfuzz._execute import device as devices
+from opfuzz._execute.guest import as_guest
+from opfuzz._execute.results import to_host
+from opfuzz._preview import preview
+from opfuzz._report.escape import visible
+from opfuzz._report.text import failure_lines
+from opfuzz._results import Failure
+from opfuzz._settings import Judging
+from opfuzz._spec.infer import infer_dims
+from opfuzz._spec.load import load_spec
+from opfuzz._spec.model import Spec
+
+# A slice keeps its alignment, and not the whole of the tensor that it was cut from.
+_MOST_OFFSET = 2**16
+
+
+def assert_correct(
+    op: Op,
+    spec: SpecLike | Callable[..., Any],
+    inputs: Mapping[str, Any] | Sequence[Any],
+    *,
+    strict: bool = False,
+    tf32: bool = False,
+) -> None:
+    """Judges one call of `op` with every check of the spec, and raises AssertionError if it fails.
+
+    `spec` may also be just a reference function. `inputs` are by name or by position. The op gets
+    copies of them, in this process and on their device. A call that cannot be judged raises
+    OpfuzzError, or inside `@given` is rejected.
+    """
+    __tracebackhide__ = True
+    if not isinstance(inputs, Mapping | list | tuple):
+        raise OpfuzzError("give the inputs as a list or a dict, even if there is only one.")
+    target = target_of(op, _spec_for(spec, inputs) if callable(spec) else spec)
+    loaded = load_spec(target.path, target.op, given=target.given)
+    values = _by_name(loaded, inputs)
+    places = [v.device for v in values.values() if isinstance(v, Tensor)]
+    device = devices.resolve(str(next((d for d in places if d.type != "cpu"), "cpu")))
+    with as_guest(device):
+        case = _case(loaded, values, inputs if isinstance(inputs, Inputs) else None)
+        verdict = Judge(loaded, Judging(str(device), strict, tf32=tf32))(case)
+        lines = _lines(verdict, f"{loaded.name}  {case.dtype}  {device}")
+    if lines:
+        raise AssertionError("\n".join(map(visible, lines)))
+    if doubt := _doubt(verdict):
+        if hypothesis.currently_in_test_context():
+            hypothesis.reject()
+        raise OpfuzzError(f"this call cannot be judged: {visible(doubt)}")
+
+
+def _spec_for(reference: Callable[..., Any], inputs: Any) -> dict[str, Any]:
+    named = inputs if isinstance(inputs, Mapping) else {f"x{i}": v for i, v in enumerate(inputs)}
+    domains = {
+        name: {"shape": list(value.shape)} if isinstance(value, Tensor) else 0
+        for name, value in named.items()
+    }
+    return {"reference": reference, "inputs": domains}
+
+
+def _by_name(spec: Spec, inputs: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
+    named = dict(inputs if isinstance(inputs, Mapping) else zip(spec.inputs, inputs))
+    values = {name: None for name, tensor in spec.tensors.items() if tensor.optional} | named
+    if values.keys() != spec.inputs.keys() or len(named) < len(inputs):
+        got = f"({', '.join(inputs)})" if isinstance(inputs, Mapping) else len(inputs)
+        raise OpfuzzError(f"the spec's inputs are ({', '.join(spec.inputs)}), but it got {got}.")
+    for name, value in values.items():
+        is_absent = value is None and name in spec.tensors and spec.tensors[name].optional
+        if isinstance(value, Tensor) != (name in spec.tensors) and not is_absent:
+            raise OpfuzzError(f"{name} must {'' if name in spec.tensors else 'not '}be a tensor.")
+    return {name: values[name] for name in spec.inputs}
+
+
+def _case(spec: Spec, values: Mapping[str, Any], made: Inputs | None) -> Case:
+    inputs = {n: _operand(v) if isinstance(v, Tensor) else v for n, v in values.items()}
+    tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
+    free = [t for name, t in tensors.items() if not spec.tensors[name].dtype]
+    tested = next(iter([t for t in free if is_inexact(t)] + free), None)
+    dtype = dtype_name(made.dtype if made else torch.float32)
+    case = Case(dtype if tested is None else dtype_name(tested.dtype), {}, inputs)
+    old = made._case if made else None
+    if old and (old.shapes, old.dtype) == (case.shapes, case.dtype) and {*old.dims} >= {*spec.dims}:
+        # A saved case may need its upstream gradients, its RNG state or the calls before it.
+        return replace(old, inputs=inputs)
+    return replace(case, dims=infer_dims(spec, case.shapes, case.sizes))
+
+
+def _operand(tensor: Tensor) -> Operand:
+    if tensor.layout != torch.strided:
+        raise OpfuzzError("an input must be a dense tensor.")
+    offset = int(tensor.storage_offset()) % _MOST_OFFSET
+    layout = "strided" if not tensor.is_contiguous() else "offset" if offset else "contiguous"
+    return Operand(to_host(tensor), layout, tuple(tensor.stride()), offset)
+
+
+def _lines(verdict: Verdict, where: str) -> list[str]:
+    if not (findings := [finding for finding in verdict.findings if not finding.known]):
+        return []
+    first, *others = findings
+    shown = preview(verdict.case, first.may_need_backward)
+    failure = Failure(first, shown, verdict.case.shapes, None, related=others)
+    return [f"FAILED {where}  {first.check}", *(f"  {line}" for line in failure_lines(failure))]
+
+
+def _doubt(verdict: Verdict) -> str | None:
+    coverage = verdict.coverage
+    if verdict.findings:
+        return f"it meets a known failure: {verdict.findings[0].known}"
+    if coverage.mostly_unjudged:
+        why = " ".join(sorted(coverage.notes)) or "Overflow or rounding may explain any result."
+        return f"{coverage.unjudged} of {coverage.elements} elements are unjudged. {why}"
+    return None if coverage.checks else "no check applies to it."

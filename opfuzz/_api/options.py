@@ -1,0 +1,31 @@
+"""Options as Python spells them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import torch
+
+from opfuzz._errors import OpfuzzError
+from opfuzz._options import checked
+
+Dtypes: TypeAlias = str | torch.dtype | Sequence[str | torch.dtype] | None
+Dims: TypeAlias = Mapping[str, int | str | Sequence[int]] | None
+
+
+def checked_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    options = dict(given)
+    if (dtype := options.get("dtype")) is not None:
+        options["dtype"] = [str(d) for d in (dtype if isinstance(dtype, list | tuple) else [dtype])]
+    if isinstance(options.get("device"), torch.device):
+        options["device"] = str(options["device"])
+    if (dims := options.pop("dims", None)) is not None:
+        if not isinstance(dims, Mapping):
+            raise OpfuzzError('dims must be a dict, such as {"N": "1..128"}.')
+        options["dim"] = [f"{name}={_sizes(sizes)}" for name, sizes in dims.items()]
+    return checked(options, spell=str)
+
+
+def _sizes(sizes: object) -> str:
+    if isinstance(sizes, range) and sizes.step == 1:
+        return f"{sizes.start}..{sizes.stop - 1}"
+    return ",".join(map(str, sizes)) if isinstance(sizes, list | tuple | range) else str(sizes)

@@ -1,0 +1,106 @@
+"""Turns an op and a spec, as a Python program gives them, into a target."""
+
+import inspect
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import cloudpickle
+import torch
+
+from opfuzz._errors import OpfuzzError, describe
+from opfuzz._given import MODULE, UNSENT, Given
+from opfuzz._results import Target
+from opfuzz._spec.document import MAX_DEPTH
+from opfuzz._spec.find import find_specs
+from opfuzz._spec.keys import CHECKS
+
+Op: TypeAlias = Callable[..., Any] | str | None
+SpecLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+
+# Keys whose function is called as one in a file would be. Others get what their parameters name.
+_BARE = ("op", "reference", "numpy_reference", "loss", "reference_loss")
+
+
+def target_of(op: Op, spec: SpecLike) -> Target:
+    if not (op is None or isinstance(op, str) or callable(op)):
+        raise OpfuzzError(f"the op must be a function, not a {type(op).__name__}.")
+    objects: dict[str, Any] = {}
+    name = _add(objects, op) if callable(op) else None
+    text = (_importable(op) or f"{MODULE}:{name}") if callable(op) else op
+    if isinstance(spec, Mapping):
+        document = json.dumps(_as_text(spec, (), objects))
+        return Target(Path(name or "spec"), text, Given(document, name, live=objects))
+    if not isinstance(spec, str | os.PathLike):
+        raise OpfuzzError(
+            f"the spec must be a name, a path or a dict, not a {type(spec).__name__}."
+        )
+    path, *others = find_specs(os.fspath(spec))
+    if others:
+        raise OpfuzzError(f"{spec}: give one spec, not a folder of them.")
+    return Target(path, text, Given(None, name, live=objects) if name else None)
+
+
+def for_sending(target: Target) -> Target:
+    """With its objects pickled."""
+    if not target.given:
+        return target
+    pickled = []
+    for name, value in target.given.live.items():
+        try:
+            pickled.append((name, cloudpickle.dumps(value)))
+        except Exception as error:
+            raise OpfuzzError(f"{name} {UNSENT}: {describe(error)}") from None
+    return replace(target, given=replace(target.given, pickled=tuple(pickled), live={}))
+
+
+def _add(objects: dict[str, Any], function: Any) -> str:
+    own = str(getattr(function, "__name__", type(function).__name__))
+    name = "function" if own == "<lambda>" else re.sub(r"\W|^(?=\d)", "_", own, flags=re.ASCII)
+    name += f"_{len(objects)}" if name in objects else ""
+    objects[name] = function
+    return name
+
+
+def _importable(function: Any) -> str | None:
+    """The text of --op that names this function, if there is one."""
+    module = sys.modules.get(getattr(function, "__module__", None) or "")
+    name = getattr(function, "__name__", "")
+    if not module or module.__name__ == "__main__" or getattr(module, name, None) is not function:
+        return None
+    file = Path(getattr(module, "__file__", None) or "")
+    if file.suffix == ".py" and not module.__package__ and file.is_relative_to(Path.cwd()):
+        return f"{file.relative_to(Path.cwd())}:{name}"
+    return f"{module.__name__}:{name}"
+
+
+def _as_text(value: Any, keys: tuple[str, ...], objects: dict[str, Any], depth: int = 0) -> Any:
+    """The same structure with every scalar as a spec's file would have it."""
+    if depth > MAX_DEPTH:
+        raise OpfuzzError(f"spec: nested deeper than the limit of {MAX_DEPTH} levels.")
+    if isinstance(value, Mapping):
+        return {
+            str(key): _as_text(item, (*keys, str(key)), objects, depth + 1)
+            for key, item in value.items()
+        }
+    if isinstance(value, range) and value.step == 1 and value:
+        return f"{value[0]}..{value[-1]}"
+    if isinstance(value, list | tuple | range):
+        return [_as_text(item, keys, objects, depth + 1) for item in value]
+    if callable(value):
+        is_own_check = keys[0] == "checks" and len(keys) == 2 and keys[1] not in CHECKS
+        if keys[0] in _BARE or is_own_check or (keys[0], keys[-1]) == ("inputs", "values"):
+            return f"{MODULE}:{_add(objects, value)}"
+        parameters = inspect.signature(value).parameters.values()
+        names = ", ".join(p.name for p in parameters if p.default is p.empty)
+        return f"{MODULE}:{_add(objects, value)}({names})"
+    if value is None or value is ...:
+        return "null" if value is None else "..."
+    if isinstance(value, str | int | float | os.PathLike | torch.dtype):
+        return str(value).removeprefix("torch.") if isinstance(value, torch.dtype) else str(value)
+    raise OpfuzzError(f"spec: {'.'.join(keys)}: a spec cannot hold a {type(value).__name__}.")

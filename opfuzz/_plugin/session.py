@@ -1,0 +1,167 @@
+"""The hooks that are on when pytest was asked to fuzz."""
+
+import contextlib
+import json
+import re
+import time
+from collections.abc import Generator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from opfuzz._corpus.record import RECORD_FILE, TENSOR_FILE
+from opfuzz._engine import kept
+from opfuzz._engine.configure import settings_of
+from opfuzz._engine.plan import shared_out
+from opfuzz._engine.replay import ReplaySettings
+from opfuzz._errors import OpfuzzError
+from opfuzz._options import read_statuses
+from opfuzz._plugin.items import CaseFile, CaseItem, Item, Plan, SearchItem, SpecFile
+from opfuzz._report import as_json, blocks, files
+from opfuzz._report.commands import DEFAULT_SPECS
+from opfuzz._report.escape import visible
+from opfuzz._report.from_json import parse_report
+from opfuzz._results import REPLAY_STATUSES, RUN_STATUSES, Report
+from opfuzz._spec.document import MAX_BYTES
+from opfuzz._spec.find import SUFFIXES, bundled_specs
+from opfuzz._spec.limits import check_names
+
+# Outside the folders of specs, these tell a spec from a project's other YAML.
+_SPEC_KEY = re.compile(rb"^(op|extends|dims|dtypes|reference|numpy_reference)\s*:", re.MULTILINE)
+
+
+class Fuzzing:
+    def __init__(self, config: pytest.Config, options: dict[str, Any]) -> None:
+        self._config, self._began = config, time.monotonic()
+        # pytest has its own XML.
+        self._options = {name: value for name, value in options.items() if name != "junit"}
+        shared = getattr(config, "workerinput", {})
+        self._is_worker, self._sharers = bool(shared), shared.get("workercount", 1)
+        statuses = options.get("fail_on", ())
+        failing = read_statuses(statuses, list(dict.fromkeys(RUN_STATUSES + REPLAY_STATUSES)))
+        options = options | {"fail_on": sorted(failing & set(RUN_STATUSES))}
+        options |= {"seed": shared["opfuzz_seed"], "workers": self._sharers} if shared else {}
+        settings = settings_of(options)
+        settings = replace(settings, workers=1) if shared else settings
+        self._places = [_place(text) for text in options.get("specs", [str(DEFAULT_SPECS)])]
+        replays = ReplaySettings(
+            tuple(self._places),
+            options.get("op"),
+            settings.judging.device,
+            workers=settings.workers,
+        )
+        folder = config.invocation_params.dir
+        self._plan = Plan(settings, replays, failing | {"failed", "failing", "flaky"}, folder)
+        self._report = Report(settings.seed)
+        if config.args_source != config.ArgsSource.ARGS and folder == config.rootpath:
+            self._add_usual_paths()
+
+    def _add_usual_paths(self) -> None:
+        """`testpaths` would leave them out."""
+        given = [(self._plan.folder / text).resolve() for text in self._config.args]
+        for place in (*self._places, self._plan.settings.corpus):
+            if place.exists() and not any(place.resolve().is_relative_to(path) for path in given):
+                self._config.args.append(str(place))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput["opfuzz_seed"] = self._report.seed
+
+    def pytest_report_header(self) -> str:
+        return f"opfuzz: --opfuzz-seed {self._report.seed}"
+
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.File | None:
+        if file_path.suffix.lower() in SUFFIXES and self._is_spec(file_path, parent.session):
+            # Outside the root, as for a bundled spec, pytest gives every file the same id.
+            is_outside = not file_path.is_relative_to(self._config.rootpath)
+            named: Any = {"nodeid": "/".join(file_path.parts[-2:])} if is_outside else {}
+            return SpecFile.from_parent(parent, path=file_path, plan=self._plan, **named)
+        if file_path.name == RECORD_FILE and file_path.with_name(TENSOR_FILE).exists():
+            return CaseFile.from_parent(parent, path=file_path, plan=self._plan)
+        return None
+
+    def _is_spec(self, path: Path, session: pytest.Session) -> bool:
+        if session.isinitpath(path):
+            return True
+        if path.name.startswith("."):
+            return False
+        if any(
+            path.resolve().is_relative_to((self._plan.folder / p).resolve()) for p in self._places
+        ):
+            return True
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            return bool(_SPEC_KEY.search(file.read(MAX_BYTES)))
+        return False
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        """A case that is collected with its spec, and again from the corpus, is run once."""
+
+        def folder(item: pytest.Item) -> Path | None:
+            return (self._plan.folder / item.case).resolve() if isinstance(item, CaseItem) else None
+
+        with_spec = {folder(item) for item in items if isinstance(item.parent, SpecFile)}
+        items[:] = [
+            item
+            for item in items
+            if not (isinstance(item.parent, CaseFile) and folder(item) in with_spec)
+        ]
+        specs = [item.parent.spec for item in items if isinstance(item.parent, SpecFile)]
+        try:
+            check_names(self._plan.settings.limits, list(filter(None, specs)) if all(specs) else [])
+        except OpfuzzError as error:
+            raise pytest.UsageError(str(error)) from None
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """The items that are left share the budget, as they would in one run."""
+        count = sum(isinstance(item, SearchItem) for item in session.items)
+        settings = shared_out(self._plan.settings, count, self._report)
+        if settings.time and count:
+            settings = replace(settings, time=settings.time * min(self._sharers / count, 1))
+        self._plan.settings = settings
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        report = yield
+        if isinstance(item, Item) and report.skipped and isinstance(report.longrepr, tuple):
+            report.longrepr = str(item.path), 1, report.longrepr[2]
+        if isinstance(item, SearchItem) and item.report and report.when == "call":
+            # xdist carries a report's attributes to the process that prints.
+            found = replace(item.report, notes=[*self._report.notes, *item.report.notes])
+            report.opfuzz = json.dumps(as_json.run_json(found, "auto"))
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if not self._is_worker and hasattr(report, "opfuzz"):
+            whole, part = self._report, parse_report(report.opfuzz)
+            whole.environment = whole.environment or part.environment
+            whole.results += part.results
+            whole.notes += [note for note in part.notes if note not in whole.notes]
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        kept.close()
+        report = self._report
+        if not report.results:
+            return
+        report.results.sort(key=lambda result: str(result.target.path))
+        report.seconds = time.monotonic() - self._began
+        report.interrupted = session.exitstatus == pytest.ExitCode.INTERRUPTED
+        with contextlib.chdir(self._plan.folder):
+            report.errors += files.write_run(report, self._options, self._plan.failing)
+        if report.errors and not session.exitstatus:
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        report, asked = self._report, self._plan.settings.judging.device
+        lines = [*blocks.notes(report), *(f"error: {error}" for error in report.errors)]
+        lines += blocks.closing(report, asked, "--opfuzz-seed ") if report.environment else ()
+        if lines:
+            terminalreporter.section("opfuzz")
+        for line in lines:
+            terminalreporter.line(visible(line))
+
+
+def _place(text: str) -> Path:
+    return Path(text) if Path(text).exists() else bundled_specs().get(text, Path(text))

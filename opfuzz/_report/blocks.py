@@ -1,0 +1,95 @@
+"""A failure's lines, which are the same on the terminal, in reports, in pytest and in Python."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from opfuzz._report import text
+from opfuzz._report.commands import is_object, replay_command, replay_of
+from opfuzz._results import Failure, Replayed, Report, Result
+
+
+def spec_names(results: Sequence[Result]) -> dict[Path, str]:
+    """Each spec's name, or its path if another has that name too."""
+    paths = {result.target.path for result in results}
+    stems = Counter(path.stem for path in paths)
+    return {path: path.stem if stems[path.stem] == 1 else str(path) for path in paths}
+
+
+def failure(name: str, result: Result, found: Failure, device: str, asked: str) -> Iterator[str]:
+    """`device` is the one that `asked`, the text of --device, stood for."""
+    yield f"FAILED {name}  {result.dtype}  {device}  {found.finding.check}"
+    yield from (f"  {detail}" for detail in text.failure_lines(found))
+    if command := replay_of(found, result.target, asked):
+        yield f"  Replay: {command}"
+    elif found.case:
+        yield f"  Saved in {found.case}"
+
+
+def failures(report: Report, result: Result, asked_device: str) -> Iterator[str]:
+    device = report.environment.get("device", asked_device)
+    for found in result.failures:
+        yield from failure(result.spec, result, found, device, asked_device)
+        yield ""
+
+
+def all_failures(report: Report, asked_device: str) -> Iterator[str]:
+    """A failure that other dtypes have too is given once in full."""
+    names, groups = spec_names(report.results), dict[object, list[tuple[Result, Failure]]]()
+    for result in report.results:
+        for found in result.failures:
+            # One that is not saved is printed in full, as nothing else is left of it.
+            alone = None if found.case else result.dtype
+            key = result.target, found.finding.identity, found.cause, alone
+            groups.setdefault(key, []).append((result, found))
+    for (result, found), *others in groups.values():
+        name, device = names[result.target.path], report.environment["device"]
+        yield ""
+        yield from failure(name, result, found, device, asked_device)
+        for result, found in others:
+            yield f"  Likewise in {result.dtype}, on {text.shapes_text(found.shapes)}: {found.case}"
+
+
+def replay_heading(verdict: Replayed, width: int = 0) -> str:
+    check = verdict.failure.finding.check if verdict.failure else None
+    facts = verdict.dtype, verdict.device, check
+    return f"{verdict.status:<{width}} {'  '.join([str(verdict.case), *filter(None, facts)])}"
+
+
+def replayed(verdict: Replayed, op: str | None) -> list[str]:
+    details = list(text.failure_lines(verdict.failure) if verdict.failure else verdict.remarks)
+    if verdict.reason:
+        details.insert(0, verdict.reason)
+    if verdict.specs and is_object(verdict.op):
+        details.append(f"Its op was {verdict.op}, which only a Python program can name.")
+    elif verdict.specs:
+        command = replay_command(verdict.case, verdict.op, verdict.specs)
+        details.append(f"--op runs code. If you trust this one: {command}")
+    elif verdict.device and op != verdict.op:
+        details.append(
+            "It was found " + (f"with --op {verdict.op}" if verdict.op else "without --op")
+        )
+    return details + ["Deleted."] * verdict.is_pruned
+
+
+def notes(report: Report) -> Iterator[str]:
+    """Each is said once for all the dtypes that it holds for."""
+    names, dtypes = spec_names(report.results), dict[tuple[str, str], list[str]]()
+    met = {(result.target, why) for result in report.results for why in result.known}
+    for result in report.results:
+        unmet = [why for why in result.expected if (result.target, why) not in met]
+        for note in text.result_notes(result, unmet):
+            dtypes.setdefault((names[result.target.path], note), []).append(result.dtype or "")
+    yield from report.notes
+    yield from (f"{name} ({', '.join(own)}): {note}" for (name, note), own in dtypes.items())
+
+
+def errors(report: Report) -> list[str]:
+    reasons = [r.reason for r in report.results if r.status in ("error", "failed")]
+    return list(filter(None, dict.fromkeys([*reasons, *report.errors])))
+
+
+def closing(report: Report, asked_device: str, seed: str = "--seed ") -> Iterator[str]:
+    yield f"Tested on {text.device_line(report.environment)}, with {seed}{report.seed}"
+    if report.environment["device"] == "cpu" and asked_device == "auto":
+        yield "No GPU was found, so nothing here says how the ops behave on one."

@@ -1,0 +1,119 @@
+"""The HTML report: one file, with no script and nothing to fetch."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+
+from opfuzz._finding import Coverage
+from opfuzz._pictures import Heat
+from opfuzz._report import blocks, text
+from opfuzz._report.commands import replay_of
+from opfuzz._report.escape import visible
+from opfuzz._results import RUN_STATUSES, Failure, Report, Result
+
+_ASPECTS = ("sizes", "layouts", "values")
+
+
+@dataclass(frozen=True)
+class _Row:
+    anchor: str
+    name: str
+    results: dict[str | None, Result]
+
+    @property
+    def rank(self) -> int:
+        return min(RUN_STATUSES.index(r.status or "error") for r in self.results.values())
+
+
+@dataclass(frozen=True)
+class _Cell:
+    # Of its elements, the share that is wrong.
+    share: float
+    title: str
+
+
+def page(report: Report, asked_device: str) -> str:
+    names, grouped = blocks.spec_names(report.results), dict[Path, dict[str | None, Result]]()
+    for result in report.results:
+        grouped.setdefault(result.target.path, {})[result.dtype] = result
+    rows = [_Row(f"spec-{i}", names[path], own) for i, (path, own) in enumerate(grouped.items())]
+    environment = jinja2.Environment(
+        autoescape=True,
+        finalize=lambda value: visible(value) if type(value) is str else value,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    template = environment.from_string(Path(__file__).with_suffix(".html").read_text("utf-8"))
+    return template.render(
+        report=report,
+        rows=sorted(rows, key=lambda row: row.rank),
+        dtypes=list(dict.fromkeys(r.dtype for r in report.results if r.dtype)),
+        tally=text.tally((r.status for r in report.results), RUN_STATUSES) or "Nothing was tested",
+        cases=text.plural(sum(result.cases for result in report.results), "case"),
+        closing=list(blocks.closing(report, asked_device)) if report.environment else [],
+        errors=blocks.errors(report),
+        notes=list(blocks.notes(report)),
+        text=text,
+        replay=lambda result, failure: replay_of(failure, result.target, asked_device),
+        heats=_heats,
+        cells=_cells,
+        spans=_spans,
+        census=_census,
+    )
+
+
+def _heats(failure: Failure) -> list[tuple[str, Heat]]:
+    found, shrunk = failure.original_heat, failure.finding.heat
+    pairs = [("As found", found), ("Shrunk" if found else "Saved case", shrunk)]
+    # A picture of a single element shows nothing.
+    return [(title, heat) for title, heat in pairs if heat and math.prod(heat.shape) > 1]
+
+
+def _cells(heat: Heat) -> Iterator[list[_Cell]]:
+    height, width = math.prod(heat.shape[:-1]), heat.shape[-1]
+    for top, counts in zip(range(0, height, heat.steps[0]), heat.wrong):
+        bottom, row = min(top + heat.steps[0], height), []
+        for left, count in zip(range(0, width, heat.steps[1]), counts):
+            right = min(left + heat.steps[1], width)
+            size = (bottom - top) * (right - left)
+            where = f"{_span('row', top, bottom - 1)}, {_span('column', left, right - 1)}"
+            row.append(_Cell(count / size, f"{where}: {count:,} of {size:,} wrong"))
+        yield row
+
+
+def _spans(heat: Heat) -> str:
+    count = sum(map(sum, heat.wrong))
+    where = [_span("row", *heat.rows)] * (len(heat.shape) > 1) + [_span("column", *heat.columns)]
+    cell = f" A cell is {heat.steps[0]} by {heat.steps[1]}." if heat.steps != (1, 1) else ""
+    rows = " All dims but the last count as rows." if len(heat.shape) > 2 else ""
+    return f"{count:,} wrong, within {' and '.join(where)}.{cell}{rows}"
+
+
+def _span(noun: str, first: int, last: int) -> str:
+    return f"{noun} {first}" if first == last else f"{noun}s {first}..{last}"
+
+
+def _census(results: Sequence[Result]) -> list[tuple[str, str, list[tuple[str, int]]]]:
+    total = Coverage()
+    for result in results:
+        total.add(result.coverage)
+    return [
+        (aspect, name, _in_order(aspect, counts))
+        for wanted in _ASPECTS
+        for (aspect, name), counts in total.census.items()
+        if aspect == wanted
+    ]
+
+
+def _in_order(aspect: str, counts: Counter[str]) -> list[tuple[str, int]]:
+    def first_size(label: str) -> tuple[int, str]:
+        start = label.partition("..")[0]
+        return len(start), start
+
+    labels = sorted(counts, key=first_size) if aspect == "sizes" else counts
+    return [(label, counts[label]) for label in labels]
