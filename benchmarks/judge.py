@@ -1,8 +1,8 @@
 """Measures the judge on the zoo: faults found, false alarms, and two hand-written tests beside it.
 
-    python benchmarks/judge.py [faults|alarms|baselines] [--only PATTERN]
+    python benchmarks/judge.py [faults|alarms|baselines|scripts] [--only PATTERN]
 
-`faults` and `alarms` go through the command line, as a user does.
+All but `baselines` go through the command line, as a user does.
 """
 
 import argparse
@@ -130,6 +130,41 @@ def measure_alarms(folder, options):
     print(f"{alarms} alarms in {sum(result['cases'] for result in results):,} cases")
 
 
+def measure_scripts(folder, options):
+    """Exports each fault's first case, and runs the script again once the kernel is right."""
+
+    def verdict(kernel):
+        home = folder / kernel.name
+        (home / "specs").mkdir(parents=True)
+        (home / "specs/op.yaml").write_text(f"extends: {ZOO / kernel.spec}.yaml\nop: ../op.py:op")
+        start = f"import sys\nsys.path.append({str(ZOO)!r})\n"
+        (home / "op.py").write_text(f"{start}from {kernel.module} import {kernel.function} as op")
+        results = opfuzz(
+            home, "run", "specs", "--workers", 1, "--fail-fast", "--seed", options.seed
+        )
+        if not (cases := [f["case"] for result in results for f in result["failures"]]):
+            return "not found", ""
+        command = [sys.executable, "-m", "opfuzz", "show", cases[0], "--export", "bug.py"]
+        done = subprocess.run(
+            [*command, "--device", "cpu"], cwd=home, capture_output=True, text=True, check=False
+        )
+        if done.returncode:
+            return "not exported", done.stderr.strip()
+        (home / "op.py").write_text(f"{start}from {kernel.spec} import good as op")
+        done = subprocess.run(
+            [sys.executable, "-B", "bug.py"], cwd=home, capture_output=True, text=True, check=False
+        )
+        lines = f"{len((home / 'bug.py').read_text().splitlines())} lines"
+        return ("fails after the fix", done.stderr[-300:]) if done.returncode else ("right", lines)
+
+    faulty, counts = kernels("bad_", "faults", options.only), Counter()
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for kernel, (word, detail) in zip(faulty, pool.map(verdict, faulty)):
+            counts[word] += 1
+            print(f"{kernel.name:<44} {word}  {detail}", flush=True)
+    print(f"Scripts of {len(faulty)} faults: {dict(counts)}")
+
+
 def measure_baselines(folder, options):
     import baselines
     import torch
@@ -159,12 +194,13 @@ def measure_baselines(folder, options):
 
 def main():
     parts = {"faults": measure_faults, "alarms": measure_alarms, "baselines": measure_baselines}
+    parts["scripts"] = measure_scripts
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("part", nargs="?", choices=parts, help="default: all three")
+    parser.add_argument("part", nargs="?", choices=parts, help="default: all")
     parser.add_argument("--only", default="", help="kernels whose name matches this pattern")
     parser.add_argument("--seeds", type=int, default=5, help="runs for each faulty kernel")
     parser.add_argument("--cases", type=int, default=200_000, help="on all correct kernels")
-    parser.add_argument("--seed", type=int, default=0, help="for the correct kernels")
+    parser.add_argument("--seed", type=int, default=0, help="for `alarms` and `scripts`")
     parser.add_argument("--corpus", help="where to keep any false alarm")
     options = parser.parse_args()
     for part in [options.part] if options.part else parts:

@@ -7,7 +7,7 @@ from opfuzz._finding import Finding
 
 def check(trial: Trial, runner: Runner) -> None:
     for entry in trial.spec.rejects:
-        subject = ", ".join(f"{name} = {change.text}" for name, change in entry.changes.items())
+        subject = entry.subject
         if entry.when and not entry.when.evaluate(trial.inputs):
             trial.coverage.not_run[f"rejects {subject}"] = f"`{entry.when.text}` was false"
             continue

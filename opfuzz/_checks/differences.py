@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from opfuzz._checks.evidence import Total
 from opfuzz._checks.patterns import off_by
 from opfuzz._checks.trial import Trial
 from opfuzz._finding import Finding
@@ -90,7 +91,8 @@ class Differences:
         if len(wrong) < 2 + is_broken or not self._is_linear(point, name, gradient, wrong):
             return False
         seed, reading = wrong[0]
-        claimed = _dot(gradient, self._direction(point, seed)[name])
+        direction = self._direction(point, seed)[name]
+        claimed = _dot(gradient, direction)
         if is_broken:
             kind, problem = "nonfinite", "is not finite, though the op is smooth there"
         else:
@@ -111,7 +113,10 @@ class Differences:
         }
         patterns = tuple(factors) if len(factors) == 1 else ()
         finding = Finding("gradient", self.label(name), kind, message, excess, patterns=patterns)
-        self.trial.report(finding)
+        weights = {f"{self.label(name)}.grad": direction}
+        at = point if self.trial.is_own_reference else None
+        total = Total(weights, claimed, reading.slope, at)
+        self.trial.report(finding, evidence=total)
         return True
 
     def _is_moderate(self, point: Point) -> bool:

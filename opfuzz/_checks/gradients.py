@@ -9,6 +9,7 @@ from torch import Tensor
 
 from opfuzz._case import as_bytes, is_inexact, widen
 from opfuzz._checks.differences import Differences
+from opfuzz._checks.evidence import Total
 from opfuzz._checks.kinks import Sides
 from opfuzz._checks.mismatch import report_comparison
 from opfuzz._checks.trial import Trial, at, first_index
@@ -153,7 +154,14 @@ def _report_ties(trial: Trial, names: Sequence[str], totals: Comparison, groups:
         f"{at(name, first_index(mask))} add up to {totals.got[group]:.6g}, expected "
         f"{totals.truth[group]:.6g}. A tie may split its gradient in any way, but not change it."
     )
-    trial.report(Finding("gradient", name, "ties", message, float(totals.excess[group])), mask)
+    weights = {
+        f"{own}.grad": member.view(x.shape).double()
+        for own, x, member in zip(names, inputs, members)
+        if member.any()
+    }
+    total = Total(weights, float(totals.got[group]), float(totals.truth[group]))
+    finding = Finding("gradient", name, "ties", message, float(totals.excess[group]))
+    trial.report(finding, mask, total)
 
 
 def _values_at(trial: Trial, point: Mapping[str, Tensor]) -> Sequence[Tensor]:

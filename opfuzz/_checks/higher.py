@@ -8,6 +8,7 @@ from torch import Tensor
 from opfuzz._case import widen
 from opfuzz._checks import gradients
 from opfuzz._checks.differences import Differences
+from opfuzz._checks.evidence import Total
 from opfuzz._checks.kinks import Sides
 from opfuzz._checks.trial import Trial
 from opfuzz._errors import SpecError, describe
@@ -123,7 +124,10 @@ def _against_backward(
             f"{what.capitalize()} gives the derivative {forward.sum():.6g} along a random "
             f"direction, and the backward {backward.sum():.6g}."
         )
-        trial.report(Finding("gradient", what, "values", message, error / allowed))
+        labels = list(trial.outcome.outputs)
+        weights = {labels[i] + ".tangent" * order: pull for i, pull in trial.upstream.items()}
+        total = Total(weights, float(forward.sum()), float(backward.sum()))
+        trial.report(Finding("gradient", what, "values", message, error / allowed), None, total)
 
 
 def _is_at_kink(trial: Trial, names: Sequence[str], pulled: Sequence[Tensor]) -> bool:

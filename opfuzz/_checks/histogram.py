@@ -13,7 +13,7 @@ from opfuzz._sampling.law import Law
 _LEAST_DRAWS, _MOST_DRAWS = 2**14, 2**23
 
 
-def further_draws(law: Law, repeater: Repeater, seconds: float) -> Tensor | None:
+def further_draws(law: Law, repeater: Repeater, seconds: float, effort: int) -> Tensor | None:
     """Calls along the first dim, from the one that failed on. None of them is validated."""
     repeater.restart(repeater.case)
     made: list[Tensor] = []
@@ -24,6 +24,6 @@ def further_draws(law: Law, repeater: Repeater, seconds: float) -> Tensor | None
         if draws is None or law.misfit(draws) or (made and draws.shape != made[0].shape):
             break
         made.append(draws)
-        wanted = min(max(repeater.case.draws, _LEAST_DRAWS), _MOST_DRAWS)
+        wanted = min(max(effort * repeater.case.draws, _LEAST_DRAWS), _MOST_DRAWS)
         calls = math.ceil(wanted / draws.numel()) if draws.numel() else 0
     return torch.stack(made) if made and made[0].numel() else None

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from opfuzz._case import is_inexact, widen
+from opfuzz._checks.evidence import Closeness
 from opfuzz._checks.trial import Trial
 from opfuzz._execute.call import Outcome
 from opfuzz._execute.results import leaves, rebuild
@@ -33,12 +34,12 @@ Rule = Callable[[dict[str, Any], Stage], bool]
 def check(trial: Trial) -> None:
     for invariant in trial.spec.invariants:
         trial.count("invariant", 0)
-        if (detail := broken(trial, functools.partial(holds, invariant))) is not None:
-            message = f"`{invariant.text}` is false: {detail}"
-            trial.report(Finding("invariant", invariant.text, "false", message))
+        if found := broken(trial, functools.partial(holds, invariant)):
+            message = f"`{invariant.text}` is false: {found[0]}"
+            trial.report(Finding("invariant", invariant.text, "false", message), None, found[1])
 
 
-def broken(trial: Trial, rule: Rule) -> str | None:
+def broken(trial: Trial, rule: Rule) -> tuple[str, Closeness] | None:
     """What shows that the rule does not hold, unless it does or overflow excuses it."""
     close = _Close(trial)
     if rule(trial.inputs | {"out": _copy(trial), "close": close}, "plain") or trial.overflowed:
@@ -46,7 +47,7 @@ def broken(trial: Trial, rule: Rule) -> str | None:
     if close.differences and _holds_with_rounding(trial, rule, close):
         return None
     shown = [values_text(t) for t in trial.outcome.outputs.values() if torch.is_tensor(t)]
-    return close.complaint or f"out = {', '.join(shown)}"
+    return close.complaint or f"out = {', '.join(shown)}", close.closeness
 
 
 def holds(invariant: Expression, values: dict[str, Any], stage: Stage = "plain") -> bool:
@@ -75,7 +76,7 @@ class Repeated:
         return all(holds(invariant, values) for invariant in self._trial.spec.invariants)
 
     def hold(self, outcome: Outcome) -> bool:
-        other = replace(self._trial, outcome=outcome, coverage=Coverage(), findings=[])
+        other = replace(self._trial, outcome=outcome, coverage=Coverage(), findings=[], evidence={})
         check(other)
         return not other.findings
 
@@ -94,6 +95,7 @@ class _Close:
         self.differences: list[Tensor] = []
         self.spreads: dict[int, Tensor] = {}
         self.complaint = ""
+        self.closeness = Closeness(self._relative, self._floor)
 
     def __call__(self, a: Any, b: Any) -> Tensor:
         a, b = (
@@ -111,6 +113,10 @@ class _Close:
         if wrong.any():
             left, right, room = (t[wrong][0].item() for t in (a, b, allowed))
             self.complaint = f"{left:.9g} is not close to {right:.9g}, allowed error {room:.2g}"
+            widest = float(torch.as_tensor(spread).nan_to_num(0.0, 0.0).max()) + self._floor
+            # A single bound for all pairs, which must still tell these two apart.
+            middle = (abs(left - right) - room) / 2 + room - self._relative * size[wrong][0].item()
+            self.closeness = Closeness(self._relative, min(widest, middle / 1.1))
         return torch.tensor(not wrong.any())
 
 
@@ -137,7 +143,7 @@ def _holds_with_rounding(trial: Trial, rule: Rule, first: _Close) -> bool:
         close.spreads = spreads
         if rule(values(close), "wide"):
             return True
-        first.complaint = close.complaint
+        first.complaint, first.closeness = close.complaint, close.closeness
     return False
 
 

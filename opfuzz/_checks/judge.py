@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import Tensor
@@ -65,6 +65,7 @@ class Verdict:
     # With the upstream gradients and the RNG state that were used.
     case: Case
     is_out_of_memory: bool = False
+    trial: Trial | None = field(default=None, repr=False)
 
 
 class Judge:
@@ -85,7 +86,7 @@ class Judge:
         if spec.loss and not self._modules:
             raise spec.loss.place.error("only a module has a loss. Write it into the op instead.")
         # With a module's parameters among the inputs.
-        self._run_as = run_as = self._modules.spec if self._modules else spec
+        self.run_as = run_as = self._modules.spec if self._modules else spec
         op = (
             self._compiler.expression(spec.op)
             if self._compiler and not self._modules
@@ -123,17 +124,21 @@ class Judge:
             verdict.coverage.notes.add(interpreter.NOTE)
         return verdict
 
+    def expanded(self, case: Case) -> Case:
+        """With a module's parameters among the inputs."""
+        return self._modules.expand(case) if self._modules else case
+
     def call(self, case: Case) -> Outcome:
         """Runs the op forward and backward, and judges nothing."""
-        return self._runner.run(self._modules.expand(case) if self._modules else case)
+        return self._runner.run(self.expanded(case))
 
-    def draws(self, case: Case, seconds: float) -> tuple[Law, Tensor | None]:
+    def draws(self, case: Case, seconds: float, effort: int = 1) -> tuple[Law, Tensor | None]:
         """A random op's law for this case, and its draws in many calls, none of them judged."""
         assert self._sampler
         outcome = self.call(case)
         law = self._sampler.law(outcome.case)
         try:
-            return law, further_draws(law, Repeater(self._runner, outcome), seconds)
+            return law, further_draws(law, Repeater(self._runner, outcome), seconds, effort)
         finally:
             self.watch("judge", None)
 
@@ -168,7 +173,7 @@ class Judge:
         return Verdict((replace(finding, known=known),), Coverage(), case)
 
     def _judge(self, case: Case, is_quick: bool) -> Verdict:
-        self._case = case = self._modules.expand(case) if self._modules else case
+        self._case = case = self.expanded(case)
         # Inputs that no op could take are the spec's mistake, whatever this op makes of them.
         law = self._sampler.law(case) if self._sampler else None
         if "searchsorted" in self.spec.checks:
@@ -201,7 +206,7 @@ class Judge:
     ) -> Verdict:
         spec, strict = self.spec, self.judging.strict
         is_own_reference = not spec.reference or bool(spec.loss and not spec.reference_loss)
-        trial = Trial(self._run_as, outcome, strict, self.watch, is_own_reference, probes)
+        trial = Trial(self.run_as, outcome, strict, self.watch, is_own_reference, probes)
         if met:
             trial.is_old_news = lambda f: known_reason(spec, trial.case, self.device.type, f) in met
         self._note_compiling(trial)
@@ -226,7 +231,7 @@ class Judge:
         )
         if caught:
             findings = (sample.explained(finding, caught) for finding in findings)
-        return Verdict(tuple(findings), trial.coverage, self._as_given(trial.case))
+        return Verdict(tuple(findings), trial.coverage, self._as_given(trial.case), trial=trial)
 
     def _watch(self, phase: str, case: Case | None) -> None:
         is_main_call = case and self._case and case.inputs is self._case.inputs

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from opfuzz._checks.evidence import Compared
 from opfuzz._checks.patterns import patterns
 from opfuzz._checks.trial import Trial, at, first_index
 from opfuzz._finding import Finding
@@ -31,7 +32,8 @@ def report_comparison(
         message += f", allowed error {float(comparison.allowed[index]):.2g}"
     kind = "nonfinite" if is_special else "values"
     seen = patterns(comparison)
-    trial.report(Finding(check, subject, kind, message, float(excess[index]), patterns=seen), wrong)
+    finding = Finding(check, subject, kind, message, float(excess[index]), patterns=seen)
+    trial.report(finding, wrong, Compared(label, comparison))
 
 
 def _truth(value: Tensor, comparison: Comparison) -> str:

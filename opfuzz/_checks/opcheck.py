@@ -61,5 +61,5 @@ class Opcheck:
                 trial.coverage.not_run[f"opcheck's {test}"] = f"{call.name} has no fake kernel"
             elif not (isinstance(error, NotImplementedError) and "NYI devices" in str(error)):
                 message = f"torch.library.opcheck's {test} fails for {call.name}: {describe(error)}"
-                trial.report(Finding("opcheck", call.name, test, message))
+                trial.report(Finding("opcheck", call.name, test, message), evidence=call)
                 return

@@ -21,9 +21,9 @@ def check(trial: Trial, runner: Runner) -> None:
     for name, expression in trial.spec.own_checks.items():
         trial.count(name, 0)
         rule = _Rule(trial, runner, expression)
-        if (detail := invariants.broken(trial, rule)) is not None:
-            message = f"The check {name} fails: {next(iter(rule.said), '') or detail}"
-            trial.report(Finding(name, "out", "false", message))
+        if found := invariants.broken(trial, rule):
+            message = f"The check {name} fails: {next(iter(rule.said), '') or found[0]}"
+            trial.report(Finding(name, "out", "false", message), None, found[1])
 
 
 @dataclass

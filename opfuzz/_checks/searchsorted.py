@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from opfuzz._case import dtype_name
+from opfuzz._checks.evidence import Element, Form
 from opfuzz._checks.trial import Trial, at, first_index, is_index
 from opfuzz._finding import Finding
 from opfuzz._preview import number
@@ -46,9 +47,11 @@ def check(trial: Trial) -> None:
     if "out_int32" in options:
         dtype = torch.int32 if options["out_int32"].evaluate(inputs) else torch.int64
         if out.dtype != dtype:
-            _fail(trial, "dtype", f"out is {dtype_name(out.dtype)}, expected {dtype_name(dtype)}.")
+            message = f"out is {dtype_name(out.dtype)}, expected {dtype_name(dtype)}."
+            _fail(trial, "dtype", message, Form(dtype))
     if out.shape != values.shape:
-        _fail(trial, "shape", f"out has shape {list(out.shape)}, expected {list(values.shape)}.")
+        message = f"out has shape {list(out.shape)}, expected {list(values.shape)}."
+        _fail(trial, "shape", message, Form(list(values.shape)))
     elif values.numel() and all(_wrong(*reading, right, out).any() for reading in readings):
         _report(trial, sequence, values, right, out)
 
@@ -94,12 +97,12 @@ def _report(trial: Trial, sequence: Tensor, values: Tensor, right: bool, out: Te
         f"{int(wrong.sum())} of {wrong.numel()} indices wrong. {at('out', index)} = {out[index]}, "
         f"expected {expected}, so that {rule} for v = {number(values[index].item(), values.dtype)}"
     )
-    trial.report(Finding("searchsorted", "out", "values", message), wrong)
+    trial.report(Finding("searchsorted", "out", "values", message), wrong, Element(index, expected))
 
 
 def _goes_before(entries: Tensor, values: Tensor, right: bool) -> Tensor:
     return ~_precedes(values, entries) if right else _precedes(entries, values)
 
 
-def _fail(trial: Trial, kind: str, message: str) -> None:
-    trial.report(Finding("searchsorted", "out", kind, message))
+def _fail(trial: Trial, kind: str, message: str, right: Form | None = None) -> None:
+    trial.report(Finding("searchsorted", "out", kind, message), evidence=right)

@@ -1,11 +1,13 @@
 """The `topk` check: `(values, indices)` are right under some order of ties."""
 
 import functools
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from opfuzz._checks.evidence import Element
 from opfuzz._checks.trial import Trial, at, first_index
 from opfuzz._checks.values import check_form
 from opfuzz._execute.reference import Reference
@@ -71,7 +73,10 @@ def check(trial: Trial) -> None:
                 f"{int(wrong.sum())} of {wrong.numel()} entries wrong. "
                 f"For {at(f'out[{position}]', index)} {what} {shown[0]}, expected {shown[1]}"
             )
-            trial.report(Finding("topk", "out", kind, message), wrong)
+            right = truth[index].item()
+            error = abs(got[index].item() - right) / 2
+            evidence = Element(index, right, error if math.isfinite(error) else 0.0, position)
+            trial.report(Finding("topk", "out", kind, message), wrong, evidence)
             return
 
 

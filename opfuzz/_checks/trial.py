@@ -38,6 +38,8 @@ class Trial:
     coverage: Coverage = field(default_factory=Coverage)
     # Each finding, with the elements that it concerns.
     findings: list[tuple[Finding, Tensor | None]] = field(default_factory=list)
+    # By position among the findings. See `evidence.py`.
+    evidence: dict[int, object] = field(default_factory=dict)
     # Whether values were let off because an intermediate overflowed.
     overflowed: bool = False
 
@@ -74,7 +76,10 @@ class Trial:
         precision = Precision.of(dtypes, self.strict, self.spec.accuracy)
         return replace(precision, probes=self.probes) if self.probes else precision
 
-    def report(self, finding: Finding, wrong: Tensor | None = None) -> None:
+    def report(
+        self, finding: Finding, wrong: Tensor | None = None, evidence: object = None
+    ) -> None:
+        self.evidence[len(self.findings)] = evidence
         self.findings.append((finding, wrong))
 
     def count(self, check: str, elements: int, unjudged: int = 0) -> None:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from opfuzz._case import dtype_name, is_inexact, torch_dtype
+from opfuzz._checks.evidence import Form
 from opfuzz._checks.mismatch import report_comparison
 from opfuzz._checks.trial import Trial
 from opfuzz._execute.results import leaves
@@ -53,13 +54,15 @@ def check_form(trial: Trial, name: str, truths: Sequence[Tensor]) -> bool:
     outputs = trial.outcome.outputs
     trial.count(name, 0)
 
-    def fail(subject: str, kind: str, message: str) -> None:
-        trial.report(Finding(name, subject, kind, message))
+    def fail(subject: str, kind: str, message: str, right: object = None) -> None:
+        trial.report(Finding(name, subject, kind, message), evidence=Form(right))
 
     if len(outputs) != len(truths):
         got = f"{len(outputs)} output{'s' * (len(outputs) != 1)}" if outputs else "None"
         hint = "" if outputs else " If it works in place, give that input 'mutated: output'."
-        fail("out", "structure", f"The op returned {got}, expected {len(truths)}.{hint}")
+        fail(
+            "out", "structure", f"The op returned {got}, expected {len(truths)}.{hint}", len(truths)
+        )
         return False
     comparable = True
     plain = {label for label, leaf in leaves(trial.outcome.result) if not torch.is_tensor(leaf)}
@@ -70,13 +73,14 @@ def check_form(trial: Trial, name: str, truths: Sequence[Tensor]) -> bool:
             continue
         if output.shape != truth.shape:
             shapes = f"{list(output.shape)}, expected {list(truth.shape)}"
-            fail(label, "shape", f"{label} has shape {shapes}.")
+            fail(label, "shape", f"{label} has shape {shapes}.", list(truth.shape))
             comparable = False
         expected = _expected_dtype(trial, index, label, truth)
         if output.dtype != expected and label not in plain:
             got = dtype_name(output.dtype)
             hint = f"If that is meant, say 'output: {{dtype: {got}}}' in the spec."
-            fail(label, "dtype", f"{label} is {got}, expected {dtype_name(expected)}. {hint}")
+            message = f"{label} is {got}, expected {dtype_name(expected)}. {hint}"
+            fail(label, "dtype", message, expected)
         if label in trial.outcome.strays:
             fail(
                 label, "device", f"{label} is on {trial.outcome.strays[label]}, unlike the inputs."
@@ -91,16 +95,18 @@ def check_declared(trial: Trial, name: str) -> None:
         declared = trial.spec.output(index)
         if not isinstance(output, Tensor):
             continue
-        problems = {}
+        problems: dict[str, tuple[str, object]] = {}
         if declared.shape is not None:
             shape = shape_of(declared.shape, trial.case.sizes)
             if tuple(output.shape) != shape:
-                problems["shape"] = f"has shape {list(output.shape)}, the spec says {list(shape)}"
+                problem = f"has shape {list(output.shape)}, the spec says {list(shape)}"
+                problems["shape"] = problem, list(shape)
         if (dtype := _declared_dtype(trial, index, output)) and output.dtype != dtype:
-            problems["dtype"] = f"is {dtype_name(output.dtype)}, the spec says {dtype_name(dtype)}"
-        for kind, problem in problems.items():
+            problem = f"is {dtype_name(output.dtype)}, the spec says {dtype_name(dtype)}"
+            problems["dtype"] = problem, dtype
+        for kind, (problem, right) in problems.items():
             if (label, kind) not in reported:
-                trial.report(Finding(name, label, kind, f"{label} {problem}."))
+                trial.report(Finding(name, label, kind, f"{label} {problem}."), None, Form(right))
 
 
 def _declared_dtype(trial: Trial, index: int, like: Tensor) -> torch.dtype | None:

@@ -11,6 +11,7 @@ from opfuzz._cli.inspect import audit, check
 from opfuzz._cli.merge import merge
 from opfuzz._cli.replay import replay
 from opfuzz._cli.run import run
+from opfuzz._cli.show import show
 from opfuzz._errors import OpfuzzError
 from opfuzz._report.screen import error
 
@@ -38,7 +39,7 @@ def _opfuzz(
     """A property-based fuzzer for GPU ops."""
 
 
-for command in (run, replay, list_specs, new, check, audit, schema, merge):
+for command in (run, replay, show, list_specs, new, check, audit, schema, merge):
     app.command(command.__name__.removesuffix("_specs"))(command)
 
 

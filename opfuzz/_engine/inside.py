@@ -20,6 +20,7 @@ from opfuzz._engine import wire
 from opfuzz._errors import OpfuzzError, describe
 from opfuzz._execute import device as devices
 from opfuzz._execute.reference import Reference
+from opfuzz._export.script import Export, scripts
 from opfuzz._finding import Coverage, Finding
 from opfuzz._generate.build import build_case
 from opfuzz._generate.recipe import Recipe
@@ -70,11 +71,12 @@ class Answer:
     is_out_of_memory: bool = False
     mutants: dict[str, Finding | None] | None = None
     histogram: Histogram | None = None
+    scripts: tuple[str, ...] = ()
     # Of each tensor that the op was given.
     layouts: dict[str, str] = field(default_factory=dict)
 
 
-Work = Recipe | Case | ReferenceOnly | Mutations | Chart
+Work = Recipe | Case | ReferenceOnly | Mutations | Chart | Export
 
 
 def serve(connection: Connection, spec: Spec, judging: Judging, phase: Phase, log: int) -> None:
@@ -113,6 +115,8 @@ def answer(judge: Judge, work: Work, is_quick: bool) -> Answer:
         law, draws = judge.draws(work.case, _CHART_SECONDS)
         histogram = None if draws is None else law.histogram(draws)
         return Answer((), Coverage(), b"", None, histogram=histogram)
+    if isinstance(work, Export):
+        return Answer((), Coverage(), b"", None, scripts=scripts(judge, work))
     if isinstance(work, ReferenceOnly):
         judge.watch("reference", None)
         reference = Reference(judge.spec, work.case)

@@ -98,6 +98,14 @@ class Replay:
 
 
 @dataclass(frozen=True)
+class Reproduce:
+    """Is answered with the text of a script, which is to be saved at this path."""
+
+    replay: Replay
+    script: Path
+
+
+@dataclass(frozen=True)
 class Audit:
     """Is answered with Audited."""
 
@@ -145,4 +153,4 @@ class Searching:
     """Sent by a worker once the op is imported, which starts the clock of --time."""
 
 
-Job = Describe | Search | Shrink | Replay | Audit | Survey
+Job = Describe | Search | Shrink | Replay | Reproduce | Audit | Survey

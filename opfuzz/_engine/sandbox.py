@@ -21,6 +21,7 @@ from opfuzz._engine import autopsy, inside, wire
 from opfuzz._engine.inside import OP_PHASES, Answer, Chart, Phase, ReferenceOnly, Work
 from opfuzz._engine.processes import fork
 from opfuzz._errors import OpfuzzError, SpecError
+from opfuzz._export.script import Export
 from opfuzz._finding import Coverage, Finding
 from opfuzz._generate.build import build_case
 from opfuzz._generate.recipe import Recipe
@@ -127,6 +128,13 @@ class Sandbox:
                 self.start()
                 return self._ask(Chart(case), self.judging).histogram
         return None
+
+    def export(self, work: Export) -> tuple[str, ...]:
+        self.start()
+        try:
+            return self._ask(work, self.judging).scripts
+        except _Lost as lost:
+            raise OpfuzzError(f"this time it ended the process ({lost.ending}).") from None
 
     def _judge(self, work: Recipe | Case, limits: Judging, is_quick: bool) -> Answer:
         # A slow leak is not the fault of the case that happens to cross the limit.

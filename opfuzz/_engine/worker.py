@@ -7,6 +7,7 @@ import os
 import re
 from multiprocessing.connection import Connection, Pipe
 
+from opfuzz._engine.export import reproduce
 from opfuzz._engine.jobs import (
     Audit,
     Crowded,
@@ -14,6 +15,7 @@ from opfuzz._engine.jobs import (
     Job,
     Problem,
     Replay,
+    Reproduce,
     Searching,
     Seat,
     Shrink,
@@ -70,6 +72,8 @@ class Doer:
             return _describe(job.device)
         if isinstance(job, Replay):
             return recheck(self._sandbox_for(job.target, job.judging), job)
+        if isinstance(job, Reproduce):
+            return reproduce(self._sandbox_for(job.replay.target, job.replay.judging), job)
         # Imported here, so that a replay never needs Hypothesis.
         from opfuzz._engine.audit import audit
         from opfuzz._engine.minimize import minimize

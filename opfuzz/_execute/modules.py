@@ -71,7 +71,7 @@ def _forward(module: nn.Module, state: dict[str, Tensor], arguments: tuple[Any, 
 
 
 @dataclass(frozen=True, eq=False)
-class _ModuleCall(Expression):
+class ModuleCall(Expression):
     """Stands in for the spec's op or reference."""
 
     made_by: Expression
@@ -91,13 +91,13 @@ class _ModuleCall(Expression):
             state[name] = (widen(buffer) if self.is_reference else buffer).to(
                 like.device, copy=True
             )
-        arguments = tuple(values[name] for name in self._arguments(module))
+        arguments = tuple(values[name] for name in self.arguments_for(values))
         out = (_forward if self.is_reference else self.owner.forward)(module, state, arguments)
         return self.loss({**values, "out": out}) if self.loss else out
 
-    def _arguments(self, module: nn.Module) -> list[str]:
+    def arguments_for(self, values: Mapping[str, Any]) -> list[str]:
         """The inputs, less those that are only for the constructor or the loss."""
-        spec = self.owner.given
+        spec, module = self.owner.given, _module(self.made_by, values)
         others = self.made_by.names | spec.op.names | (spec.loss.names if spec.loss else set())
         named = {next(iter(spec.tensors)), *signature(module.forward).parameters}
         return [name for name in spec.inputs if name in named or name not in others]
@@ -176,7 +176,7 @@ class Modules:
         )
 
     def _call(self, made_by: Expression, loss: Expression | None, is_reference: bool) -> Expression:
-        return _ModuleCall(
+        return ModuleCall(
             **vars(made_by), made_by=made_by, loss=loss, owner=self, is_reference=is_reference
         )
 

@@ -26,6 +26,8 @@ class Comparison:
         self.got, self.truth, self.precision = widen(got), widen(truth), precision
         self.unjudged = torch.zeros(got.shape, dtype=torch.bool)
         self.overflowed = False
+        # At a kink, the least and the most that are right.
+        self.span: tuple[Tensor, Tensor] | None = None
         # The furthest that any probe moved any element.
         self.moved = 0.0
         if self.is_exact:
@@ -94,7 +96,8 @@ class Comparison:
         if truths.is_complex():
             outside = (self.error - (truths - self.truth).abs().amax(0)).clamp(min=0)
         else:
-            nearest = self.got.clamp(truths.amin(0), truths.amax(0))
+            self.span = truths.amin(0), truths.amax(0)
+            nearest = self.got.clamp(*self.span)
             outside = _distance(self.got, nearest, torch.finfo(self.dtype).max)
             # The op's result is rounded in proportion to the side that it took.
             outside -= nearest.abs().nan_to_num(0.0, 0.0) * 2 * torch.finfo(self.dtype).eps

@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from opfuzz._corpus.record import Record
+from opfuzz._options import as_flag
 from opfuzz._report import text
-from opfuzz._report.commands import is_object, replay_command, replay_of
+from opfuzz._report.commands import DEFAULT_SPECS, is_object, replay_command, replay_of
 from opfuzz._results import Failure, Replayed, Report, Result
 
 
@@ -70,6 +72,25 @@ def replayed(verdict: Replayed, op: str | None) -> list[str]:
             "It was found " + (f"with --op {verdict.op}" if verdict.op else "without --op")
         )
     return details + ["Deleted."] * verdict.is_pruned
+
+
+def saved(folder: Path, record: Record) -> Iterator[str]:
+    """A case as it was saved. Whether it still fails is for a replay to say."""
+    found = Failure(record.finding, record.preview, {}, None, record.cause, record.reproduced)
+    environment, judging = record.environment, record.judging
+    yield f"{folder}  {record.spec}  {record.dtype}  {record.finding.check}"
+    yield from (f"  {detail}" for detail in text.failure_lines(found))
+    names = ("strict", "compile", "static_shapes", "tf32", "reduced_precision")
+    flags = "".join(f", with {as_flag(name)}" for name in names if getattr(judging, name))
+    where = text.device_line({"hardware": "unknown", "torch": "unknown"} | environment)
+    yield f"  Found on {where}{flags}"
+    path = Path(record.spec_path or DEFAULT_SPECS)
+    specs = None if path.is_relative_to(DEFAULT_SPECS) else path
+    warning = " (this runs the code that the case names)" * bool(record.op or specs)
+    if is_object(record.op):
+        yield f"  Its op was {record.op}, which only a Python program can name."
+    else:
+        yield f"  Replay{warning}: {replay_command(folder, record.op, specs)}"
 
 
 def notes(report: Report) -> Iterator[str]:

@@ -11,12 +11,15 @@ from opfuzz._spec.find import is_bundled
 DEFAULT_SPECS = Path("specs")
 
 
-def replay_command(case: Path, op: str | None, specs: Path | None, device: str = "auto") -> str:
-    words = ["opfuzz", "replay", _argument(case)]
+def command(verb: str, case: Path, op: str | None, specs: Path | None, *more: str) -> str:
+    words = ["opfuzz", verb, _argument(case)]
     words += ["--specs", _argument(specs)] if specs and specs != DEFAULT_SPECS else []
     words += ["--op", op] if op is not None else []
-    words += ["--device", device] if device != "auto" else []
-    return " ".join(map(_quoted, words))
+    return " ".join(map(_quoted, [*words, *more]))
+
+
+def replay_command(case: Path, op: str | None, specs: Path | None, device: str = "auto") -> str:
+    return command("replay", case, op, specs, *(["--device", device] if device != "auto" else []))
 
 
 def replay_of(failure: Failure, target: Target, device: str) -> str | None:

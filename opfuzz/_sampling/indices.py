@@ -28,11 +28,11 @@ class Indices(Law):
     def __init__(self, spec: Spec, case: Case, strict: bool) -> None:
         super().__init__(spec, case)
         self._weights, self._strict = Weights(self), strict
-        self._batch, self._count = self._weights.batch, self._weights.count
-        self._barred = self._weights.masked
-        if self._weights.is_filtered and self._barred.numel():
-            self._barred = self._barred | self._all_bounds.cut
-        self.masked = int(self._barred.count_nonzero())
+        self.batch, self._count = self._weights.batch, self._weights.count
+        self.barred = self._weights.masked
+        if self._weights.is_filtered and self.barred.numel():
+            self.barred = self.barred | self._all_bounds.cut
+        self.masked = int(self.barred.count_nonzero())
         # None if the spec does not say.
         self._replaces = None if (said := self.option("replacement")) is None else bool(said)
         self._slack = summing_error(self._count) + (0.0 if strict else self._weights.overflow)
@@ -43,21 +43,21 @@ class Indices(Law):
     def misfit(self, draws: Tensor | None) -> tuple[str, str] | None:
         if draws is None:
             return "dtype", "The op returned no tensor of integer indices."
-        if draws.shape[: len(self._batch)] != self._batch:
-            shape, batch = list(draws.shape), list(self._batch)
+        if draws.shape[: len(self.batch)] != self.batch:
+            shape, batch = list(draws.shape), list(self.batch)
             return "shape", f"out has shape {shape}, expected draws for each of {batch}."
         return None
 
     def impossible(self, draws: Tensor) -> Iterator[tuple[str, Tensor]]:
-        rows = draws.long().view(len(draws), len(self._barred), -1)
+        rows = draws.long().view(len(draws), len(self.barred), -1)
         least, most = rows.aminmax()
         if least < 0 or most >= self._count:
             yield "range", (rows < 0) | (rows >= self._count)
             return
         if self.masked:
-            if self._barred.device != rows.device:
-                self._barred = self._barred.to(rows.device)
-            barred = self._barred.expand(len(rows), -1, -1).gather(2, rows)
+            if self.barred.device != rows.device:
+                self.barred = self.barred.to(rows.device)
+            barred = self.barred.expand(len(rows), -1, -1).gather(2, rows)
             if barred.any() and (barred := self._unless_forced(barred, rows)).any():
                 masked = self._weights.masked.to(rows.device).expand(len(rows), -1, -1)
                 yield "masked", barred & masked.gather(2, rows)
@@ -74,13 +74,13 @@ class Indices(Law):
         }[kind]
 
     def count(self, draws: Array) -> Families:
-        rows = draws.reshape(len(draws), len(self._barred), -1)
+        rows = draws.reshape(len(draws), len(self.barred), -1)
         is_single = rows.shape[2] == 1 or self._replaces
         # Until a repeat shows, draws with replacement cannot be told from draws without.
         if is_single or (self._replaces is None and self._has_repeats(torch.from_numpy(rows))):
             free, families = draws, self._frequencies(rows, "")
         else:
-            free = rows[:, :, 0].reshape(len(draws), *self._batch, 1)
+            free = rows[:, :, 0].reshape(len(draws), *self.batch, 1)
             is_ordered = self._replaces is False and self.is_on("ordered")
             families = self._frequencies(rows[:, :, :1], " first") if is_ordered else {}
             families |= self._duels(rows, is_ordered)
@@ -88,9 +88,9 @@ class Indices(Law):
 
     def histogram(self, draws: Tensor) -> Histogram | None:
         """Of the row that strays furthest, as others might make up for it in a sum."""
-        rows = draws.long().reshape(len(draws), len(self._barred), -1)
+        rows = draws.long().reshape(len(draws), len(self.barred), -1)
         is_outside = (rows < 0) | (rows >= self._count)
-        barred = self._barred.cpu().expand(len(rows), -1, -1)
+        barred = self.barred.cpu().expand(len(rows), -1, -1)
         is_barred = barred.gather(2, rows.clamp(0, self._count - 1)) & ~is_outside
         fair = self.fair_draws(rows)
         worst = int((is_barred | is_outside).sum((0, 2)).argmax())
@@ -122,6 +122,11 @@ class Indices(Law):
         may_repeat = self._replaces is None and self._has_repeats(rows.clamp(0, self._count - 1))
         return rows if self._replaces or may_repeat else rows[:, :, :1]
 
+    def are_free(self, draws: Tensor) -> bool:
+        """Whether the draws of one row are independent of each other, as with replacement."""
+        rows = draws.long().reshape(len(draws), len(self.barred), -1)
+        return self.fair_draws(rows).shape == rows.shape
+
     def chances_of(self, rows: Tensor) -> tuple[Array, Array]:
         """The least and the most that each entry's chance can be, in these rows."""
         bounds = self._weights.bounds(rows)
@@ -142,7 +147,7 @@ class Indices(Law):
         if self._replaces or rows.shape[2] == 1:
             return bad
         if self._strict or (self._weights.is_given and not self._weights.is_filtered):
-            left = (~self._barred).sum(-1, keepdim=True)
+            left = (~self.barred).sum(-1, keepdim=True)
         else:
             left = (self._all_bounds.low > 0).sum(-1, keepdim=True).clamp(min=1).to(rows.device)
         if self._replaces is False and self.is_on("ordered"):
@@ -161,7 +166,7 @@ class Indices(Law):
     @functools.cached_property
     def _counted(self) -> tuple[Array, Array, Array]:
         """The rows in which frequencies are counted, and the bounds of their weights."""
-        rows = spread(len(self._barred), max(_MOST_ENTRIES // self._count, 1))
+        rows = spread(len(self.barred), max(_MOST_ENTRIES // self._count, 1))
         if self._weights.is_filtered:
             low, high = self._all_bounds.low[rows], self._all_bounds.high[rows]
         else:
@@ -260,8 +265,8 @@ class Indices(Law):
         }
 
     def _row_name(self, row: int) -> str:
-        index = ", ".join(map(str, np.unravel_index(row, self._batch))) if self._batch else ""
-        return f" of row {index}" if math.prod(self._batch) > 1 else ""
+        index = ", ".join(map(str, np.unravel_index(row, self.batch))) if self.batch else ""
+        return f" of row {index}" if math.prod(self.batch) > 1 else ""
 
 
 def _chances(low: Array, high: Array) -> tuple[Array, Array]:

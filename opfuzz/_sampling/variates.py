@@ -36,14 +36,14 @@ class Variates(Law):
             raise expression.place.error(
                 "give a SciPy distribution with its parameters, such as scipy.stats.beta(a, b)."
             )
-        self._is_discrete = hasattr(frozen.dist, "pmf")
+        self.is_discrete = hasattr(frozen.dist, "pmf")
         low, high = np.broadcast_arrays(*frozen.support())
         if np.isnan(low).any():
             problem = (
                 f"`{expression.text}` does not always get valid parameters. Narrow their range."
             )
             raise expression.place.error(problem)
-        if self._is_discrete:
+        if self.is_discrete:
             # A probability of 0 or 1 leaves one end of the support impossible.
             low, high = low + (frozen.cdf(low) == 0), high - (frozen.sf(high - 1) == 0)
         self._low, self._high = np.broadcast_arrays(low, high)
@@ -64,7 +64,7 @@ class Variates(Law):
         if draws.device not in self._limits:
             self._limits[draws.device] = self._rounded_support(draws)
         low, high = self._limits[draws.device]
-        if self._is_discrete and draws.is_floating_point() and draws.frac().any():
+        if self.is_discrete and draws.is_floating_point() and draws.frac().any():
             yield "support", (draws.frac() != 0) & draws.isfinite()
         least, most = draws.aminmax()
         if not (least >= low.max() and most <= high.min()):
@@ -80,7 +80,7 @@ class Variates(Law):
     def why(self, kind: str, index: Sequence[int]) -> str:
         own = zip(index[len(index) - self._low.ndim :], self._low.shape)
         at = tuple(min(position, size - 1) for position, size in own)
-        numbers = "whole" if self._is_discrete else "finite"
+        numbers = "whole" if self.is_discrete else "finite"
         return f"but draws are {numbers} numbers from {self._low[at]:.9g} to {self._high[at]:.9g}"
 
     def count(self, draws: Array) -> Families:
@@ -129,6 +129,22 @@ class Variates(Law):
         bars += [Bar("outside", impossible, 0.0, impossible)] if impossible else []
         return Histogram("Draws by quantile of the distribution", tuple(bars))
 
+    def support_of(self, draws: Tensor) -> tuple[Tensor, Tensor]:
+        """The least and the most that each of one call's draws can be."""
+        low, high = self._rounded_support(draws.byte() if draws.dtype == torch.bool else draws)
+        return low.expand(draws.shape), high.expand(draws.shape)
+
+    def tails(self, share: float, draws: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """For the lower and the upper tail: each draw's limit, and its most chance to lie past."""
+        frozen, info = self._frozen, self.format
+        for sign, limit in ((1, frozen.ppf(share)), (-1, frozen.isf(share))):
+            limit = np.broadcast_to(limit, draws.shape).astype(np.float64)
+            # A draw may be rounded across the limit.
+            error = np.abs(limit) * (2 * info.eps + self.accuracy.relative) + self.accuracy.absolute
+            within = limit + sign * (-0.5 if self.is_discrete else error + info.tiny)
+            chance = frozen.cdf(within) if sign > 0 else frozen.sf(within)
+            yield torch.as_tensor(limit), torch.as_tensor(chance + 4 * info.eps)
+
     def _quantiles(self, draws: Array, shape: Sequence[int], counted: Array) -> tuple[Array, Array]:
         """Between what values of the CDF each draw lay before it was rounded."""
         index = np.unravel_index(counted, shape) if shape else ()
@@ -143,7 +159,7 @@ class Variates(Law):
                 self._frozen.dist.cdf(values, *map(own, self._frozen.args), **keywords)
             )
 
-        if self._is_discrete:
+        if self.is_discrete:
             # A random point of the step is uniform, as a continuous draw's quantile is.
             below, upto = cdf(np.stack([draws - 1, draws]))
             point = below + (upto - below) * self._rng.random(draws.shape)
@@ -165,7 +181,7 @@ class Variates(Law):
             ends = ends.clamp(limits.min, min(limits.max, math.nextafter(2.0**63, 0)))
             ends = torch.stack([ends[0].ceil(), ends[1].floor()])
         else:
-            if not self._is_discrete:
+            if not self.is_discrete:
                 # Both ends go into a draw, but neither rounding nor scaling crosses 0 or 1.
                 error = self.format.eps * ends.nan_to_num(0.0, 0.0, 0.0).abs().amax(0)
                 error = error * ((ends != 0) & ((ends != 1) | (ends[0] != 0)))

@@ -116,17 +116,17 @@ def parse_expression(
 ) -> Expression:
     """Reads an expression over `scope`. With `inputs`, it may also be a bare callable."""
     text = _YAML_SPECIAL.sub(_respell, text) if text not in scope else text
-    module, tree = _parse(text, place)
+    module, tree = parse_text(text, place)
     own = {_first_name(tree)} if module else set()
     dotted = {n.value.id for n in ast.walk(tree) if _is_dotted_root(n)}  # type: ignore[attr-defined]
-    used = {n.id for n in ast.walk(tree) if isinstance(n, ast.Name)} - _local_names(tree)
+    used = {n.id for n in ast.walk(tree) if isinstance(n, ast.Name)} - local_names(tree)
     for name in sorted(used - own - dotted - {*scope, *_CONSTANTS, *imports.ALIASES}):
         if not hasattr(builtins, name):
             hint = suggest(name, scope)
             if re.fullmatch(r"\w+", text) and inputs is not None:
                 hint = f" Name a callable as torch.{name}, module:{name} or file.py:{name}."
             raise place.error(f"unknown name '{name}' in `{text}`.{hint}")
-    chain = _chain(tree.body)
+    chain = chain_of(tree.body)
     is_callable = isinstance(tree.body, ast.Lambda) or (
         chain is not None and (bool(module) or chain[0] not in scope)
     )
@@ -138,7 +138,7 @@ def _respell(match: re.Match[str]) -> str:
     return match[1].lower() if match[1] else match[0].lower().removesuffix("inity")
 
 
-def _parse(text: str, place: Place) -> tuple[str, ast.Expression]:
+def parse_text(text: str, place: Place) -> tuple[str, ast.Expression]:
     """Splits off a leading `file.py:` or `module:`, and parses the rest."""
     qualified = _QUALIFIED.match(text)
     module, rest = (qualified[1], text[qualified.end() :]) if qualified else ("", text)
@@ -162,18 +162,18 @@ def _first_name(tree: ast.AST) -> str:
     return min(names, key=lambda node: node.col_offset).id if names else ""
 
 
-def _local_names(tree: ast.AST) -> set[str]:
+def local_names(tree: ast.AST) -> set[str]:
     """Names that the expression binds itself, in lambdas and comprehensions."""
     nodes = list(ast.walk(tree))
     stored = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
     return stored | {n.arg for n in nodes if isinstance(n, ast.arg)}
 
 
-def _chain(node: ast.AST) -> list[str] | None:
+def chain_of(node: ast.AST) -> list[str] | None:
     """`a.b.c` as a list of names."""
     if isinstance(node, ast.Name):
         return [node.id]
-    if isinstance(node, ast.Attribute) and (start := _chain(node.value)):
+    if isinstance(node, ast.Attribute) and (start := chain_of(node.value)):
         return [*start, node.attr]
     return None
 
@@ -183,11 +183,11 @@ class _Importer(ast.NodeTransformer):
 
     def __init__(self, expression: Expression, module: str, tree: ast.AST) -> None:
         self.expression, self.module = expression, module
-        self.known = {*expression.scope, *_CONSTANTS, *_local_names(tree)}
+        self.known = {*expression.scope, *_CONSTANTS, *local_names(tree)}
         self.namespace: dict[str, Any] = dict(_CONSTANTS)
 
     def visit(self, node: ast.AST) -> Any:
-        chain = _chain(node)
+        chain = chain_of(node)
         if chain is None:
             return self.generic_visit(node)
         if self.module and getattr(node, "col_offset", None) == 0:
@@ -214,7 +214,7 @@ class _Importer(ast.NodeTransformer):
 
 @functools.lru_cache(maxsize=4096)
 def _compile(expression: Expression) -> tuple[str, CodeType, dict[str, Any]]:
-    module, tree = _parse(expression.text, expression.place)
+    module, tree = parse_text(expression.text, expression.place)
     importer = _Importer(expression, module, tree)
     code = compile(ast.fix_missing_locations(importer.visit(tree)), "<spec>", "eval")
     if expression.arguments is not None:

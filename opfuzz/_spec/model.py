@@ -101,6 +101,10 @@ class Rejection:
     changes: dict[str, Expression]
     when: Expression | None
 
+    @property
+    def subject(self) -> str:
+        return ", ".join(f"{name} = {change.text}" for name, change in self.changes.items())
+
 
 @dataclass(frozen=True)
 class Spec:

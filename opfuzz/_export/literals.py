@@ -1,0 +1,60 @@
+"""Values as Python source. Nothing that a case holds becomes code."""
+
+import base64
+import itertools
+import math
+import textwrap
+import zlib
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opfuzz._case import as_bytes
+from opfuzz._preview import number
+
+_MOST_LISTED, _MOST_WRITTEN_OUT = 24, 600
+
+
+def scalar(value: Any, dtype: torch.dtype = torch.float64) -> str:
+    if isinstance(value, tuple | list):
+        items = ", ".join(scalar(item, dtype) for item in value)
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    if isinstance(value, complex):
+        parts = (scalar(part, dtype.to_real()) for part in (value.real, value.imag))
+        return f"complex({', '.join(parts)})"
+    return number(value, dtype) if isinstance(value, float) else ascii(value)
+
+
+def tensor(values: Tensor, device: str = "device") -> str:
+    """Contiguous. `device` is source too."""
+    shape, tail = list(values.shape), f"dtype={values.dtype}, device={device}"
+    if not values.numel():
+        return f"torch.zeros({shape}, {tail})"
+    if values.numel() <= _MOST_LISTED:
+        return f"torch.tensor({_wrapped(scalar(values.tolist(), values.dtype))}, {tail})"
+    flat, bits = values.reshape(-1), as_bytes(values).view(values.numel(), -1)
+    starts = [0, *((bits[1:] != bits[:-1]).any(1).nonzero().flatten() + 1).tolist(), len(flat)]
+    if len(starts) == 2:
+        return f"torch.full({shape}, {scalar(flat[0].item(), values.dtype)}, {tail})"
+    if len(starts) > _MOST_WRITTEN_OUT:
+        data = base64.b64encode(zlib.compress(bytes(bits.numpy().data), 9)).decode()
+        lines = "".join(f'\n    "{line}"' for line in textwrap.wrap(data, 96))
+        return f"unpack({lines}\n).view({values.dtype}).view({shape}).to({device})"
+    parts: list[str] = []
+    for start, stop in itertools.pairwise(starts):
+        text, count = scalar(flat[start].item(), values.dtype), stop - start
+        parts += [f"*[{text}] * {count}"] if count > 3 else [text] * count
+    return f"torch.tensor({_wrapped('[' + ', '.join(parts) + ']')}, {tail}).view({shape})"
+
+
+def rounded_up(error: float) -> str:
+    """With two digits."""
+    if not 0 < error < math.inf:
+        return scalar(float(error))
+    return repr(float(f"{error * 1.05:.2g}"))
+
+
+def _wrapped(source: str) -> str:
+    lines = textwrap.wrap(source, 92, break_long_words=False, break_on_hyphens=False)
+    return "\n    ".join(lines)
