@@ -1,5 +1,6 @@
 """`opfuzz.assert_correct`"""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -21,6 +22,7 @@ from opfuzz._report.escape import visible
 from opfuzz._report.text import failure_lines
 from opfuzz._results import Failure
 from opfuzz._settings import Judging
+from opfuzz._spec.expression import RESERVED
 from opfuzz._spec.infer import infer_dims
 from opfuzz._spec.load import load_spec
 from opfuzz._spec.model import Spec
@@ -64,12 +66,19 @@ def assert_correct(
 
 
 def _spec_for(reference: Callable[..., Any], inputs: Any) -> dict[str, Any]:
-    named = inputs if isinstance(inputs, Mapping) else {f"x{i}": v for i, v in enumerate(inputs)}
+    named = inputs if isinstance(inputs, Mapping) else dict(zip(_names(reference, inputs), inputs))
     domains = {
         name: {"shape": list(value.shape)} if isinstance(value, Tensor) else 0
         for name, value in named.items()
     }
     return {"reference": reference, "inputs": domains}
+
+
+def _names(reference: Callable[..., Any], inputs: Sequence[Any]) -> list[str]:
+    """The reference's own, as far as a spec may use them."""
+    own = list(inspect.signature(reference).parameters) if inspect.isfunction(reference) else []
+    is_usable = len(own) >= len(inputs) and not RESERVED & {*own}
+    return own if is_usable else [f"x{index}" for index in range(len(inputs))]
 
 
 def _by_name(spec: Spec, inputs: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
@@ -120,7 +129,8 @@ def _doubt(verdict: Verdict) -> str | None:
     coverage = verdict.coverage
     if verdict.findings:
         return f"it meets a known failure: {verdict.findings[0].known}"
-    if coverage.mostly_unjudged:
-        why = " ".join(sorted(coverage.notes)) or "Overflow or rounding may explain any result."
-        return f"{coverage.unjudged} of {coverage.elements} elements are unjudged. {why}"
+    for check, (elements, unjudged) in coverage.checks.items():
+        if 2 * unjudged > elements:
+            why = " ".join(sorted(coverage.notes)) or "Overflow or rounding may explain them."
+            return f"the {check} check left {unjudged} of {elements} elements unjudged. {why}"
     return None if coverage.checks else "no check applies to it."

@@ -1,5 +1,6 @@
 """The HTML report: one file, with no script and nothing to fetch."""
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -41,15 +42,7 @@ def page(report: Report, asked_device: str) -> str:
     for result in report.results:
         grouped.setdefault(result.target.path, {})[result.dtype] = result
     rows = [_Row(f"spec-{i}", names[path], own) for i, (path, own) in enumerate(grouped.items())]
-    environment = jinja2.Environment(
-        autoescape=True,
-        finalize=lambda value: visible(value) if type(value) is str else value,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    template = environment.from_string(Path(__file__).with_suffix(".html").read_text("utf-8"))
-    return template.render(
+    return _template().render(
         report=report,
         rows=sorted(rows, key=lambda row: row.rank),
         dtypes=list(dict.fromkeys(r.dtype for r in report.results if r.dtype)),
@@ -65,6 +58,18 @@ def page(report: Report, asked_device: str) -> str:
         spans=_spans,
         census=_census,
     )
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True,
+        finalize=lambda value: visible(value) if type(value) is str else value,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.from_string(Path(__file__).with_suffix(".html").read_text("utf-8"))
 
 
 def _heats(failure: Failure) -> list[tuple[str, Heat]]:
