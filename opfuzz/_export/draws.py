@@ -21,6 +21,7 @@ from opfuzz._sampling.variates import Variates
 # In standard deviations: what a script allows, and what the fault should come to in it.
 _ALLOWED, _AIMED = 6, 14
 _MOST_CALLS = 2_000_000
+_SHARES = (1e-4, 1e-3, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 0.999, 0.9999)
 _CPU = repr("cpu")
 
 
@@ -178,11 +179,16 @@ def _likeliest_cells(law: Indices, drawn: Tensor) -> tuple[str, str, float, floa
 
 
 def _likeliest_tail(law: Variates, drawn: Tensor) -> tuple[str, str, float, float]:
-    options = []
-    for share in (1e-4, 1e-3, 0.01, 0.05, 0.1, 0.25, 0.5):
-        for sign, (limit, chance) in zip("<>", law.tails(share, drawn[0])):
-            beyond = drawn.double() < limit if sign == "<" else drawn.double() > limit
-            seen, each = float(beyond.sum()) / len(drawn), float(chance.sum())
+    values, options = drawn.double().numpy(), []
+    # A law's own quantiles can all lie past the dtype's range, so those of the draws are tried too.
+    marks = np.unique(np.quantile(values, _SHARES))
+    for limit in [*map(law.quantile, _SHARES), *(marks[1:] + marks[:-1]) / 2]:
+        for sign, past in (("<", values < limit), (">", values > limit)):
+            each = float(
+                np.broadcast_to(law.chance_past(limit, sign == "<"), values[0].shape).sum()
+            )
+            seen = float(past.sum()) / len(values)
             options.append(((seen - each) / math.sqrt(seen + 1e-9), sign, limit, each, seen))
     _, sign, limit, each, seen = max(options, key=lambda option: option[0])
-    return f"used = {literals.tensor(limit, _CPU)}", f"(again().double() {sign} used)", each, seen
+    setup = f"used = {literals.tensor(torch.as_tensor(limit).contiguous(), _CPU)}"
+    return setup, f"(again().double() {sign} used)", each, seen

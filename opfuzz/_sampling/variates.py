@@ -134,16 +134,18 @@ class Variates(Law):
         low, high = self._rounded_support(draws.byte() if draws.dtype == torch.bool else draws)
         return low.expand(draws.shape), high.expand(draws.shape)
 
-    def tails(self, share: float, draws: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """For the lower and the upper tail: each draw's limit, and its most chance to lie past."""
-        frozen, info = self._frozen, self.format
-        for sign, limit in ((1, frozen.ppf(share)), (-1, frozen.isf(share))):
-            limit = np.broadcast_to(limit, draws.shape).astype(np.float64)
-            # A draw may be rounded across the limit.
-            error = np.abs(limit) * (2 * info.eps + self.accuracy.relative) + self.accuracy.absolute
-            within = limit + sign * (-0.5 if self.is_discrete else error + info.tiny)
-            chance = frozen.cdf(within) if sign > 0 else frozen.sf(within)
-            yield torch.as_tensor(limit), torch.as_tensor(chance + 4 * info.eps)
+    def quantile(self, share: float) -> Array:
+        return np.asarray(self._frozen.ppf(share), dtype=np.float64)
+
+    def chance_past(self, limit: Array, is_below: bool) -> Array:
+        """The most that it can be, for each draw, as one may be rounded across the limit."""
+        info, accuracy = self.format, self.accuracy
+        error = np.abs(limit) * (2 * info.eps + accuracy.relative) + accuracy.absolute + info.tiny
+        if is_below:
+            chance = self._frozen.cdf(np.ceil(limit) - 1 if self.is_discrete else limit + error)
+        else:
+            chance = self._frozen.sf(limit if self.is_discrete else limit - error)
+        return np.asarray(chance + 4 * info.eps)
 
     def _quantiles(self, draws: Array, shape: Sequence[int], counted: Array) -> tuple[Array, Array]:
         """Between what values of the CDF each draw lay before it was rounded."""
