@@ -9,6 +9,7 @@ from opfuzz._errors import SpecError, describe
 
 # A spec's text calls such an object `python:name`.
 MODULE = "python"
+FROM_PYTHON = "In Python, opfuzz.load_case() and opfuzz.assert_correct() judge it again."
 UNSENT = "cannot be sent to another process"
 
 
@@ -29,6 +30,10 @@ class Given:
             return self.live[name] if name in self.live else _loaded(dict(self.pickled)[name])
         except Exception as error:
             raise SpecError(f"{name} {UNSENT}: {describe(error)}") from None
+
+
+def is_object(op: str | None) -> bool:
+    return (op or "").startswith(f"{MODULE}:")
 
 
 @functools.lru_cache(maxsize=64)

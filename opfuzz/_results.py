@@ -24,6 +24,10 @@ class Target:
     op: str | None = None
     given: Given | None = None
 
+    @property
+    def is_dict(self) -> bool:
+        return self.given is not None and self.given.document is not None
+
 
 @dataclass
 class Failure:

@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import opfuzz
+from opfuzz._engine.replay import ReplaySettings, prepare
 from opfuzz._spec.infer import infer_dims
 
 MAX = {
@@ -48,7 +49,7 @@ def test_a_crash_is_a_failure():
 
 
 def test_a_bundled_spec_with_narrowed_dims():
-    report = opfuzz.fuzz(lambda x: x.softmax(-1), "softmax", dims={"N": (3, 5)}, **QUICK)
+    report = opfuzz.fuzz(lambda x: x.softmax(-1), "softmax", dims={"N": [3, 5]}, **QUICK)
     assert report.passed and [result.cases for result in report.results] == [30, 30, 30]
 
 
@@ -147,6 +148,11 @@ def test_an_own_check_in_a_file_is_inherited_and_can_be_dropped(tmp_path):
         (abs, MAX | {"checks": {"crash": "True + 0"}}, {}, "cannot name a check"),
         (abs, MAX | {"checks": {"mine": lambda y: True}}, {}, "nothing named 'y'"),
         (lambda x, y: x, MAX, {}, r"takes \(x, y\).* Wrap it in a lambda"),
+        (abs, MAX | {"dims": {"B": 1, "N": (1, 16)}}, {}, 'dims.N: write "1..16" for a range'),
+        (abs, MAX, {"dims": {"N": (1, 16)}}, 'write "1..16" for a range'),
+        (abs, MAX | {"atol": 0.1}, {}, "no tolerance to tune"),
+        (abs, MAX | {"reference": lambda x: 1 / 0}, {}, "`python:reference` raised"),
+        (abs, "kernels.py:f", {}, "an op, not a spec"),
         (abs, MAX, {"cases": 0}, "cases: 0 is not between"),
         (abs, MAX, {"time": 1}, "give cases or time"),
         (abs, MAX, {"dims": {"M": 3}}, "no spec here has a dim 'M'"),
@@ -213,3 +219,24 @@ def test_dims_are_inferred_from_shapes(half, rows, batch):
 def test_a_damaged_case_is_named(tmp_path):
     with pytest.raises(opfuzz.OpfuzzError, match=r"no case\.json"):
         opfuzz.load_case(tmp_path)
+    with pytest.raises(opfuzz.OpfuzzError, match=r"Give fuzz\(\) a corpus"):
+        opfuzz.load_case(None)
+
+
+def test_a_case_of_a_dict_says_how_to_judge_it_again(tmp_path):
+    report = opfuzz.fuzz(reading(40), MAX, corpus=tmp_path, isolate=False, **QUICK)
+    (verdict,) = prepare([report.failures[0].case], ReplaySettings(op="x.amax(-1)"))
+    assert verdict.status == "skipped" and "opfuzz.load_case()" in verdict.reason
+
+
+def test_a_shape_that_was_written_as_a_scalar_is_pointed_out():
+    spec = {"dims": {"N": 3}, "inputs": {"x": {"shape": ["N"]}, "w": ["N"]}}
+    with pytest.raises(AssertionError, match=r"For a tensor, write w: \{shape: \[N\]\}"):
+        opfuzz.assert_correct(lambda x, w: x * w.float(), spec, [torch.ones(3), 3])
+
+
+def test_a_file_beside_the_specs_folder_is_suggested(tmp_path):
+    write(tmp_path / "k.py", "f = abs")
+    spec = write(tmp_path / "specs/a.yaml", "op: k.py:f\ninputs: {x: {shape: []}}")
+    with pytest.raises(opfuzz.OpfuzzError, match=r"Did you mean '\.\./k\.py'"):
+        opfuzz.assert_correct(None, spec, [torch.ones(())])

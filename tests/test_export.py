@@ -258,8 +258,8 @@ def test_the_command_exports_a_crash_and_never_runs_what_a_case_holds(tmp_path):
     assert "x  [1, 10] contiguous" in shown.stdout and "\x1b" not in shown.stdout
     assert "needs one" in show(tmp_path, case, "--export", "bug.py").stderr
     assert "not an exported" in show(tmp_path, case, *op, "--export", "my-kernels.py").stderr
-    assert show(tmp_path, case, *op, "--export", "report/bug.py", "--device", "cpu").returncode == 0
-    script = [sys.executable, "-B", tmp_path / "report/bug.py"]
+    assert show(tmp_path, case, *op, "--export", "new/bug.py", "--device", "cpu").returncode == 0
+    script = [sys.executable, "-B", tmp_path / "new/bug.py"]
     assert subprocess.run(script, capture_output=True, check=False).returncode == -6
     write(tmp_path / "my-kernels.py", "def kernel(x):\n    return x.amax(-1)")
     assert subprocess.run(script, check=False).returncode == 0

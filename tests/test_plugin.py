@@ -81,9 +81,19 @@ def test_each_saved_case_is_one_item(project):
     folder, _ = project
     (case,) = (folder / "corpus/wrong").iterdir()
     wanted = {"specs/wrong.yaml::float32", f"specs/wrong.yaml::{case.name}"}
-    assert collected(folder, "--opfuzz", "-k", "wrong and float32") == wanted
+    shutil.copytree(folder / "corpus", folder / "backup")
+    listed = run_pytest(
+        folder, "--opfuzz", "--collect-only", "-q", "-k", "wrong and float32"
+    ).stdout
+    assert {line for line in listed.splitlines() if "::" in line} == wanted
+    assert "2/11 tests collected (9 deselected)" in listed
     ran = run_pytest(folder, "--opfuzz", "corpus/wrong", "--opfuzz-op", "x.amax(-1)")
     assert "1 passed" in ran.stdout
+
+
+def test_a_run_that_judged_nothing_does_not_pass(project):
+    ran = run_pytest(project[0], "--opfuzz", "specs/known.yaml", "--opfuzz-dtype", "float64")
+    assert ran.returncode == 5 and "Nothing was judged" in ran.stdout
 
 
 def test_without_the_flag_nothing_is_collected_and_torch_is_not_imported(project):

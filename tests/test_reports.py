@@ -96,6 +96,9 @@ def test_the_page_in_a_browser(ran, tmp_path):
 def test_coverage_counts_each_judged_case_once(ran):
     covered = ran[1].result("right")["covered"]
     assert sum(covered["sizes"]["N"].values()) == sum(covered["layouts"]["x"].values()) >= 20
+    assert (
+        "transposed" in covered["layouts"]["x"] and "channels last" not in covered["layouts"]["x"]
+    )
     assert list(covered["sizes"]["B"]) == ["1", "2", "3..4", "5..8"]
 
 

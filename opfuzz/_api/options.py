@@ -21,8 +21,19 @@ def checked_options(given: Mapping[str, Any]) -> dict[str, Any]:
     if (dims := options.pop("dims", None)) is not None:
         if not isinstance(dims, Mapping):
             raise OpfuzzError('dims must be a dict, such as {"N": "1..128"}.')
+        for name, sizes in dims.items():
+            refuse_pair(f"dims: {name}", sizes)
         options["dim"] = [f"{name}={_sizes(sizes)}" for name, sizes in dims.items()]
     return checked(options, spell=str)
+
+
+def refuse_pair(where: str, value: object) -> None:
+    """It reads as a range, and would silently test just its two ends."""
+    if isinstance(value, tuple) and len(value) == 2 and {*map(type, value)} <= {int, float}:
+        low, high = value
+        raise OpfuzzError(
+            f'{where}: write "{low}..{high}" for a range, or {[*value]} for two values.'
+        )
 
 
 def _sizes(sizes: object) -> str:

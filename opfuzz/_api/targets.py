@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import keyword
 import os
 import re
 import sys
@@ -13,6 +14,7 @@ from typing import Any, TypeAlias
 import cloudpickle
 import torch
 
+from opfuzz._api.options import refuse_pair
 from opfuzz._errors import OpfuzzError, describe
 from opfuzz._given import MODULE, UNSENT, Given
 from opfuzz._results import Target
@@ -59,9 +61,10 @@ def for_sending(target: Target) -> Target:
     return replace(target, given=replace(target.given, pickled=tuple(pickled), live={}))
 
 
-def _add(objects: dict[str, Any], function: Any) -> str:
+def _add(objects: dict[str, Any], function: Any, role: str = "function") -> str:
     own = str(getattr(function, "__name__", type(function).__name__))
-    name = "function" if own == "<lambda>" else re.sub(r"\W|^(?=\d)", "_", own, flags=re.ASCII)
+    name = re.sub(r"\W|^(?=\d)", "_", role if own == "<lambda>" else own, flags=re.ASCII)
+    name += "_" * keyword.iskeyword(name)
     name += f"_{len(objects)}" if name in objects else ""
     objects[name] = function
     return name
@@ -88,6 +91,8 @@ def _as_text(value: Any, keys: tuple[str, ...], objects: dict[str, Any], depth: 
             str(key): _as_text(item, (*keys, str(key)), objects, depth + 1)
             for key, item in value.items()
         }
+    if len(keys) == depth == 2 and keys[0] in ("dims", "inputs"):
+        refuse_pair(f"spec: {'.'.join(keys)}", value)
     if isinstance(value, range) and value.step == 1 and value:
         return f"{value[0]}..{value[-1]}"
     if isinstance(value, list | tuple | range):
@@ -95,10 +100,10 @@ def _as_text(value: Any, keys: tuple[str, ...], objects: dict[str, Any], depth: 
     if callable(value):
         is_own_check = keys[0] == "checks" and len(keys) == 2 and keys[1] not in CHECKS
         if keys[0] in _BARE or is_own_check or (keys[0], keys[-1]) == ("inputs", "values"):
-            return f"{MODULE}:{_add(objects, value)}"
+            return f"{MODULE}:{_add(objects, value, keys[-1])}"
         parameters = inspect.signature(value).parameters.values()
         names = ", ".join(p.name for p in parameters if p.default is p.empty)
-        return f"{MODULE}:{_add(objects, value)}({names})"
+        return f"{MODULE}:{_add(objects, value, keys[-1])}({names})"
     if value is None or value is ...:
         return "null" if value is None else "..."
     if isinstance(value, str | int | float | os.PathLike | torch.dtype):

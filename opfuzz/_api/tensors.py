@@ -41,8 +41,10 @@ class Inputs(dict[str, Any]):
         printer.text(repr(self))
 
 
-def load_case(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Inputs:
+def load_case(path: str | os.PathLike[str] | None, device: str | torch.device = "cpu") -> Inputs:
     """Reads a saved case. It is data: nothing in it is imported or run."""
+    if path is None:
+        raise CaseError("this failure was not saved. Give fuzz() a corpus, or use failure.inputs.")
     folder = Path(path) if Path(path).is_dir() else next(cases_under(Path(path)))
     try:
         read_record(folder)

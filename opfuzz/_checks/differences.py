@@ -24,8 +24,8 @@ _LARGEST = 1e4
 _MOST_ELEMENTS, _MOST_FOR_AUTOGRAD = 2**16, 2**11
 _MIXTURES = 24
 _STAIRCASE = (
-    "The forward is a staircase, as a lookup table or a narrower dtype makes it. "
-    "The backward agrees with its slope across the steps."
+    "In float64 the forward is a staircase, as a cast to float32 or a lookup table makes it. The "
+    "backward agrees with its slope across the steps. A 'reference' gives a sharper check."
 )
 
 

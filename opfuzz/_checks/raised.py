@@ -2,6 +2,7 @@
 
 import re
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -12,6 +13,7 @@ from opfuzz._execute import device as devices
 from opfuzz._execute.compiled import check_tools
 from opfuzz._finding import Finding
 from opfuzz._given import UNSENT
+from opfuzz._spec.model import Spec
 
 _LIBRARIES = (Path(__file__).parents[1], Path(torch.__file__).parent)
 _STANDARD_LIBRARY = Path(traceback.__file__).parent
@@ -44,8 +46,20 @@ def report(trial: Trial, error: BaseException, device: torch.device) -> None:
     where = f"{Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
     words = " ".join(re.findall(r"[A-Za-z_]+", re.sub(r"'\w+'", "", str(error)))[:3])
     message = f"{who} raised {describe(error)}"
-    notes = (f"At {where} in {frames[-1].name}: {frames[-1].line}",) if frames else ()
+    notes: tuple[str, ...] = (
+        (f"At {where} in {frames[-1].name}: {frames[-1].line}",) if frames else ()
+    )
+    if re.search(r"'int'|not int\b", str(error)):
+        notes += tuple(_mistaken_shapes(spec))
     trial.report(Finding("exception", type(error).__name__, where or words, message, notes=notes))
+
+
+def _mistaken_shapes(spec: Spec) -> Iterator[str]:
+    for name, scalar in spec.scalars.items():
+        texts = [getattr(option, "text", "") for option in getattr(scalar, "options", ())]
+        if texts and all(text in spec.dims for text in texts):
+            shape = ", ".join(texts)
+            yield f"{name} is a number here. For a tensor, write {name}: {{shape: [{shape}]}}."
 
 
 def spoilt(who: str, phase: str, fault: str) -> Finding:

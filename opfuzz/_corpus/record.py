@@ -14,6 +14,8 @@ from opfuzz._settings import MAX_TIMEOUT, Judging
 
 FORMAT = 1
 RECORD_FILE, TENSOR_FILE = "case.json", "tensors.safetensors"
+# In place of a folder's name, for a spec that was a dict in Python.
+NO_FOLDER = "/dict"
 _MAX_BYTES = 4 * 2**20
 # Settings that a case may lack.
 _OPTIONAL_FLAGS = ("static_shapes", "tf32", "reduced_precision")

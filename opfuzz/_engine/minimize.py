@@ -9,7 +9,7 @@ from pathlib import Path
 from opfuzz import __version__
 from opfuzz._case import Case
 from opfuzz._corpus import store
-from opfuzz._corpus.record import Record
+from opfuzz._corpus.record import NO_FOLDER, Record
 from opfuzz._engine import rates
 from opfuzz._engine.jobs import Folded, Shrink
 from opfuzz._engine.sandbox import Sandbox, Stopped
@@ -265,8 +265,8 @@ def _saved(sandbox: Sandbox, job: Shrink, failure: Failure, case: Case) -> Failu
     record = Record(
         spec=spec.name,
         bundled=spec.bundled,
-        spec_folder=spec.path.resolve().parent.name,
-        spec_path=None if spec.bundled else _relative(spec.path),
+        spec_folder=NO_FOLDER if job.target.is_dict else spec.path.resolve().parent.name,
+        spec_path=None if spec.bundled or job.target.is_dict else _relative(spec.path),
         op=job.target.op,
         dtype=case.dtype,
         finding=failure.finding,

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from opfuzz._corpus.record import RECORD_FILE, TENSOR_FILE, Record, read_record
+from opfuzz._corpus.record import NO_FOLDER, RECORD_FILE, TENSOR_FILE, Record, read_record
 from opfuzz._engine import batch
 from opfuzz._engine.jobs import Problem, Replay
 from opfuzz._engine.pool import Pool, Pools
 from opfuzz._errors import CaseError, OpfuzzError
+from opfuzz._given import FROM_PYTHON, is_object
 from opfuzz._results import Replayed, Target
 from opfuzz._spec.find import bundled_specs, is_bundled, specs_under
 
@@ -81,6 +82,12 @@ def _prepare(
     except CaseError as error:
         return Replayed(folder, "error", str(error))
     base = Replayed(folder, "error", spec=record.spec, dtype=record.dtype, op=record.op)
+    if record.spec_folder == NO_FOLDER and record.spec not in own:
+        reason = f"its spec was a dict, and there is no {record.spec}.yaml. {FROM_PYTHON}"
+        return replace(base, status="skipped", reason=reason)
+    if is_object(record.op) and settings.op is None:
+        reason = f"its op was a function without a file, so it needs an --op. {FROM_PYTHON}"
+        return replace(base, status="skipped", reason=reason)
     if record.op is not None and settings.op is None:
         is_found = record.bundled or record.spec in own or not record.spec_path
         specs = _place_of(record, settings.specs, own) if is_found else Path(record.spec_path or "")

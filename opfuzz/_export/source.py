@@ -70,7 +70,7 @@ class Source:
 
     def _add_path(self, folder: Path) -> None:
         relative = os.path.relpath(folder, self._home)
-        line = f"sys.path.insert(0, str(Path(__file__).resolve().parent / {relative!a}))"
+        line = f"sys.path.insert(0, str(Path(__file__).parent.joinpath({relative!a}).resolve()))"
         if relative != "." and line not in self.paths:
             self.paths.append(line)
 

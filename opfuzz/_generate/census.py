@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
 from opfuzz._finding import Census
-from opfuzz._generate.layouts import allowed_layouts
+from opfuzz._generate.layouts import allowed_layouts, lay_out
 from opfuzz._generate.recipe import Recipe
 from opfuzz._generate.styles import STYLES
 from opfuzz._spec import sizes
@@ -42,10 +44,20 @@ def count_case(
             if not any(getattr(option, "names", ()) for option in scalar.options):
                 count("values", name, repr(known[name]), map(repr, choices))
     for (name, tensor), (style, _) in zip(spec.tensors.items(), recipe.looks):
-        possible = allowed_layouts(tensor.layout, bool(tensor.mutated)) + ["None"] * tensor.optional
+        rank = len(sizes.shape_of(tensor.shape, known))
+        possible = _layouts(tensor.layout, bool(tensor.mutated), rank) + ["None"] * tensor.optional
         count("layouts", name, layouts.get(name, "None"), possible)
         if name in layouts and not tensor.sorts:
             count("values", f"{name} ({tensor.values})" if tensor.values else name, style, STYLES)
+
+
+@functools.cache
+def _layouts(support: str, is_written: bool, rank: int) -> list[str]:
+    """Less those that, at this rank, are just another name for contiguous."""
+    like = torch.empty([2] * rank)
+    return [
+        n for n in allowed_layouts(support, is_written) if lay_out(like, n, support).layout == n
+    ]
 
 
 def _bucket(size: int) -> str:

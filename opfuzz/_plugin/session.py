@@ -14,11 +14,12 @@ import pytest
 from opfuzz._corpus.record import RECORD_FILE, TENSOR_FILE
 from opfuzz._engine import kept
 from opfuzz._engine.configure import settings_of
+from opfuzz._engine.jobs import Replay
 from opfuzz._engine.plan import shared_out
-from opfuzz._engine.replay import ReplaySettings
+from opfuzz._engine.replay import ReplaySettings, prepare
 from opfuzz._errors import OpfuzzError
 from opfuzz._options import read_statuses
-from opfuzz._plugin.items import CaseFile, CaseItem, Item, Plan, SearchItem, SpecFile
+from opfuzz._plugin.items import CaseFile, Item, Plan, SearchItem, SpecFile
 from opfuzz._report import as_json, blocks, files
 from opfuzz._report.commands import DEFAULT_SPECS
 from opfuzz._report.escape import visible
@@ -55,6 +56,7 @@ class Fuzzing:
         folder = config.invocation_params.dir
         self._plan = Plan(settings, replays, failing | {"failed", "failing", "flaky"}, folder)
         self._report = Report(settings.seed)
+        self._has_skipped = self._has_judged = False
         if config.args_source != config.ArgsSource.ARGS and folder == config.rootpath:
             self._add_usual_paths()
 
@@ -78,7 +80,8 @@ class Fuzzing:
             is_outside = not file_path.is_relative_to(self._config.rootpath)
             named: Any = {"nodeid": "/".join(file_path.parts[-2:])} if is_outside else {}
             return SpecFile.from_parent(parent, path=file_path, plan=self._plan, **named)
-        if file_path.name == RECORD_FILE and file_path.with_name(TENSOR_FILE).exists():
+        is_case = file_path.name == RECORD_FILE and file_path.with_name(TENSOR_FILE).exists()
+        if is_case and self._is_own_item(file_path.parent.resolve()):
             return CaseFile.from_parent(parent, path=file_path, plan=self._plan)
         return None
 
@@ -95,19 +98,19 @@ class Fuzzing:
             return bool(_SPEC_KEY.search(file.read(MAX_BYTES)))
         return False
 
-    @pytest.hookimpl(tryfirst=True)
+    def _is_own_item(self, case: Path) -> bool:
+        """Not if it comes with its spec, or if it merely lies somewhere in the project."""
+        plan, root = self._plan, self._config.rootpath.resolve()
+        given = [(plan.folder / text).resolve() for text in self._config.args]
+        if case.parent.parent != (plan.folder / plan.settings.corpus).resolve():
+            named = [path.parent if path.name.startswith(RECORD_FILE) else path for path in given]
+            return any(case.is_relative_to(p) and not root.is_relative_to(p) for p in named)
+        with contextlib.chdir(plan.folder):
+            (step,) = prepare([case], replace(plan.replays, op="any"))
+            spec = step.target.path.resolve() if isinstance(step, Replay) else None
+        return not (spec and any(spec.is_relative_to(path) for path in given))
+
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        """A case that is collected with its spec, and again from the corpus, is run once."""
-
-        def folder(item: pytest.Item) -> Path | None:
-            return (self._plan.folder / item.case).resolve() if isinstance(item, CaseItem) else None
-
-        with_spec = {folder(item) for item in items if isinstance(item.parent, SpecFile)}
-        items[:] = [
-            item
-            for item in items
-            if not (isinstance(item.parent, CaseFile) and folder(item) in with_spec)
-        ]
         specs = [item.parent.spec for item in items if isinstance(item.parent, SpecFile)]
         try:
             check_names(self._plan.settings.limits, list(filter(None, specs)) if all(specs) else [])
@@ -126,7 +129,7 @@ class Fuzzing:
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
         report = yield
         if isinstance(item, Item) and report.skipped and isinstance(report.longrepr, tuple):
-            report.longrepr = str(item.path), 1, report.longrepr[2]
+            report.longrepr, report.is_opfuzz = (str(item.path), 1, report.longrepr[2]), True
         if isinstance(item, SearchItem) and item.report and report.when == "call":
             # xdist carries a report's attributes to the process that prints.
             found = replace(item.report, notes=[*self._report.notes, *item.report.notes])
@@ -134,6 +137,9 @@ class Fuzzing:
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        is_skip = report.skipped and not hasattr(report, "wasxfail")
+        self._has_skipped |= is_skip and hasattr(report, "is_opfuzz")
+        self._has_judged |= report.when == "call" and not is_skip
         if not self._is_worker and hasattr(report, "opfuzz"):
             whole, part = self._report, parse_report(report.opfuzz)
             whole.environment = whole.environment or part.environment
@@ -143,6 +149,9 @@ class Fuzzing:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         kept.close()
         report = self._report
+        if self._has_skipped and not (self._has_judged or self._is_worker or session.exitstatus):
+            report.notes.append("Nothing was judged.")
+            session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
         if not report.results:
             return
         report.results.sort(key=lambda result: str(result.target.path))

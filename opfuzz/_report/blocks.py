@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from opfuzz._corpus.record import Record
+from opfuzz._corpus.record import NO_FOLDER, Record
+from opfuzz._given import FROM_PYTHON, is_object
 from opfuzz._options import as_flag
 from opfuzz._report import text
-from opfuzz._report.commands import DEFAULT_SPECS, is_object, replay_command, replay_of
+from opfuzz._report.commands import DEFAULT_SPECS, replay_command, replay_of
 from opfuzz._results import Failure, Replayed, Report, Result
 
 
@@ -62,9 +63,7 @@ def replayed(verdict: Replayed, op: str | None) -> list[str]:
     details = list(text.failure_lines(verdict.failure) if verdict.failure else verdict.remarks)
     if verdict.reason:
         details.insert(0, verdict.reason)
-    if verdict.specs and is_object(verdict.op):
-        details.append(f"Its op was {verdict.op}, which only a Python program can name.")
-    elif verdict.specs:
+    if verdict.specs:
         command = replay_command(verdict.case, verdict.op, verdict.specs)
         details.append(f"--op runs code. If you trust this one: {command}")
     elif verdict.device and op != verdict.op:
@@ -87,8 +86,8 @@ def saved(folder: Path, record: Record) -> Iterator[str]:
     path = Path(record.spec_path or DEFAULT_SPECS)
     specs = None if path.is_relative_to(DEFAULT_SPECS) else path
     warning = " (this runs the code that the case names)" * bool(record.op or specs)
-    if is_object(record.op):
-        yield f"  Its op was {record.op}, which only a Python program can name."
+    if is_object(record.op) or record.spec_folder == NO_FOLDER:
+        yield f"  {FROM_PYTHON}"
     else:
         yield f"  Replay{warning}: {replay_command(folder, record.op, specs)}"
 

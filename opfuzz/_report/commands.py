@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from opfuzz._given import MODULE
+from opfuzz._given import is_object
 from opfuzz._report.escape import has_controls
 from opfuzz._results import Failure, Target
 from opfuzz._spec.find import is_bundled
@@ -24,14 +24,9 @@ def replay_command(case: Path, op: str | None, specs: Path | None, device: str =
 
 def replay_of(failure: Failure, target: Target, device: str) -> str | None:
     """None if it was not saved, or if its op or its spec exists only in a Python program."""
-    is_dict = target.given is not None and target.given.document is not None
-    if not failure.case or is_dict or is_object(target.op):
+    if not failure.case or target.is_dict or is_object(target.op):
         return None
     return replay_command(failure.case, target.op, specs_for(target), device)
-
-
-def is_object(op: str | None) -> bool:
-    return (op or "").startswith(f"{MODULE}:")
 
 
 def specs_for(target: Target) -> Path | None:

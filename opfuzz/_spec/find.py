@@ -41,6 +41,9 @@ def find_specs(target: str) -> list[Path]:
         return [bundled[target]]
     if path.is_dir():
         raise SpecError(f"{target}: this folder has no .yaml or .yml files.")
+    if ".py:" in target:
+        remedy = f"Give it with --op, or write a spec with `opfuzz new {target}`"
+        raise SpecError(f"{target}: this is an op, not a spec. {remedy}.")
     nearby = [str(p) for suffix in SUFFIXES for p in path.parent.glob(f"*{suffix}")]
     hint = suggest(target, [*bundled, *nearby])
     raise SpecError(f"{target}: no such file, folder or bundled spec.{hint}")

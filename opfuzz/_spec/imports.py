@@ -63,6 +63,8 @@ def _import(name: str) -> ModuleType | None:
 def _load_file(path: Path, shown: str) -> ModuleType:
     if not path.is_file():
         hint = suggest(path.name, sorted(p.name for p in path.parent.glob("*.py")))
+        if (path.parent.parent / path.name).is_file() and shown == path.name:
+            hint = f" A spec's paths start from its own folder. Did you mean '../{shown}'?"
         raise SpecError(f"there is no file {shown}.{hint}")
     try:
         return _execute(path)

@@ -100,6 +100,9 @@ def load_spec(
 
 
 def _with_parents(root: Node, path: Path, seen: tuple[Path, ...]) -> Node:
+    for key in sorted(root.mapping().keys() & {"atol", "rtol", "tolerance"}):
+        remedy = "For an op that is approximate by design, give 'accuracy: {absolute: 1e-3}'"
+        raise root.mapping()[key].place.error(f"there is no tolerance to tune. {remedy}.")
     extends = root.mapping(SPEC).get("extends")
     if extends is None:
         return root
