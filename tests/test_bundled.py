@@ -35,8 +35,9 @@ def test_each_known_failure_says_where_it_was_seen_and_is_in_the_docs():
             assert all(report in page for report in re.findall(r"#\d+", entry.reason)), name
 
 
-def test_the_saved_bugs_of_torch_are_the_known_ones():
-    ran = opfuzz(ROOT, "replay", "corpus")
+@pytest.mark.parametrize("step", [5, pytest.param(1, marks=pytest.mark.slow)])
+def test_the_saved_bugs_of_torch_are_the_known_ones(step):
+    ran = opfuzz(ROOT, "replay", *sorted(ROOT.glob("corpus/*/*"))[::step])
     # Which inputs take the vector path depends on the processor.
     assert "known" in ran.statuses and set(ran.statuses) <= {"known", "fixed", "inconclusive"}
 

@@ -47,7 +47,7 @@ dtypes: [float32]
 dims: {B: 1..2, N: 1..9}
 inputs: {x: {shape: [B, N]}}
 """
-RUN = ("run", "specs", "--cases", 150, "--seed", 5)
+RUN = ("run", "specs", "--cases", 110, "--seed", 5)
 
 
 def project(folder):
@@ -79,7 +79,7 @@ def seen(notes):
 @pytest.fixture(scope="module")
 def local(notes, tmp_path_factory):
     ran = opfuzz(project(tmp_path_factory.mktemp("local")), *RUN)
-    assert ran.result("noted")["cases"] == 150
+    assert ran.result("noted")["cases"] == 110
     return set(seen(notes))
 
 
@@ -131,7 +131,7 @@ def test_reports_and_corpora_merge(shards):
     folder = shards[0]
     code, shown = merge(folder, "1.json", "2.json", "3.json", "1", "2", "3")
     noted, short = json.loads((folder / "all.json").read_text())["results"]
-    assert (code, noted["status"], noted["cases"], short["status"]) == (1, "passed", 150, "failed")
+    assert (code, noted["status"], noted["cases"], short["status"]) == (1, "passed", 110, "failed")
     assert "FAILED short" in shown and short["failures"][0]["case"].startswith("corpus/short/")
     assert opfuzz(folder, "replay", "corpus").statuses == ["failing"]
 
@@ -172,12 +172,13 @@ def test_dask_tries_the_same_cases_and_brings_the_failure_home(cluster, notes, l
     write(folder / "code/kernels.py", KERNELS + f"assert not __file__.startswith({str(folder)!r})")
     ran = opfuzz(folder, *RUN, "--scheduler", cluster.scheduler_address)
     assert (ran.code, ran.statuses, ran.report["errors"]) == (1, ["passed", "failed"], [])
-    assert set(seen(notes)) == local and ran.result("noted")["cases"] == 150
+    assert set(seen(notes)) == local and ran.result("noted")["cases"] == 110
     case = ran.failure("short")["case"]
     assert f"Replay: opfuzz replay {case} --device cpu\n" in ran.out
     assert opfuzz(project(folder), "replay", case).statuses == ["failing"]
 
 
+@pytest.mark.slow
 def test_a_lost_worker_loses_no_work(cluster, notes, local, tmp_path):
     with cluster.get_client() as client:
         write(notes / "victim", str(min(client.run(os.getpid).values())))

@@ -75,6 +75,7 @@ def test_a_module_compiles_and_its_second_derivative_is_said_not_to_be_checked(r
 
 
 @needs_compiler
+@pytest.mark.slow
 def test_nothing_runs_eagerly_unnoticed(folder):
     flags = "--compile", "--static-shapes", "--cases", 500, "--seed", 1, "--timeout", 3
     ran = opfuzz(folder, "run", "variants", *flags, "--workers", 1)

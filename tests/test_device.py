@@ -91,6 +91,7 @@ def test_memory_that_an_op_holds_on_to_is_freed(ran):
     assert result["status"] == "passed" and "freed all of its own" in str(result["notes"])
 
 
+@pytest.mark.slow
 def test_a_case_that_does_not_fit_is_unjudged_and_no_failure(folder, tmp_path):
     ran = on_sim(tmp_path, "run", folder / "specs/row_max.yaml", *FLAGS, SIM_MEMORY="9000")
     result = ran.result("row_max")
@@ -98,6 +99,7 @@ def test_a_case_that_does_not_fit_is_unjudged_and_no_failure(folder, tmp_path):
     assert "ran out of memory" in ran.out and 0 < result["unjudged"] < result["elements"]
 
 
+@pytest.mark.slow
 def test_a_worker_that_finds_no_room_leaves_its_work_to_the_others(folder, tmp_path):
     spec, lock = folder / "specs/row_max.yaml", str(tmp_path / "lock")
     ran = on_sim(tmp_path, "run", spec, "--cases", 200, *FLAGS, SIM_ONE_CONTEXT=lock)

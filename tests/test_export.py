@@ -13,7 +13,7 @@ import library_ops
 import pytest
 import samplers
 import torch
-from helpers import COMMAND, ROWS, first_failure, judge_of, opfuzz, write
+from helpers import COMMAND, first_failure, judge_of, opfuzz, write
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -45,6 +45,11 @@ def amax(x):
 
 def top(x):
     return x.topk(2)
+
+
+def shares_the_first_gradient(x):
+    values, indices = top(x)
+    return torch.stack([amax(x), values[:, 1]], 1), indices
 
 
 def into(factor):
@@ -134,6 +139,11 @@ FAULTS = {
         SEARCH,
         lambda s, v: torch.searchsorted(s, v, right=True),
         torch.searchsorted,
+    ),
+    "gradient values among a top-k's ties": (
+        TOP,
+        shares_the_first_gradient,
+        lambda x: (x.flip(-1).topk(2)[0], x.shape[1] - 1 - x.flip(-1).topk(2)[1]),
     ),
     "topk selection": (TOP, lambda x: x[:, :-1].topk(2), top),
     "topk values": (TOP, lambda x: (top(x)[0] + 1, top(x)[1]), top),
@@ -246,9 +256,9 @@ def show(folder, *arguments):
 def test_the_command_exports_a_crash_and_never_runs_what_a_case_holds(tmp_path):
     faulty = "import os\ndef kernel(x):\n    return os.abort() if x.shape[1] > 9 else x.amax(-1)"
     write(tmp_path / "my-kernels.py", faulty)
-    write(tmp_path / "specs/max.yaml", f"op: x.amax(-1)\ndtypes: [float32]\n{ROWS}")
+    write(tmp_path / "specs/max.yaml", "op: x.amax(-1)\ninputs: {x: {shape: [1, 10]}}")
     op = ["--op", "my-kernels.py:kernel"]
-    ran = opfuzz(tmp_path, "run", "specs", *op, "--fail-fast", "--seed", 0, "--workers", 1)
+    ran = opfuzz(tmp_path, "run", "specs", *op, "--fail-fast", "--shrink-time", 0.1, "--workers", 1)
     case = ran.failure("max")["case"]
     record = json.loads((tmp_path / case / "case.json").read_text())
     record["op"] = "open('ran', 'w')"

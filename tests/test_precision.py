@@ -42,6 +42,7 @@ def test_a_mode_comes_with_a_budget_to_match(op, dtype, mode):
     assert first_failure((MATMUL % op).replace("a @ b", "a @ b * 1.1"), dtype, **{mode: True})
 
 
+@pytest.mark.slow
 def test_tf32_is_off_whatever_the_op_imports_and_a_replay_restores_the_flag(tmp_path):
     write(tmp_path / "specs" / "flags.py", FLAGS)
     write(

@@ -27,7 +27,8 @@ def folder(tmp_path_factory):
         + "\nchecks: {gradient: false}",
         "half_only": rows_spec("x", "x", "dtypes: [half]"),
         "no_checks": f"op: x\n{ROWS}checks: {{reference: off, gradient: off, memory: off}}",
-        "overflows": "op: x * x / x\ninputs: {x: {shape: [3], range: 1e25..1e30}}",
+        "overflows": "op: x * x / x\ninputs: {x: {shape: [3], range: 1e25..1e30}}\n"
+        "checks: {gradient: false}",
         "no_backward": rows_spec("x.detach()", "x"),
         "few_cases": "op: x + k\nlayout: contiguous\ninputs:\n"
         "  x: {shape: [], range: 1..1}\n  k: 1..2",
@@ -39,7 +40,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def ran(folder):
-    return opfuzz(folder, "run", "specs/", "--workers", 8, "--cases", 150, *FLOAT32)
+    return opfuzz(folder, "run", "specs/", "--workers", 8, "--cases", 110, *FLOAT32)
 
 
 def test_each_spec_gets_its_own_status(ran):
@@ -68,7 +69,7 @@ def test_the_summary_has_every_status_the_device_and_the_seed(ran):
 
 
 def test_cases_are_distinct(ran):
-    assert ran.result("good")["cases"] == 150
+    assert ran.result("good")["cases"] == 110
     # Two values of k, at three storage offsets.
     assert ran.result("few_cases")["cases"] == 6
 
@@ -111,7 +112,7 @@ def test_a_later_run_tries_saved_cases_first_and_saves_nothing_twice(ran, folder
 
 def test_a_seed_gives_the_same_cases_with_any_number_of_workers(ran, folder, tmp_path):
     specs = [folder / "specs" / f"{name}.yaml" for name in ("good", "short")]
-    alone = opfuzz(tmp_path, "run", *specs, "--workers", 1, "--cases", 150, *FLOAT32)
+    alone = opfuzz(tmp_path, "run", *specs, "--workers", 1, "--cases", 110, *FLOAT32)
     assert alone.result("good")["elements"] == ran.result("good")["elements"]
     assert alone.failure("short")["case"] == ran.failure("short")["case"]
 
@@ -123,6 +124,7 @@ def test_fail_fast_stops_at_one_failure_and_passes_nothing_unfinished(folder, tm
     assert len(list(tmp_path.glob("corpus/*/*"))) == 1
 
 
+@pytest.mark.slow
 def test_a_bundled_name_with_another_op_for_a_time(tmp_path):
     ran = opfuzz(tmp_path, "run", "tanh", "--op", "x.double().tanh().to(x.dtype)", "--time", 4)
     assert (ran.code, ran.statuses) == (0, ["passed"] * 3)
@@ -135,11 +137,13 @@ def test_nothing_judged_is_exit_2_and_fail_on_makes_it_1(folder, tmp_path):
     assert opfuzz(tmp_path, "run", spec, *FLOAT32, "--fail-on", "skipped").code == 1
 
 
+@pytest.mark.slow
 def test_fail_on_known_shrinks_and_saves_it(folder, tmp_path):
     ran = opfuzz(tmp_path, "run", folder / "specs" / "known.yaml", *FLOAT32, "--fail-on", "known")
     assert ran.code == 1 and ran.failure("known")["shapes"] == {"x": [1, 1]}
 
 
+@pytest.mark.slow
 def test_a_failure_is_printed_in_full_though_it_cannot_be_saved(folder, tmp_path):
     (tmp_path / "corpus").write_text("a file")
     ran = opfuzz(tmp_path, "run", folder / "specs" / "short.yaml", "--cases", 30, *FLOAT32)

@@ -68,7 +68,8 @@ def test_rare_failures_replay_every_time(ran, folder):
     assert set(opfuzz(folder, "replay", "corpus").statuses) == {"failing"}
 
 
-@pytest.mark.parametrize("name", ["often", pytest.param("aimed", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["often", "aimed"])
+@pytest.mark.slow
 def test_on_another_stream_replay_draws_until_it_knows(ran, folder, tmp_path, name):
     replay = moved(ran, folder, name, tmp_path)
     assert opfuzz(folder, *replay).statuses == ["failing"]

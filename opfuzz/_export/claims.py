@@ -90,6 +90,9 @@ class Claims:
             yield from self._tangents(label.endswith(".tangent" * 2) or subject == _HIGHER[2])
         elif label.endswith((".grad.grad", ".upstream.grad")) or subject == _HIGHER[0]:
             yield from self._second()
+        elif "topk" in self.calls.spec.checks and isinstance(evidence, Compared):
+            yield from self._gradient_of_picks(label)
+            return
         else:
             yield from self._call(has_backward=label not in self.labels)
         if isinstance(evidence, Compared):
@@ -104,6 +107,28 @@ class Claims:
             half = abs(evidence.got - evidence.right) / 2
             error = literals.rounded_up(half if math.isfinite(half) else 1e300)
             yield f"expect({' + '.join(terms)}, {literals.scalar(evidence.right)}, {error})"
+
+    def _gradient_of_picks(self, label: str) -> Iterator[str]:
+        """Among ties, the right gradient depends on the indices that the op returns."""
+        calls, options = self.calls, self.calls.spec.checks["topk"]
+        name = calls.name(label.removesuffix(".grad"))
+        yield self._copies()
+        yield from self._call()
+        yield from self._on_cpu(is_wide=True)
+        yield f"picked, {name} = {calls.output(1)}.cpu().long(), {name}.requires_grad_()"
+        sources = [
+            calls.source.of(options["gather" if end else "of"]) for end in self.case.upstream
+        ]
+        terms = (
+            f"(({source}).gather(-1, picked) * upstream[{index}].cpu()).sum()"
+            for index, source in enumerate(sources)
+        )
+        yield f"(used,) = torch.autograd.grad({' + '.join(terms)}, {name})"
+        assert isinstance(self.evidence, Compared)
+        error = literals.rounded_up(
+            float(self.evidence.comparison.error.nan_to_num(1, 1).max()) / 2
+        )
+        yield f"expect(({self._reach(label)}.cpu() - used).abs().max(), 0, {error})"
 
     def _along(self) -> str:
         inputs = [self.case.tensors[name].values for name in self.calls.wanted(self.case)]
