@@ -274,3 +274,25 @@ def test_the_command_exports_a_crash_and_never_runs_what_a_case_holds(tmp_path):
     write(tmp_path / "my-kernels.py", "def kernel(x):\n    return x.amax(-1)")
     assert subprocess.run(script, check=False).returncode == 0
     assert not list(tmp_path.rglob("ran"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("body", "flags"),
+    [
+        ("time.sleep(99)", ["--timeout", 1]),
+        ("[bytearray(b'x' * 2**26) for _ in range(40) if not time.sleep(0.02)]", ["--memory", 1]),
+        ("x = x + torch.compiler.is_compiling()", ["--compile"]),
+    ],
+    ids=["hang", "memory", "compile"],
+)
+def test_the_command_exports_what_needs_the_runs_flags(body, flags, tmp_path):
+    text = "import time, torch\ndef kernel(x):\n    {}\n    return x + 1"
+    write(tmp_path / "k.py", text.format(body))
+    spec = "op: ../k.py:kernel\nreference: x + 1\ninputs: {x: {shape: [1], grad: false}}"
+    write(tmp_path / "specs/add.yaml", spec + "\ndtypes: [float32]")
+    ran = opfuzz(tmp_path, "run", "specs", "--fail-fast", "--shrink-time", 0.1, *flags)
+    exported = show(tmp_path, ran.failure("add")["case"], "--export", "bug.py", "--device", "cpu")
+    assert exported.returncode == 0, exported.stderr
+    write(tmp_path / "k.py", text.format("pass"))
+    assert subprocess.run([sys.executable, "-B", tmp_path / "bug.py"], check=False).returncode == 0

@@ -147,3 +147,25 @@ def test_nested_forward_mode():
     assert identities(first_failure(flat, "float64")) == [
         ("gradient", "out.tangent.tangent", "values")
     ]
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        "F.pad(x, (60, 0, 0, 60), 'replicate')",
+        *(f"F.interpolate(x, (60, 60), mode='{m}')" for m in ("nearest", "bilinear", "bicubic")),
+        "F.adaptive_max_pool2d(x, 60)",
+        "F.adaptive_avg_pool2d(x, 60)",
+        "F.max_pool2d(F.pad(x, [39] * 4, value=-9.0), 40, 1)",
+        "F.avg_pool2d(F.pad(x, [39] * 4), 40, 1)",
+        "F.grid_sample(x, x.new_zeros(1, 60, 60, 2), align_corners=False)",
+        "x.take(torch.zeros(3600).long())",
+    ],
+)
+def test_a_backward_that_collects_many_gradients_may_add_them_in_turn(op):
+    x, rest = torch.ones(1, 1, 1, 1), f"\nreference: {op}\ninputs: {{x: {{shape: [1, 1, 1, 1]}}}}"
+    shape = spec_of(f"op: {op}{rest}").op({"x": x}).shape
+    case = case_of(x=x, upstream=torch.full(shape, 1.287614))
+    assert identities(judge_of(f"op: {op}{rest}")(case)) == []
+    steeper = f'op: "(lambda x: {op})(x + (x - x.detach()) / 200)"'
+    assert identities(judge_of(steeper + rest)(case)) == [("gradient", "x", "values")]

@@ -91,6 +91,15 @@ def test_each_saved_case_is_one_item(project):
     assert "1 passed" in ran.stdout
 
 
+def test_a_case_of_a_spec_outside_the_usual_folder_comes_with_its_spec(project, tmp_path):
+    shutil.copytree(project[0] / "corpus/wrong", tmp_path / "corpus/wrong")
+    (record,) = tmp_path.rglob("case.json")
+    record.write_text(record.read_text().replace("specs/wrong.yaml", "ops/wrong.yaml"))
+    write(tmp_path / "ops/wrong.yaml", rows_spec("x.amax(-1)", more=ONE_DTYPE))
+    wanted = {"ops/wrong.yaml::float32", f"ops/wrong.yaml::{record.parent.name}"}
+    assert collected(tmp_path, "--opfuzz") == wanted
+
+
 def test_a_run_that_judged_nothing_does_not_pass(project):
     ran = run_pytest(project[0], "--opfuzz", "specs/known.yaml", "--opfuzz-dtype", "float64")
     assert ran.returncode == 5 and "Nothing was judged" in ran.stdout

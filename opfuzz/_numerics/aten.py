@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -58,6 +59,8 @@ PLAIN_SUMS = frozenset(
     {"sum", "nansum", "mean", "avg_pool2d", "avg_pool3d", "_adaptive_avg_pool2d"}
 )
 _SCATTERS = frozenset({"index_add", "scatter_add", "embedding_dense_backward", "cumsum", "col2im"})
+# Their first result adds up, for each element, all the upstream gradients that it went into.
+_COLLECTING = re.compile(r"(_pad\dd|upsample_|_pool\dd|grid_sampler_).*_backward")
 # Each result comes from a chain of roundings as long as the reduced dim.
 CHAINS = frozenset({"prod", "cumprod", "logcumsumexp"})
 PRODUCTS = frozenset({"mul", "div", "pow", "addcmul", "addcdiv", "prod", "cumprod"})
@@ -101,7 +104,7 @@ def is_exact(operator: Operator, args: Sequence[Any]) -> bool:
 
 def is_sum(operator: Operator, args: Sequence[Any]) -> bool:
     name = name_of(operator)
-    if name in ("index_put", "_index_put_impl", "_unsafe_index_put"):
+    if name in ("index_put", "_index_put_impl", "_unsafe_index_put", "put"):
         return len(args) > 3 and bool(args[3])
     if name in ("scatter_reduce", "index_reduce"):
         return args[4] in ("sum", "mean")
@@ -114,6 +117,20 @@ def mixes_elements(operator: Operator) -> bool:
     name = name_of(operator)
     solves = name in SUBSTITUTIONS or name == "cholesky_solve"
     return solves or name in TRANSFORMS or name in FACTORISATIONS or name in CHAINS
+
+
+@functools.cache
+def collects(operator: Operator) -> bool:
+    return bool(_COLLECTING.search(name_of(operator)))
+
+
+def terms_per_weight(name: str, args: Sequence[Any], result: Tensor) -> float:
+    """For an operator that collects, about the most terms whose weights add up to 1."""
+    if name.startswith("avg_pool"):
+        return float(max(args[2]) ** int(name[8]))
+    if "adaptive_avg" in name:
+        return 4 * max(result.numel() / max(args[0].numel(), 1), 1)
+    return 16 if "cubic" in name else 4 if "linear" in name or "grid" in name else 1
 
 
 def terms_of_matmul(name: str, args: Sequence[Any]) -> int:

@@ -111,6 +111,8 @@ class Rounding(Steps):
         is_sum = aten.is_sum(operator, args) and bool(floats(args))
         sizes = on_floats(operator, args, kwargs, finite_size) if is_sum else []
         counts = _terms(operator, args, kwargs, sizes) if is_sum else []
+        if aten.collects(operator) and is_float(args[0]):
+            sizes, counts = _collected(operator, args, kwargs)
         result = operator(*args, **kwargs)
         for index, tensor in enumerate(floats(result)):
             if is_scalar and not tensor.dim():
@@ -234,3 +236,15 @@ def _terms(
         # A mean of ones tells nothing, so this takes the most that there can be.
         return [args[3].shape[args[1]] + 1]
     return on_floats(operator, args, kwargs, torch.ones_like)
+
+
+def _collected(
+    operator: aten.Operator, args: Sequence[Any], kwargs: Any
+) -> tuple[list[Tensor], Sequence[Tensor | float]]:
+    """The total size and the number of the terms. The other arguments only say where each goes."""
+    upstream, *rest = args
+    sizes, weights = (
+        finite_size(floats(operator(change(upstream).to(upstream.dtype), *rest, **kwargs))[0])
+        for change in (finite_size, torch.ones_like)
+    )
+    return [sizes], [weights * aten.terms_per_weight(aten.name_of(operator), args, sizes)]

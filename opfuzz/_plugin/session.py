@@ -11,13 +11,13 @@ from typing import Any
 
 import pytest
 
-from opfuzz._corpus.record import RECORD_FILE, TENSOR_FILE
+from opfuzz._corpus.record import RECORD_FILE, TENSOR_FILE, read_record
 from opfuzz._engine import kept
 from opfuzz._engine.configure import settings_of
 from opfuzz._engine.jobs import Replay
 from opfuzz._engine.plan import shared_out
 from opfuzz._engine.replay import ReplaySettings, prepare
-from opfuzz._errors import OpfuzzError
+from opfuzz._errors import CaseError, OpfuzzError
 from opfuzz._options import read_statuses
 from opfuzz._plugin.items import CaseFile, Item, Plan, SearchItem, SpecFile
 from opfuzz._report import as_json, blocks, files
@@ -105,10 +105,22 @@ class Fuzzing:
         if case.parent.parent != (plan.folder / plan.settings.corpus).resolve():
             named = [path.parent if path.name.startswith(RECORD_FILE) else path for path in given]
             return any(case.is_relative_to(p) and not root.is_relative_to(p) for p in named)
-        with contextlib.chdir(plan.folder):
-            (step,) = prepare([case], replace(plan.replays, op="any"))
-            spec = step.target.path.resolve() if isinstance(step, Replay) else None
+        spec = self._spec_of(case)
         return not (spec and any(spec.is_relative_to(path) for path in given))
+
+    def _spec_of(self, case: Path) -> Path | None:
+        with (
+            contextlib.chdir(self._plan.folder),
+            contextlib.suppress(CaseError, OSError, ValueError),
+        ):
+            (step,) = prepare([case], replace(self._plan.replays, op="any"))
+            if isinstance(step, Replay):
+                return step.target.path.resolve()
+            # Outside the usual folders. The path is only compared with those that pytest collects.
+            record = read_record(case)
+            path = Path(record.spec_path or "")
+            return path.resolve() if path.stem == record.spec and path.is_file() else None
+        return None
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         specs = [item.parent.spec for item in items if isinstance(item.parent, SpecFile)]
