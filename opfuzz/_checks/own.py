@@ -9,9 +9,8 @@ from torch import Tensor
 from opfuzz._case import is_inexact, widen
 from opfuzz._checks import invariants
 from opfuzz._checks.trial import Trial
-from opfuzz._errors import OpfuzzError, describe
-from opfuzz._execute import device as devices
-from opfuzz._execute.call import OpRaised, Runner
+from opfuzz._errors import describe
+from opfuzz._execute.call import OpRaised, Runner, pass_on_unless_the_ops
 from opfuzz._execute.results import rebuild
 from opfuzz._finding import Finding
 from opfuzz._spec.expression import Expression
@@ -39,7 +38,8 @@ class _Rule:
             changes |= dict(zip(self.trial.spec.inputs, args))
             for name in (name for name in changes if name not in values):
                 raise TypeError(f"op() got '{name}', which is no input or dim")
-            return self._call({n: changes.get(n, values[n]) for n in self.trial.inputs}, stage)
+            names = *self.trial.case.dims, *self.trial.case.inputs
+            return self._call({name: changes.get(name, values[name]) for name in names}, stage)
 
         try:
             result = self.expression({"op": op} | values)
@@ -48,8 +48,7 @@ class _Rule:
         except OpRaised as raised:
             result = f"the op raised {describe(raised.__cause__ or raised)}"
         except Exception as error:
-            if isinstance(error, OpfuzzError) or devices.is_out_of_memory(error):
-                raise
+            pass_on_unless_the_ops(error)
             problem = f"`{self.expression.text}` raised {describe(error)}"
             raise self.expression.place.error(problem) from None
         if isinstance(result, str):

@@ -24,6 +24,7 @@ from opfuzz._engine.jobs import Audit, Job, Problem, Survey
 from opfuzz._engine.plan import load_all
 from opfuzz._engine.pool import Pool
 from opfuzz._errors import SpecError
+from opfuzz._json import json_text
 from opfuzz._options import default_workers, read_dtypes
 from opfuzz._report import as_json, files, inspection, text
 from opfuzz._report.screen import Screen, error
@@ -97,7 +98,7 @@ def audit(
     screen.line(f"{text.tally(statuses, AUDIT_STATUSES) or 'Nothing was audited'}: {killed} killed")
     is_judged = bool(statuses) and "inconclusive" not in statuses
     code = exit_code(statuses, ("failed",), is_judged, is_interrupted())
-    makers = {"json": lambda: files.json_text(as_json.audit_json(results))}
+    makers = {"json": lambda: json_text(as_json.audit_json(results))}
     finish(code, files.write({"json": json}, makers))
 
 

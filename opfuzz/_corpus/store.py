@@ -1,8 +1,6 @@
 """Writes and reads a case's folder."""
 
 import hashlib
-import json
-import re
 from pathlib import Path
 
 import safetensors
@@ -14,6 +12,7 @@ from opfuzz._corpus import codec
 from opfuzz._corpus.record import RECORD_FILE, TENSOR_FILE, Record, read_json, read_record
 from opfuzz._corpus.transfer import place
 from opfuzz._errors import CaseError
+from opfuzz._json import json_text
 
 _MAX_BYTES = 8 * 2**30
 
@@ -28,7 +27,7 @@ def save(corpus: Path, record: Record, case: Case) -> Path:
     name = hashlib.sha256(repr((_setting(record), inputs, checksum)).encode()).hexdigest()
     return place(
         corpus / record.spec,
-        {TENSOR_FILE: data, RECORD_FILE: _format(document).encode()},
+        {TENSOR_FILE: data, RECORD_FILE: json_text(document, allow_nan=False).encode()},
         (f"{record.finding.check}-{name[:length]}" for length in range(6, len(name), 2)),
         lambda folder, _: _holds(folder, record, checksum),
     )
@@ -66,9 +65,3 @@ def _holds(folder: Path, record: Record, checksum: str) -> bool:
         return is_same and read_json(folder).get("sha256", str) == checksum
     except CaseError:
         return False
-
-
-def _format(document: object) -> str:
-    """Indented, with shapes and strides on one line each."""
-    text = json.dumps(document, indent=2, allow_nan=False)
-    return re.sub(r"\[\n[\d,\s]+\]", lambda m: str(json.loads(m[0])), text) + "\n"

@@ -158,9 +158,7 @@ class Runner:
         rng.seed_all(self.device, case.seed)
         with self._calling("forward", case):
             result = self.op(given)
-        written = [given[n] for n, t in self.spec.tensors.items() if t.mutated == "output"]
-        if result is None and written:
-            result = written[0] if len(written) == 1 else tuple(written)
+        result = _or_written(result, self._written(given))
         return rebuild(result, lambda leaf: to_host(leaf) if isinstance(leaf, Tensor) else leaf)
 
     def custom_calls(self, case: Case) -> list[CustomCall]:
@@ -170,6 +168,9 @@ class Runner:
         with contextlib.suppress(OpRaised), self._calling("forward", case), Recorder() as recorder:
             self.spec.op(case.sizes | tensors)
         return list(recorder.calls.values())
+
+    def _written(self, values: Mapping[str, Any]) -> dict[str, Tensor]:
+        return {n: values[n] for n, t in self.spec.tensors.items() if t.mutated == "output"}
 
     def _on_device(self, case: Case) -> dict[str, Tensor]:
         rng.seed_all(self.device, case.seed)
@@ -223,9 +224,8 @@ class Runner:
         untouched = [tensors[name].grad_fn for name in roots if self.spec.tensors[name].mutated]
         with self._calling("forward", case) as allocations:
             result = self.op(case.sizes | tensors)
-        written = {n: tensors[n] for n, t in self.spec.tensors.items() if t.mutated == "output"}
-        if result is None and written:
-            result = next(iter(written.values())) if len(written) == 1 else tuple(written.values())
+        written = self._written(tensors)
+        result = _or_written(result, written)
         outputs = dict(leaves(result))
         returned = [o.data_ptr() for o in outputs.values() if written and isinstance(o, Tensor)]
         buffers = tuple(name for name, t in written.items() if t.data_ptr() not in returned)
@@ -298,6 +298,13 @@ class Runner:
 
 class OpRaised(Exception):
     """Its cause came from the op, and not from opfuzz."""
+
+
+def _or_written(result: Any, written: Mapping[str, Tensor]) -> Any:
+    """An op that works in place may return None."""
+    if result is not None or not written:
+        return result
+    return next(iter(written.values())) if len(written) == 1 else tuple(written.values())
 
 
 def _either(leaf: Any, copy: Any) -> Any:

@@ -1,11 +1,10 @@
 """Writes the reports that were asked for."""
 
-import json
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from opfuzz._json import json_text
 from opfuzz._report import as_json, junit
 from opfuzz._results import Replayed, Report
 
@@ -47,9 +46,3 @@ def write(options: Mapping[str, Any], makers: Mapping[str, Callable[[], str]]) -
                 path.write_text(make(), "utf-8")
         except OSError as error:
             yield f"--{name}: {path} cannot be written: {error.strerror}."
-
-
-def json_text(document: object) -> str:
-    """Indented, with each list of whole numbers on one line."""
-    text = json.dumps(document, indent=2)
-    return re.sub(r"\[\n[\d,\s]+\]", lambda match: str(json.loads(match[0])), text) + "\n"

@@ -13,7 +13,7 @@ from types import CodeType
 from typing import Any
 
 from opfuzz._errors import SpecError, describe, suggest
-from opfuzz._given import MODULE
+from opfuzz._given import MODULE, is_object
 from opfuzz._spec import imports
 from opfuzz._spec.document import Place
 
@@ -74,7 +74,7 @@ class Expression:
             signature.bind(*self.arguments)
         except TypeError:
             remedy = "Wrap it in a lambda that takes them"
-            if not self.text.startswith(f"{MODULE}:"):
+            if not is_object(self.text):
                 call = f"'{self.text}({given})'"
                 remedy = f"Write out the call, as in {call}, with the arguments that it needs"
             raise self.place.error(
