@@ -6,7 +6,8 @@ import pytest
 import torch
 from helpers import ROOT, ZOO, cases_of, spec_of, write
 
-from opfuzz._spec.find import find_specs
+from opfuzz._spec import document
+from opfuzz._spec.find import bundled_specs, find_specs
 from opfuzz._spec.load import load_spec
 
 PLAIN = "op: torch.sin\ndims: {N: 2..9}\ninputs:\n  x: {shape: [N]}\n"
@@ -112,3 +113,9 @@ def test_the_command_reads_every_bundled_spec_without_torch():
         "print({'torch', 'hypothesis'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"
+
+
+def test_the_quick_reader_of_bundled_specs_reads_what_the_careful_one_does(monkeypatch):
+    quick = {path: document.read_document(path) for path in bundled_specs().values()}
+    monkeypatch.setattr(document, "is_bundled", lambda path: False)
+    assert quick == {path: document.read_document(path) for path in quick}

@@ -12,9 +12,10 @@ from opfuzz._errors import OpfuzzError, SpecError, suggest
 from opfuzz._report import inspection
 from opfuzz._report.screen import Screen, error
 from opfuzz._spec import starter
-from opfuzz._spec.find import bundled_specs, specs_under
+from opfuzz._spec.find import bundled_specs, is_bundled, specs_under
 from opfuzz._spec.keys import json_schema
-from opfuzz._spec.load import load_spec
+from opfuzz._spec.load import input_names, load_spec
+from opfuzz._spec.model import signature
 
 _DETAILED = 4
 
@@ -26,16 +27,23 @@ def list_specs(
     ] = None,
 ) -> None:
     """Show the bundled specs, and how each calls an op."""
-    paths = [path for word in words or [""] for path in _matching(word)]
-    specs = []
-    for path in dict.fromkeys(paths):
+    paths = dict.fromkeys(path for word in words or [""] for path in _matching(word))
+    entries = {}
+    for path in paths:
         try:
-            specs.append(load_spec(path))
+            entries[path] = _entry(path, is_brief=len(paths) > _DETAILED)
         except SpecError as problem:
             error(str(problem))
     with Screen() as screen:
-        inspection.show_specs(screen, specs, is_brief=len(specs) > _DETAILED)
-    raise typer.Exit(0 if len(specs) == len(set(paths)) else 2)
+        inspection.show_specs(screen, entries)
+    raise typer.Exit(0 if len(entries) == len(paths) else 2)
+
+
+def _entry(path: Path, is_brief: bool) -> list[str]:
+    if is_brief and is_bundled(path):
+        return [signature(path.stem, input_names(path))]
+    spec = load_spec(path)
+    return [spec.signature, *(() if is_brief else inspection.details(spec))]
 
 
 def _matching(word: str) -> list[Path]:

@@ -1,7 +1,7 @@
 """Supervises a replay: finds each case's spec, and has a worker judge the case again."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -75,7 +75,7 @@ def pruned(verdict: Replayed, op: str | None) -> Replayed:
 
 
 def _prepare(
-    folder: Path, settings: ReplaySettings, own: dict[str, list[Path]], bundled: dict[str, Path]
+    folder: Path, settings: ReplaySettings, own: dict[str, list[Path]], bundled: Mapping[str, Path]
 ) -> Replay | Replayed:
     try:
         record = read_record(folder)

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -45,7 +46,7 @@ def parse_report(data: bytes | str) -> Report:
     )
 
 
-def _result(fields: Fields, bundled: dict[str, Path]) -> Result:
+def _result(fields: Fields, bundled: Mapping[str, Path]) -> Result:
     path, known = Path(fields.get("path", str)), fields.part("known")
     if fields.get("status", str) not in RUN_STATUSES:
         raise OpfuzzError

@@ -1,7 +1,8 @@
 """What `list`, `check` and `audit` print."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from opfuzz._report.screen import Screen, error
 from opfuzz._report.text import plural
@@ -11,12 +12,13 @@ from opfuzz._spec.expression import Expression
 from opfuzz._spec.model import Choices, Range, Spec, TensorSpec
 
 
-def show_specs(screen: Screen, specs: Sequence[Spec], is_brief: bool) -> None:
-    for folder, family in itertools.groupby(specs, lambda spec: spec.path.resolve().parent):
+def show_specs(screen: Screen, entries: Mapping[Path, Sequence[str]]) -> None:
+    """Each entry is a spec's signature, and then any details."""
+    for folder, family in itertools.groupby(entries, lambda path: path.resolve().parent):
         screen.line(f"{folder.name}/")
-        for spec in family:
-            screen.line(f"  {spec.signature}")
-            for line in () if is_brief else details(spec):
+        for path in family:
+            screen.line(f"  {entries[path][0]}")
+            for line in entries[path][1:]:
                 screen.line(f"      {line}")
 
 

@@ -16,6 +16,7 @@ import yaml
 
 from opfuzz._errors import SpecError, suggest
 from opfuzz._given import Given
+from opfuzz._spec.find import is_bundled
 
 MAX_BYTES = 64 * 1024
 MAX_NODES = 10_000
@@ -104,8 +105,7 @@ def read_document(path: Path) -> Node:
         raise error(1, f"is larger than the limit for a spec, {MAX_BYTES // 1024} KiB.")
     text = _decode(data)
     try:
-        _check_depth(text)
-        root = yaml.compose(text, yaml.BaseLoader)
+        root = _compose(text, is_trusted=is_bundled(path))
     except yaml.MarkedYAMLError as problem:
         raise error(*_explain(problem, text)) from None
     except yaml.reader.ReaderError as problem:
@@ -149,6 +149,15 @@ def _decode(data: bytes) -> str:
     # Web pages put no-break spaces into what is copied from them.
     text = text.replace("\N{NO-BREAK SPACE}", " ").replace("\N{MINUS SIGN}", "-")
     return re.sub(r"[ \t]*(\r\n?|\n|\Z)", "\n", text)
+
+
+def _compose(text: str, is_trusted: bool) -> yaml.Node | None:
+    """libyaml is ten times as fast, but words its errors otherwise and is not always there."""
+    if not is_trusted:
+        _check_depth(text)
+    loader = yaml.CBaseLoader if is_trusted and yaml.__with_libyaml__ else yaml.BaseLoader
+    root: yaml.Node | None = yaml.compose(text, loader)
+    return root
 
 
 def _check_depth(text: str) -> None:
@@ -195,7 +204,7 @@ class _Converter:
                 f"or {MAX_DEPTH} levels."
             )
         if isinstance(node, yaml.ScalarNode):
-            return Node(node.value, place, quoted=node.style is not None)
+            return Node(node.value, place, quoted=bool(node.style))
         if isinstance(node, yaml.CollectionNode) and node.flow_style:
             _reject_split_expression(node, place)
         if isinstance(node, yaml.SequenceNode):

@@ -56,6 +56,11 @@ class Expression:
 
     def evaluate(self, values: Mapping[str, Any]) -> Any:
         """Like a call, but an exception is the spec's mistake."""
+        # Shapes and ranges are read many times for each case, and are mostly this plain.
+        if (number := _number_in(self.text)) is not None:
+            return number
+        if type(number := values.get(self.text)) is int and self.arguments is None:
+            return number
         try:
             return self(values)
         except SpecError:
@@ -98,6 +103,13 @@ class ByName(Expression):
             parameters_among(target, self.scope)
         except SpecError as error:
             raise self.place.error(f"{self.text}: {error}") from None
+
+
+@functools.lru_cache(maxsize=4096)
+def _number_in(text: str) -> int | float | None:
+    if not re.fullmatch(r"-?(0|[1-9]\d{0,30})(\.\d+)?(e-?\d+)?", text, re.ASCII):
+        return None
+    return int(text) if text.lstrip("-").isdecimal() else float(text)
 
 
 def parameters_among(function: Any, scope: Sequence[str]) -> Sequence[str]:

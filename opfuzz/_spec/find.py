@@ -1,6 +1,7 @@
 """Finds spec files: the user's, and those that ship with opfuzz."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from opfuzz._errors import SpecError, suggest
@@ -23,7 +24,8 @@ def specs_under(path: Path) -> Iterator[Path]:
             yield file
 
 
-def bundled_specs() -> dict[str, Path]:
+@functools.cache
+def bundled_specs() -> Mapping[str, Path]:
     return {path.stem: path for path in specs_under(BUNDLED)}
 
 

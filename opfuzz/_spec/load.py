@@ -99,6 +99,11 @@ def load_spec(
     return narrowed(spec, limits)
 
 
+def input_names(path: Path) -> list[str]:
+    """Quick, as the spec is not validated."""
+    return list(_with_parents(read_document(path), path, seen=()).mapping()["inputs"].mapping())
+
+
 def _with_parents(root: Node, path: Path, seen: tuple[Path, ...]) -> Node:
     for key in sorted(root.mapping().keys() & {"atol", "rtol", "tolerance"}):
         remedy = "For an op that is approximate by design, give 'accuracy: {absolute: 1e-3}'"

@@ -1,6 +1,6 @@
 """A validated spec."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -143,8 +143,7 @@ class Spec:
 
     @property
     def signature(self) -> str:
-        """How an op that is named with --op is called."""
-        return f"{self.name}({', '.join(self.inputs)})"
+        return signature(self.name, self.inputs)
 
     @property
     def has_free_dims(self) -> bool:
@@ -164,3 +163,8 @@ class Spec:
         everything += [self.loss, self.reference_loss, *(entry.when for entry in self.known)]
         everything += [e for entry in self.rejects for e in (entry.when, *entry.changes.values())]
         return (item for item in everything if isinstance(item, Expression))
+
+
+def signature(name: str, inputs: Iterable[str]) -> str:
+    """How an op that is named with --op is called."""
+    return f"{name}({', '.join(inputs)})"
