@@ -2,6 +2,7 @@
 
 from helpers import ROOT, ROWS, opfuzz, write
 
+from opfuzz._engine.jobs import Searched
 from opfuzz._engine.plan import plan
 from opfuzz._results import Report, Target
 from opfuzz._settings import Judging, Settings
@@ -52,3 +53,13 @@ def test_a_run_with_narrowed_dims_and_a_known_failure_that_has_gone(tmp_path):
     assert ran.failure("new")["shapes"] == {"x": [5]} and "spare  None" in ran.out
     typo = opfuzz(tmp_path, "run", "old.yaml", "--dim", "n=5")
     assert typo.code == 2 and "Did you mean 'N'" in typo.err
+
+
+def test_a_long_run_remembers_only_so_many_cases_and_still_counts_them_all(tmp_path, monkeypatch):
+    monkeypatch.setattr("opfuzz._engine.unit._REMEMBERED", 150)
+    path = write(tmp_path / "s.yaml", f"op: x\n{ROWS}")
+    (unit,), _ = planned([path], tmp_path, dtypes=("float32",), cases=400)
+    for start in (0, 50, 150, 250):
+        prints = [(number.to_bytes(8), True) for number in range(start, start + 100)]
+        unit.take(unit.next_try(None), Searched(prints))
+    assert (unit.result.cases, len(unit._fingerprints), unit.next_try(None).count) == (350, 150, 50)

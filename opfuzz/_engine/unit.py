@@ -12,6 +12,8 @@ from opfuzz._spec.model import Spec
 
 # Further chunks make up for cases that were drawn twice, unless the domain has run out.
 _TOP_UPS = 8
+# Repeats are told only of so many first cases, which keeps memory flat in a long run.
+_REMEMBERED = 20_000
 # Enough to meet, 99 times in 100, a fault that needs one float32 draw at its extreme.
 _MASKED = trials_to_rule_out(2.0**-25)
 # How many times the usual cases may go into that, and into a rate that the spec asks for.
@@ -45,6 +47,8 @@ class Unit:
         self._planned = self._issued = self._merged = self._top_ups = 0
         self._answers: dict[int, Searched] = {}
         self._fingerprints: set[bytes] = set()
+        # With those of other shards.
+        self._distinct = 0
         self._seen: set[Identity] = set()
         # For each failure, the chunk and position where it was found.
         self._origins: list[tuple[int, int] | None] = []
@@ -70,7 +74,7 @@ class Unit:
         result = self.result
         if self._draws and not result.status:
             return min(result.coverage.volume.draws / self._draws, 1.0)
-        return 1.0 if result.status else min(len(self._fingerprints) / self.settings.cases, 1.0)
+        return 1.0 if result.status else min(self._distinct / self.settings.cases, 1.0)
 
     def expect(self, environment: Mapping[str, str]) -> None:
         here = self._dtype, environment["device"], environment["torch"]
@@ -146,7 +150,7 @@ class Unit:
             is_partial = self.ending.status == "skipped" and result.cases
             result.status = "inconclusive" if is_partial else self.ending.status
             result.reason = self.ending.message
-        elif not result.cases and self._fingerprints:
+        elif not result.cases and self._distinct:
             result.status, result.reason = "skipped", NOT_IN_SHARD
         elif not result.cases:
             result.status, result.reason = "inconclusive", "--time ran out before its first case."
@@ -174,8 +178,11 @@ class Unit:
         while searched := self._answers.pop(self._merged, None):
             self._merged += 1
             for fingerprint, is_own in searched.fingerprints:
-                result.cases += is_own and fingerprint not in self._fingerprints
-                self._fingerprints.add(fingerprint)
+                if fingerprint not in self._fingerprints:
+                    result.cases += is_own
+                    self._distinct += 1
+                    if self._distinct <= _REMEMBERED:
+                        self._fingerprints.add(fingerprint)
             result.coverage.add(searched.coverage)
             result.known += searched.known
             for hit in searched.hits:
@@ -204,7 +211,7 @@ class Unit:
             if for_rate or for_masks:
                 return max(for_rate, for_masks)
         self._top_ups += 1
-        return settings.cases - len(self._fingerprints) if self._top_ups <= _TOP_UPS else 0
+        return settings.cases - self._distinct if self._top_ups <= _TOP_UPS else 0
 
     def _cases_for(self, wanted: int, reached: int, most: int) -> int:
         """The further cases that should reach a volume, with at most so many in all."""
