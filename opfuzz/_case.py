@@ -1,14 +1,19 @@
 """The plain data that moves between generating, judging, shrinking and the corpus."""
 
 import hashlib
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from opfuzz._spec.model import Scalar
+
+_HASHED_BYTES = 512
 
 
 @dataclass(frozen=True)
@@ -115,11 +120,20 @@ class Case:
 
     def fingerprint(self) -> bytes:
         """Equal for cases whose inputs are equal, bit for bit."""
-        digest = hashlib.sha256(repr((self.dtype, self.sizes)).encode())
+        digest = hashlib.blake2b(repr((self.dtype, self.sizes)).encode(), digest_size=8)
         for operand in self.tensors.values():
-            digest.update(repr((operand.shape, operand.strides, operand.offset)).encode())
-            digest.update(as_bytes(operand.values).numpy().data)
-        return digest.digest()[:8]
+            # A checksum is ten times as fast, and cases seldom agree in all that is hashed.
+            data = np.ascontiguousarray(as_array(operand.values)).reshape(-1).view(np.uint8).data
+            facts = operand.shape, operand.strides, operand.offset, zlib.crc32(data)
+            digest.update(repr(facts).encode() + data[:_HASHED_BYTES])
+        return digest.digest()
+
+
+def as_array(tensor: Tensor) -> NDArray[Any]:
+    """The same bits, in NumPy, which has no bfloat16."""
+    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy(
+        force=True
+    )
 
 
 def as_bytes(tensor: Tensor) -> Tensor:
@@ -138,11 +152,11 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def is_inexact(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
+    return tensor.dtype.is_floating_point or tensor.dtype.is_complex
 
 
 def widen(tensor: Tensor) -> Tensor:
     """The tensor in float64 or complex128. Integers stay as they are."""
-    if not is_inexact(tensor):
-        return tensor
-    return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
+    if tensor.dtype.is_floating_point:
+        return tensor.double()
+    return tensor.to(torch.complex128) if tensor.dtype.is_complex else tensor

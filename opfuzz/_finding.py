@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 
 from opfuzz._pictures import Heat
 
@@ -62,7 +62,7 @@ class Volume:
     fully_planted: int = 0
 
     def __add__(self, other: "Volume") -> "Volume":
-        return Volume(*(a + b for a, b in zip(astuple(self), astuple(other))))
+        return Volume(*(a + b for a, b in zip(vars(self).values(), vars(other).values())))
 
 
 def rate_ruled_out(trials: int) -> float:

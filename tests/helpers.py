@@ -92,7 +92,7 @@ def shrunk_failure(spec, dtype="float32"):
     verdict = first_failure(judge.spec, dtype)
 
     def test(case):
-        again = judge(case, is_quick=True)
+        again = judge(case, "quick")
         same = [f for f in again.findings if f.identity == verdict.findings[0].identity]
         return (again.case, same[0]) if same else None
 

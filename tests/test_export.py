@@ -13,7 +13,7 @@ import library_ops
 import pytest
 import samplers
 import torch
-from helpers import COMMAND, first_failure, judge_of, opfuzz, write
+from helpers import COMMAND, cases_of, judge_of, opfuzz, write
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -179,9 +179,11 @@ def passes(script, op, monkeypatch):
 def exported(text, op, monkeypatch, folder):
     monkeypatch.setitem(sys.modules, "mine", module := types.ModuleType("mine"))
     module.kernel = op
-    kernels._state.clear()
     judge = judge_of(text)
-    verdict = first_failure(judge.spec)
+    for case in cases_of(judge.spec):
+        kernels._state.clear()
+        if (verdict := judge(case)).findings:
+            break
     kernels._state.clear()
     return verdict.findings[0], scripts(judge, Export(verdict.case, verdict.findings[0], folder))
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 import torch
-from helpers import ROWS, cases_of, spec_of, write
+from helpers import ROWS, case_of, cases_of, spec_of, write
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,6 +11,7 @@ from opfuzz import _dtypes
 from opfuzz._case import as_bytes
 from opfuzz._execute.guards import Guarded
 from opfuzz._generate.build import build_case, in_domain
+from opfuzz._generate.draw import Chunk
 from opfuzz._generate.layouts import allowed_layouts, lay_out
 from opfuzz._generate.recipe import make_recipe
 from opfuzz._preview import values_text
@@ -130,3 +131,19 @@ def test_any_tensor_has_a_preview(dtype, shape, is_expanded):
     one = torch.ones((), dtype=getattr(torch, dtype))
     text = values_text(one.expand(shape) if is_expanded else one.repeat(shape))
     assert ("1" in text.replace("x3", "") or "True" in text) == (0 not in shape)
+
+
+def test_the_draws_of_one_example_are_as_varied_as_separate_ones():
+    spec = spec_of(
+        "op: x\ndims: {A: [1, 2], B: [1, 2], C: [1, 2]}\ninputs: {x: {shape: [A, B, C]}}"
+    )
+    for number in range(1, 4):
+        assert len({r.sizes for r in Chunk(spec, "float32", 0, number, 100).recipes()}) == 8
+
+
+@given(st.integers(1, 999), st.data())
+def test_a_change_to_any_one_value_changes_the_fingerprint(size, data):
+    x = torch.zeros(size)
+    other = x.index_fill(0, torch.tensor(data.draw(st.integers(0, size - 1))), -0.0)
+    prints = [case_of(x=values).fingerprint() for values in (x, x.clone(), other)]
+    assert prints[0] == prints[1] != prints[2]

@@ -173,3 +173,17 @@ def test_a_backward_that_cannot_be_differentiated_fails_order_2():
 def test_right_higher_derivatives_pass(op):
     checks = assert_passes(spec(op, more="checks: {gradient: {order: 2, forward: true}}")).checks
     assert {"second derivatives", "forward mode"} <= checks.keys()
+
+
+def test_a_relu_behind_an_overflow_in_float16_leaves_its_gradient_unjudged():
+    right = "F.batch_norm(x @ w, None, None, torch.ones_like(b), b, True).relu()"
+    inputs = "{x: {shape: [3, 1]}, w: {shape: [1, 1]}, b: {shape: [1]}}"
+
+    def verdict(op, x):
+        judge = judge_of(f"op: {op}\nreference: {right}\ninputs: {inputs}")
+        return judge(case_of("float16", x=x, w=[[2.0]], b=[0.25], upstream=[[1.0], [2.0], [4.0]]))
+
+    overflowed = verdict(right, [[6e4], [-6e4], [1.0]])
+    assert overflowed.findings == () and overflowed.coverage.checks["gradient"][1] > 0
+    leaky = f"{right} + (b - b.detach())"
+    assert identities(verdict(leaky, [[6e3], [-6e3], [1.0]])) == [("gradient", "b", "values")]

@@ -85,8 +85,8 @@ def test_finite_differences_leave_a_value_at_its_last_bit_from_a_bound():
 def test_a_known_slope_shows_again_to_the_shrinker():
     judge = judge_of(load_spec(SPECS["det"]))
     case = case_of(dims={"B": 1, "N": 2}, a=[[[0.0, 2.0], [0.0, 3.0]]], upstream=[1.0])
-    for is_quick in (False, True):
-        assert identities(judge(case, is_quick)) == [("gradient", "a", "slope")]
+    for pace in ("full", "quick"):
+        assert identities(judge(case, pace)) == [("gradient", "a", "slope")]
 
 
 def test_logits_may_be_stored_on_a_coarse_grid():

@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import pytest
@@ -28,7 +29,8 @@ def shrinker_for(spec, fails, case):
 def shrunk(spec, fails):
     """The largest of a few failing cases, shrunk."""
     spec = spec_of(spec) if isinstance(spec, str) else spec
-    case = max(filter(fails, cases_of(spec, count=60)), key=lambda case: case.elements)
+    failing = itertools.islice(filter(fails, cases_of(spec, count=2000)), 4)
+    case = max(failing, key=lambda case: case.elements)
     shrinker = shrinker_for(spec, fails, case)
     assert shrink_case(shrinker, math.inf)
     return shrinker.best

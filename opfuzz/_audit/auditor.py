@@ -23,7 +23,7 @@ class Mutations:
 def try_mutants(judge: Judge, case: Case, names: Sequence[str]) -> dict[str, Finding | None] | None:
     """For each mutant that changes the result, what caught it. None if the case shows nothing."""
     own = judge.call(case)
-    if own.error or not _is_same(own, judge.call(case)) or judge(case, is_quick=True).findings:
+    if own.error or not _is_same(own, judge.call(case)) or judge(case, "quick").findings:
         return None
     mutants, found = mutants_of(judge.spec), dict[str, Finding | None]()
     for name in names:

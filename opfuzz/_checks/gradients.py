@@ -69,15 +69,24 @@ def compare(
     is_first_order: bool,
 ) -> None:
     """Judges derivatives, by their subjects. `names` are the inputs that are differentiated."""
-    slack = max((float(t.abs().max()) for t in trial.upstream.values() if t.numel()), default=1.0)
+    pulls = [t for t in trial.upstream.values() if trial.precision.accuracy.absolute and t.numel()]
+    slack = max((float(t.abs().max()) for t in pulls), default=1.0)
     comparisons = [Comparison(z, y, trial.precision, slack) for z, y in zip(got.values(), truths)]
     for comparison in comparisons:
         # Where the true gradient does not exist, conventions differ.
-        if comparison.is_wrong:
+        if comparison.is_wrong and not comparison.is_all_finite:
             comparison.excuse(~comparison.truth.isfinite())
     ties = None
-    if any(comparison.is_wrong for comparison in comparisons):
+
+    def by_the_rule() -> bool:
+        nonlocal ties
         ties = _settle(trial, comparisons, truth, names, is_first_order)
+        forward = trial.reference.profile
+        return forward.roundings > 0 and not forward.kinks
+
+    if any(comparison.is_wrong for comparison in comparisons):
+        run = functools.partial(truth, trial.reference)
+        trial.settle(f"gradients of {[*got]}", comparisons, run, by_the_rule)
     for subject, comparison in zip(got, comparisons):
         label = f"{subject}.grad" if is_first_order else subject
         report_comparison(trial, "gradient", subject, comparison, label)

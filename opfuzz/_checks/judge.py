@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from torch import Tensor
 
@@ -36,13 +36,14 @@ from opfuzz._execute.guards import BAND
 from opfuzz._execute.modules import Modules, is_module
 from opfuzz._execute.repeat import Repeater
 from opfuzz._finding import Coverage, Finding
+from opfuzz._numerics.shortcut import Shortcut
 from opfuzz._sampling.law import Law
 from opfuzz._settings import Judging
 from opfuzz._spec.model import Spec
 
 _VALUE_CHECKS = {"reference": values.check, "searchsorted": searchsorted.check, "topk": topk.check}
 # Enough to compare a shrinker's candidates, and to count a known failure that was met before.
-_QUICK_PROBES, _HASTY_PROBES = 10, 2
+_QUICK_PROBES, _KNOWN_PROBES = 10, 2
 _NARROWS = (
     "The reference narrows to float32 or less inside, so it has rounding error of its own. "
     "Remove the cast for a sharper check."
@@ -56,6 +57,11 @@ _OWN_REFERENCE = (
     "The truth here is the op itself, in float64 on the CPU. If it cannot run that way, add "
     "'reference:' with a plain PyTorch version."
 )
+
+
+# A search gives the full verdict, but takes the shortcut to a pass. The last two do too, and may
+# fail a case that the full rule passes: "hasty" takes any gross error at its word.
+Pace = Literal["full", "search", "quick", "hasty"]
 
 
 @dataclass(frozen=True)
@@ -98,13 +104,14 @@ class Judge:
         self._opcheck = Opcheck(self._runner, judging.compile)
         self._narrows: bool | None = None
         self._case: Case | None = None
+        self.shortcut = Shortcut()
         # By dtype, the reasons of the known failures that were met.
         self._met: dict[str, set[str]] = {}
 
-    def __call__(self, case: Case, is_quick: bool = False) -> Verdict:
+    def __call__(self, case: Case, pace: Pace = "full") -> Verdict:
         launches = interpreter.launches
         try:
-            verdict = self._judge(case, is_quick)
+            verdict = self._judge(case, pace)
         except Exception as error:
             if fault := devices.fault(self.device):
                 verdict = self._spoilt(case, fault, error)
@@ -172,7 +179,8 @@ class Judge:
         known = known_reason(self.spec, case, self.device.type, finding)
         return Verdict((replace(finding, known=known),), Coverage(), case)
 
-    def _judge(self, case: Case, is_quick: bool) -> Verdict:
+    def _judge(self, case: Case, pace: Pace) -> Verdict:
+        is_quick = pace in ("quick", "hasty")
         self._case = case = self.expanded(case)
         # Inputs that no op could take are the spec's mistake, whatever this op makes of them.
         law = self._sampler.law(case) if self._sampler else None
@@ -189,17 +197,18 @@ class Judge:
         if not is_quick and not law and expects_failures(self.spec, case, self.device.type):
             # Known failures can be frequent, and are not worth all the probes.
             met = self._met.setdefault(case.dtype, set())
-            verdict = self._verdict(outcome, _HASTY_PROBES if met else _QUICK_PROBES, met=met)
+            verdict = self._verdict(outcome, pace, _KNOWN_PROBES if met else _QUICK_PROBES, met=met)
             if met and not all(finding.known in met for finding in verdict.findings):
-                verdict = self._verdict(outcome, _QUICK_PROBES, met=met)
+                verdict = self._verdict(outcome, pace, _QUICK_PROBES, met=met)
             if all(finding.known for finding in verdict.findings):
                 met |= {finding.known for finding in verdict.findings if finding.known}
                 return verdict
-        return self._verdict(outcome, _QUICK_PROBES if is_quick else None, law)
+        return self._verdict(outcome, pace, _QUICK_PROBES if is_quick else None, law)
 
     def _verdict(
         self,
         outcome: Outcome,
+        pace: Pace,
         probes: int | None,
         law: Law | None = None,
         met: Set[str] = frozenset(),
@@ -207,6 +216,9 @@ class Judge:
         spec, strict = self.spec, self.judging.strict
         is_own_reference = not spec.reference or bool(spec.loss and not spec.reference_loss)
         trial = Trial(self.run_as, outcome, strict, self.watch, is_own_reference, probes)
+        trial.shortcut = None if pace == "full" else self.shortcut
+        if pace == "hasty":
+            trial.precision = replace(trial.precision, is_hasty=True)
         if met:
             trial.is_old_news = lambda f: known_reason(spec, trial.case, self.device.type, f) in met
         self._note_compiling(trial)

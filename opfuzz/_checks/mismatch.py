@@ -13,7 +13,7 @@ from opfuzz._preview import number
 def report_comparison(
     trial: Trial, check: str, subject: str, comparison: Comparison, label: str
 ) -> None:
-    trial.count(check, comparison.wrong.numel(), int(comparison.unjudged.count_nonzero()))
+    trial.count(check, comparison.wrong.numel(), comparison.unjudged_count)
     wrong = comparison.wrong
     if not comparison.is_wrong:
         return

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from opfuzz._case import Case, is_inexact, torch_dtype, widen
+from opfuzz._case import Case, Operand, is_inexact, torch_dtype, widen
 from opfuzz._errors import SpecError, describe
 from opfuzz._execute.call import Outcome
 from opfuzz._execute.reference import Reference
@@ -16,11 +16,14 @@ from opfuzz._finding import Coverage, Finding
 from opfuzz._numerics.budget import Prober, Run
 from opfuzz._numerics.comparison import Comparison
 from opfuzz._numerics.precision import Precision
+from opfuzz._numerics.shortcut import Shortcut
 from opfuzz._numerics.steps import Profile
 from opfuzz._spec.expression import Expression
-from opfuzz._spec.model import Spec
+from opfuzz._spec.model import Scalar, Spec
 
 T = TypeVar("T")
+
+_precision_of = functools.lru_cache(maxsize=256)(Precision.of)
 
 
 @dataclass
@@ -33,6 +36,8 @@ class Trial:
     is_own_reference: bool
     # Fewer than the rule allows, for a quick verdict.
     probes: int | None = None
+    # Only a search has one.
+    shortcut: Shortcut | None = None
     # Whether such a finding would only repeat a known failure.
     is_old_news: Callable[[Finding], bool] = field(default_factory=lambda: lambda finding: False)
     coverage: Coverage = field(default_factory=Coverage)
@@ -60,7 +65,7 @@ class Trial:
     def wide_inputs(self) -> dict[str, Any]:
         return self.case.sizes | {n: t.clone() for n, t in self.reference.inputs.items()}
 
-    @property
+    @functools.cached_property
     def upstream(self) -> dict[int, Tensor]:
         return {index: widen(operand.values) for index, operand in self.case.upstream.items()}
 
@@ -73,7 +78,7 @@ class Trial:
         dtypes = [operand.values.dtype for operand in self.case.tensors.values()]
         dtypes.append(torch_dtype(self.case.dtype))
         dtypes += [torch_dtype(output.dtype) for output in self.spec.outputs if output.dtype]
-        precision = Precision.of(dtypes, self.strict, self.spec.accuracy)
+        precision = _precision_of(tuple(dtypes), self.strict, self.spec.accuracy)
         return replace(precision, probes=self.probes) if self.probes else precision
 
     def report(
@@ -94,7 +99,23 @@ class Trial:
             t for t in self.outcome.outputs.values() if getattr(t, "dtype", None) == torch.half
         ]
         outputs = self.reference.values if any(t.isinf().any() for t in halves) else None
-        return Prober(comparisons, run, self.precision, forward, largest, outputs)
+        return Prober(comparisons, run, self.precision, forward, largest, outputs, self.overflowed)
+
+    def settle(
+        self,
+        what: str,
+        comparisons: Sequence[Comparison],
+        run: Run,
+        by_the_rule: Callable[[], bool],
+    ) -> None:
+        """See `Shortcut.settle`."""
+        if not self.shortcut:
+            by_the_rule()
+            return
+        # Flags and absent tensors can choose another path through the reference.
+        flags = [_as_flag(v) for v in self.case.inputs.values() if not isinstance(v, Operand)]
+        kind = what, *self.case.tensors, *flags
+        self.shortcut.settle(kind, comparisons, run, by_the_rule)
 
     def truth(self, expression: Expression, compute: Callable[[], T]) -> T:
         """Runs a reference. If it raises, that is the spec's mistake and not the op's."""
@@ -118,6 +139,10 @@ class Trial:
                 f"it {problem} Add 'reference:' with a plain PyTorch version."
             )
         return expression.place.error(f"the reference `{expression.text}` {problem}")
+
+
+def _as_flag(value: Scalar) -> Scalar:
+    return "a number" if isinstance(value, int | float) and value not in range(-4, 5) else value
 
 
 def first_index(mask: Tensor) -> tuple[int, ...]:

@@ -35,7 +35,8 @@ def check(trial: Trial) -> None:
 def _settle(trial: Trial, comparisons: Sequence[Comparison]) -> None:
     reference = trial.reference
     if not trial.spec.numpy_reference:
-        trial.prober(comparisons, reference.values).settle()
+        run = reference.values
+        trial.settle("values", comparisons, run, lambda: trial.prober(comparisons, run).settle())
         return
     trial.prober(comparisons, reference.numpy_values).settle_on_inputs()
     # Only torch's steps show how a sum rounds. Where there is no sum they are left out, as they

@@ -10,13 +10,15 @@ import sys
 import time
 import traceback
 import warnings
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 
 from opfuzz._audit.auditor import Mutations, try_mutants
 from opfuzz._case import Case
-from opfuzz._checks.judge import Judge
+from opfuzz._checks.judge import Judge, Pace
 from opfuzz._engine import wire
+from opfuzz._engine.journal import Journal
 from opfuzz._errors import OpfuzzError, describe
 from opfuzz._execute import device as devices
 from opfuzz._execute.reference import Reference
@@ -24,6 +26,7 @@ from opfuzz._export.script import Export, scripts
 from opfuzz._finding import Coverage, Finding
 from opfuzz._generate.build import build_case
 from opfuzz._generate.recipe import Recipe
+from opfuzz._numerics.shortcut import Shortcut
 from opfuzz._pictures import Histogram
 from opfuzz._settings import Judging
 from opfuzz._spec.model import Spec
@@ -31,6 +34,7 @@ from opfuzz._spec.model import Spec
 OP_PHASES = ("forward", "backward", "rejection")
 _PHASES = ("import", "judge", "reference", *OP_PHASES)
 _CHART_SECONDS = 2.0
+_CASES_AHEAD, _ELEMENTS_AHEAD = 10, 4096
 _LAYOUT = struct.Struct("dB")
 
 
@@ -62,6 +66,15 @@ class Chart:
 
 
 @dataclass(frozen=True)
+class Series:
+    """Recipes to judge in turn, until one needs the worker's attention or the time is up."""
+
+    recipes: Sequence[Recipe]
+    seconds: float
+    starts_chunk: bool
+
+
+@dataclass(frozen=True)
 class Answer:
     findings: tuple[Finding, ...]
     coverage: Coverage
@@ -76,10 +89,12 @@ class Answer:
     layouts: dict[str, str] = field(default_factory=dict)
 
 
-Work = Recipe | Case | ReferenceOnly | Mutations | Chart | Export
+Work = Series | Recipe | Case | ReferenceOnly | Mutations | Chart | Export
 
 
-def serve(connection: Connection, spec: Spec, judging: Judging, phase: Phase, log: int) -> None:
+def serve(
+    connection: Connection, spec: Spec, judging: Judging, phase: Phase, log: int, journal: Journal
+) -> None:
     _isolate(log)
     work: Work | None = None
 
@@ -88,14 +103,20 @@ def serve(connection: Connection, spec: Spec, judging: Judging, phase: Phase, lo
             wire.send(connection, case)
         phase.enter(name)
 
+    def note(entry: Answer) -> None:
+        phase.enter("judge")
+        journal.write(entry)
+        if os.lseek(log, 0, os.SEEK_END):
+            os.ftruncate(log, 0)
+
     try:
         judge = Judge(spec, judging, watch)
         wire.send(connection, devices.environment(judge.device))
         while True:
-            work, is_quick = wire.receive(connection)
+            work, pace = wire.receive(connection)
             assert work is not None
             phase.enter("judge")
-            wire.send(connection, answer(judge, work, is_quick))
+            wire.send(connection, answer(judge, work, pace, note))
     except EOFError:
         return
     except OpfuzzError as error:
@@ -107,7 +128,10 @@ def serve(connection: Connection, spec: Spec, judging: Judging, phase: Phase, lo
         wire.send(connection, OpfuzzError(problem))
 
 
-def answer(judge: Judge, work: Work, is_quick: bool) -> Answer:
+def answer(judge: Judge, work: Work, pace: Pace, note: Callable[[Answer], None]) -> Answer:
+    """Of a series, the last answer is returned, and those before it are noted."""
+    if isinstance(work, Series):
+        return _answer_series(judge, work, note)
     if isinstance(work, Mutations):
         found = try_mutants(judge, build_case(judge.spec, work.recipe, alone=True), work.names)
         return Answer((), Coverage(), b"", None, mutants=found)
@@ -123,9 +147,40 @@ def answer(judge: Judge, work: Work, is_quick: bool) -> Answer:
         _ = reference.numpy_values() if judge.spec.numpy_reference else reference.values()
         return Answer((), Coverage(), b"", None)
     case = build_case(judge.spec, work) if isinstance(work, Recipe) else work
-    verdict = judge(case, is_quick)
+    return _answer_case(judge, case, pace, is_given=case is work)
+
+
+def _answer_series(judge: Judge, series: Series, note: Callable[[Answer], None]) -> Answer:
+    deadline = time.monotonic() + series.seconds
+    if series.starts_chunk:
+        # What it has learnt must not depend on which chunks this worker had before.
+        judge.shortcut = Shortcut()
+    for count, case in enumerate(_built(judge.spec, series.recipes), 1):
+        last = _answer_case(judge, case, "search", is_given=False)
+        is_over = count == len(series.recipes) or time.monotonic() > deadline
+        if is_over or last.findings or last.is_out_of_memory:
+            break
+        note(last)
+    return last
+
+
+def _built(spec: Spec, recipes: Sequence[Recipe]) -> Iterator[Case]:
+    """Small cases are made several at a time, while the code for that is in the cache."""
+    # A spec's own code may hang or crash, which must be put down to the right case.
+    most = 1 if any(tensor.shaper for tensor in spec.tensors.values()) else _CASES_AHEAD
+    ahead: list[Case] = []
+    for recipe in recipes:
+        ahead.append(build_case(spec, recipe))
+        if len(ahead) == most or ahead[-1].elements > _ELEMENTS_AHEAD:
+            yield from ahead
+            ahead = []
+    yield from ahead
+
+
+def _answer_case(judge: Judge, case: Case, pace: Pace, is_given: bool) -> Answer:
+    verdict = judge(case, pace)
     is_random_failure = verdict.findings and "sample" in judge.spec.checks
-    ran = verdict.case if case is work or is_random_failure else None
+    ran = verdict.case if is_given or is_random_failure else None
     return Answer(
         verdict.findings,
         verdict.coverage,

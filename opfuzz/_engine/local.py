@@ -6,7 +6,7 @@ Nothing here survives a crash or a hang.
 from collections.abc import Callable
 from multiprocessing.connection import Pipe
 
-from opfuzz._checks.judge import Judge
+from opfuzz._checks.judge import Judge, Pace
 from opfuzz._engine import inside
 from opfuzz._engine.jobs import Job, Search
 from opfuzz._engine.pool import Pool, Worker
@@ -28,9 +28,9 @@ class _LocalSandbox(Sandbox):
         self._local = None
         return 0
 
-    def _ask(self, work: inside.Work, limits: Judging, is_quick: bool = False) -> inside.Answer:
+    def _ask(self, work: inside.Work, limits: Judging, pace: Pace = "full") -> inside.Answer:
         assert self._local
-        return inside.answer(self._local, work, is_quick)
+        return inside.answer(self._local, work, pace, self._journal.write)
 
     def _read_log(self) -> str:
         return ""

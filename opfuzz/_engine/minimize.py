@@ -8,6 +8,7 @@ from pathlib import Path
 
 from opfuzz import __version__
 from opfuzz._case import Case
+from opfuzz._checks.judge import Pace
 from opfuzz._corpus import store
 from opfuzz._corpus.record import NO_FOLDER, Record
 from opfuzz._engine import rates
@@ -65,7 +66,10 @@ class _Minimizer:
             self.limits = replace(limits, timeout=min(limits.timeout, _SHORT_TIMEOUT))
         elif job.hit.finding.kind == "memory":
             self.limits = replace(limits, memory=min(limits.memory, _LITTLE_MEMORY))
-        self.is_careful = self.is_finished = False
+        # Such verdicts differ from pace to pace only in how many probes they get.
+        self.is_probed = job.hit.finding.kind in ("values", "nonfinite", "poison")
+        self.pace: Pace = "hasty" if self.is_probed else "quick"
+        self.is_finished = False
         self.reproduced = (0, 0)
         self.cause: list[str] = []
         self.description: list[str] = []
@@ -81,11 +85,15 @@ class _Minimizer:
             self.remarks.append("Not shrunk, as it did not fail again.")
             return
         self._shrink(*start)
+        if self.pace == "hasty" and not self._judge(self.shrinker.best, pace="quick")[0]:
+            # It has strayed to where rounding explains even a gross error.
+            self.pace = "quick"
+            self._shrink(*start)
         if self.is_runaway:
             self._confirm_runaway()
         elif not self._confirm():
             # Quick verdicts, or state that the op kept between candidates, misled the shrinker.
-            self.is_careful = True
+            self.pace = "full"
             self._shrink(*start)
             self._confirm()
         self.histogram = self.sandbox.chart(self.shrinker.best, self.shrinker.finding)
@@ -166,7 +174,13 @@ class _Minimizer:
             # It may take millions of draws, and a second attempt would make the very same ones.
             self.reproduced = (int(bool(self._afresh(self.shrinker.best))), 1)
             return self.reproduced[0] > 0
-        failures = sum(bool(self._afresh(self.shrinker.best)) for _ in range(_CONFIRMATIONS))
+        first = self._afresh(self.shrinker.best)
+        if first and self.is_probed:
+            self.shrinker.trail[-1] = self.shrinker.best, first[1]
+        # Once the rule has had its say, the question is only whether the op does it every time.
+        pace: Pace = "hasty" if first and self.is_probed else "full"
+        further = (self._afresh(self.shrinker.best, pace) for _ in range(_CONFIRMATIONS - 1))
+        failures = sum(map(bool, (first, *further)))
         self.reproduced = (failures, _CONFIRMATIONS)
         if failures < _CONFIRMATIONS:
             more = _ATTEMPTS_WHEN_FLAKY - _CONFIRMATIONS
@@ -203,33 +217,34 @@ class _Minimizer:
         self.reproduced = (1, 1) if failed else (1, 2)
 
     def _test(self, case: Case) -> tuple[Case, Finding] | None:
-        if self.is_careful or self.shrinker.trail[0][0].earlier:
+        if self.pace == "full" or self.shrinker.trail[0][0].earlier:
             self.sandbox.close()
         if case.dtype != self.job.dtype:
             return self._test_in_other_dtype(case)
         try:
-            return self._judge(case, self.limits, not self.is_careful)[0]
+            return self._judge(case, self.limits, self.pace)[0]
         except OpfuzzError:
             # The reference may reject a candidate that the search would never have drawn.
             return None
 
     def _test_in_other_dtype(self, case: Case) -> tuple[Case, Finding] | None:
         """Raises unless it was judged. Any failure counts, as None is shown as a pass."""
-        answer = self.sandbox.judge(case, self.limits)
+        answer = self.sandbox.judge(case, self.limits, self.pace if self.is_probed else "full")
         if not answer.findings and answer.coverage.mostly_unjudged:
             raise Unsupported(f"it is unjudged in {case.dtype}.")
         return (case, answer.findings[0]) if answer.findings else None
 
-    def _afresh(self, case: Case) -> tuple[Case, Finding] | None:
+    def _afresh(self, case: Case, pace: Pace = "full") -> tuple[Case, Finding] | None:
         self.sandbox.close()
-        failed, others = self._judge(case)
-        self.beside = others if failed and case is self.shrinker.best else []
+        failed, others = self._judge(case, pace=pace)
+        if pace == "full":
+            self.beside = others if failed and case is self.shrinker.best else []
         return failed
 
     def _judge(
-        self, case: Case, limits: Judging | None = None, is_quick: bool = False
+        self, case: Case, limits: Judging | None = None, pace: Pace = "full"
     ) -> tuple[tuple[Case, Finding] | None, list[Finding]]:
-        answer, wanted = self.sandbox.judge(case, limits, is_quick), self.job.hit.finding
+        answer, wanted = self.sandbox.judge(case, limits, pace), self.job.hit.finding
         findings = [f for f in answer.findings if bool(f.known) == bool(wanted.known)]
         same = next((f for f in findings if f.identity == wanted.identity), None)
         failed = (answer.case, same) if same and answer.case else None

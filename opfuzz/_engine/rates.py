@@ -21,7 +21,7 @@ def measure(sandbox: Sandbox, case: Case, finding: Finding) -> float | None:
     deadline, failures, calls, seed = time.monotonic() + _SECONDS, 0, 0, case.seed
     while failures < _FAILURES and time.monotonic() < deadline:
         seed += 1
-        answer = sandbox.judge(replace(case, seed=seed, rng_state={}, skip=None), is_quick=True)
+        answer = sandbox.judge(replace(case, seed=seed, rng_state={}, skip=None), pace="quick")
         same = [other for other in answer.findings if other.identity == finding.identity]
         if same and same[0].rate:
             return same[0].rate

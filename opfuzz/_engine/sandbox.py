@@ -8,6 +8,7 @@ import signal
 import tempfile
 import time
 from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any
@@ -16,9 +17,11 @@ import psutil
 
 from opfuzz._audit.auditor import Mutations
 from opfuzz._case import Case
+from opfuzz._checks.judge import Pace
 from opfuzz._checks.known import known_reason
 from opfuzz._engine import autopsy, inside, wire
-from opfuzz._engine.inside import OP_PHASES, Answer, Chart, Phase, ReferenceOnly, Work
+from opfuzz._engine.inside import OP_PHASES, Answer, Chart, Phase, ReferenceOnly, Series, Work
+from opfuzz._engine.journal import Journal
 from opfuzz._engine.processes import fork
 from opfuzz._errors import OpfuzzError, SpecError
 from opfuzz._export.script import Export
@@ -33,6 +36,8 @@ _POLL_SECONDS = 0.025
 # For importing, compiling and the reference, none of which --timeout covers.
 _PATIENCE_SECONDS = 600.0
 _HISTORY = 512
+# After so long the worker gets its answers, and looks at what the op has leaked.
+_SERIES_SECONDS = 0.2
 _BACK_OFF_SECONDS, _UNLOCK_SECONDS = 0.5, 2.0
 _BACKED_OFF = "The device ran out of memory, so a worker freed all of its own and tried again."
 _WHO = {"backward": "The backward", "rejection": "Given what it must reject, the op"}
@@ -61,6 +66,7 @@ class Sandbox:
         self.history: deque[Recipe] = deque(maxlen=_HISTORY)
         self._child: psutil.Process | None = None
         self._published: Case | None = None
+        self._journal = Journal()
         # The fewest elements for which even a fresh process found no memory on the device.
         self._too_many = math.inf
 
@@ -97,21 +103,36 @@ class Sandbox:
         return os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
 
     def judge(
-        self, work: Recipe | Case, limits: Judging | None = None, is_quick: bool = False
+        self, work: Recipe | Case, limits: Judging | None = None, pace: Pace = "full"
     ) -> Answer:
         """`limits` can tighten the timeout and the memory for this case."""
-        answer = self._judge(work, limits or self.judging, is_quick)
-        if not answer.is_out_of_memory:
-            return answer
-        elements = (build_case(self.spec, work) if isinstance(work, Recipe) else work).elements
-        if 2 * elements < self._too_many:
-            # A fresh process holds nothing, and meanwhile the other workers get on.
-            self.close()
-            time.sleep(_BACK_OFF_SECONDS)
-            answer = self._judge(work, limits or self.judging, is_quick)
-            self._too_many = elements if answer.is_out_of_memory else self._too_many
-            answer.coverage.notes.add(_BACKED_OFF)
-        return answer
+        limits = limits or self.judging
+        return self._with_room(self._judge(work, limits, pace), work, limits, pace)
+
+    def judge_each(self, recipes: Sequence[Recipe], deadline: float) -> Iterator[Answer]:
+        """As `judge` on each, without a round trip for each. None starts after the deadline."""
+        done = 0
+        while done < len(recipes) and (not done or time.monotonic() < deadline):
+            self._start_afresh_if_leaking()
+            seconds = min(deadline - time.monotonic(), _SERIES_SECONDS)
+            try:
+                ending: Answer | Exception = self._ask(
+                    Series(recipes[done:], seconds, starts_chunk=not done), self.judging
+                )
+            except (_Lost, Stopped, OpfuzzError) as problem:
+                ending = problem
+            for answer in self._journal.take():
+                self.history.append(recipes[done])
+                done += 1
+                yield answer
+            self.history.append(recipe := recipes[done])
+            done += 1
+            if isinstance(ending, _Lost):
+                yield self._explain(ending, build_case(self.spec, recipe), self.judging)
+            elif isinstance(ending, Exception):
+                raise ending
+            else:
+                yield self._with_room(self._cleared_up(ending), recipe, self.judging, "full")
 
     def mutate(self, work: Mutations) -> dict[str, Finding | None] | None:
         """None if the case shows nothing, as the op fails on it or the process was lost."""
@@ -136,20 +157,41 @@ class Sandbox:
         except _Lost as lost:
             raise OpfuzzError(f"this time it ended the process ({lost.ending}).") from None
 
-    def _judge(self, work: Recipe | Case, limits: Judging, is_quick: bool) -> Answer:
+    def _with_room(
+        self, answer: Answer, work: Recipe | Case, limits: Judging, pace: Pace
+    ) -> Answer:
+        if not answer.is_out_of_memory:
+            return answer
+        elements = (build_case(self.spec, work) if isinstance(work, Recipe) else work).elements
+        if 2 * elements < self._too_many:
+            # A fresh process holds nothing, and meanwhile the other workers get on.
+            self.close()
+            time.sleep(_BACK_OFF_SECONDS)
+            answer = self._judge(work, limits, pace)
+            self._too_many = elements if answer.is_out_of_memory else self._too_many
+            answer.coverage.notes.add(_BACKED_OFF)
+        return answer
+
+    def _start_afresh_if_leaking(self) -> None:
         # A slow leak is not the fault of the case that happens to cross the limit.
         if self._child and self._resident() - self._baseline > self.judging.memory / 2:
             self.close()
         self.start()
+
+    def _judge(self, work: Recipe | Case, limits: Judging, pace: Pace) -> Answer:
+        self._start_afresh_if_leaking()
         if isinstance(work, Recipe):
             self.history.append(work)
         try:
-            answer = self._ask(work, limits, is_quick)
+            answer = self._ask(work, limits, pace)
         except _Lost as lost:
             case = self._published or (
                 build_case(self.spec, work) if isinstance(work, Recipe) else work
             )
             return self._explain(lost, case, limits)
+        return self._cleared_up(answer)
+
+    def _cleared_up(self, answer: Answer) -> Answer:
         if answer.case and answer.findings and (printed := autopsy.printed(self._read_log())):
             findings = (replace(f, notes=f.notes + printed) for f in answer.findings)
             answer = replace(answer, findings=tuple(findings))
@@ -161,15 +203,16 @@ class Sandbox:
     def _serve(self, connection: Connection) -> None:
         self._supervisor.close()
         self._connection.close()
-        inside.serve(connection, self.spec, self.judging, self._phase, self._log.fileno())
+        log = self._log.fileno()
+        inside.serve(connection, self.spec, self.judging, self._phase, log, self._journal)
 
-    def _ask(self, work: Work, limits: Judging, is_quick: bool = False) -> Answer:
+    def _ask(self, work: Work, limits: Judging, pace: Pace = "full") -> Answer:
         self._published = None
         self._log.truncate(0)
         self._phase.enter("judge")
         ceiling = self._resident() + limits.memory
         with contextlib.suppress(OSError):
-            wire.send(self._connection, (work, is_quick))
+            wire.send(self._connection, (work, pace))
         while isinstance(message := self._wait(limits.timeout, ceiling), Case):
             self._published = message
         assert isinstance(message, Answer)

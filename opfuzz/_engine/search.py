@@ -3,6 +3,7 @@
 import math
 import pickle
 import time
+from collections import deque
 
 from opfuzz._engine.jobs import CHUNK, Hit, Search, Searched
 from opfuzz._engine.sandbox import Sandbox, Stopped
@@ -10,6 +11,7 @@ from opfuzz._errors import NoRoom, OpfuzzError, Unsupported
 from opfuzz._generate.build import build_case
 from opfuzz._generate.census import count_case
 from opfuzz._generate.draw import Chunk
+from opfuzz._generate.recipe import Recipe
 
 # An op that fails this often has little more to show, and a failing case is slow to judge.
 _FAILING_CASES = 8
@@ -35,15 +37,18 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
         sandbox.spec, job.dtype, settings.seed, job.number, job.count, settings.judging.graphs
     )
     own, parts = job.part
+    recipes: dict[int, Recipe] = {}
+    others: deque[tuple[int, bytes]] = deque()
     for index, recipe in enumerate(chunk.recipes()):
-        if (job.number * CHUNK + index) // chunk.fills % parts != own:
+        if (job.number * CHUNK + index) // chunk.fills % parts == own:
+            recipes[index] = recipe
+        elif job.seconds is None:
             # Every shard must know which cases came twice, as those are made up for.
-            if job.seconds is None:
-                searched.fingerprints.append(
-                    (build_case(sandbox.spec, recipe).fingerprint(), False)
-                )
-            continue
-        answer = sandbox.judge(recipe)
+            others.append((index, build_case(sandbox.spec, recipe).fingerprint()))
+    answers = sandbox.judge_each(list(recipes.values()), deadline)
+    for (index, recipe), answer in zip(recipes.items(), answers):
+        while others and others[0][0] < index:
+            searched.fingerprints.append((others.popleft()[1], False))
         searched.fingerprints.append((answer.fingerprint, True))
         searched.coverage.add(answer.coverage)
         is_judged = bool(answer.findings) or not answer.coverage.mostly_unjudged
@@ -52,13 +57,12 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
         findings = [f for f in answer.findings if settings.report_known or not f.known]
         for finding in (finding for finding in findings if finding.identity not in seen):
             seen.add(finding.identity)
-            recipes = pickle.dumps(list(sandbox.history))
+            history = pickle.dumps(list(sandbox.history))
             case = pickle.dumps(answer.case if answer.coverage.volume.calls else None)
-            searched.hits.append(Hit(finding, job.number, job.count, index, recipes, case))
+            searched.hits.append(Hit(finding, job.number, job.count, index, history, case))
         failing += bool(findings)
         # Confirming a wrong frequency can take as long as a hang.
         is_slow = any(f.check == "timeout" or f.kind == "frequency" for f in findings)
         if is_slow or failing >= (1 if settings.fail_fast else _FAILING_CASES):
-            break
-        if time.monotonic() > deadline:
-            break
+            return
+    searched.fingerprints += [(fingerprint, False) for _, fingerprint in others]

@@ -40,13 +40,15 @@ def _serve(lifeline: socket.socket, draws: bool) -> None:
     import torch
 
     from opfuzz._engine import worker
-    from opfuzz._numerics import aten
+    from opfuzz._numerics import aten, probes
 
     torch.set_num_threads(1)
     for name in _LAZY_MODULES:
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
     aten.decompositions()
+    for is_firm in (False, True):
+        probes.noise_table(is_firm)
     if draws:
         importlib.import_module("opfuzz._engine.search")
         importlib.import_module("opfuzz._engine.minimize")

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.jit._builtins import _register_builtin
 
-from opfuzz._case import Operand
+from opfuzz._case import Operand, as_array
 
 # A multiple of every alignment that an allocator promises.
 BAND = 4096
@@ -28,36 +29,44 @@ class Guarded:
     ) -> None:
         self._operand, self._band = operand, band
         dtype = operand.values.dtype
-        self._size = operand.extent * dtype.itemsize
-        self._before = torch.full((self._size + 2 * band,), poison, dtype=torch.uint8)
-        self._write(self._before, operand.values)
+        size = operand.extent * dtype.itemsize
+        self._before = bytearray([poison]) * (size + 2 * band)
+        self._write(self._before, as_array(operand.values))
         # A copy drops strides and offsets, so the flat buffer moves and the view is built there.
-        self._buffer = self._before.to(device, copy=True)
+        self._buffer = _as_tensor(self._before).to(device, copy=True)
         # Slicing the storage hides the bands, so the op sees the offset that the case states.
-        storage = self._buffer.untyped_storage()[band : band + self._size]
+        storage = self._buffer.untyped_storage()[band : band + size]
         self.tensor = torch.empty(0, dtype=dtype, device=device)
         self.tensor.set_(storage, operand.offset, operand.shape, operand.strides)
 
     def restore(self) -> None:
-        self._buffer.copy_(self._before)
+        self._buffer.copy_(_as_tensor(self._before))
 
     def damage(self) -> tuple[int, int]:
         """How many elements changed inside the view, and how many outside it."""
-        after = self._buffer.cpu()
-        if np.array_equal(after.numpy(), self._before.numpy()):
+        after = self._buffer.cpu().numpy()
+        if self._before == after.data:
             return 0, 0
-        values = self._operand.values
-        changed = (after != self._before).view(-1, values.itemsize).any(1)
-        marks = torch.zeros_like(after)
-        self._write(marks, torch.ones_like(values))
-        inside = marks.view(values.dtype) != 0
+        values = as_array(self._operand.values)
+        changed = (
+            (after != np.frombuffer(self._before, np.uint8)).reshape(-1, values.itemsize).any(1)
+        )
+        marks = bytearray(len(after))
+        self._write(marks, np.ones_like(values))
+        inside = np.frombuffer(marks, values.dtype) != 0
         return int((changed & inside).sum()), int((changed & ~inside).sum())
 
-    def _write(self, buffer: Tensor, values: Tensor) -> None:
-        strides = self._operand.strides
-        values = values[tuple(slice(None) if stride else slice(0, 1) for stride in strides)]
-        start = self._band // values.itemsize + self._operand.offset
-        buffer.view(values.dtype).as_strided(values.shape, strides, start).copy_(values)
+    def _write(self, buffer: bytearray, values: NDArray[Any]) -> None:
+        if values.size:
+            strides = [stride * values.itemsize for stride in self._operand.strides]
+            start = self._band + self._operand.offset * values.itemsize
+            if 0 in strides:
+                values = values[tuple(slice(None) if stride else slice(0, 1) for stride in strides)]
+            np.ndarray(values.shape, values.dtype, buffer, start, strides)[...] = values
+
+
+def _as_tensor(buffer: bytearray) -> Tensor:
+    return torch.from_numpy(np.frombuffer(buffer, np.uint8))
 
 
 class Allocations:
@@ -98,7 +107,9 @@ class Allocations:
 
     def overrun(self, tensor: object) -> int:
         """How many elements were stored past the end of a result."""
-        if type(tensor) is not Tensor or tensor.layout != torch.strided or not tensor.numel():
+        if not self._sizes or type(tensor) is not Tensor:
+            return 0
+        if tensor.layout != torch.strided or not tensor.numel():
             return 0
         storage = tensor.untyped_storage()
         size = self._sizes.get(storage.data_ptr(), 0)

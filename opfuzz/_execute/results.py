@@ -45,4 +45,6 @@ def to_host(tensor: Tensor) -> Tensor:
     tensor = tensor.detach()
     if tensor.layout != torch.strided:
         tensor = tensor.to_dense()
+    if tensor.is_cpu:
+        return tensor.clone(memory_format=torch.contiguous_format)
     return tensor.to("cpu", copy=True, memory_format=torch.contiguous_format).resolve_conj()

@@ -64,5 +64,5 @@ def _restore_library(kind: str, state: list[float]) -> None:
 
 
 def generators(device: torch.device) -> dict[str, torch.Generator]:
-    own = BACKENDS[device.type].generator(device)
+    own = device.type != "cpu" and BACKENDS[device.type].generator(device)
     return {"cpu": torch.default_generator} | ({device.type: own} if own else {})

@@ -1,9 +1,11 @@
 """Recipes to cases, and the test of whether a case lies in its spec's domain."""
 
 import contextlib
+import hashlib
 import math
 import random
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,7 +28,7 @@ _SMALL_CASE = 2048
 
 
 def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
-    rng = np.random.default_rng(recipe.data_seed)
+    rng = _generator(recipe.data_seed)
     known = dict(recipe.sizes)
     looks = dict(zip(spec.tensors, recipe.looks))
     shapes = shapes_of(spec, recipe)
@@ -45,12 +47,12 @@ def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
         dtype=recipe.dtype,
         dims={n: v for n, v in known.items() if n not in spec.inputs and isinstance(v, int)},
         inputs=inputs,
-        upstream_plan=UpstreamPlan(*recipe.looks[-1], seed=int(rng.integers(2**63))),
+        upstream_plan=UpstreamPlan(*recipe.looks[-1], seed=int(rng.random() * 2**53)),
         seed=recipe.op_seed,
     )
     if alone or "memory" not in spec.checks:
         return case
-    case = replace(case, poison=POISONS[rng.integers(2)], deterministic=rng.random() < 0.2)
+    case = replace(case, poison=POISONS[rng.random() < 0.5], deterministic=rng.random() < 0.2)
     if rng.random() < 0.2:
         other = vary(spec, recipe, "between", new_looks=False)
         case = replace(case, between=(build_case(spec, other, alone=True),))
@@ -62,10 +64,28 @@ def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
     return case
 
 
+class _Seed(np.random.bit_generator.ISeedSequence):
+    """NumPy's own takes longer than a small tensor takes to fill."""
+
+    def __init__(self, *numbers: int) -> None:
+        self._text = repr(numbers).encode()
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        size = n_words * np.dtype(dtype).itemsize
+        return np.frombuffer(hashlib.shake_128(self._text).digest(size), dtype)
+
+
+def _generator(*numbers: int) -> np.random.Generator:
+    return np.random.Generator(np.random.PCG64(_Seed(*numbers)))  # type: ignore[arg-type]
+
+
 def shapes_of(spec: Spec, recipe: Recipe) -> dict[str, sizes.Shape]:
     """Those of the tensors that the recipe's case has."""
-    shapes, rng = sizes.input_shapes(spec, dict(recipe.sizes)), random.Random(recipe.form)
-    for name, tensor in spec.tensors.items() if recipe.form else ():
+    shapes = sizes.input_shapes(spec, dict(recipe.sizes))
+    if not recipe.form:
+        return shapes
+    rng = random.Random(recipe.form)
+    for name, tensor in spec.tensors.items():
         if tensor.broadcast and rng.random() < 0.5:
             # Structure lies along the last dim.
             free = len(shapes[name]) - bool(tensor.values or tensor.shaper)
@@ -95,7 +115,7 @@ def upstream_for(case: Case, index: int, output: Tensor, support: str) -> Operan
             return stored
         return lay_out(fit(stored.values, shape).to(output.dtype), stored.layout, support)
     plan = case.upstream_plan or UpstreamPlan("ordinary", "contiguous", case.seed)
-    rng, size = np.random.default_rng([plan.seed, index]), rows_and_columns(shape)
+    rng, size = _generator(plan.seed, index), rows_and_columns(shape)
     values = torch.from_numpy(styles.upstream(plan.style, rng, size))
     if output.is_complex():
         values = torch.complex(values, torch.from_numpy(styles.upstream(plan.style, rng, size)))

@@ -5,16 +5,19 @@ run's cases do not depend on which worker makes them.
 
 A recipe is drawn as one string of bytes, with a byte for each choice. Drawn as separate integers,
 most examples would be near copies of the one before, and would depend on the constants that
-Hypothesis collects from whichever modules are imported.
+Hypothesis collects from whichever modules are imported. An example costs Hypothesis more than a
+small case costs to judge, so each string is read many times, with its bytes turned at random.
 """
 
 import contextlib
 import hashlib
 import math
+import random
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import hypothesis
+import numpy as np
 from hypothesis import strategies as st
 
 from opfuzz._errors import SpecError
@@ -27,6 +30,8 @@ from opfuzz._spec.sizes import Empty
 _FILLS = 2
 # Compiling takes seconds, so many more cases share each draw's graph.
 _COMPILED_FILLS = 25
+# The draws that are made from one string, and the readings that may be tried for each.
+_READINGS, _TRIES = 50, 10
 # Longer than any constant that Hypothesis collects.
 _LEAST_BYTES = 64
 
@@ -45,8 +50,38 @@ def recipe_from(spec: Spec, dtype: str, drawn: bytes) -> Recipe:
     return recipe
 
 
+def _settings(examples: int) -> hypothesis.settings:
+    return hypothesis.settings(
+        max_examples=examples,
+        deadline=None,
+        database=None,
+        derandomize=False,
+        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+        suppress_health_check=list(hypothesis.HealthCheck),
+        verbosity=hypothesis.Verbosity.quiet,
+        report_multiple_bugs=False,
+    )
+
+
 class _Fails(Exception):
     pass
+
+
+class _Enough(BaseException):
+    """Ends Hypothesis's run at once. It would shrink towards any Exception."""
+
+
+@dataclass(frozen=True)
+class _Draw:
+    recipe: Recipe
+    # As Hypothesis gave it, and as it was read.
+    string: bytes
+    reading: bytes
+
+    def scaled_to(self, string: bytes) -> bytes:
+        """The reading, with each choice as much simpler as this string's is."""
+        parts = zip(self.reading, string, self.string)
+        return bytes(read * new // old if new < old else read for read, new, old in parts)
 
 
 @dataclass(frozen=True)
@@ -64,31 +99,34 @@ class Chunk:
         return _COMPILED_FILLS if self.graphs else _FILLS
 
     def recipes(self) -> list[Recipe]:
-        filled = [self._fill(draw, fill) for draw in self._draws() for fill in range(self.fills)]
-        return filled[: self.count]
+        fills = [(draw.recipe, fill) for draw in self._draws() for fill in range(self.fills)]
+        return [self._fill(*fill) for fill in fills[: self.count]]
 
     def shrink(self, index: int, fails: Callable[[Recipe], bool]) -> None:
         """Calls `fails` on ever simpler versions of the recipe at `index`."""
         target, fill = self._draws()[index // self.fills], index % self.fills
+        found = target.recipe
         verdicts: dict[Recipe, bool] = {}
         problems: list[Exception] = []
 
-        def test(draw: Recipe) -> None:
+        def test(string: bytes) -> None:
             # The run is repeated up to the draw that failed, and only then is anything judged.
-            if not verdicts and draw != target:
+            if not verdicts and string != target.string:
+                recipe_from(self.spec, self.dtype, string)
                 return
+            draw = recipe_from(self.spec, self.dtype, target.scaled_to(string))
             # No seed is simpler than another.
-            seeded = replace(draw, data_seed=target.data_seed, op_seed=target.op_seed)
-            recipe = self._fill(seeded, fill)
-            if recipe not in verdicts and not problems:
+            draw = replace(draw, data_seed=found.data_seed, op_seed=found.op_seed)
+            if draw not in verdicts:
                 try:
-                    verdicts[recipe] = draw == target or fails(recipe)
-                except Exception as problem:  # Hypothesis would shrink towards it.
+                    verdicts[draw] = draw == found or fails(self._fill(draw, fill))
+                except Exception as problem:
                     problems.append(problem)
-            if verdicts.get(recipe):
+                    raise _Enough from None
+            if verdicts[draw]:
                 raise _Fails
 
-        with contextlib.suppress(_Fails):
+        with contextlib.suppress(_Fails, _Enough):
             self._run(test)
         if problems:
             raise problems[0]
@@ -102,38 +140,50 @@ class Chunk:
     def _key(self) -> str:
         return f"{self.seed} {self.spec.name} {self.dtype} {self.number}"
 
-    def _draws(self) -> list[Recipe]:
-        drawn: list[Recipe] = []
-        self._run(drawn.append)
-        # Hypothesis starts with its simplest example: needed once, and not worth a graph.
-        return drawn if self.number == 0 and not self.graphs else drawn[1:]
+    def _read(self, string: bytes, reading: bytes) -> _Draw:
+        return _Draw(recipe_from(self.spec, self.dtype, reading), string, reading)
 
-    def _run(self, test: Callable[[Recipe], None]) -> None:
+    def _draws(self) -> list[_Draw]:
+        draws: list[_Draw] = []
+        rng, wanted = random.Random(self._key), math.ceil(self.count / self.fills)
+
+        def take(string: bytes) -> None:
+            first = self._read(string, string)
+            # Hypothesis starts with its simplest example: needed once, and not worth a graph.
+            if not any(string):
+                draws.extend([first] if self.number == 0 and not self.graphs else [])
+                return
+            enough = min(len(draws) + _READINGS, wanted)
+            draws.append(first)
+            for _ in range(_READINGS * _TRIES):
+                if len(draws) >= enough:
+                    return
+                turns = np.frombuffer(rng.randbytes(len(string)), np.uint8)
+                reading = (np.frombuffer(string, np.uint8) + turns).tobytes()
+                with contextlib.suppress(Empty):
+                    draws.append(self._read(string, reading))
+
+        self._run(take)
+        return draws
+
+    def _run(self, test: Callable[[bytes], None]) -> None:
+        """A string is rejected if `test` raises Empty."""
         rejections: list[SpecError] = []
         errors: list[Exception] = []
 
         @hypothesis.seed(int.from_bytes(hashlib.sha256(self._key.encode()).digest()[:8]))
-        @hypothesis.settings(
-            max_examples=math.ceil(self.count / self.fills) + 1,
-            deadline=None,
-            database=None,
-            derandomize=False,
-            phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
-            suppress_health_check=list(hypothesis.HealthCheck),
-            verbosity=hypothesis.Verbosity.quiet,
-            report_multiple_bugs=False,
-        )
+        @_settings(examples=math.ceil(self.count / self.fills / _READINGS) + 1)
         @hypothesis.given(choices(self.spec))
-        def run(drawn: bytes) -> None:
+        def run(string: bytes) -> None:
             try:
-                recipe = recipe_from(self.spec, self.dtype, drawn)
+                test(string)
             except Empty as problem:
                 rejections.append(problem)
                 hypothesis.reject()
+            except _Fails:
+                raise
             except Exception as error:
                 errors.append(error)
-                return
-            test(recipe)
 
         try:
             run()

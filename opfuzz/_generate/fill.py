@@ -14,6 +14,7 @@ from opfuzz._spec.sizes import Shape
 
 # Products of two such values stay far inside float32's range.
 _TAME = 1e8
+_NUMPY_FLOATS = {torch.float32: np.float32, torch.float64: np.float64}
 
 
 def rows_and_columns(shape: Shape) -> styles.Size:
@@ -46,7 +47,8 @@ def fill(
         extras = torch.tensor(bounds.also, dtype=bounds.dtype)
         picks = rng.choice(rng.integers(len(extras), size=2), size)
         rows = torch.where(torch.from_numpy(styles.mask(rng, size)), extras[picks], rows)
-    return impose(rng, rows.reshape(shape), kind, bounds)
+    values = rows if size == shape else rows.reshape(shape)
+    return impose(rng, values, kind, bounds) if kind else values
 
 
 def _floats(rng: Generator, size: styles.Size, bounds: Bounds, style: str, is_tame: bool) -> Tensor:
@@ -57,17 +59,30 @@ def _floats(rng: Generator, size: styles.Size, bounds: Bounds, style: str, is_ta
         low, high, largest = bounds.low, bounds.high, info.max
     limits = styles.Limits(low, high, largest, info.tiny, info.eps)
     with np.errstate(all="ignore"):
-        values = np.clip(styles.STYLES[style](rng, size, limits), -info.max, info.max)
-        if bounds.low > -info.max or bounds.high < info.max:
-            values = _into_range(values, bounds.low, bounds.high)
-    return torch.from_numpy(values).to(bounds.dtype.to_real()).clamp_(bounds.low, bounds.high)
+        values = _into_range(styles.STYLES[style](rng, size, limits), bounds, info.max)
+    # The dtype holds both bounds exactly, so rounding cannot carry a value past them.
+    if own := _NUMPY_FLOATS.get(real := bounds.dtype.to_real()):
+        return torch.from_numpy(values.astype(own, copy=False))
+    return torch.from_numpy(values).to(real)
 
 
-def _into_range(values: styles.Array, low: float, high: float) -> styles.Array:
+def _into_range(values: styles.Array, bounds: Bounds, largest: float) -> styles.Array:
     """Folds strays back in. Unlike clipping or redrawing, this keeps both ties and variety."""
-    inward = np.fmod(np.abs(values), high - low) if high > low else 0.0
+    low, high = bounds.low, bounds.high
+    if low <= values.min() and values.max() <= high:
+        return values
+    values = np.minimum(np.maximum(values, -largest), largest)
+    strays = (values < low) | (values > high)
+    inward = _remainder(np.abs(values[strays]), high - low) if high > low else 0.0
     folded = low + inward if abs(low) <= abs(high) else high - inward
-    return np.where((values >= low) & (values <= high), values, folded)
+    values[strays] = np.minimum(np.maximum(folded, low), high)
+    return values
+
+
+def _remainder(sizes: styles.Array, width: float) -> styles.Array:
+    """Of a huge size only the digits count, since `fmod` takes time for each power of two."""
+    digits, powers = np.frexp(sizes)
+    return np.fmod(np.ldexp(digits, np.minimum(powers, math.frexp(width)[1] + 12)), width)
 
 
 def _integers(rng: Generator, size: styles.Size, bounds: Bounds, style: str) -> Tensor:

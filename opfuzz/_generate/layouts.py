@@ -1,5 +1,6 @@
 """Ways to lay a tensor out in memory."""
 
+import functools
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -39,6 +40,7 @@ _PLANS = {
 _LAST_CONTIGUOUS = list(_PLANS)[: list(_PLANS).index("transposed")]
 
 
+@functools.cache
 def allowed_layouts(support: str, writable: bool = False) -> list[str]:
     """The layouts that an op with this `layout` key must handle, simplest first."""
     # A slice of a larger tensor is contiguous too, so every op meets storage offsets.
@@ -49,23 +51,32 @@ def allowed_layouts(support: str, writable: bool = False) -> list[str]:
 
 def lay_out(values: Tensor, layout: str, support: str = "any") -> Operand:
     """Gives values a layout. Broadcasting repeats the first slice, and so changes them."""
-    plan, shape = _PLANS.get(layout, _Plan()), values.shape
-    dims = list(range(len(shape)))
-    repeated = dims[plan.broadcast] if plan.broadcast and values.numel() else []
+    shape = tuple(values.shape)
+    layout, strides, offset, repeated = _arrangement(shape, layout, support)
+    for dim in repeated:
+        values = values.narrow(dim, 0, 1)
+    values = values.expand(shape) if repeated else values
+    return Operand(values.contiguous(), layout, strides, offset)
+
+
+@functools.lru_cache(maxsize=1024)
+def _arrangement(
+    shape: tuple[int, ...], layout: str, support: str
+) -> tuple[str, tuple[int, ...], int, list[int]]:
+    """What the layout comes to for this shape: its name, strides, offset and repeated dims."""
+    plan, dims = _PLANS.get(layout, _Plan()), list(range(len(shape)))
+    repeated = dims[plan.broadcast] if plan.broadcast and 0 not in shape else []
     strides, stride = [0] * len(shape), plan.step
     for depth, dim in enumerate(d for d in reversed(_order(dims, plan.order)) if d not in repeated):
         strides[dim] = stride
         gap = plan.row_gap if depth == 0 else plan.matrix_gap if depth == 1 else 0
         stride *= max(shape[dim], 1) + gap
-    if support != "any" and strides and strides[-1] != 1:
-        return lay_out(values, "contiguous")
-    for dim in repeated:
-        values = values.narrow(dim, 0, 1)
-    if layout != "contiguous" and not plan.offset:
-        plain = lay_out(values.expand(shape), "contiguous")
-        if plain.strides == tuple(strides):
+    if layout != "contiguous":
+        plain = _arrangement(shape, "contiguous", "any")
+        is_unsupported = support != "any" and strides and strides[-1] != 1
+        if is_unsupported or (not plan.offset and plain[1] == tuple(strides)):
             return plain
-    return Operand(values.expand(shape).contiguous(), layout, tuple(strides), plan.offset)
+    return layout, tuple(strides), plan.offset, repeated
 
 
 def _order(dims: list[int], order: str) -> list[int]:

@@ -8,7 +8,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from opfuzz._case import Case, Operand, is_inexact
+from opfuzz._case import Case, Operand
 from opfuzz._generate import custom
 from opfuzz._generate.domain import Bounds, bounds_of
 from opfuzz._generate.fill import fill
@@ -101,7 +101,7 @@ class Maker:
         tensor, dtype, kind = self.tensor, self.bounds.dtype, KINDS[self.tensor.values]
         if tensor.sorts and (self.others[tensor.sorts].shape != shape or not shape):
             raise tensor.place.error(f"this needs the shape of {tensor.sorts}, with a last dim.")
-        is_float, need = is_inexact(torch.empty(0, dtype=dtype)), None
+        is_float, need = dtype.is_floating_point or dtype.is_complex, None
         if kind.needs_floats and not is_float:
             need = "a floating dtype"
         elif tensor.values in ("distinct", "permutation") and (is_float or dtype == torch.bool):

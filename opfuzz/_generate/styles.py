@@ -1,7 +1,7 @@
 """The kinds of data that kernels get wrong, as vectorised fills of a [rows, columns] array."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,19 +24,32 @@ class Limits:
     eps: float
 
 
-def _signs(rng: Generator, size: Size | None = None) -> Array:
-    return np.where(rng.random(size) < 0.5, -1.0, 1.0)
+def _pick(rng: Generator, options: Sequence[float]) -> float:
+    """As `rng.choice`, which takes longer than a small tensor takes to fill."""
+    return options[int(rng.random() * len(options))]
 
 
-def _log_uniform(rng: Generator, low: float, high: float, size: Size | None = None) -> Array:
-    return np.asarray(np.exp(rng.uniform(math.log(low), math.log(high), size)))
+def _sign(rng: Generator) -> float:
+    return _pick(rng, (-1.0, 1.0))
+
+
+def _signs(rng: Generator, size: Size) -> Array:
+    return np.copysign(1.0, rng.random(size) - 0.5)
+
+
+def _scale(rng: Generator, low: float, high: float) -> float:
+    return math.exp(math.log(low) + (math.log(high) - math.log(low)) * rng.random())
+
+
+def _log_uniform(rng: Generator, low: float, high: float, size: Size) -> Array:
+    return np.exp(rng.uniform(math.log(low), math.log(high), size))
 
 
 def _magnitude(rng: Generator, limits: Limits) -> float:
     """Mostly everyday, sometimes anywhere in the dtype."""
     if rng.random() < 0.8:
-        return float(_log_uniform(rng, 1e-3, 1e3))
-    return float(_log_uniform(rng, limits.tiny, limits.max / 8))
+        return _scale(rng, 1e-3, 1e3)
+    return _scale(rng, limits.tiny, limits.max / 8)
 
 
 def ordinary(rng: Generator, size: Size, limits: Limits) -> Array:
@@ -48,13 +61,13 @@ def scaled(rng: Generator, size: Size, limits: Limits) -> Array:
 
 
 def small_integers(rng: Generator, size: Size, limits: Limits) -> Array:
-    reach = rng.choice([1, 4, 16])
-    return rng.integers(-reach, reach + 1, size) * float(rng.choice([1, 1, 0.5]))
+    reach = int(_pick(rng, [1, 4, 16]))
+    return rng.integers(-reach, reach + 1, size) * _pick(rng, [1.0, 1.0, 0.5])
 
 
 def uniform(rng: Generator, size: Size, limits: Limits) -> Array:
     """Across the range, or across an everyday part of it where the spec gives no end."""
-    reach = float(_log_uniform(rng, 1, 200))
+    reach = _scale(rng, 1, 200)
     low = limits.low if limits.low > -limits.max else min(limits.high, 0) - reach
     high = limits.high if limits.high < limits.max else max(limits.low, 0) + reach
     share = rng.random(size)
@@ -62,12 +75,12 @@ def uniform(rng: Generator, size: Size, limits: Limits) -> Array:
 
 
 def one_sign(rng: Generator, size: Size, limits: Limits) -> Array:
-    floor = rng.choice([0.0, 1.0])
-    return np.asarray((floor + rng.random(size)) * _signs(rng) * _magnitude(rng, limits))
+    floor = _pick(rng, [0.0, 1.0])
+    return np.asarray((floor + rng.random(size)) * _sign(rng) * _magnitude(rng, limits))
 
 
 def constant(rng: Generator, size: Size, limits: Limits) -> Array:
-    value = rng.choice([0.0, 1.0, *[_magnitude(rng, limits)] * 4]) * _signs(rng)
+    value = _pick(rng, [0.0, 1.0, *[_magnitude(rng, limits)] * 4]) * _sign(rng)
     return np.full(size, value)
 
 
@@ -77,8 +90,8 @@ def ties(rng: Generator, size: Size, limits: Limits) -> Array:
 
 def offset(rng: Generator, size: Size, limits: Limits) -> Array:
     """A large mean with a small spread, which cancels."""
-    mean = _signs(rng) * _log_uniform(rng, 1, min(limits.max / 4, rng.choice([1e3, 1e6, 1e12])))
-    return mean * (1 + _log_uniform(rng, limits.eps, 0.1) * rng.standard_normal(size))
+    mean = _sign(rng) * _scale(rng, 1, min(limits.max / 4, _pick(rng, [1e3, 1e6, 1e12])))
+    return mean * (1 + _scale(rng, limits.eps, 0.1) * rng.standard_normal(size))
 
 
 def log_uniform(rng: Generator, size: Size, limits: Limits) -> Array:
@@ -89,7 +102,7 @@ def log_uniform(rng: Generator, size: Size, limits: Limits) -> Array:
 
 def tiny(rng: Generator, size: Size, limits: Limits) -> Array:
     """Rows so small that an epsilon decides the result."""
-    return rng.standard_normal(size) * _log_uniform(rng, max(limits.tiny / 8, 1e-12), 1e-2)
+    return rng.standard_normal(size) * _scale(rng, max(limits.tiny / 8, 1e-12), 1e-2)
 
 
 def zeros(rng: Generator, size: Size, limits: Limits) -> Array:
@@ -98,14 +111,14 @@ def zeros(rng: Generator, size: Size, limits: Limits) -> Array:
 
 def ramp(rng: Generator, size: Size, limits: Limits) -> Array:
     """Monotonic rows, so that a running maximum moves at every step or never."""
-    return np.sort(scaled(rng, size, limits), axis=-1) * _signs(rng)
+    return np.sort(scaled(rng, size, limits), axis=-1) * _sign(rng)
 
 
 def spikes(rng: Generator, size: Size, limits: Limits) -> Array:
     """An outlier in each row, often at its very end."""
     values = rng.standard_normal(size)
     columns = rng.choice([0, size[1] - 1, size[1] - 1, *rng.integers(size[1], size=3)], size[0])
-    values[np.arange(size[0]), columns] = _signs(rng, (1, size[0])) * _log_uniform(rng, 5, 1e4)
+    values[np.arange(size[0]), columns] = _signs(rng, (1, size[0])) * _scale(rng, 5, 1e4)
     return values
 
 
@@ -116,9 +129,9 @@ def subnormal(rng: Generator, size: Size, limits: Limits) -> Array:
 def thresholds(rng: Generator, size: Size, limits: Limits) -> Array:
     """Around where exp, a square or a sum overflows, in the dtype or in float32."""
     logs = [math.log(limits.max), math.log(limits.max), math.log(3.4e38)]
-    centre = rng.choice([*logs, math.sqrt(limits.max), math.sqrt(limits.max), limits.max / 1.5])
-    spread = 1 + rng.choice([0.01, 0.5]) * rng.uniform(-1, 1, size)
-    return np.asarray(centre * spread * _signs(rng, size if rng.random() < 0.5 else None))
+    centre = _pick(rng, [*logs, math.sqrt(limits.max), math.sqrt(limits.max), limits.max / 1.5])
+    spread = 1 + _pick(rng, [0.01, 0.5]) * rng.uniform(-1, 1, size)
+    return np.asarray(centre * spread * (_signs(rng, size) if rng.random() < 0.5 else _sign(rng)))
 
 
 def edges(rng: Generator, size: Size, limits: Limits) -> Array:
@@ -165,10 +178,10 @@ def upstream(style: str, rng: Generator, size: Size) -> Array:
     if style == "positive":
         return 1 + rng.random(size)
     if style == "constant":
-        return np.full(size, rng.choice([1.0, rng.standard_normal()]))
+        return np.full(size, _pick(rng, [1.0, rng.standard_normal()]))
     values = rng.standard_normal(size)
     if style == "scaled":
-        return values * _log_uniform(rng, 2.0**-14, 2.0**8)
+        return values * _scale(rng, 2.0**-14, 2.0**8)
     return np.where(mask(rng, size), 0.0, values) if style == "sparse" else values
 
 

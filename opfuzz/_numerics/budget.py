@@ -47,16 +47,35 @@ class Prober:
     largest_input: float = 0.0
     # The true outputs, where some of the op's are infinite.
     outputs: Callable[[], Sequence[Tensor]] | None = None
+    # Whether the op's forward overflowed, and was let off.
+    has_overflowed: bool = False
     shakes_inputs: bool = True
     # Inputs, each with the elements of it that must not be shaken.
     steady: Sequence[tuple[Tensor, Tensor]] = ()
 
-    def settle(self) -> None:
+    def settle(self) -> bool:
+        """Whether the reference was seen to round."""
         if self._is_settled():
-            return
+            return False
         first = Rounding(nth_probe(0), self.precision, self.forward or Profile())
         self._widen(first, SPREADS, nonfinite_excuses=False)
-        whole, forward = first.profile, self.forward or first.profile
+        self._go_on(first.profile)
+        return first.profile.roundings > 0
+
+    def settle_on_inputs(self) -> None:
+        """For a reference whose steps cannot be seen."""
+        unit = max(self.precision.unit, 2.0**-50)
+        for comparison in self._pending():
+            if not comparison.is_exact:
+                comparison.widen_by(comparison.truth * (1 + unit), SPREADS, False)
+        for index in range(1, min(2 * _FIRST_PROBES, self.precision.probes + 2)):
+            if all(c.is_exact for c in self._pending()):
+                return
+            probe = Probe(index, gain=unit / self.precision.unit, flush=index % 3 == 1)
+            self._widen(Rounding(probe, self.precision, Profile()), SPREADS, False)
+
+    def _go_on(self, whole: Profile) -> None:
+        forward = self.forward or whole
         is_integral = all(c.is_exact for c in self.comparisons if c.is_wrong)
         # The probes of range are many, so they wait if a little more noise is likely to do.
         turn = 1 if self._has_nonfinite() else 2 if self._is_lost() or not whole.roundings else 4
@@ -65,6 +84,8 @@ class Prober:
                 return
             if index == turn:
                 self._jumps_and_range(whole)
+            if index >= turn and self.precision.is_hasty and self._is_lost():
+                break
             if index == _FIRST_PROBES:
                 if self.precision.half and forward.sums > 1:
                     self._widen(HalfDigits(self.precision.half), 2, nonfinite_excuses=False)
@@ -85,18 +106,6 @@ class Prober:
             # Where rounding leaves no digit, the probes give only the error's order of magnitude.
             has_no_digit = comparison.allowed > comparison.truth.abs()
             comparison.excuse(has_no_digit & (comparison.excess <= _NO_DIGIT_EXCESS))
-
-    def settle_on_inputs(self) -> None:
-        """For a reference whose steps cannot be seen."""
-        unit = max(self.precision.unit, 2.0**-50)
-        for comparison in self._pending():
-            if not comparison.is_exact:
-                comparison.widen_by(comparison.truth * (1 + unit), SPREADS, False)
-        for index in range(1, min(2 * _FIRST_PROBES, self.precision.probes + 2)):
-            if all(c.is_exact for c in self._pending()):
-                return
-            probe = Probe(index, gain=unit / self.precision.unit, flush=index % 3 == 1)
-            self._widen(Rounding(probe, self.precision, Profile()), SPREADS, False)
 
     def _jumps_and_range(self, whole: Profile) -> None:
         precision, has_backward = self.precision, self.forward is not None
@@ -166,6 +175,8 @@ class Prober:
                 comparison.excuse(comparison.wrong)
 
     def _excuse_overflow(self, overflow: Marks, only_nonfinite: bool = False) -> None:
+        # A NaN in the forward takes one side of a ReLU, which gives a wrong but finite gradient.
+        only_nonfinite &= not (self.has_overflowed and self.forward)
         if only_nonfinite and not self._has_nonfinite():
             return
         for comparison, probed in self._probed(overflow):

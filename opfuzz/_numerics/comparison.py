@@ -24,7 +24,8 @@ class Comparison:
         """`slack` scales the absolute error that the spec declares."""
         self.dtype, self.is_exact = got.dtype, not (is_inexact(got) or is_inexact(truth))
         self.got, self.truth, self.precision = widen(got), widen(truth), precision
-        self.unjudged = torch.zeros(got.shape, dtype=torch.bool)
+        self.unjudged = torch.from_numpy(np.zeros(got.shape, np.bool_))
+        self.is_all_finite = self.is_exact
         self.overflowed = False
         # At a kink, the least and the most that are right.
         self.span: tuple[Tensor, Tensor] | None = None
@@ -41,15 +42,24 @@ class Comparison:
             self.truth = truth.double()
         relative = 2 * torch.finfo(self.dtype).eps + precision.accuracy.relative
         floor = precision.floor(self.dtype) + precision.accuracy.absolute * slack
-        self.allowed = self._base = self.truth.abs().nan_to_num_(0.0, 0.0) * relative + floor
-        self.error = (self.got - self.truth).abs()
-        if not _is_finite(self.error):
+        z, y = self.got.numpy(force=True), self.truth.numpy(force=True)
+        with np.errstate(all="ignore"):
+            error, allowed = np.asarray(np.abs(z - y)), np.asarray(np.abs(y) * relative + floor)
+            self.is_all_finite = math.isfinite(error.sum() + allowed.sum())
+        self.error = torch.from_numpy(error)
+        if not self.is_all_finite:
+            allowed[~np.isfinite(allowed)] = floor
             self.error = _distance(self.got, self.truth, torch.finfo(self.dtype).max)
+        self.allowed = self._base = torch.from_numpy(allowed)
         self.wrong = _exceeds(self.error, self.allowed)
 
     @property
     def is_wrong(self) -> bool:
-        return bool(self.wrong.numpy().any())
+        return bool(np.count_nonzero(self.wrong.numpy()))
+
+    @property
+    def unjudged_count(self) -> int:
+        return int(np.count_nonzero(self.unjudged.numpy()))
 
     @functools.cached_property
     def is_nonfinite(self) -> Tensor:
@@ -59,7 +69,7 @@ class Comparison:
 
     @property
     def has_unjudged_nonfinite(self) -> bool:
-        return bool(self.unjudged.numpy().any() and not self.got[self.unjudged].isfinite().all())
+        return bool(self.unjudged_count and not self.got[self.unjudged].isfinite().all())
 
     @property
     def excess(self) -> Tensor:
@@ -117,8 +127,10 @@ class Comparison:
 
     @property
     def is_hopeless(self) -> bool:
-        beyond_reach = self.error > 2 * self.moved if self.is_chaotic else True
-        return bool(((self.excess > _GROSS) & beyond_reach).any())
+        wrong = self.wrong.numpy()
+        error = self.error.numpy()[wrong]
+        gross = error[error / _GROSS > self.allowed.numpy()[wrong]]
+        return bool(len(gross) and (gross.max() > 2 * self.moved or not self.is_chaotic))
 
 
 def _distance(got: Tensor, truth: Tensor, largest: float) -> Tensor:

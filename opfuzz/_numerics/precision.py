@@ -22,6 +22,8 @@ class Precision:
     partial_sums: float = 0.0
     # The most probes before a comparison fails.
     probes: int = 128
+    # Whether a gross error ends the probes as soon as overflow is ruled out.
+    is_hasty: bool = False
 
     @classmethod
     def of(cls, dtypes: Iterable[torch.dtype], strict: bool, accuracy: Accuracy) -> "Precision":

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import random
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from opfuzz._numerics.precision import Precision
@@ -91,15 +91,19 @@ class Noise:
             return torch.tensor(self.probe.lean * self.probe.gain, dtype=torch.float64)
         if self.probe.coherent:
             return torch.tensor(self._rng.uniform(-1, 1) * self.probe.gain, dtype=torch.float64)
-        table, count = _table(is_firm=self.probe.index < _FIRM_PROBES), tensor.numel()
-        if count > _TABLE:
-            table = table[:_TABLE].repeat(math.ceil(count / _TABLE) + 1)
-        values = table.narrow(0, int(self._rng.random() * _TABLE), count).view(tensor.shape)
-        return values if self.probe.gain == 1 else values * self.probe.gain
+        table, count = noise_table(self.probe.index < _FIRM_PROBES), tensor.numel()
+        start = int(self._rng.random() * _TABLE)
+        values = (
+            table[start : start + count]
+            if count <= _TABLE
+            else np.resize(table[start : start + _TABLE], count)
+        )
+        gain = self.probe.gain
+        return torch.from_numpy((values if gain == 1 else values * gain).reshape(tensor.shape))
 
 
 @functools.cache
-def _table(is_firm: bool) -> Tensor:
+def noise_table(is_firm: bool) -> NDArray[np.float64]:
     """Firm noise is no louder, but never near 0, so a large tensor needs fewer probes."""
     values = np.random.default_rng(0).uniform(-1, 1, 2 * _TABLE)
-    return torch.from_numpy(values / 2 + np.copysign(0.3, values) if is_firm else values)
+    return values / 2 + np.copysign(0.3, values) if is_firm else values

@@ -23,6 +23,8 @@ _PASSES = (
 )
 _ROUNDS = 6
 _RECIPES = 60
+# From so few elements, the second stage is the quicker one.
+_SMALL = 64
 
 
 def shrink_recipe(shrinker: Shrinker, chunk: Chunk, index: int, seconds: float) -> None:
@@ -31,8 +33,11 @@ def shrink_recipe(shrinker: Shrinker, chunk: Chunk, index: int, seconds: float) 
     attempts = iter(range(_RECIPES))
 
     def fails(recipe: Recipe) -> bool:
+        if shrinker.best.elements <= _SMALL:
+            raise OutOfTime
         shapes = shapes_of(shrinker.spec, recipe).values()
-        if sum(map(math.prod, shapes)) > shrinker.best.elements:
+        # A case that fails is slow to judge, so small steps are left to the second stage.
+        if 2 * sum(map(math.prod, shapes)) > shrinker.best.elements:
             return False
         if next(attempts, None) is None:
             raise OutOfTime

@@ -1,0 +1,137 @@
+"""A cheap way to pass a result that the rule would pass. It never fails one, nor excuses one.
+
+Wherever the reference rounds, the rule allows for the rounding of its result and of its inputs.
+Neither needs the reference's steps, whose interception is most of a probe's cost.
+"""
+
+import contextlib
+import functools
+import random
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from opfuzz._case import widen
+from opfuzz._numerics.budget import SPREADS, Run
+from opfuzz._numerics.comparison import Comparison
+from opfuzz._numerics.probes import Disturbance, noise_table
+
+_PROBES = 5
+# The share of the last step's allowance that the rule's noise is sure to reach.
+_SURE = 0.75
+# A success earns one, and a failure costs one. Past these limits, the rule alone is quicker.
+_LEAST_CREDIT, _MOST_CREDIT = -3, 3
+_NEVER = 2 * _LEAST_CREDIT
+
+
+class Shortcut:
+    """Is taken only for a kind of call whose reference the rule has always seen to allow it.
+
+    A reference that is exact gets no allowance, and one with kinks keeps some inputs steady.
+    """
+
+    def __init__(self) -> None:
+        self._credit: dict[Hashable, int] = {}
+
+    def settle(
+        self,
+        kind: Hashable,
+        comparisons: Sequence[Comparison],
+        run: Run,
+        by_the_rule: Callable[[], bool],
+    ) -> None:
+        """`by_the_rule` settles the comparisons, and tells whether the shortcut was allowed."""
+        credit = self._credit.get(kind)
+        if credit is not None and credit > _LEAST_CREDIT:
+            if passes(comparisons, run):
+                self._credit[kind] = min(credit + 1, _MOST_CREDIT)
+                return
+            credit -= 1
+        self._credit[kind] = (credit or 0) if by_the_rule() else _NEVER
+
+
+def passes(comparisons: Sequence[Comparison], run: Run) -> bool:
+    """Changes the comparisons only if all of them pass."""
+    pending = {index: c for index, c in enumerate(comparisons) if c.is_wrong}
+    if any(comparison.is_exact for comparison in pending.values()):
+        return False
+    unit = comparisons[0].precision.unit
+    with np.errstate(all="ignore"):
+        doubts = {index: _Doubt(comparison, unit) for index, comparison in pending.items()}
+        if not all(doubt.is_finite for doubt in doubts.values()):
+            return False
+        counts = [sum(map(len, doubts.values()))]
+        while counts[-1]:
+            is_stuck = len(counts) > 2 and counts[-1] == counts[-3]
+            if is_stuck or len(counts) > _PROBES:
+                return False
+            # Noise can push an input out of the reference's domain.
+            with contextlib.suppress(Exception):
+                results = run(_ShakenInputs(len(counts), unit)) or ()
+                for index, doubt in doubts.items():
+                    doubt.lessen(results[index])
+            counts.append(sum(map(len, doubts.values())))
+    for comparison in pending.values():
+        comparison.wrong.numpy().fill(False)
+    return True
+
+
+class _Doubt:
+    """The elements that are still wrong, and how far a probe must move each to account for it."""
+
+    def __init__(self, comparison: Comparison, unit: float) -> None:
+        self._shape = comparison.truth.shape
+        self._places = np.flatnonzero(comparison.wrong.numpy())
+        self._truth, error, allowed = (
+            self._at_places(t) for t in (comparison.truth, comparison.error, comparison.allowed)
+        )
+        self._needed = (error - allowed) / SPREADS
+        self.is_finite = bool(np.isfinite(self._needed + self._truth).all())
+        self._keep(self._needed > np.abs(self._truth) * (unit * _SURE))
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def lessen(self, probed: Tensor) -> None:
+        if len(self) and probed.shape == self._shape:
+            moved = np.abs(self._at_places(widen(probed)) - self._truth)
+            self._keep(~(np.isfinite(moved) & (moved >= self._needed)))
+
+    def _at_places(self, tensor: Tensor) -> NDArray[Any]:
+        return tensor.numpy(force=True).take(self._places)
+
+    def _keep(self, kept: NDArray[np.bool_]) -> None:
+        self._places, self._truth = self._places[kept], self._truth[kept]
+        self._needed = self._needed[kept]
+
+
+class _ShakenInputs(Disturbance):
+    def __init__(self, index: int, unit: float) -> None:
+        self._starts, self._factors = iter(_starts(index)), _factors(unit)
+
+    def input(self, tensor: Tensor) -> Tensor:
+        values, factors = tensor.numpy(), self._factors
+        if 2 * values.size > len(factors):
+            factors = np.resize(factors, len(factors) + values.size)
+        start = int(next(self._starts) * len(self._factors) / 2)
+        return torch.from_numpy(
+            np.asarray(values * factors[start : start + values.size].reshape(values.shape))
+        )
+
+    def upstream(self, tensor: Tensor) -> Tensor:
+        return self.input(tensor)
+
+
+@functools.cache
+def _starts(index: int) -> list[float]:
+    rng = random.Random(index)
+    return [rng.random() for _ in range(256)]
+
+
+@functools.cache
+def _factors(unit: float) -> NDArray[np.float64]:
+    return 1 + unit * noise_table(True)
