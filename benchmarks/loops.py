@@ -82,7 +82,10 @@ def _hand_written(tensors, seconds):
     seen = set()
 
     @hypothesis.settings(
-        deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
+        deadline=None,
+        database=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
+        verbosity=hypothesis.Verbosity.quiet,
     )
     @hypothesis.given(tensors)
     def test(x):

@@ -188,8 +188,8 @@ def measure_growth(folder, options):
 
     flags = ["--workers", 1, "--seed", 0, "--device", "cpu"]
     path = softmax_spec(folder, SHAPES[0], REFERENCE, FORWARD_ONLY)
-    runs = (command(folder, *OPFUZZ, "run", path, *flags, "--cases", n) for n in (20_000, 200_000))
-    compare("20,000 cases", *runs)
+    runs = (command(folder, *OPFUZZ, "run", path, *flags, "--cases", n) for n in (8_000, 80_000))
+    compare("8,000 cases", *runs)
     path = softmax_spec(folder, SHAPES[0], REFERENCE, op="torch.softmax(x, 0)")
     command(folder, *OPFUZZ, "run", path, *flags, "--fail-fast", "--corpus", "one", exits=(1,))
     softmax_spec(folder, SHAPES[0], REFERENCE)
