@@ -37,9 +37,9 @@ def test_a_crash_is_put_down_to_its_case_and_loses_no_other_answer(judged):
 
 
 def test_a_crash_shows_only_what_its_own_case_printed(judged):
-    cases, answers = judged("(os.write(1, b'%d ' % N), os.abort() if N > 17 else x.amax(-1))[1]")
+    cases, answers = judged("(os.write(1, b'%d\\n' % N), os.abort() if N > 17 else x.amax(-1))[1]")
     notes = [(case.dims, a.findings[0].notes) for case, a in zip(cases, answers) if a.findings]
-    assert notes and all(own[-1] == f"It printed: {dims['N']}" for dims, own in notes)
+    assert notes and all(own[1:] == (f"It printed: {dims['N']}",) for dims, own in notes)
 
 
 def test_past_the_deadline_just_one_case_is_judged(judged):

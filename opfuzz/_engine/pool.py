@@ -47,6 +47,8 @@ class Pool:
         self.workers: list[Worker] = []
         # Pools that work side by side each start on another device.
         self.first_seat = 0
+        # What the server is to import once, for all of the workers.
+        self.imports: list[str] = []
         self._seats: list[Seat] = []
         self._described: dict[str, dict[str, str]] = {}
         # Jobs whose worker found no memory on the device, and was let go.
@@ -169,7 +171,9 @@ class Pool:
         ours, theirs = socket.socketpair()
         with theirs, ours:
             try:
-                socket.send_fds(self._lifeline, [b"w"], [theirs.fileno()])
+                socket.send_fds(
+                    self._lifeline, [b" " + " ".join(self.imports).encode()], [theirs.fileno()]
+                )
             except OSError:
                 raise OpfuzzError("the process that starts workers has died.") from None
             self.workers.append(Worker(Connection(ours.detach())))

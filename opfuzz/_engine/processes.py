@@ -1,12 +1,14 @@
 """Forks a child that cannot outlive its parent."""
 
+import contextlib
 import ctypes
+import importlib
 import os
 import signal
 import sys
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -32,3 +34,10 @@ def fork(main: Callable[[T], None], argument: T) -> int:
         traceback.print_exc()
     finally:
         os._exit(code)
+
+
+def preload(modules: Iterable[str]) -> None:
+    """Imports what children would each import. One that is missing is theirs to report."""
+    for name in modules:
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)

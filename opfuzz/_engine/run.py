@@ -24,6 +24,7 @@ def run(
     began = time.monotonic()
     if units := plan(targets, settings, report):
         with pools(settings.workers, True) as pool:
+            pool.imports = sorted({name for unit in units for name in unit.slow_imports})
             report.environment = pool.describe(settings.judging.device, is_interrupted)
             if report.environment:
                 for unit in units:

@@ -14,9 +14,10 @@ import sys
 import time
 from multiprocessing.connection import Connection
 
-from opfuzz._engine.processes import fork
+from opfuzz._engine.processes import fork, preload
 
 _GRACE_SECONDS = 5.0
+_REQUEST_BYTES = 2**16
 # torch imports these on first use, which would take seconds in every fresh process.
 _LAZY_MODULES = ("torch._dynamo", "torch._inductor.config", "torch.fx.experimental.symbolic_shapes")
 
@@ -43,16 +44,13 @@ def _serve(lifeline: socket.socket, draws: bool) -> None:
     from opfuzz._numerics import aten, probes
 
     torch.set_num_threads(1)
-    for name in _LAZY_MODULES:
-        with contextlib.suppress(ImportError):
-            importlib.import_module(name)
+    preload(_LAZY_MODULES)
     aten.decompositions()
     for is_firm in (False, True):
         probes.noise_table(is_firm)
     if draws:
         importlib.import_module("opfuzz._engine.search")
         importlib.import_module("opfuzz._engine.minimize")
-    # The collector would otherwise write to, and so copy, every shared page.
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -63,9 +61,13 @@ def _serve(lifeline: socket.socket, draws: bool) -> None:
         worker.serve(Connection(descriptor))
 
     with contextlib.suppress(ConnectionError):
-        while descriptors := socket.recv_fds(lifeline, 1, 1)[1]:
-            fork(work, descriptors[0])
-            os.close(descriptors[0])
+        while (request := socket.recv_fds(lifeline, _REQUEST_BYTES, 1))[1]:
+            names, (descriptor,) = request[:2]
+            preload(names.decode().split())
+            # The collector would otherwise write to, and so copy, every shared page.
+            gc.freeze()
+            fork(work, descriptor)
+            os.close(descriptor)
 
 
 def _wait_for_workers() -> None:

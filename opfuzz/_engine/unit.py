@@ -35,6 +35,7 @@ class Unit:
         self.result, self.settings, self._part = result, settings, part
         self._rate: float | None = sample.get("rate") if sample else None
         self._draws = settings.draws if sample else None
+        self.slow_imports = spec.slow_imports
         self.seconds = 0.0
         self.errors: list[str] = []
         self.running: list[Job] = []

@@ -2,9 +2,7 @@
 
 import contextlib
 import functools
-import importlib
 import os
-import re
 from multiprocessing.connection import Connection, Pipe
 
 from opfuzz._engine.export import reproduce
@@ -22,7 +20,7 @@ from opfuzz._engine.jobs import (
     Stop,
     Survey,
 )
-from opfuzz._engine.processes import fork
+from opfuzz._engine.processes import fork, preload
 from opfuzz._engine.recheck import recheck
 from opfuzz._engine.sandbox import Sandbox, Stopped
 from opfuzz._errors import NoRoom, OpfuzzError, Unsupported, describe
@@ -30,7 +28,6 @@ from opfuzz._execute import device as devices
 from opfuzz._results import Target
 from opfuzz._settings import Judging, Limits
 from opfuzz._spec.load import load_spec
-from opfuzz._spec.model import Spec
 
 
 def serve(supervisor: Connection) -> None:
@@ -95,16 +92,10 @@ class Doer:
         spec, sandbox = self._load(target.path, target.op, limits, target.given), self._sandbox
         if not sandbox or sandbox.spec is not spec or sandbox.judging != judging:
             self.close()
-            _import_scipy(spec)
+            # Once here, in place of a second or so in every fresh sandbox.
+            preload(spec.slow_imports)
             sandbox = self._sandbox = self._sandboxes(spec, judging, self._supervisor)
         return sandbox
-
-
-def _import_scipy(spec: Spec) -> None:
-    """Once here, in place of a second or so in every fresh sandbox."""
-    for name in re.findall(r"\bscipy\.\w+", " ".join(code.text for code in spec.code())):
-        with contextlib.suppress(ImportError):
-            importlib.import_module(name)
 
 
 def _describe(device: str) -> object:

@@ -1,5 +1,6 @@
 """A validated spec."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -148,6 +149,11 @@ class Spec:
     @property
     def has_free_dims(self) -> bool:
         return any(None in tensor.shape for tensor in self.tensors.values())
+
+    @property
+    def slow_imports(self) -> set[str]:
+        """Those that it names, and that are safe to make before a fork."""
+        return set(re.findall(r"\bscipy\.\w+", " ".join(code.text for code in self.code())))
 
     def output(self, index: int) -> OutputSpec:
         """What the spec says of an output. A single entry stands for them all."""
