@@ -19,6 +19,7 @@ from opfuzz._case import Case
 from opfuzz._checks.judge import Judge, Pace
 from opfuzz._engine import wire
 from opfuzz._engine.journal import Journal
+from opfuzz._engine.processes import Heap
 from opfuzz._errors import OpfuzzError, describe
 from opfuzz._execute import device as devices
 from opfuzz._execute.reference import Reference
@@ -110,13 +111,16 @@ def serve(
             os.ftruncate(log, 0)
 
     try:
-        judge = Judge(spec, judging, watch)
+        judge, heap = Judge(spec, judging, watch), Heap()
         wire.send(connection, devices.environment(judge.device))
         while True:
             work, pace = wire.receive(connection)
             assert work is not None
             phase.enter("judge")
-            wire.send(connection, answer(judge, work, pace, note))
+            reply = answer(judge, work, pace, note)
+            if isinstance(work, Series):
+                heap.give_back_spare()
+            wire.send(connection, reply)
     except EOFError:
         return
     except OpfuzzError as error:

@@ -1,4 +1,4 @@
-"""Forks a child that cannot outlive its parent."""
+"""Forks a child that cannot outlive its parent, and keeps such children small."""
 
 import contextlib
 import ctypes
@@ -11,9 +11,12 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+import psutil
+
 T = TypeVar("T")
 
 _PR_SET_PDEATHSIG = 1
+_SPARE_BYTES = 2**25
 
 
 def fork(main: Callable[[T], None], argument: T) -> int:
@@ -41,3 +44,17 @@ def preload(modules: Iterable[str]) -> None:
     for name in modules:
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
+
+
+class Heap:
+    """glibc keeps what one large case has freed, which adds up over many workers."""
+
+    def __init__(self) -> None:
+        self._process = psutil.Process()
+        self._trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda keep: None)
+        self._size = self._process.memory_info().rss
+
+    def give_back_spare(self) -> None:
+        if self._process.memory_info().rss > self._size + _SPARE_BYTES:
+            self._trim(0)
+            self._size = self._process.memory_info().rss
