@@ -1,5 +1,8 @@
 """Each check fails an op that has its kind of fault, and passes the op without it."""
 
+import gc
+import weakref
+
 import pytest
 from helpers import (
     ROWS,
@@ -142,3 +145,14 @@ def test_a_known_failure_holds_only_where_it_was_seen(limit):
 def test_an_op_that_varies_from_run_to_run_is_not_blamed_on_the_poison():
     judge = judge_of(rows_spec("KERNELS:wrong_in_three_ways", "x"))
     assert identities(judge(case_of(x=[[1.0]]))) == [("reference", "out", "values")]
+
+
+@pytest.mark.parametrize("more", ["", "known: [{reason: sign, check: reference}]"])
+def test_a_verdict_frees_its_tensors_without_the_collector(more):
+    judge = judge_of(rows_spec("x.abs()", "x * 1.0", more))
+    gc.disable()
+    try:
+        trials = [weakref.ref(judge(case_of(x=[[-1.0]]), "search").trial) for _ in range(3)]
+        assert [trial() for trial in trials] == [None] * 3
+    finally:
+        gc.enable()

@@ -220,7 +220,9 @@ class Judge:
         if pace == "hasty":
             trial.precision = replace(trial.precision, is_hasty=True)
         if met:
-            trial.is_old_news = lambda f: known_reason(spec, trial.case, self.device.type, f) in met
+            # Naming the trial here would make a cycle, and keep its tensors until a collection.
+            case = outcome.case
+            trial.is_old_news = lambda f: known_reason(spec, case, self.device.type, f) in met
         self._note_compiling(trial)
         caught = self._sampler.check(trial, law) if self._sampler and law else None
         if trial.outcome.error:

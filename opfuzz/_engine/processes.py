@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import importlib
 import os
 import signal
@@ -56,5 +57,7 @@ class Heap:
 
     def give_back_spare(self) -> None:
         if self._process.memory_info().rss > self._size + _SPARE_BYTES:
+            # An exception holds its frames, and so their tensors, in a cycle.
+            gc.collect()
             self._trim(0)
             self._size = self._process.memory_info().rss
