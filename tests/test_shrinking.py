@@ -1,5 +1,6 @@
 import itertools
 import math
+import pickle
 
 import pytest
 import torch
@@ -7,9 +8,15 @@ from helpers import cases_of, rows_spec, shrunk_failure, spec_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opfuzz._finding import Finding
+from opfuzz._engine.inside import Answer
+from opfuzz._engine.jobs import Hit, Shrink
+from opfuzz._engine.minimize import minimize
+from opfuzz._engine.sandbox import Sandbox
+from opfuzz._finding import Coverage, Finding
 from opfuzz._generate.build import build_case, in_domain
 from opfuzz._generate.draw import Chunk
+from opfuzz._results import Target
+from opfuzz._settings import Judging, Settings
 from opfuzz._shrink.diagnose import diagnose
 from opfuzz._shrink.shrinker import Shrinker
 from opfuzz._shrink.stages import shrink_case, shrink_recipe
@@ -111,3 +118,19 @@ def test_when_time_is_up_the_best_so_far_stands():
     shrinker = shrinker_for(ROWS, lambda case: True, case)
     assert not shrink_case(shrinker, deadline=0)
     assert shrinker.best is case
+
+
+@pytest.mark.parametrize(("hasty", "quick"), [(3, 20), (3, 9), (9, 9)])
+def test_where_quick_verdicts_mislead_shrinking_ends_at_the_real_limit(tmp_path, hasty, quick):
+    class Misleading(Sandbox):
+        def judge(self, case, limits=None, pace="full"):
+            least = {"hasty": hasty, "quick": quick, "full": 20}[pace]
+            return Answer((FINDING,) * (case.dims["N"] >= least), Coverage(), b"", case)
+
+    recipes = Chunk(ROWS, "float32", 0, 0, 100).recipes()
+    index = next(i for i, recipe in enumerate(recipes) if dict(recipe.sizes)["N"] > 99)
+    hit = Hit(FINDING, 0, 100, index, pickle.dumps([recipes[index]]), pickle.dumps(None))
+    settings = Settings(Judging("cpu"), 0, corpus=tmp_path)
+    job = Shrink(Target(ROWS.path), "float32", settings, hit, {"device": "cpu"}, ())
+    failure = minimize(Misleading(ROWS, settings.judging, None), job)
+    assert (failure.shapes, failure.reproduced) == ({"x": [1, 20]}, (3, 3))

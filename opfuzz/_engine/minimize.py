@@ -1,5 +1,6 @@
 """Turns a hit into a failure: confirms it in a fresh process, shrinks it, and saves it."""
 
+import bisect
 import contextlib
 import pickle
 import time
@@ -84,17 +85,19 @@ class _Minimizer:
             self.is_finished = True
             self.remarks.append("Not shrunk, as it did not fail again.")
             return
-        self._shrink(*start)
+        seconds = self.job.settings.shrink_time
+        deadline = time.monotonic() + seconds
+        self._shrink(*start, seconds)
         if self.pace == "hasty" and not self._judge(self.shrinker.best, pace="quick")[0]:
             # It has strayed to where rounding explains even a gross error.
             self.pace = "quick"
-            self._shrink(*start)
+            self._shrink(*self._last_sound_step(start), deadline - time.monotonic())
         if self.is_runaway:
             self._confirm_runaway()
         elif not self._confirm():
             # Quick verdicts, or state that the op kept between candidates, misled the shrinker.
             self.pace = "full"
-            self._shrink(*start)
+            self._shrink(*(self._last_sound_step(start) if self.is_probed else start), seconds)
             self._confirm()
         self.histogram = self.sandbox.chart(self.shrinker.best, self.shrinker.finding)
         # Where failures are rare, a case that passes says nothing about their cause.
@@ -153,9 +156,18 @@ class _Minimizer:
                 break
         return tuple(reversed(calls))
 
-    def _shrink(self, case: Case, finding: Finding) -> None:
+    def _last_sound_step(self, start: tuple[Case, Finding]) -> tuple[Case, Finding]:
+        """On the way so far, a late case that still fails at the present pace."""
+
+        def passes(step: tuple[Case, Finding]) -> bool:
+            return not self._afresh(step[0], self.pace)
+
+        trail = [start, *self.shrinker.trail]
+        return trail[bisect.bisect_left(trail, True, lo=1, key=passes) - 1]
+
+    def _shrink(self, case: Case, finding: Finding, seconds: float) -> None:
         settings, hit = self.job.settings, self.job.hit
-        deadline = time.monotonic() + settings.shrink_time
+        deadline = time.monotonic() + seconds
         self.shrinker = Shrinker(self.spec, case, finding, self._test)
         self.is_finished = False
         # Other recipes would each cost a compilation, or a new start of the device's driver.
@@ -164,7 +176,7 @@ class _Minimizer:
         )
         if not case.earlier and not self.is_runaway and not is_slow:
             chunk = Chunk(self.spec, self.job.dtype, settings.seed, hit.number, hit.count)
-            shrink_recipe(self.shrinker, chunk, hit.index, settings.shrink_time / 4)
+            shrink_recipe(self.shrinker, chunk, hit.index, seconds / 4)
         if settings.judging.compile:
             shrink_within_graph(self.shrinker, deadline, settings.judging.static_shapes)
         self.is_finished = shrink_case(self.shrinker, deadline)
@@ -177,6 +189,9 @@ class _Minimizer:
         first = self._afresh(self.shrinker.best)
         if first and self.is_probed:
             self.shrinker.trail[-1] = self.shrinker.best, first[1]
+        elif self.is_probed and self.pace != "full" and self._afresh(self.shrinker.best, self.pace):
+            # The op does the same again, and it was the quick verdict that erred.
+            return False
         # Once the rule has had its say, the question is only whether the op does it every time.
         pace: Pace = "hasty" if first and self.is_probed else "full"
         further = (self._afresh(self.shrinker.best, pace) for _ in range(_CONFIRMATIONS - 1))
