@@ -84,7 +84,7 @@ def _hand_written(tensors, seconds):
     @hypothesis.settings(
         deadline=None,
         database=None,
-        suppress_health_check=list(hypothesis.HealthCheck),
+        suppress_health_check=[hypothesis.HealthCheck.too_slow],
         verbosity=hypothesis.Verbosity.quiet,
     )
     @hypothesis.given(tensors)
