@@ -36,7 +36,7 @@ class Trial:
     is_own_reference: bool
     # Fewer than the rule allows, for a quick verdict.
     probes: int | None = None
-    # Only a search has one.
+    # None at the full pace, as in a replay.
     shortcut: Shortcut | None = None
     # Whether such a finding would only repeat a known failure.
     is_old_news: Callable[[Finding], bool] = field(default_factory=lambda: lambda finding: False)
