@@ -3,7 +3,11 @@
 Each gives its distinct cases per second.
 """
 
+import os
 import time
+
+# With its plugin on, hypothesis-torch would slow every test here, used or not.
+os.environ["HYPOTHESIS_NO_PLUGINS"] = "1"
 
 import hypothesis
 import numpy as np

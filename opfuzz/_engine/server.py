@@ -25,6 +25,8 @@ _LAZY_MODULES = ("torch._dynamo", "torch._inductor.config", "torch.fx.experiment
 def main(lifeline: socket.socket, scratch: str, draws: bool) -> None:
     try:
         os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = scratch
+        # One of them seeds all of torch for each example.
+        os.environ["HYPOTHESIS_NO_PLUGINS"] = "1"
         # Lets a library ask whether there is a GPU without starting the driver.
         os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
         _serve(lifeline, draws)
@@ -51,6 +53,7 @@ def _serve(lifeline: socket.socket, draws: bool) -> None:
     if draws:
         importlib.import_module("opfuzz._engine.search")
         importlib.import_module("opfuzz._engine.minimize")
+        importlib.import_module("opfuzz._generate.draw").warm_up()
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

@@ -63,6 +63,17 @@ def _settings(examples: int) -> hypothesis.settings:
     )
 
 
+def warm_up() -> None:
+    """In its first run, Hypothesis reads the source of every module that is not installed."""
+
+    @_settings(examples=2)
+    @hypothesis.given(st.binary(min_size=_LEAST_BYTES))
+    def run(string: bytes) -> None:
+        pass
+
+    run()
+
+
 class _Fails(Exception):
     pass
 
