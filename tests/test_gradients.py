@@ -75,8 +75,12 @@ def test_differences_raise_no_alarm_at_kinks_jumps_or_noise(op):
     assert "finite differences" in assert_passes(spec(op), count=100).checks
 
 
+# torch's own keeps the running product in half precision, which is a known failure.
+PRODUCT = "x.prod(-1, dtype=torch.promote_types(x.dtype, torch.float32)).to(x.dtype)"
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("op", ["(x * y).sort().values", "x.prod(-1) + y.cumprod(-1)[:, -1]"])
+@pytest.mark.parametrize("op", ["(x * y).sort().values", f"{PRODUCT} + y.cumprod(-1)[:, -1]"])
 def test_near_ties_and_long_products_raise_no_alarm(op, dtype):
     assert first_failure(spec(op, inputs=PAIR), dtype) is None
 
