@@ -51,6 +51,14 @@ def hangs(x):
     return x.amax(-1)
 
 
+_leaked = []
+
+
+def leaks_memory(x):
+    _leaked.append(b"1" * 2**23)
+    return x.amax(-1)
+
+
 def hoards_memory(x):
     hoard = []
     while x.shape[0] > 5:

@@ -41,6 +41,14 @@ def test_a_disaster_becomes_a_shrunk_finding(ran, name):
     assert ran.result("row_max")["status"] == "passed"
 
 
+def test_a_leak_is_not_blamed_on_the_case_that_crosses_the_limit(tmp_path):
+    spec = rows_spec("KERNELS:leaks_memory", "x.amax(-1)", "checks: {gradient: false}")
+    write(tmp_path / "leak.yaml", spec)
+    flags = ["--memory", 0.06, "--cases", 60, "--dtype", "float32", "--seed", 1, "--workers", 1]
+    result = opfuzz(tmp_path, "run", "leak.yaml", *flags).result("leak")
+    assert (result["status"], result["cases"]) == ("passed", 60)
+
+
 def test_a_crash_says_where_the_op_was_and_what_it_printed(ran):
     where, printed = ran.failure("aborts")["notes"][:2]
     assert where.startswith("At kernels.py:") and printed == "It printed: giving up on 4 rows"

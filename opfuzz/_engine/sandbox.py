@@ -121,13 +121,16 @@ class Sandbox:
                 )
             except (_Lost, Stopped, OpfuzzError) as problem:
                 ending = problem
-            for answer in self._journal.take():
+            for answer in (earlier := self._journal.take()):
                 self.history.append(recipes[done])
                 done += 1
                 yield answer
             self.history.append(recipe := recipes[done])
             done += 1
-            if isinstance(ending, _Lost):
+            if isinstance(ending, _Lost) and ending.why == "memory" and earlier:
+                # The limit is for one case, and those before it may have leaked.
+                yield self.judge(recipe)
+            elif isinstance(ending, _Lost):
                 yield self._explain(ending, build_case(self.spec, recipe), self.judging)
             elif isinstance(ending, Exception):
                 raise ending
