@@ -179,6 +179,14 @@ def test_right_higher_derivatives_pass(op):
     assert {"second derivatives", "forward mode"} <= checks.keys()
 
 
+def test_without_a_kink_an_overflow_excuses_no_finite_gradient():
+    op = "x @ w * b.detach() + (b - b.detach())"
+    inputs = "{x: {shape: [1, 1], grad: false}, w: {shape: [1, 1], grad: false}, b: {shape: [1]}}"
+    judge = judge_of(f"op: {op}\nreference: x @ w * b\ninputs: {inputs}")
+    verdict = judge(case_of("float16", x=[[6e4]], w=[[2.0]], b=[0.25], upstream=[[0.25]]))
+    assert identities(verdict) == [("gradient", "b", "values")]
+
+
 def test_a_relu_behind_an_overflow_in_float16_leaves_its_gradient_unjudged():
     right = "F.batch_norm(x @ w, None, None, torch.ones_like(b), b, True).relu()"
     inputs = "{x: {shape: [3, 1]}, w: {shape: [1, 1]}, b: {shape: [1]}}"

@@ -176,7 +176,7 @@ class Prober:
 
     def _excuse_overflow(self, overflow: Marks, only_nonfinite: bool = False) -> None:
         # A NaN in the forward takes one side of a ReLU, which gives a wrong but finite gradient.
-        only_nonfinite &= not (self.has_overflowed and self.forward)
+        only_nonfinite &= not (self.has_overflowed and self.forward and self.forward.kinks)
         if only_nonfinite and not self._has_nonfinite():
             return
         for comparison, probed in self._probed(overflow):
