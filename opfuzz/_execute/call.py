@@ -158,7 +158,7 @@ class Runner:
         rng.seed_all(self.device, case.seed)
         with self._calling("forward", case):
             result = self.op(given)
-        result = _or_written(result, self._written(given))
+        result = or_written(result, self.written(given))
         return rebuild(result, lambda leaf: to_host(leaf) if isinstance(leaf, Tensor) else leaf)
 
     def custom_calls(self, case: Case) -> list[CustomCall]:
@@ -169,7 +169,7 @@ class Runner:
             self.spec.op(case.sizes | tensors)
         return list(recorder.calls.values())
 
-    def _written(self, values: Mapping[str, Any]) -> dict[str, Tensor]:
+    def written(self, values: Mapping[str, Any]) -> dict[str, Tensor]:
         return {n: values[n] for n, t in self.spec.tensors.items() if t.mutated == "output"}
 
     def _on_device(self, case: Case) -> dict[str, Tensor]:
@@ -224,8 +224,8 @@ class Runner:
         untouched = [tensors[name].grad_fn for name in roots if self.spec.tensors[name].mutated]
         with self._calling("forward", case) as allocations:
             result = self.op(case.sizes | tensors)
-        written = self._written(tensors)
-        result = _or_written(result, written)
+        written = self.written(tensors)
+        result = or_written(result, written)
         outputs = dict(leaves(result))
         returned = [o.data_ptr() for o in outputs.values() if written and isinstance(o, Tensor)]
         buffers = tuple(name for name, t in written.items() if t.data_ptr() not in returned)
@@ -300,7 +300,7 @@ class OpRaised(Exception):
     """Its cause came from the op, and not from opfuzz."""
 
 
-def _or_written(result: Any, written: Mapping[str, Tensor]) -> Any:
+def or_written(result: Any, written: Mapping[str, Tensor]) -> Any:
     """An op that works in place may return None."""
     if result is not None or not written:
         return result

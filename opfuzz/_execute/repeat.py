@@ -10,7 +10,7 @@ from torch import Tensor
 from opfuzz._case import Case
 from opfuzz._execute import device as devices
 from opfuzz._execute import rng
-from opfuzz._execute.call import Outcome, Runner, pass_on_unless_the_ops
+from opfuzz._execute.call import Outcome, Runner, or_written, pass_on_unless_the_ops
 from opfuzz._execute.planting import Planter
 from opfuzz._execute.results import as_tensor, leaves, rebuild, to_host
 from opfuzz._spec import sizes
@@ -40,7 +40,7 @@ class Repeater:
         }
         changed = [n for n in guards if spec.tensors[n].mutated or any(first.damage.get(n, ()))]
         self._changed = [guards[name] for name in changed]
-        self._written = [guards[n].tensor for n in changed if spec.tensors[n].mutated == "output"]
+        self._written = runner.written(self._values)
         self._is_asynchronous = self.device.type != "cpu"
         self._generators = rng.generators(self.device).items()
         self._seed_input: str | None = spec.checks["sample"].get("seed")
@@ -81,8 +81,7 @@ class Repeater:
         except (Exception, SystemExit) as error:
             pass_on_unless_the_ops(error)
             call.error = error
-        if call.result is None and self._written:
-            call.result = self._written[0] if len(self._written) == 1 else tuple(self._written)
+        call.result = or_written(call.result, self._written)
         if self._seed_input:
             seeds = self._seeds
             self._values[self._seed_input] = self._seed_rng.randrange(seeds.start, seeds.stop)
