@@ -21,9 +21,10 @@ def count_case(
     """What the spec allows is noted too, with a count of 0, so that gaps show."""
 
     def count(aspect: str, name: str, label: str, possible: Any = ()) -> None:
-        counts = census.setdefault((aspect, name), Counter())
+        counts = census.get((aspect, name)) or census.setdefault((aspect, name), Counter())
         for other in possible:
-            counts.setdefault(other, 0)
+            if other not in counts:
+                counts[other] = 0
         counts[label] += is_judged
 
     known = dict[str, Any](recipe.sizes)

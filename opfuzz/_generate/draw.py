@@ -50,8 +50,14 @@ def recipe_from(spec: Spec, dtype: str, drawn: bytes) -> Recipe:
     return recipe
 
 
-def _settings(examples: int) -> hypothesis.settings:
-    return hypothesis.settings(
+def _explore(
+    strings: st.SearchStrategy[bytes], test: Callable[[bytes], None], seed: int, examples: int
+) -> None:
+    # Hypothesis tokenizes the source of what it is given in each run, so that is kept short.
+    def run(string: bytes) -> None:
+        test(string)
+
+    settings = hypothesis.settings(
         max_examples=examples,
         deadline=None,
         database=None,
@@ -61,17 +67,12 @@ def _settings(examples: int) -> hypothesis.settings:
         verbosity=hypothesis.Verbosity.quiet,
         report_multiple_bugs=False,
     )
+    hypothesis.seed(seed)(settings(hypothesis.given(strings)(run)))()
 
 
 def warm_up() -> None:
     """In its first run, Hypothesis reads the source of every module that is not installed."""
-
-    @_settings(examples=2)
-    @hypothesis.given(st.binary(min_size=_LEAST_BYTES))
-    def run(string: bytes) -> None:
-        pass
-
-    run()
+    _explore(st.binary(min_size=_LEAST_BYTES), lambda string: None, seed=0, examples=2)
 
 
 class _Fails(Exception):
@@ -182,10 +183,7 @@ class Chunk:
         rejections: list[SpecError] = []
         errors: list[Exception] = []
 
-        @hypothesis.seed(int.from_bytes(hashlib.sha256(self._key.encode()).digest()[:8]))
-        @_settings(examples=math.ceil(self.count / self.fills / _READINGS) + 1)
-        @hypothesis.given(choices(self.spec))
-        def run(string: bytes) -> None:
+        def attempt(string: bytes) -> None:
             try:
                 test(string)
             except Empty as problem:
@@ -196,8 +194,10 @@ class Chunk:
             except Exception as error:
                 errors.append(error)
 
+        seed = int.from_bytes(hashlib.sha256(self._key.encode()).digest()[:8])
+        examples = math.ceil(self.count / self.fills / _READINGS) + 1
         try:
-            run()
+            _explore(choices(self.spec), attempt, seed, examples)
         except hypothesis.errors.Unsatisfiable:
             raise SpecError(str(rejections[0])) from None
         if errors:
