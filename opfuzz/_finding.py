@@ -25,7 +25,7 @@ class Finding:
     known: str | None = None
     notes: tuple[str, ...] = ()
     # Shapes in how it is wrong. They are shown only if other failing cases have them too.
-    patterns: tuple[str, ...] = ()
+    patterns: tuple[str, ...] = field(default=(), compare=False)
     # For a random op, at least this share of the calls on its case fail. None if unknown.
     rate: float | None = None
     heat: Heat | None = field(default=None, compare=False, repr=False)

@@ -217,6 +217,7 @@ class Judge:
         is_own_reference = not spec.reference or bool(spec.loss and not spec.reference_loss)
         trial = Trial(self.run_as, outcome, strict, self.watch, is_own_reference, probes)
         trial.shortcut = None if pace == "full" else self.shortcut
+        trial.seeks_patterns = pace != "search"
         if pace == "hasty":
             trial.precision = replace(trial.precision, is_hasty=True)
         if met:

@@ -33,7 +33,7 @@ class Sides:
             for index, x in enumerate(point.values())
         ]
         self._look(self._ramps)
-        self._noted = 0
+        self._noted = self._used = 0
         self.jumps = [torch.zeros_like(comparison.wrong) for comparison in comparisons]
         self.is_kink = self._note_jumps()
         # A median of ties stays the middle one, whichever way a ramp runs.
@@ -157,8 +157,9 @@ class Sides:
         return side
 
     def _stretch(self) -> None:
+        unused, self._used = self._seen[self._used :], len(self._seen)
         for index, comparison in enumerate(self._comparisons):
-            comparison.accept_between([side[index] for side in self._seen])
+            comparison.accept_between([side[index] for side in unused])
 
     def _count_wrong(self) -> int:
         return sum(int(comparison.wrong.sum()) for comparison in self._comparisons)

@@ -31,7 +31,7 @@ def report_comparison(
     if not comparison.is_exact and truth[index].isfinite():
         message += f", allowed error {float(comparison.allowed[index]):.2g}"
     kind = "nonfinite" if is_special else "values"
-    seen = patterns(comparison)
+    seen = patterns(comparison) if trial.seeks_patterns else ()
     finding = Finding(check, subject, kind, message, float(excess[index]), patterns=seen)
     trial.report(finding, wrong, Compared(label, comparison))
 

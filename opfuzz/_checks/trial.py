@@ -38,6 +38,8 @@ class Trial:
     probes: int | None = None
     # None at the full pace, as in a replay.
     shortcut: Shortcut | None = None
+    # Patterns take sorting, and only those of shrunk cases are shown.
+    seeks_patterns: bool = True
     # Whether such a finding would only repeat a known failure.
     is_old_news: Callable[[Finding], bool] = field(default_factory=lambda: lambda finding: False)
     coverage: Coverage = field(default_factory=Coverage)

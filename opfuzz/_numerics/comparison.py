@@ -100,13 +100,19 @@ class Comparison:
         return _exceeds(distance, self.allowed.add(size, alpha=2.0**-20))
 
     def accept_between(self, others: Sequence[Tensor]) -> None:
-        """Makes the error the distance to the span of the truth and these other truths."""
-        truths = torch.stack([self.truth, *others])
-        self.excuse(~truths.isfinite().all(0))
-        if truths.is_complex():
-            outside = (self.error - (truths - self.truth).abs().amax(0)).clamp(min=0)
+        """Makes the error the distance to the span of the truth and all others so far."""
+        if self.truth.is_complex():
+            truths = torch.stack([self.truth, *others])
+            self.excuse(~truths.isfinite().all(0))
+            error = _distance(self.got, self.truth, torch.finfo(self.dtype).max)
+            outside = (error - (truths - self.truth).abs().amax(0)).clamp(min=0)
         else:
-            self.span = truths.amin(0), truths.amax(0)
+            low, high = self.span or (self.truth, self.truth)
+            for other in others:
+                low, high = low.minimum(other), high.maximum(other)
+            self.span = low, high
+            if not _is_finite(high - low):
+                self.excuse(~(low.isfinite() & high.isfinite()))
             nearest = self.got.clamp(*self.span)
             outside = _distance(self.got, nearest, torch.finfo(self.dtype).max)
             # The op's result is rounded in proportion to the side that it took.

@@ -93,13 +93,10 @@ class Noise:
             return torch.tensor(self._rng.uniform(-1, 1) * self.probe.gain, dtype=torch.float64)
         table, count = noise_table(self.probe.index < _FIRM_PROBES), tensor.numel()
         start = int(self._rng.random() * _TABLE)
-        values = (
-            table[start : start + count]
-            if count <= _TABLE
-            else np.resize(table[start : start + _TABLE], count)
-        )
-        gain = self.probe.gain
-        return torch.from_numpy((values if gain == 1 else values * gain).reshape(tensor.shape))
+        values = table[start : start + min(count, _TABLE)]
+        values = values if self.probe.gain == 1 else values * self.probe.gain
+        values = values if count <= _TABLE else np.resize(values, count)
+        return torch.from_numpy(values.reshape(tensor.shape))
 
 
 @functools.cache
