@@ -1,6 +1,7 @@
 """Whatever the op does to its process, the run goes on and nothing is left behind."""
 
 import json
+import os
 import signal
 import subprocess
 import time
@@ -8,6 +9,8 @@ import time
 import psutil
 import pytest
 from helpers import COMMAND, opfuzz, rows_spec, write
+
+from opfuzz._engine.processes import long_turns
 
 DISASTERS = {
     "segfaults": ("crash", [1, 18], "SIGSEGV"),
@@ -47,6 +50,17 @@ def test_a_leak_is_not_blamed_on_the_case_that_crosses_the_limit(tmp_path):
     flags = ["--memory", 0.06, "--cases", 60, "--dtype", "float32", "--seed", 1, "--workers", 1]
     result = opfuzz(tmp_path, "run", "leak.yaml", *flags).result("leak")
     assert (result["status"], result["cases"]) == ("passed", 60)
+
+
+@pytest.mark.skipif(not hasattr(os, "SCHED_BATCH"), reason="only Linux has batch scheduling")
+def test_long_turns_end_with_the_search():
+    before = os.sched_getscheduler(0), os.nice(0)
+    with pytest.raises(KeyError), long_turns(timeout=30):
+        during = os.sched_getscheduler(0)
+        raise KeyError
+    if during == before[0]:
+        pytest.skip("this system keeps its scheduling policy")
+    assert during == os.SCHED_BATCH and (os.sched_getscheduler(0), os.nice(0)) == before
 
 
 def test_a_crash_says_where_the_op_was_and_what_it_printed(ran):

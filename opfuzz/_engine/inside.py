@@ -19,7 +19,7 @@ from opfuzz._case import Case
 from opfuzz._checks.judge import Judge, Pace
 from opfuzz._engine import wire
 from opfuzz._engine.journal import Journal
-from opfuzz._engine.processes import Heap
+from opfuzz._engine.processes import Heap, long_turns
 from opfuzz._errors import OpfuzzError, describe
 from opfuzz._execute import device as devices
 from opfuzz._execute.reference import Reference
@@ -117,9 +117,12 @@ def serve(
             work, pace = wire.receive(connection)
             assert work is not None
             phase.enter("judge")
-            reply = answer(judge, work, pace, note)
             if isinstance(work, Series):
+                with long_turns(judging.timeout):
+                    reply = answer(judge, work, pace, note)
                 heap.give_back_spare()
+            else:
+                reply = answer(judge, work, pace, note)
             wire.send(connection, reply)
     except EOFError:
         return

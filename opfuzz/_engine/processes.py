@@ -1,15 +1,17 @@
-"""Forks a child that cannot outlive its parent, and keeps such children small."""
+"""Forks a child that cannot outlive its parent, and keeps such children cheap."""
 
 import contextlib
 import ctypes
 import gc
 import importlib
 import os
+import platform
 import signal
+import struct
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import psutil
@@ -18,6 +20,9 @@ T = TypeVar("T")
 
 _PR_SET_PDEATHSIG = 1
 _SPARE_BYTES = 2**25
+# Python has no wrapper for this system call.
+_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}.get(platform.machine())
+_LONG_TURN_SECONDS = 0.1
 
 
 def fork(main: Callable[[T], None], argument: T) -> int:
@@ -45,6 +50,29 @@ def preload(modules: Iterable[str]) -> None:
     for name in modules:
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
+
+
+@contextlib.contextmanager
+def long_turns(timeout: float) -> Iterator[None]:
+    """Workers that share a core would evict each other's caches every few milliseconds.
+
+    Linux heeds this from 6.12 on. The process gets no more time in all, and is slower to answer.
+    """
+    if sys.platform != "linux" or not _SCHED_SETATTR or os.sched_getscheduler(0) != os.SCHED_OTHER:
+        yield
+        return
+    # Waiting for a turn must not look like a hang.
+    _schedule(os.SCHED_BATCH, min(_LONG_TURN_SECONDS, timeout / 100))
+    try:
+        yield
+    finally:
+        _schedule(os.SCHED_OTHER, 0)
+
+
+def _schedule(policy: int, turn: float) -> None:
+    # A `struct sched_attr`: size, policy, flags, niceness, priority, runtime and two unused.
+    wish = struct.pack("IIQiIQQQ", 48, policy, 0, os.nice(0), 0, int(turn * 1e9), 0, 0)
+    ctypes.CDLL(None).syscall(_SCHED_SETATTR, 0, wish, 0)
 
 
 class Heap:

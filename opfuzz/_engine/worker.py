@@ -20,7 +20,7 @@ from opfuzz._engine.jobs import (
     Stop,
     Survey,
 )
-from opfuzz._engine.processes import fork, preload
+from opfuzz._engine.processes import fork, long_turns, preload
 from opfuzz._engine.recheck import recheck
 from opfuzz._engine.sandbox import Sandbox, Stopped
 from opfuzz._errors import NoRoom, OpfuzzError, Unsupported, describe
@@ -86,7 +86,8 @@ class Doer:
             return minimize(sandbox, job)
         sandbox.start()
         self._supervisor.send(Searching())
-        return search(sandbox, job)
+        with long_turns(sandbox.judging.timeout):
+            return search(sandbox, job)
 
     def _sandbox_for(self, target: Target, judging: Judging, limits: Limits = ()) -> Sandbox:
         spec, sandbox = self._load(target.path, target.op, limits, target.given), self._sandbox
