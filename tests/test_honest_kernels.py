@@ -169,3 +169,26 @@ def test_a_backward_that_collects_many_gradients_may_add_them_in_turn(op):
     assert identities(judge_of(f"op: {op}{rest}")(case)) == []
     steeper = f'op: "(lambda x: {op})(x + (x - x.detach()) / 200)"'
     assert identities(judge_of(steeper + rest)(case)) == [("gradient", "x", "values")]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "x", "w", "pull"),
+    [
+        ("float32", [-3504429.25, -3504429.0], [1.0, 1.0], [0.0, 10.0]),
+        ("float32", [2.0**29 + 64, 2.0**29], [1.0, 1.0], [0.0, 10.0]),
+        ("bfloat16", [-1294336.0] * 9, [4e11, 0, 0, 0, 9984] + [0] * 4, [1, 0, 0, 0, 2] + [0] * 4),
+    ],
+)
+def test_a_norm_is_unjudged_where_the_spread_is_a_rounding_of_the_mean(dtype, x, w, pull):
+    right, shape = f"F.layer_norm(x, [{len(x)}], w)", f"{{shape: [{len(x)}]}}"
+    honest = f"F.layer_norm(x.float(), [{len(x)}], w.float()).to(x.dtype)"
+
+    def verdict(op, x):
+        judge = judge_of(f"op: {op}\nreference: {right}\ninputs: {{x: {shape}, w: {shape}}}")
+        return judge(case_of(dtype, x=x, w=w, upstream=pull))
+
+    assert verdict(honest, x).findings == ()
+    faulty = f"{honest} + (x - x.detach()) * 1e20"
+    lost = verdict(faulty, x)
+    assert lost.findings == () and lost.coverage.checks["gradient"][1] > 0
+    assert identities(verdict(faulty, [v - x[0] for v in x])) == [("gradient", "x", "values")]

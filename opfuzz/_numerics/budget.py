@@ -11,6 +11,7 @@ from opfuzz._case import widen
 from opfuzz._numerics.comparison import Comparison
 from opfuzz._numerics.overflow import (
     HugeInputs,
+    LostSpread,
     Marks,
     Overflow,
     StoredMatmuls,
@@ -106,6 +107,13 @@ class Prober:
             # Where rounding leaves no digit, the probes give only the error's order of magnitude.
             has_no_digit = comparison.allowed > comparison.truth.abs()
             comparison.excuse(has_no_digit & (comparison.excess <= _NO_DIGIT_EXCESS))
+        if forward.sums > 1:
+            self._excuse_lost_spread()
+
+    def _excuse_lost_spread(self) -> None:
+        for comparison, probed in self._probed(LostSpread(self.precision.unit)):
+            has_no_digit = comparison.allowed > comparison.truth.abs()
+            comparison.excuse(has_no_digit & probed.isnan() & comparison.got.isfinite())
 
     def _jumps_and_range(self, whole: Profile) -> None:
         precision, has_backward = self.precision, self.forward is not None

@@ -1,4 +1,4 @@
-"""Finds the elements that depend on a value outside float32's range, or near its ends."""
+"""Finds the elements that depend on a value which float32 cannot hold, or barely."""
 
 import math
 from collections.abc import Sequence
@@ -13,13 +13,16 @@ from opfuzz._numerics.steps import (
     Steps,
     finite_size,
     floats,
+    is_float,
     is_product,
     on_floats,
+    storage_of,
 )
 
 _LOWEST = -1e308
 # How far the values inside a solver or a transform may pass those that go in and come out.
 _GROWTH = 64
+_FEW_ROUNDINGS = 4
 
 
 class Marks(Steps):
@@ -120,6 +123,33 @@ class StoredResults(Marks):
         for tensor in floats(result):
             if any(_is_same(own, tensor) for own in self._results):
                 self.mark(tensor, finite_size(tensor) > self._largest)
+        return result
+
+
+class LostSpread(Marks):
+    """Marks a norm's deviation where it is no more than a few roundings of its mean.
+
+    A running variance may then stay 0, and a backward's error grows with a power of their
+    ratio. Noise shows neither, as a norm scales it back to 1.
+    """
+
+    def __init__(self, unit: float) -> None:
+        super().__init__()
+        self._unit = unit
+        self._means: dict[int, Tensor] = {}
+        self._centre: Tensor | None = None
+
+    def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        name, result = aten.name_of(operator), operator(*args, **kwargs)
+        if name == "mean":
+            self._means[storage_of(result)] = result
+        elif name == "sub" and is_float(args[1]):
+            self._centre = self._means.get(storage_of(args[1]), self._centre)
+        elif name in ("sqrt", "rsqrt") and self._centre is not None:
+            deviation = (result if name == "sqrt" else 1 / result).abs()
+            if self._centre.numel() == result.numel():
+                rounding = self._centre.abs().reshape(result.shape) * self._unit
+                self.mark(result, deviation < _FEW_ROUNDINGS * rounding)
         return result
 
 

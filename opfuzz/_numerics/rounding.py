@@ -18,6 +18,7 @@ from opfuzz._numerics.steps import (
     floats,
     is_float,
     on_floats,
+    storage_of,
 )
 
 # With this much error in an exponent, its sixteen spreads leave no digit of the result.
@@ -80,14 +81,14 @@ class Rounding(Steps):
 
     def see(self, name: str, args: Sequence[Any]) -> None:
         if name == "lift_fresh" and not args[0].dim():
-            self._scalars[_storage(args[0])] = args[0]
+            self._scalars[storage_of(args[0])] = args[0]
         # The backward of attention has weights of its own, beside those that made the output.
         if name == "_softmax_backward_data" and args[1].shape in self._exponent_errors:
             weights = args[1].detach()
             size = finite_size(weights)
             error = size * self._exponent_errors[weights.shape] + self._half_error(size)
             if weights.is_contiguous() and not weights.storage_offset():
-                self._unkept[_storage(weights)] = weights, error
+                self._unkept[storage_of(weights)] = weights, error
 
     def fused(self, name: str, args: Sequence[Any], result: Any) -> Any:
         """Autograd sends a row's sum of gradients, 0 but for rounding, to a subtracted maximum."""
@@ -107,7 +108,7 @@ class Rounding(Steps):
         if operand_unit:
             args = [self.noise.shaken(a, operand_unit) if is_float(a) else a for a in args]
         args = normwise.with_shaken_matrix(name, args, self.noise)
-        is_scalar = self._scalars and all(_storage(a) in self._scalars for a in floats(args))
+        is_scalar = self._scalars and all(storage_of(a) in self._scalars for a in floats(args))
         is_sum = aten.is_sum(operator, args) and bool(floats(args))
         sizes = on_floats(operator, args, kwargs, finite_size) if is_sum else []
         counts = _terms(operator, args, kwargs, sizes) if is_sum else []
@@ -116,7 +117,7 @@ class Rounding(Steps):
         result = operator(*args, **kwargs)
         for index, tensor in enumerate(floats(result)):
             if is_scalar and not tensor.dim():
-                self._scalars[_storage(tensor)] = tensor
+                self._scalars[storage_of(tensor)] = tensor
             if self.noise.is_skipped():
                 continue
             size = finite_size(tensor)
@@ -143,12 +144,12 @@ class Rounding(Steps):
                 self._scores = error.clone()
                 if index < len(sizes):
                     error += sizes[index] * (self.precision.partial_sums / 16)
-            if self._half and _storage(tensor) not in self._scalars:
+            if self._half and storage_of(tensor) not in self._scalars:
                 error += self._half_error(size)
             if name in aten.MATMULS and self._forward.sums > 1 and tensor.is_contiguous():
                 squares = on_floats(operator, args, kwargs, _square) if operand_unit else [size]
                 own = error + squares[0].sqrt() * operand_unit
-                self._unkept[_storage(tensor)] = tensor, own
+                self._unkept[storage_of(tensor)] = tensor, own
             self._note_centring(name, args, tensor)
             self._flush(tensor.addcmul_(error, self.noise.like(tensor)))
         return result
@@ -163,11 +164,13 @@ class Rounding(Steps):
     def _note_centring(self, name: str, args: Sequence[Any], result: Tensor) -> None:
         """Norms often take `x * rstd - mean * rstd`, which rounds before it cancels."""
         if name == "mean":
-            self._means[_storage(result)] = result
-        is_centring = name == "sub" and len(floats(args)) == 2 and _storage(args[1]) in self._means
+            self._means[storage_of(result)] = result
+        is_centring = (
+            name == "sub" and len(floats(args)) == 2 and storage_of(args[1]) in self._means
+        )
         if is_centring and result.is_contiguous():
             error = finite_size(args[1]).expand(result.shape) * (self.precision.unit / 2)
-            self._unkept[_storage(result)] = result, error
+            self._unkept[storage_of(result)] = result, error
 
     def _operand_unit(self, operator: aten.Operator) -> float:
         """A fused kernel may scale an operand, and round it again, before it multiplies."""
@@ -182,7 +185,7 @@ class Rounding(Steps):
 
         Errors that cancel in the reference, as in the backward of attention, then do not.
         """
-        kept = is_float(tensor) and self._unkept.get(_storage(tensor))
+        kept = is_float(tensor) and self._unkept.get(storage_of(tensor))
         if not kept or kept[0].dtype != tensor.dtype or not tensor.numel():
             return tensor
         error = (
@@ -209,10 +212,6 @@ class HalfDigits(Steps):
             digits, exponents = tensor.frexp()
             tensor.copy_(digits.to(self._dtype) * exponents.double().exp2())
         return result
-
-
-def _storage(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
 
 
 def _square(tensor: Tensor) -> Tensor:

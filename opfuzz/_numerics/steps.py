@@ -123,6 +123,11 @@ def floats(values: Any) -> list[Tensor]:
     return [t for t in (values if isinstance(values, tuple | list) else [values]) if is_float(t)]
 
 
+def storage_of(tensor: Tensor) -> int:
+    """The same for a tensor and its views."""
+    return tensor.untyped_storage().data_ptr()
+
+
 def finite_size(tensor: Tensor) -> Tensor:
     return tensor.abs().nan_to_num_(0.0, 0.0)
 
