@@ -192,3 +192,18 @@ def test_a_norm_is_unjudged_where_the_spread_is_a_rounding_of_the_mean(dtype, x,
     lost = verdict(faulty, x)
     assert lost.findings == () and lost.coverage.checks["gradient"][1] > 0
     assert identities(verdict(faulty, [v - x[0] for v in x])) == [("gradient", "x", "values")]
+
+
+@pytest.mark.parametrize(("steeper", "expected"), [(0, []), (0.5, [("gradient", "q", "values")])])
+def test_flash_attention_may_take_its_backward_from_a_subnormal_output(steeper, expected):
+    # With four dims, torch takes its flash kernel.
+    attention = "F.scaled_dot_product_attention({}, k, v)"
+    spec = f"op: {attention.format(f'q + (q - q.detach()) * {steeper}')}\n"
+    spec += f"reference: {attention.format('q')}\ninputs:\n  q: {{shape: [1, 1, 2, 1]}}\n"
+    spec += "  k: {shape: [1, 1, 2, 1]}\n  v: {shape: [1, 1, 2, 1]}"
+    q, k, v, pull = (
+        torch.tensor(values).half().reshape(1, 1, 2, 1)
+        for values in ([1.25, 0.0], [4.0, 0.0], [1e-6, -2e-6], [1000.0, 1000.0])
+    )
+    verdict = judge_of(spec)(case_of("float16", q=q, k=k, v=v, upstream=pull))
+    assert identities(verdict) == expected and verdict.coverage.unjudged == 0

@@ -46,8 +46,9 @@ class Rounding(Steps):
         self._means: dict[int, Tensor] = {}
         # Python numbers that were made tensors, and what follows from them. None is kept in half.
         self._scalars: dict[int, Tensor] = {}
-        # The float32 rounding of the latest matmul.
+        # The float32 rounding of the latest matmul, and its left operand.
         self._scores: Tensor | None = None
+        self._left: Tensor | None = None
         self._exponent_errors: dict[torch.Size, Tensor] = {}
 
     def input(self, tensor: Tensor) -> Tensor:
@@ -98,7 +99,22 @@ class Rounding(Steps):
         peaks, total = self._peaks[result.shape], terms.sum(args[2], keepdim=True)
         total *= 1 + result.shape[args[2]] ** 0.5 / 4
         share = peaks / peaks.sum(args[2], keepdim=True).clamp(min=1)
-        return result + (share * total * self.precision.unit * self.noise.like(result)).to(result)
+        error = share * total * self.precision.unit * self.noise.like(result)
+        if "log" not in name and args[2] in (-1, result.dim() - 1):
+            error += args[1] * self._stored_output_error(total)
+        return result + error.to(result)
+
+    def _stored_output_error(self, row_sums: Tensor) -> Tensor | float:
+        """Flash attention takes a row's sum as `(upstream * out).sum()`, from its stored output.
+
+        Where that is subnormal, it is far coarser than any step of the reference's backward.
+        """
+        upstream = self._left
+        if not self._half or upstream is None or upstream.shape[:-1].numel() != row_sums.numel():
+            return 0.0
+        lengths = _square(upstream.detach()).sum(-1).sqrt().nan_to_num(0.0, 0.0)
+        subnormal = self._half.tiny * self._half.eps
+        return lengths.reshape(row_sums.shape) * (subnormal / 16) * self.noise.like(row_sums)
 
     def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = aten.name_of(operator)
@@ -141,7 +157,7 @@ class Rounding(Steps):
             ) is not None:
                 error += more
             if name in aten.MATMULS:
-                self._scores = error.clone()
+                self._scores, self._left = error.clone(), args[-2]
                 if index < len(sizes):
                     error += sizes[index] * (self.precision.partial_sums / 16)
             if self._half and storage_of(tensor) not in self._scalars:
