@@ -153,12 +153,15 @@ def measure_workers(folder, options):
 def measure_library(folder, options):
     flags = ["--cases", options.cases, "--seed", 0, "--device", "cpu"]
     flags += ["--dtype", "float32", "--corpus", "library"]
-    runs = {
-        n: command(folder, *OPFUZZ, "run", LIBRARY, *flags, "--workers", n, exits=(0, 1))
-        for n in (2, 8, 1)
-    }
-    _print_workers("The library", [{n: seconds for n, (seconds, _) in runs.items()}])
-    print("  " + ", ".join(f"{n}: {s:.0f} s and {mb:.0f} MB" for n, (s, mb) in runs.items()))
+    rounds = []
+    for _ in range(options.rounds):
+        runs = {
+            n: command(folder, *OPFUZZ, "run", LIBRARY, *flags, "--workers", n, exits=(0, 1))
+            for n in (1, 2, 8)
+        }
+        print("  " + ", ".join(f"{n}: {s:.0f} s and {mb:.0f} MB" for n, (s, mb) in runs.items()))
+        rounds.append({n: seconds for n, (seconds, _) in runs.items()})
+    _print_workers("The library", rounds)
 
 
 def _print_workers(label, rounds):
