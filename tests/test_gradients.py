@@ -199,3 +199,15 @@ def test_a_relu_behind_an_overflow_in_float16_leaves_its_gradient_unjudged():
     assert overflowed.findings == () and overflowed.coverage.checks["gradient"][1] > 0
     leaky = f"{right} + (b - b.detach())"
     assert identities(verdict(leaky, [[6e3], [-6e3], [1.0]])) == [("gradient", "b", "values")]
+
+
+@pytest.mark.parametrize(
+    "peak", ["(y @ y.mT).amax(-1)", "(y @ y.mT).max()", "(y - y.mean(-1, True)).amax(-1)"]
+)
+def test_a_wrong_gradient_through_the_maximum_of_computed_values_fails(peak):
+    def formula(y):
+        return f'"(lambda y: {peak} + y.sum())({y})"'
+
+    judge = judge_of(spec(formula("x + (x - x.detach()) / 10"), formula("x")))
+    verdict = judge(case_of(x=[[1.0, 2.0, 4.0], [-3.0, 0.5, 7.0]]))
+    assert identities(verdict) == [("gradient", "x", "values")]

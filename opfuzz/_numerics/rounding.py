@@ -118,7 +118,8 @@ class Rounding(Steps):
 
     def step(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = aten.name_of(operator)
-        if self._unkept and not aten.is_mutable(operator):
+        # The backward of a maximum finds its place by equality, and without one divides by zero.
+        if self._unkept and not aten.is_mutable(operator) and name not in ("eq", "ne"):
             args = [self._recomputed(a) if torch.is_tensor(a) else a for a in args]
         operand_unit = self._operand_unit(operator)
         if operand_unit:
