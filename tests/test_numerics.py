@@ -169,3 +169,23 @@ def test_a_rounded_quotient_may_jump_either_way():
     reference = "torch.div(x[:, 0], x[:, 1], rounding_mode='trunc')"
     assert not fails(op, reference, [[1.452, 0.1614]], "float16")
     assert fails(f"{op} + 1", reference, [[1.452, 0.17]], "float16")
+
+
+@pytest.mark.parametrize(
+    "cleaned",
+    [
+        "s.nan_to_num(0.0)",
+        "s.masked_fill(s.isnan(), 0)",
+        "s.where(s.isfinite(), 0)",
+        "s.nansum(-1, True)",
+        "s.fmax(torch.zeros_like(s))",
+    ],
+)
+def test_an_overflow_is_unjudged_also_where_the_reference_replaces_nan(cleaned):
+    def verdict(op, x):
+        reference = f'"(lambda s: {cleaned})(x * 4 / 8 - x / 4)"'
+        return judge_of(rows_spec(op, reference, FORWARD))(case_of(x=[[x]]))
+
+    overflowed = verdict("x * 4 / 8 - x / 4", 3e38)
+    assert overflowed.findings == () and overflowed.coverage.unjudged == 1
+    assert identities(verdict("x / 0", 3.0)) == [("reference", "out", "nonfinite")]

@@ -95,6 +95,12 @@ def is_smooth(operator: Operator) -> bool:
     return name_of(operator) in _SMOOTH.split() or bool(operator.is_view)
 
 
+def replaces_nan(name: str, args: Sequence[Any]) -> bool:
+    """Or tests for it, as `isfinite` does with `x == x`."""
+    is_self_test = name in ("eq", "ne") and args[0] is args[1]
+    return is_self_test or name in ("isnan", "nan_to_num", "nansum", "nanmedian", "fmax", "fmin")
+
+
 def is_exact(operator: Operator, args: Sequence[Any]) -> bool:
     name = name_of(operator)
     if name in ("index_put", "_index_put_impl", "_unsafe_index_put"):

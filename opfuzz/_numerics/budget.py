@@ -19,8 +19,9 @@ from opfuzz._numerics.overflow import (
     Underflow,
 )
 from opfuzz._numerics.precision import Precision
-from opfuzz._numerics.probes import Disturbance, Probe, nth_probe
+from opfuzz._numerics.probes import EXACT, Disturbance, Probe, nth_probe
 from opfuzz._numerics.rounding import HalfDigits, Rounding
+from opfuzz._numerics.softmax import AsSoftmax
 from opfuzz._numerics.steps import Profile
 
 Run = Callable[[Disturbance], Sequence[Tensor] | None]
@@ -60,6 +61,8 @@ class Prober:
             return False
         first = Rounding(nth_probe(0), self.precision, self.forward or Profile())
         self._widen(first, SPREADS, nonfinite_excuses=False)
+        if self.forward and not self._is_settled() and self._writes_softmax_out():
+            replace(self, run=self._run_as_softmax)._go_on(first.profile)
         self._go_on(first.profile)
         return first.profile.roundings > 0
 
@@ -74,6 +77,17 @@ class Prober:
                 return
             probe = Probe(index, gain=unit / self.precision.unit, flush=index % 3 == 1)
             self._widen(Rounding(probe, self.precision, Profile()), SPREADS, False)
+
+    def _writes_softmax_out(self) -> bool:
+        rewriting = AsSoftmax()
+        with contextlib.suppress(Exception), rewriting:
+            self.run(EXACT)
+            return rewriting.has_found_one
+        return False
+
+    def _run_as_softmax(self, disturbance: Disturbance) -> Sequence[Tensor] | None:
+        with AsSoftmax():
+            return self.run(disturbance)
 
     def _go_on(self, whole: Profile) -> None:
         forward = self.forward or whole
@@ -204,6 +218,8 @@ class Prober:
     def _widen(self, disturbance: Disturbance, factor: float, nonfinite_excuses: bool) -> None:
         for comparison, probed in self._probed(disturbance):
             comparison.widen_by(probed, factor, nonfinite_excuses)
+            if nonfinite_excuses and disturbance.is_lost:
+                comparison.excuse(comparison.wrong)
 
     def _probed(self, disturbance: Disturbance) -> Iterator[tuple[Comparison, Tensor]]:
         results: Sequence[Tensor] | None = None

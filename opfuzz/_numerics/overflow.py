@@ -13,6 +13,7 @@ from opfuzz._numerics.steps import (
     Steps,
     finite_size,
     floats,
+    has_nan,
     is_float,
     is_product,
     on_floats,
@@ -23,21 +24,22 @@ _LOWEST = -1e308
 # How far the values inside a solver or a transform may pass those that go in and come out.
 _GROWTH = 64
 _FEW_ROUNDINGS = 4
+_DROPPING = aten.COMPARISONS | aten.SELECTIONS | aten.FACTORISATIONS
 
 
 class Marks(Steps):
     """Marks values with NaN, which then marks all that depends on them."""
 
-    # A comparison or a pivot does not pass a mark on, so after one anything may depend on it.
-    is_lost = has_marks = False
+    has_marks = False
 
     def mark(self, tensor: Tensor, elements: Tensor) -> Tensor:
         self.has_marks |= bool(elements.any())
         return tensor.masked_fill_(elements, math.nan)
 
     def see(self, name: str, args: Sequence[Any]) -> None:
-        if self.has_marks and name in aten.COMPARISONS | aten.SELECTIONS | aten.FACTORISATIONS:
-            self.is_lost |= any(tensor.isnan().any() for tensor in floats(args))
+        # A comparison or a pivot does not pass a mark on.
+        if self.has_marks and (name in _DROPPING or aten.replaces_nan(name, args)):
+            self.is_lost |= has_nan(args)
 
 
 class Overflow(Marks):

@@ -21,6 +21,9 @@ _FIRM_PROBES = 2
 class Disturbance:
     """Leaves everything as it is. Each method returns a copy."""
 
+    # Whether a NaN that marked a value was dropped, so that any result may depend on that value.
+    is_lost = False
+
     def input(self, tensor: Tensor) -> Tensor:
         return tensor.clone()
 

@@ -16,6 +16,7 @@ from opfuzz._numerics.steps import (
     Steps,
     finite_size,
     floats,
+    has_nan,
     is_float,
     on_floats,
     storage_of,
@@ -49,7 +50,10 @@ class Rounding(Steps):
         # The float32 rounding of the latest matmul, and its left operand.
         self._scores: Tensor | None = None
         self._left: Tensor | None = None
+        # The latest matmul's entry in `_unkept`, if it follows the latest softmax.
+        self._product: tuple[Tensor, Tensor] | None = None
         self._exponent_errors: dict[torch.Size, Tensor] = {}
+        self._has_lost_weights = False
 
     def input(self, tensor: Tensor) -> Tensor:
         if not self.probe.inputs:
@@ -68,7 +72,7 @@ class Rounding(Steps):
         Kernels keep a row's log-sum-exp, whose rounding grows with the row's maximum. Fused ones
         also compute the scores a second time, and where those are huge nothing can be said.
         """
-        self._peaks[x.shape] = x == peak
+        self._peaks[x.shape], self._product = x == peak, None
         reach = math.log(count) + 1
         error = peak.abs().nan_to_num(0.0, 0.0) * self.precision.unit * self.noise.like(peak)
         drift = error.clamp(-reach, reach).to(peak.dtype)
@@ -76,11 +80,14 @@ class Rounding(Steps):
             return drift
         bound = self._scores.reshape(x.shape)
         is_lost = (bound > _LOST_EXPONENT) & (x - peak > -bound / _LOST_EXPONENT)
+        self._has_lost_weights |= bool(is_lost.any())
         self._exponent_errors[x.shape] = bound = bound.clamp(max=_LOST_EXPONENT)
         noise = bound * self.noise.like(x)
         return (drift + noise).masked_fill(is_lost, math.nan).to(peak.dtype)
 
     def see(self, name: str, args: Sequence[Any]) -> None:
+        if self._has_lost_weights and aten.replaces_nan(name, args):
+            self.is_lost |= has_nan(args)
         if name == "lift_fresh" and not args[0].dim():
             self._scalars[storage_of(args[0])] = args[0]
         # The backward of attention has weights of its own, beside those that made the output.
@@ -90,6 +97,19 @@ class Rounding(Steps):
             error = size * self._exponent_errors[weights.shape] + self._half_error(size)
             if weights.is_contiguous() and not weights.storage_offset():
                 self._unkept[storage_of(weights)] = weights, error
+            self._carry_product_error(args[0].detach())
+
+    def _carry_product_error(self, gradient: Tensor) -> None:
+        """The weights' gradient is a matmul's result, also once it is masked or scaled."""
+        is_whole = gradient.is_contiguous() and not gradient.storage_offset()
+        if not self._product or not is_whole or storage_of(gradient) in self._unkept:
+            return
+        product, error = self._product
+        if product.numel() == gradient.numel() and product.shape[-1:] == gradient.shape[-1:]:
+            size, error = finite_size(gradient), error.reshape(gradient.shape)
+            before = finite_size(product.detach()).reshape(gradient.shape) + error
+            scale = finite_size(size.sum(-1, keepdim=True) / before.sum(-1, keepdim=True))
+            self._unkept[storage_of(gradient)] = gradient, error * scale
 
     def fused(self, name: str, args: Sequence[Any], result: Any) -> Any:
         """Autograd sends a row's sum of gradients, 0 but for rounding, to a subtracted maximum."""
@@ -132,6 +152,8 @@ class Rounding(Steps):
         if aten.collects(operator) and is_float(args[0]):
             sizes, counts = _collected(operator, args, kwargs)
         result = operator(*args, **kwargs)
+        if name in aten.MATMULS:
+            self._product = None
         for index, tensor in enumerate(floats(result)):
             if is_scalar and not tensor.dim():
                 self._scalars[storage_of(tensor)] = tensor
@@ -166,7 +188,7 @@ class Rounding(Steps):
             if name in aten.MATMULS and self._forward.sums > 1 and tensor.is_contiguous():
                 squares = on_floats(operator, args, kwargs, _square) if operand_unit else [size]
                 own = error + squares[0].sqrt() * operand_unit
-                self._unkept[storage_of(tensor)] = tensor, own
+                self._unkept[storage_of(tensor)] = self._product = tensor, own
             self._note_centring(name, args, tensor)
             self._flush(tensor.addcmul_(error, self.noise.like(tensor)))
         return result

@@ -123,6 +123,10 @@ def floats(values: Any) -> list[Tensor]:
     return [t for t in (values if isinstance(values, tuple | list) else [values]) if is_float(t)]
 
 
+def has_nan(values: Any) -> bool:
+    return any(tensor.isnan().any() for tensor in floats(values))
+
+
 def storage_of(tensor: Tensor) -> int:
     """The same for a tensor and its views."""
     return tensor.untyped_storage().data_ptr()
