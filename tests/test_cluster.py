@@ -167,6 +167,7 @@ def test_only_what_the_specs_need_is_shipped(tmp_path):
     assert {path.name for path in files} == names
 
 
+@pytest.mark.slow
 def test_dask_tries_the_same_cases_and_brings_the_failure_home(cluster, notes, local, tmp_path):
     folder = project(tmp_path)
     write(folder / "code/kernels.py", KERNELS + f"assert not __file__.startswith({str(folder)!r})")

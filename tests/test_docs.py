@@ -34,6 +34,7 @@ def blocks(page, *languages):
     return [(language, text) for language, text in found if language in languages]
 
 
+@pytest.mark.slow
 def test_the_tutorial(tmp_path):
     paths = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": paths, "CUDA_VISIBLE_DEVICES": ""}

@@ -68,6 +68,7 @@ def test_a_crash_says_where_the_op_was_and_what_it_printed(ran):
     assert where.startswith("At kernels.py:") and printed == "It printed: giving up on 4 rows"
 
 
+@pytest.mark.slow
 def test_disasters_replay_under_the_limits_that_they_broke(ran, folder):
     assert opfuzz(folder, "replay", "corpus").statuses == ["failing"] * len(DISASTERS)
 
