@@ -51,6 +51,9 @@ def folder(tmp_path_factory):
     (save(folder, "cut_json") / "case.json").write_text('{"format": 1, "sp')
     (save(folder, "cut_tensors") / "tensors.safetensors").write_bytes(b"\0" * 9)
     (save(folder, "foreign") / "case.json").write_text("[1, 2]")
+    write(folder / "specs" / "overflows.yaml", rows_spec("x * 4 / 8", "x * 4 / 8"))
+    huge = case_of(dims={"B": 1, "N": 1}, x=[[3e38]])
+    save(folder, "overflows", huge, judging=replace(RECORD.judging, strict=False))
     save(folder, "amax", bundled=True)
     save(folder, "softmax", bundled=False)
     write(folder / "blocked" / "hypothesis.py", NO_HYPOTHESIS)
@@ -81,6 +84,7 @@ def ran(folder):
         ("on_cuda", "inconclusive", "found on cuda:0"),
         ("other_draws", "inconclusive", "the sample check, which had failed, did not run"),
         ("rare", "inconclusive", "too rarely"),
+        ("overflows", "inconclusive", "1 of 1 elements were left unjudged by the reference check"),
         ("cut_json", "error", "not valid JSON"),
         ("cut_tensors", "error", "checksum"),
         ("foreign", "error", "not a JSON object"),

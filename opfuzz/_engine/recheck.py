@@ -99,7 +99,9 @@ def _judged(sandbox: Sandbox, job: Replay) -> Replayed:
     if known := next((f.known for answer in answers for f in answer.findings), None):
         return replace(base, status="known", reason=known)
     if unjudged := answers[0].coverage.unjudged:
-        base = replace(base, remarks=(*remarks, f"Elements left unjudged: {unjudged}."))
+        base = replace(
+            base, remarks=(*remarks, f"Elements left unjudged: {unjudged}, in all checks.")
+        )
     coverage = answers[-1].coverage
     if "sample" in spec.checks and not record.finding.is_statistical:
         base = replace(
@@ -161,7 +163,8 @@ def _doubt(record: Record, sandbox: Sandbox, coverage: Coverage, attempts: int) 
         return f"the {check} check, which had failed, did not run: {why}."
     elements, unjudged = coverage.checks.get(check, (coverage.elements, coverage.unjudged))
     if unjudged and 2 * unjudged >= elements:
-        return f"{unjudged} of {elements} elements were left unjudged."
+        where = f" by the {check} check" if check in coverage.checks else ""
+        return f"{unjudged} of {elements} elements were left unjudged{where}."
     if attempts < _attempts_needed(record):
         return f"it passed {attempts} times, but failed too rarely for that to be enough."
     return None
