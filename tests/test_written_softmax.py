@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from opfuzz._numerics.softmax import AsSoftmax
 
-SHIFTED = "(e := (s - s.amax(-1, keepdim=True)).exp())"
+CENTRED = "(s - s.amax(-1, keepdim=True))"
+SHIFTED = f"(e := {CENTRED}.exp())"
 SPELLINGS = {
     "divided": f"{SHIFTED} / e.sum(-1, keepdim=True) @ v",
     "divided last": f"{SHIFTED} @ v / torch.sum(e, dim=[-1])[..., None]",
@@ -16,6 +17,13 @@ SPELLINGS = {
     "in place": "(e := (s * 1).sub_(s.detach().amax(-1, True)).exp()) / e.sum(-1, True) @ v",
     "log-sum-exp": "torch.exp(s - s.logsumexp(-1, keepdim=True)) @ v",
     "log-softmax": "F.log_softmax(s, dim=-1).exp() @ v",
+    "exp in place": "(e := (s - s.amax(-1, True)).exp_()) / e.sum(-1, True) @ v",
+    "times a mask": f"(p := (s > -1e9) * {SHIFTED}) / p.sum(-1, True) @ v",
+    "filled": f"(p := {SHIFTED}.masked_fill(s < -1e9, 0.0)) @ v / p.sum(-1, True)",
+    "chosen": f"(p := torch.where(s > -1e9, {SHIFTED}, 0.0).tril(1)) / p.sum(-1, True) @ v",
+    "cast": f"(p := {SHIFTED}.to(v.dtype).clone()) / p.sum(-1, True) @ v",
+    "scaled late": f"(e := (3 * ({CENTRED} / 3)).exp()) / e.sum(-1, True) @ v",
+    "masked late": f"(e := {CENTRED}.masked_fill(s < -1e9, -1e9).exp()) / e.sum(-1, True) @ v",
     "cleaned": "s.softmax(-1).nan_to_num(0.0) @ v",
 }
 # The dtype, and then q, k, v and the upstream gradient, a row for each query or key.
@@ -96,12 +104,23 @@ FORMULAS = [
     (lambda x, mask: (x - (m := x.amax(-1, True))).exp().sum(-1, True).log() + m, True),
     (lambda x, mask: (e := x.exp2()) / (1 + e.sum(dim=1, keepdim=True)), True),
     (lambda x, mask: x.log_softmax(-1).exp() * mask, True),
+    (lambda x, mask: (e := (x - x.amax(-1, True)).exp_()) / e.sum(-1, True), True),
+    (lambda x, mask: ((e := x * 1).exp2_(), e / e.sum(-1, True))[1], True),
+    (lambda x, mask: (p := mask * x.exp()) / (p.sum(-1, True) + 1), True),
+    (lambda x, mask: (p := x.exp().where(mask, 0.0).triu(1).clone()) / (p.sum(-1, True) + 1), True),
+    (lambda x, mask: ((x - x.amax(-1, True)).mul_(2) / 3 + mask).tril().exp().sum(-1, True), True),
+    (lambda x, mask: (x.exp() * (mask + 0.5)).sum(-1, True), True),
+    (lambda x, mask: (x.exp() * mask).add_(1).sum(-1, True), False),
+    (lambda x, mask: x.exp().masked_fill(x == x, 2.0).sum(-1, True), False),
+    (lambda x, mask: ((e := x.exp()) * e).sum(-1, True), False),
+    (lambda x, mask: (x.exp() * x).sum(-1, True), False),
+    (lambda x, mask: (x.exp() * -1).sum(-1, True), False),
     (lambda x, mask: (e := x.exp()) / e.sum(0), False),
     (lambda x, mask: (x - x.mean(-1, keepdim=True)).exp(), False),
 ]
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
+@settings(max_examples=250, deadline=None, derandomize=True)
 @given(st.sampled_from(FORMULAS), st.integers(1, 4), st.integers(1, 4), st.integers(0, 2**16))
 def test_rewriting_changes_no_value_or_gradient(formula, rows, columns, seed):
     function, is_softmax = formula
@@ -112,7 +131,16 @@ def test_rewriting_changes_no_value_or_gradient(formula, rows, columns, seed):
         out = function(x, chance > 0)
         return out, *torch.autograd.grad((out * pull).sum(), x)
 
-    with AsSoftmax() as rewriting:
+    with AsSoftmax(follows_masks=True) as rewriting:
         rewritten = results()
     torch.testing.assert_close(rewritten, results())
     assert rewriting.has_found_one == is_softmax
+
+
+@pytest.mark.parametrize("is_before", [True, False])
+def test_dropout_is_told_from_a_mask_before_the_sum(is_before):
+    with AsSoftmax(follows_masks=True) as survey:
+        weights = torch.ones(2, 2, requires_grad=True).exp()
+        masked = weights.tril()
+        (masked if is_before else weights).sum(-1)
+    assert survey.has_found_one and survey.masks_before_summing == is_before

@@ -61,8 +61,8 @@ class Prober:
             return False
         first = Rounding(nth_probe(0), self.precision, self.forward or Profile())
         self._widen(first, SPREADS, nonfinite_excuses=False)
-        if self.forward and not self._is_settled() and self._writes_softmax_out():
-            replace(self, run=self._run_as_softmax)._go_on(first.profile)
+        if self.forward and not self._is_settled() and (rewritten := self._with_softmax()):
+            replace(self, run=rewritten)._go_on(first.profile)
         self._go_on(first.profile)
         return first.profile.roundings > 0
 
@@ -78,16 +78,20 @@ class Prober:
             probe = Probe(index, gain=unit / self.precision.unit, flush=index % 3 == 1)
             self._widen(Rounding(probe, self.precision, Profile()), SPREADS, False)
 
-    def _writes_softmax_out(self) -> bool:
-        rewriting = AsSoftmax()
-        with contextlib.suppress(Exception), rewriting:
-            self.run(EXACT)
-            return rewriting.has_found_one
-        return False
+    def _with_softmax(self) -> Run | None:
+        """If the reference writes a softmax out, a run with the operator in that place."""
+        survey = AsSoftmax(follows_masks=True)
+        try:
+            with survey:
+                self.run(EXACT)
+        except Exception:
+            return None
 
-    def _run_as_softmax(self, disturbance: Disturbance) -> Sequence[Tensor] | None:
-        with AsSoftmax():
-            return self.run(disturbance)
+        def rewritten(disturbance: Disturbance) -> Sequence[Tensor] | None:
+            with AsSoftmax(follows_masks=survey.masks_before_summing):
+                return self.run(disturbance)
+
+        return rewritten if survey.has_found_one else None
 
     def _go_on(self, whole: Profile) -> None:
         forward = self.forward or whole
