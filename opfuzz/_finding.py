@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 
 from opfuzz._pictures import Heat
 
+# The worst first.
+SEVERITIES = ("wrong", "imprecise", "extreme")
+
 Identity = tuple[str, str, str]
 # By aspect (sizes, layouts or values) and by dim or input: how many judged cases had each.
 Census = dict[tuple[str, str], Counter[str]]
@@ -29,6 +32,7 @@ class Finding:
     # For a random op, at least this share of the calls on its case fail. None if unknown.
     rate: float | None = None
     heat: Heat | None = field(default=None, compare=False, repr=False)
+    severity: str = "wrong"
 
     @property
     def is_statistical(self) -> bool:
@@ -80,6 +84,8 @@ class Coverage:
 
     # For each check that ran, how many elements it was given, and how many it left unjudged.
     checks: dict[str, tuple[int, int]] = field(default_factory=dict)
+    # The unjudged elements, by the name of their excuse.
+    excused: Counter[str] = field(default_factory=Counter)
     # Checks that did not run on some case, each with its reason.
     not_run: dict[str, str] = field(default_factory=dict)
     notes: set[str] = field(default_factory=set)
@@ -98,6 +104,8 @@ class Coverage:
     def add(self, other: "Coverage") -> None:
         for check, counts in other.checks.items():
             self.count(check, *counts)
+        if other.excused:
+            self.excused.update(other.excused)
         self.not_run |= other.not_run
         self.notes |= other.notes
         self.volume += other.volume

@@ -19,6 +19,7 @@ from opfuzz._checks import (
     raised,
     sample,
     searchsorted,
+    severity,
     topk,
     values,
 )
@@ -112,6 +113,8 @@ class Judge:
         launches = interpreter.launches
         try:
             verdict = self._judge(case, pace)
+            if verdict.findings and not devices.fault(self.device):
+                verdict = self._graded(verdict, pace)
         except Exception as error:
             if fault := devices.fault(self.device):
                 verdict = self._spoilt(case, fault, error)
@@ -171,6 +174,13 @@ class Judge:
             expression.bind()
         devices.set_precision(self.spec.accuracy)
         interpreter.watch()
+
+    def _graded(self, verdict: Verdict, pace: Pace) -> Verdict:
+        def findings_of(other: Case) -> tuple[Finding, ...]:
+            return self._judge(other, pace).findings
+
+        findings = severity.graded(self.spec, verdict.case, verdict.findings, findings_of)
+        return replace(verdict, findings=findings)
 
     def _spoilt(self, case: Case, fault: str, error: Exception) -> Verdict:
         if isinstance(error, SpecError):

@@ -9,6 +9,7 @@ from opfuzz._spec.document import Node
 from opfuzz._spec.domains import read_dtype, read_expression
 from opfuzz._spec.expression import ByName, Expression, parse_expression
 from opfuzz._spec.keys import (
+    CAUSES,
     CHECKS,
     FAILURES,
     KNOWN,
@@ -116,6 +117,7 @@ def read_known(node: Node, scope: Sequence[str], own_checks: Iterable[str]) -> K
         when=read_expression(keys["when"], [*scope, "upstream", "finfo"])
         if "when" in keys
         else None,
+        cause=keys["cause"].choice(CAUSES) if "cause" in keys else None,
     )
 
 

@@ -13,6 +13,7 @@ MATRIX_KINDS = ("positive_definite", "invertible")
 VALUE_KINDS = (*MASKED_KINDS, "sorted", "cdf", "distinct", "permutation", *MATRIX_KINDS)
 MUTATIONS = ("output", "scratch")
 MODES = ("tf32", "reduced_precision")
+CAUSES = ("tf32", "half_operands", "one_pass_variance", "half_accumulation", "half_arithmetic")
 
 _VALUE: Schema = {"type": ["string", "number", "boolean"]}
 
@@ -122,6 +123,7 @@ KNOWN = {
     "dtypes": _some("The dtypes in which it was seen.", _DTYPE),
     "device": _code("The kind of device on which it was seen."),
     "torch": _code("The versions in which it was seen, such as 2.11..2.14."),
+    "cause": _word("It covers only the errors that this explains.", CAUSES),
     "when": _code("True for the cases, or the elements, that it explains."),
 }
 REQUIRED_OF_KNOWN = ("reason", "check")

@@ -85,6 +85,7 @@ class Known:
     device: str | None
     torch: tuple[tuple[int, ...], tuple[int, ...]] | None
     when: Expression | None
+    cause: str | None = None
 
     def is_expected(self, dtype: str, device: str, torch_version: str) -> bool:
         version = tuple(int(part) for part in torch_version.split(".")[:2])
