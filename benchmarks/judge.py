@@ -178,7 +178,7 @@ def measure_baselines(folder, options):
         ("faults found (added)", [k for k in faulty if k.module == "faults"]),
         ("correct kernels rejected", kernels("good", "plain", options.only)),
     ):
-        # Neither test can compare a sampler with its reference.
+        # Neither test can compare a sampler with its reference, and ops without faults have none.
         group = [kernel for kernel in group if kernel.spec in baselines.INPUTS]
         for name, fails in tests.items():
             count = sum(
