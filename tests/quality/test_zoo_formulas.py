@@ -1,5 +1,6 @@
 """In float64 the zoo's scans equal their references, so any alarm about them is about rounding."""
 
+import alarming
 import gated_attention
 import linear_scan
 import pytest
@@ -45,3 +46,12 @@ def test_gated_attention(name, length, has_state):
     q, k, v, g = randn(2, length, 3), randn(2, length, 3), randn(2, length, 5), gates(2, length, 3)
     inputs = q, k, v, g, randn(2, 3, 5) if has_state else None
     assert_same(getattr(gated_attention, name), gated_attention.reference, inputs)
+
+
+@pytest.mark.parametrize("length", [1, 64, 150])
+def test_scan_with_a_short_last_chunk(length):
+    torch.manual_seed(0)
+    q, k, v, g = randn(2, length, 3), randn(2, length, 3), randn(2, length, 5), gates(2, length, 3)
+    inputs = q, k, v, g, randn(2, 3, 5)
+    expected = gated_attention.reference(*inputs)
+    torch.testing.assert_close(alarming.scan_tail(*inputs), expected, rtol=1e-10, atol=1e-10)
