@@ -2,14 +2,18 @@
 
 import math
 from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from opfuzz._pictures import Heat
 
 # The worst first.
 SEVERITIES = ("wrong", "imprecise", "extreme")
+ALLOWABLE = SEVERITIES[1:]
 
 Identity = tuple[str, str, str]
+# An identity with a severity.
+Sighting = tuple[Identity, str]
 # By aspect (sizes, layouts or values) and by dim or input: how many judged cases had each.
 Census = dict[tuple[str, str], Counter[str]]
 
@@ -45,10 +49,49 @@ class Finding:
         return self.check, self.subject, self.kind
 
     @property
+    def place(self) -> tuple[str, str]:
+        return self.check, self.subject
+
+    @property
+    def rank(self) -> int:
+        """0 for the worst."""
+        return SEVERITIES.index(self.severity)
+
+    @property
+    def sighting(self) -> Sighting:
+        return self.identity, self.severity
+
+    @property
+    def covers(self) -> set[Sighting]:
+        """What needs no example of its own, once this is reported."""
+        return {(self.identity, severity) for severity in SEVERITIES[self.rank :]}
+
+    def outranks(self, other: "Finding") -> bool:
+        return self.place == other.place and self.rank < other.rank
+
+    @property
+    def is_numerical(self) -> bool:
+        """One fault often shows in several such ways: in values, in gradients, and as a NaN."""
+        return self.kind in ("values", "slope", "nonfinite", "poison", "false", "selection", "ties")
+
+    @property
+    def spoils_process(self) -> bool:
+        """Whether the op may have damaged the device, or memory that the next case needs."""
+        return self.check == "crash" or self.kind == "out of bounds"
+
+    @property
     def may_need_backward(self) -> bool:
         if self.check in ("memory", "determinism"):
             return self.subject.endswith(".grad") or not self.subject.startswith("out")
         return self.check in ("gradient", "exception") or self.subject == "backward"
+
+
+def sifted(
+    findings: Iterable[Finding], allow: Collection[str], report_known: bool = False
+) -> tuple[list[Finding], list[Finding]]:
+    """Those that fail, and those that are allowed. The worst come first."""
+    news = sorted((f for f in findings if report_known or not f.known), key=lambda f: f.rank)
+    return [f for f in news if f.severity not in allow], [f for f in news if f.severity in allow]
 
 
 @dataclass
@@ -93,9 +136,9 @@ class Coverage:
     census: Census = field(default_factory=dict)
 
     @classmethod
-    def of_unjudged_case(cls, elements: int, why: str) -> "Coverage":
+    def of_unjudged_case(cls, elements: int, why: str, excuse: str = "not run") -> "Coverage":
         size = max(elements, 1)
-        return cls({"reference": (size, size)}, notes={why})
+        return cls({"reference": (size, size)}, Counter({excuse: size}), notes={why})
 
     def count(self, check: str, elements: int, unjudged: int = 0) -> None:
         before = self.checks.get(check, (0, 0))
@@ -119,6 +162,12 @@ class Coverage:
     @property
     def unjudged(self) -> int:
         return sum(unjudged for _, unjudged in self.checks.values())
+
+    @property
+    def excuses(self) -> dict[str, int]:
+        """The commonest first. They add up to `unjudged`, even for a report that names none."""
+        nameless = Counter(other=max(self.unjudged - self.excused.total(), 0))
+        return dict(sorted((self.excused + nameless).items(), key=lambda item: (-item[1], item[0])))
 
     @property
     def never_run(self) -> dict[str, str]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from opfuzz import _dtypes
 from opfuzz._errors import OpfuzzError, suggest
+from opfuzz._finding import ALLOWABLE, SEVERITIES
 from opfuzz._settings import MAX_TIMEOUT, MOST_DEFAULT_WORKERS, Judging, Settings
 
 Options = Mapping[str, Any]
@@ -18,9 +19,9 @@ KINDS: dict[str, type] = {
     "device": str,
     **dict.fromkeys(("workers", "cases", "seed"), int),
     **dict.fromkeys(("time", "draws", "level", "timeout", "memory", "shrink_time"), float),
-    **dict.fromkeys(("dtype", "dim", "fail_on"), list),
+    **dict.fromkeys(("dtype", "dim", "fail_on", "allow"), list),
     **dict.fromkeys(("strict", "compile", "static_shapes", "tf32", "reduced_precision"), bool),
-    "fail_fast": bool,
+    **dict.fromkeys(("fail_fast", "verbose"), bool),
     **dict.fromkeys(("corpus", "json", "junit", "html"), Path),
 }
 HELP = {
@@ -38,6 +39,8 @@ HELP = {
     "static_shapes": "With --compile, a graph for each shape.",
     "tf32": "Turn TF32 on, and allow for it.",
     "reduced_precision": "The same as --tf32, for half matmuls' partial sums.",
+    "allow": "Count failures that are imprecise or extreme, and do not fail on them. Repeatable.",
+    "verbose": "List every known failure and note.",
 }
 _FORMS: dict[type, tuple[tuple[type, ...], str]] = {
     str: ((str,), "text"),
@@ -74,10 +77,11 @@ def checked(
     for name in ("cases", "draws") if "time" in found else ():
         if name in found:
             raise OpfuzzError(f"give {spell(name)} or {spell('time')}, not both.")
-    try:
-        read_dtypes(found.get("dtype"))
-    except OpfuzzError as error:
-        raise OpfuzzError(f"{spell('dtype')}: {error}") from None
+    for name, read in (("dtype", read_dtypes), ("allow", read_allowed)):
+        try:
+            read(found.get(name))
+        except OpfuzzError as error:
+            raise OpfuzzError(f"{spell(name)}: {error}") from None
     return found
 
 
@@ -108,6 +112,15 @@ def split(values: Sequence[str] | None) -> list[str]:
 
 def read_dtypes(given: Sequence[str] | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(_dtypes.canonical, split(given))))
+
+
+def read_allowed(given: Sequence[str] | None) -> tuple[str, ...]:
+    words = tuple(dict.fromkeys(word.lower() for word in split(given)))
+    for word in (word for word in words if word not in ALLOWABLE):
+        if word in SEVERITIES:
+            raise OpfuzzError(f"'{word}' cannot be allowed. Only {' and '.join(ALLOWABLE)} can.")
+        raise OpfuzzError(f"unknown severity '{word}'.{suggest(word, ALLOWABLE)}")
+    return words
 
 
 def read_statuses(given: Sequence[str] | None, valid: Sequence[str]) -> set[str]:

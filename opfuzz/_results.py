@@ -1,10 +1,11 @@
 """What a run or a replay comes to. Plain data, which reporters turn into text and JSON."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from opfuzz._finding import Coverage, Finding
+from opfuzz._finding import SEVERITIES, Coverage, Finding
 from opfuzz._given import Given
 from opfuzz._pictures import Heat, Histogram
 
@@ -52,6 +53,29 @@ class Failure:
     def is_flaky(self) -> bool:
         return self.reproduced[0] < self.reproduced[1]
 
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.finding, *self.related
+
+    def outranks(self, finding: Finding) -> bool:
+        return any(own.outranks(finding) for own in self.findings)
+
+    def take_in(self, finding: Finding) -> None:
+        if not any(finding.sighting in own.covers for own in self.findings):
+            self.related.append(finding)
+
+
+def worst_first(failures: Iterable[Failure]) -> list[Failure]:
+    """A failure takes the place of milder ones of the same check and subject."""
+    kept: list[Failure] = []
+    for failure in sorted(failures, key=lambda failure: failure.finding.rank):
+        if worse := next((k for k in kept if k.outranks(failure.finding)), None):
+            for finding in failure.findings:
+                worse.take_in(finding)
+        else:
+            kept.append(failure)
+    return kept
+
 
 @dataclass
 class Result:
@@ -73,10 +97,21 @@ class Result:
     coverage: Coverage = field(default_factory=Coverage)
     # That workers spent on it, added up.
     seconds: float = 0.0
+    # By severity, how many cases failed only in ways that are allowed.
+    allowed: Counter[str] = field(default_factory=Counter)
 
     @property
     def spec(self) -> str:
         return self.target.path.stem
+
+    @property
+    def is_clean(self) -> bool:
+        return not (self.failures or self.known or self.allowed)
+
+    @property
+    def rank(self) -> int:
+        """That of its worst failure."""
+        return min((failure.finding.rank for failure in self.failures), default=len(SEVERITIES))
 
 
 @dataclass
@@ -107,6 +142,8 @@ class Replayed:
     # For a case that was skipped for want of --op, where its spec seems to be.
     specs: Path | None = None
     is_pruned: bool = False
+    # The worst way in which it still fails, if that is allowed. Its status is then `known`.
+    allowed: Finding | None = None
 
 
 @dataclass

@@ -57,3 +57,5 @@ class Settings:
     # Which of how many, from 1.
     shard: tuple[int, int] = (1, 1)
     limits: Limits = ()
+    # The severities that do not fail, beside those that a spec allows.
+    allow: tuple[str, ...] = ()

@@ -47,7 +47,8 @@ def test_a_run_with_narrowed_dims_and_a_known_failure_that_has_gone(tmp_path):
     write(tmp_path / "old.yaml", f"op: x + 1\n{common}{ROWS}known: [{', '.join(entries)}]")
     inputs = "inputs: {x: {shape: [N]}, spare: {shape: [N], optional: true, grad: false}}"
     write(tmp_path / "new.yaml", f"op: x + 1\n{common}dims: {{N: 1..99}}\n{inputs}")
-    ran = opfuzz(tmp_path, "run", "old.yaml", "new.yaml", "--cases", 4, "--dim", "N=5..9")
+    flags = "--cases", 4, "--dim", "N=5..9", "--verbose"
+    ran = opfuzz(tmp_path, "run", "old.yaml", "new.yaml", *flags)
     assert ran.result("old")["expected"] == ["still there", "gone"]
     assert ran.out.count("may no longer fail") == 1 and "may no longer fail: gone" in ran.out
     assert ran.failure("new")["shapes"] == {"x": [5]} and "spare  None" in ran.out

@@ -63,7 +63,7 @@ def test_verdicts_are_the_command_lines(project):
         "test_own test_own": [],
     }
     assert ran.returncode == 1
-    assert "FAILED wrong  float32  cpu  reference\n  x  [1, 41] contiguous" in ran.stdout
+    assert "FAILED wrong  float32  cpu  reference  wrong\n  x  [1, 41] contiguous" in ran.stdout
     assert "Replay: opfuzz replay corpus/wrong/reference-" in ran.stdout
     assert "unknown key 'opp'" in ran.stdout and "with --opfuzz-seed 3" in ran.stdout
 

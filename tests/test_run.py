@@ -56,7 +56,8 @@ def test_each_spec_gets_its_own_status(ran):
 
 
 def test_the_summary_has_every_status_the_device_and_the_seed(ran):
-    counts, where = ran.out.splitlines()[-2:]
+    counts, where, action, *_ = ran.out.split("\n\n")[-1].splitlines()
+    assert action == "Needs action:"
     assert counts.startswith("4 failed, 1 error, 2 inconclusive, 1 skipped, 1 known, 3 passed: ")
     assert re.fullmatch(r"Tested on cpu \(.*\), torch \S+, with --seed 1", where)
     assert (ran.report["format"], ran.report["device"], ran.report["seed"]) == (1, "cpu", 1)
@@ -80,7 +81,7 @@ def test_a_failure_is_shrunk_saved_and_shown(ran, folder):
     block = ran.out[ran.out.index("FAILED short") :].split("\n\n")[0]
     block = re.sub(r"from \[.*\]", "from [B, N]", re.sub("  Also wrong.*\n", "", block))
     assert block.splitlines() == [
-        "FAILED short  float32  cpu  reference",
+        "FAILED short  float32  cpu  reference  wrong",
         "  x  [1, 41] contiguous  [[0.0 x40, 1.0]]      shrunk from [B, N]",
         "  1 of 1 elements wrong. Worst: out[0] = 0.0, expected 1.0, allowed error 2.4e-07",
         "  Passes when N <= 40.",

@@ -17,9 +17,11 @@ from opfuzz._errors import OpfuzzError
 from opfuzz._execute import device as devices
 from opfuzz._execute.guest import as_guest
 from opfuzz._execute.results import to_host
+from opfuzz._finding import Finding, sifted
+from opfuzz._options import checked, read_allowed
 from opfuzz._preview import preview
 from opfuzz._report.escape import visible
-from opfuzz._report.text import failure_lines
+from opfuzz._report.text import excuse_counts, failure_lines
 from opfuzz._results import Failure
 from opfuzz._settings import Judging
 from opfuzz._spec.expression import RESERVED
@@ -38,16 +40,18 @@ def assert_correct(
     *,
     strict: bool = False,
     tf32: bool = False,
+    allow: str | Sequence[str] = (),
 ) -> None:
     """Judges one call of `op` with every check of the spec, and raises AssertionError if it fails.
 
     `spec` may also be just a reference function. `inputs` are by name or by position. The op gets
     copies of them, in this process and on their device. A call that cannot be judged raises
-    OpfuzzError, or inside `@given` is rejected.
+    OpfuzzError, or inside `@given` is rejected. A failure that `allow` names raises nothing.
     """
     __tracebackhide__ = True
     if not isinstance(inputs, Mapping | list | tuple):
         raise OpfuzzError("give the inputs as a list or a dict, even if there is only one.")
+    severities = read_allowed(checked({"allow": allow}, str).get("allow"))
     target = target_of(op, _spec_for(spec, inputs) if callable(spec) else spec)
     loaded = load_spec(target.path, target.op, given=target.given)
     values = _by_name(loaded, inputs)
@@ -56,10 +60,11 @@ def assert_correct(
     with as_guest(device):
         case = _case(loaded, values, inputs if isinstance(inputs, Inputs) else None)
         verdict = Judge(loaded, Judging(str(device), strict, tf32=tf32))(case)
-        lines = _lines(verdict, f"{loaded.name}  {case.dtype}  {device}")
+        failing, allowed = sifted(verdict.findings, severities + loaded.allow)
+        lines = _lines(verdict, failing, f"{loaded.name}  {case.dtype}  {device}")
     if lines:
         raise AssertionError("\n".join(map(visible, lines)))
-    if doubt := _doubt(verdict):
+    if not allowed and (doubt := _doubt(verdict)):
         if hypothesis.currently_in_test_context():
             hypothesis.reject()
         raise OpfuzzError(f"this call cannot be judged: {visible(doubt)}")
@@ -116,13 +121,14 @@ def _operand(tensor: Tensor) -> Operand:
     return Operand(to_host(tensor), layout, tuple(tensor.stride()), offset)
 
 
-def _lines(verdict: Verdict, where: str) -> list[str]:
-    if not (findings := [finding for finding in verdict.findings if not finding.known]):
+def _lines(verdict: Verdict, findings: Sequence[Finding], where: str) -> list[str]:
+    if not findings:
         return []
     first, *others = findings
     shown = preview(verdict.case, first.may_need_backward)
     failure = Failure(first, shown, verdict.case.shapes, None, related=others)
-    return [f"FAILED {where}  {first.check}", *(f"  {line}" for line in failure_lines(failure))]
+    heading = f"FAILED {where}  {first.check}  {first.severity}"
+    return [heading, *(f"  {line}" for line in failure_lines(failure))]
 
 
 def _doubt(verdict: Verdict) -> str | None:
@@ -131,6 +137,8 @@ def _doubt(verdict: Verdict) -> str | None:
         return f"it meets a known failure: {verdict.findings[0].known}"
     for check, (elements, unjudged) in coverage.checks.items():
         if 2 * unjudged > elements:
-            why = " ".join(sorted(coverage.notes)) or "Overflow or rounding may explain them."
+            names, why = excuse_counts(coverage), " ".join(sorted(coverage.notes))
+            why = f"In all checks there are {coverage.unjudged}{names}. {why}" if names else why
+            why = why.strip() or "Overflow or rounding may explain them."
             return f"the {check} check left {unjudged} of {elements} elements unjudged. {why}"
     return None if coverage.checks else "no check applies to it."

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -48,6 +49,7 @@ def fuzz(
     strict: bool = False,
     compile: bool = False,
     tf32: bool = False,
+    allow: str | Sequence[str] = (),
     corpus: PathLike | None = None,
     json: PathLike | None = None,
     html: PathLike | None = None,
@@ -105,14 +107,29 @@ def _result(report: _results.Report, result: _results.Result, options: dict[str,
         devices = report.environment["device"], options["device"]
         shown = "\n".join(map(visible, blocks.failure(result.spec, result, found, *devices)))
         finding = found.finding
-        failures.append(Failure(dtype, finding.check, finding.message, inputs, found.case, shown))
-    return Result(dtype, result.status or "", result.reason, result.cases, tuple(failures))
+        failures.append(
+            Failure(
+                dtype, finding.check, finding.message, inputs, found.case, shown, finding.severity
+            )
+        )
+    return Result(
+        dtype,
+        result.status or "",
+        result.reason,
+        result.cases,
+        tuple(failures),
+        dict(result.allowed),
+    )
 
 
 def _text(report: _results.Report, asked_device: str) -> str:
     lines = []
     for result in report.results:
         lines.append(f"{result.status} {result.spec}  {result.dtype}  {text.result_detail(result)}")
-    lines += [*blocks.all_failures(report, asked_device), "", *blocks.notes(report)]
+    lines += [
+        *blocks.all_failures(report, asked_device, has_inputs=True),
+        "",
+        *blocks.notes(report),
+    ]
     lines += blocks.closing(report, asked_device, "seed=") if report.environment else ()
     return "\n".join(map(visible, lines))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opfuzz._api.tensors import Inputs
+from opfuzz._finding import SEVERITIES
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class Failure:
     #: Its folder, if `corpus` was given.
     case: Path | None
     _text: str = field(repr=False)
+    #: wrong, imprecise or extreme.
+    severity: str = "wrong"
 
     def __str__(self) -> str:
         return self._text
@@ -34,6 +37,8 @@ class Result:
     reason: str | None
     cases: int
     failures: tuple[Failure, ...]
+    #: By severity, how many cases failed only in ways that are allowed.
+    allowed: dict[str, int] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,11 +52,13 @@ class Report:
 
     @property
     def failures(self) -> tuple[Failure, ...]:
-        return tuple(failure for result in self.results for failure in result.failures)
+        """The worst first."""
+        failures = (failure for result in self.results for failure in result.failures)
+        return tuple(sorted(failures, key=lambda failure: SEVERITIES.index(failure.severity)))
 
     @property
     def passed(self) -> bool:
-        """Whether every dtype was judged, and met no failure beyond the spec's known ones."""
+        """Whether every dtype was judged, and met no failure beyond known and allowed ones."""
         return all(result.status in ("passed", "known") for result in self.results)
 
     def assert_passed(self) -> None:

@@ -10,7 +10,7 @@ from opfuzz._audit.mutants import mutants_of
 from opfuzz._case import Case
 from opfuzz._checks.judge import Judge
 from opfuzz._execute.call import Outcome
-from opfuzz._finding import Finding
+from opfuzz._finding import Finding, sifted
 from opfuzz._generate.recipe import Recipe
 
 
@@ -31,8 +31,8 @@ def try_mutants(judge: Judge, case: Case, names: Sequence[str]) -> dict[str, Fin
             outcome = judge.call(case)
             # A mutant that merely raises would be caught by any spec.
             if not outcome.error and not _is_same(own, outcome):
-                findings = (f for f in judge(case).findings if f.check != "exception")
-                found[name] = next((finding for finding in findings if not finding.known), None)
+                findings, _ = sifted(judge(case).findings, judge.spec.allow)
+                found[name] = next((f for f in findings if f.check != "exception"), None)
     return found
 
 

@@ -178,3 +178,5 @@ def _count(trial: Trial, law: Law, drawer: Drawer | None) -> None:
     unjudged = min(law.unjudged, volume.calls * size)
     volume.draws, volume.masked = volume.calls * size - unjudged, volume.calls * law.masked
     trial.count("sample", volume.calls * size, unjudged)
+    if unjudged:
+        trial.coverage.excused[law.excuse] += unjudged

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from opfuzz._config import read_config
 from opfuzz._errors import OpfuzzError
-from opfuzz._options import Options, checked, overridden
+from opfuzz._options import HELP, Options, checked, overridden
 from opfuzz._report import files
 from opfuzz._report.commands import DEFAULT_SPECS
 from opfuzz._report.screen import error
@@ -39,6 +39,10 @@ Junit = Annotated[Path | None, Option(metavar="FILE", help="Also write JUnit XML
 Html = Annotated[Path | None, Option(metavar="FILE", help="Also write an HTML page.")]
 OwnSpecs = Annotated[
     list[Path] | None, Option(metavar="PATH", help="Where your own specs are. [default: specs]")
+]
+Allow = Annotated[list[str] | None, Option(metavar="SEVERITY", help=HELP["allow"])]
+Verbose = Annotated[
+    bool | None, Option("--verbose/--no-verbose", help=HELP["verbose"], show_default=False)
 ]
 FailOn = Annotated[
     list[str] | None,

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument
 
-from opfuzz._cli.common import Corpus, FailOn, Html, Json, Junit, finish_run, with_config
+from opfuzz._cli.common import Corpus, FailOn, Html, Json, Junit, Verbose, finish_run, with_config
 from opfuzz._cluster.merge import bring_home, merge_reports
 from opfuzz._corpus.record import cases_under
 from opfuzz._corpus.transfer import Packed, pack
@@ -30,10 +30,12 @@ def merge(
     junit: Junit = None,
     html: Html = None,
     fail_on: FailOn = None,
+    verbose: Verbose = None,
 ) -> None:
     """Join the reports and the corpora of a run's shards."""
     outputs = {"json": json, "junit": junit, "html": html}
-    options = with_config({"corpus": corpus, "fail_on": fail_on, **outputs}, ("corpus", "fail_on"))
+    given = {"corpus": corpus, "fail_on": fail_on, "verbose": verbose}
+    options = with_config(given | outputs, given)
     failing = read_statuses(options.get("fail_on"), RUN_STATUSES) | {"failed"}
     corpus = options.get("corpus") or Settings.corpus
     reports = [read_report(path) for path in paths if path.is_file() or path.suffix == ".json"]
@@ -49,7 +51,7 @@ def merge(
         printer = RunPrinter(screen, Settings(Judging(), report.seed), report)
         printer.show_all()
     if reports:
-        printer.finish()
+        printer.finish(failing, options.get("verbose", False))
         finish_run(report, failing, options)
     for message in report.errors:
         error(message)

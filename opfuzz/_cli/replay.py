@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from opfuzz._cli.common import (
+    Allow,
     Device,
     FailOn,
     Json,
@@ -23,7 +24,7 @@ from opfuzz._corpus.record import cases_under
 from opfuzz._engine import replay as replays
 from opfuzz._engine import sanitize as sanitizing
 from opfuzz._errors import OpfuzzError, suggest
-from opfuzz._options import default_workers, read_statuses, split
+from opfuzz._options import default_workers, read_allowed, read_statuses, split
 from opfuzz._report import files, terminal
 from opfuzz._report.screen import Screen, error
 from opfuzz._results import REPLAY_STATUSES
@@ -53,10 +54,13 @@ def replay(
     json: Json = None,
     junit: Junit = None,
     fail_on: FailOn = None,
+    allow: Allow = None,
 ) -> None:
     """Judge saved cases again: fixed, failing or flaky."""
     given = {"device": device, "workers": workers, "timeout": timeout, "json": json, "junit": junit}
-    options = with_config(given, ("device", "workers", "specs", "corpus", "fail_on"))
+    options = with_config(
+        given | {"allow": allow}, ("device", "workers", "specs", "corpus", "fail_on", "allow")
+    )
     inherited = [s for s in split(options.get("fail_on")) if s.lower() in REPLAY_STATUSES]
     failing = read_statuses(fail_on or inherited, REPLAY_STATUSES) | {"failing", "flaky"}
     cases = cases or [options.get("corpus", Settings.corpus)]
@@ -68,6 +72,7 @@ def replay(
         timeout,
         options.get("workers") or default_workers(),
         _sanitizers(sanitize, sanitize_tool),
+        read_allowed(options.get("allow")),
     )
     verdicts = []
     with interruptible() as is_interrupted, Screen() as screen:

@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from opfuzz._cli.common import (
+    Allow,
     Corpus,
     Device,
     Dims,
@@ -18,6 +19,7 @@ from opfuzz._cli.common import (
     Json,
     Junit,
     Op,
+    Verbose,
     Workers,
     finish_run,
     interruptible,
@@ -80,6 +82,8 @@ def run(
     junit: Junit = None,
     html: Html = None,
     fail_on: FailOn = None,
+    allow: Allow = None,
+    verbose: Verbose = None,
 ) -> None:
     """Fuzz ops against their specs, and shrink and save what fails."""
     options = with_config({name: value for name, value in locals().items() if name in KINDS})
@@ -105,7 +109,7 @@ def run(
                     report = cluster.run(targets, settings, ship or (), workers, screen.progress)
                 printer = RunPrinter(screen, settings, report)
                 printer.show_all()
-        printer.finish()
+        printer.finish(failing, options.get("verbose", False))
     finish_run(report, failing, options)
 
 

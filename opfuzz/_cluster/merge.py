@@ -7,7 +7,7 @@ from pathlib import Path
 
 from opfuzz._corpus.transfer import Packed, unpack
 from opfuzz._errors import CaseError
-from opfuzz._results import NOT_IN_SHARD, Failure, Report, Result
+from opfuzz._results import NOT_IN_SHARD, Failure, Report, Result, worst_first
 
 # Of the shards' statuses for one spec and dtype, the first of these holds.
 _PRECEDENCE = ("failed", "error", "inconclusive", "skipped", "known", "passed")
@@ -75,10 +75,11 @@ def _merged(parts: Sequence[Result]) -> Result:
         result.saved_cases += part.saved_cases
         result.seconds += part.seconds
         result.known += part.known
+        result.allowed += part.allowed
         result.coverage.add(part.coverage)
         failures |= {f.case.name if f.case else id(f): f for f in part.failures}
-    result.failures = sorted(
-        failures.values(), key=lambda failure: sum(map(math.prod, failure.shapes.values()))
+    result.failures = worst_first(
+        sorted(failures.values(), key=lambda failure: sum(map(math.prod, failure.shapes.values())))
     )
     if result.status == "skipped" and result.cases:
         result.status = "inconclusive"

@@ -87,7 +87,8 @@ class Cluster:
             why = str(error) if isinstance(error, OpfuzzError) else describe(error)
             return Report(settings.seed, shard, errors=[f"shard {shard[0]} did not run: {why}"])
         bring_home(haul.cases, haul.report, settings.corpus)
-        if settings.fail_fast and any(result.failures for result in haul.report.results):
+        if settings.fail_fast and any(result.rank == 0 for result in haul.report.results):
+            # A milder failure does not stop the others, as they may find a wrong one.
             self._stop.set()
         return haul.report
 

@@ -9,7 +9,7 @@ from typing import Any
 from opfuzz import _dtypes
 from opfuzz._corpus.fields import Fields
 from opfuzz._errors import CaseError
-from opfuzz._finding import Finding
+from opfuzz._finding import SEVERITIES, Finding
 from opfuzz._settings import MAX_TIMEOUT, Judging
 
 FORMAT = 1
@@ -39,6 +39,8 @@ class Record:
     preview: dict[str, str]
     judging: Judging
     environment: dict[str, str]
+    # False for a case that was saved without a severity.
+    is_graded: bool = True
 
     def as_json(self) -> dict[str, Any]:
         finding, judging = self.finding, self.judging
@@ -56,6 +58,7 @@ class Record:
                 "check": finding.check,
                 "subject": finding.subject,
                 "kind": finding.kind,
+                "severity": finding.severity,
                 "message": finding.message,
                 "notes": finding.notes,
                 "cause": self.cause,
@@ -120,7 +123,9 @@ def read_record(folder: Path) -> Record:
         spec_path=spec.optional("path", str),
         op=fields.optional("op", str),
         dtype=fields.get("dtype", str),
-        finding=Finding(check, subject, kind, message, notes=notes, rate=rate),
+        finding=Finding(
+            check, subject, kind, message, notes=notes, rate=rate, severity=severity_in(failure)
+        ),
         cause=failure.each("cause", str),
         reproduced=(failure.count("failed", 2**20), failure.count("attempts", 2**20)),
         preview=fields.texts("preview"),
@@ -133,7 +138,14 @@ def read_record(folder: Path) -> Record:
             **{name: bool(settings.optional(name, bool)) for name in _OPTIONAL_FLAGS},
         ),
         environment=environment,
+        is_graded=failure.data.get("severity") is not None,
     )
+
+
+def severity_in(failure: Fields) -> str:
+    if (severity := failure.optional("severity", str)) not in (None, *SEVERITIES):
+        raise failure.error("severity")
+    return severity or Finding.severity
 
 
 def cases_under(path: Path) -> Iterator[Path]:

@@ -6,7 +6,14 @@ from typing import Any
 import psutil
 
 from opfuzz._errors import OpfuzzError
-from opfuzz._options import Options, default_workers, new_seed, read_dtypes, read_statuses
+from opfuzz._options import (
+    Options,
+    default_workers,
+    new_seed,
+    read_allowed,
+    read_dtypes,
+    read_statuses,
+)
 from opfuzz._results import RUN_STATUSES
 from opfuzz._settings import Judging, Settings
 from opfuzz._spec.limits import read_limits
@@ -36,6 +43,7 @@ def settings_of(options: Options) -> Settings:
         seeks_volume="cases" not in options,
         shrink_time=options.get("shrink_time", usual_shrink_time),
         report_known="known" in read_statuses(options.get("fail_on"), RUN_STATUSES),
+        allow=read_allowed(options.get("allow")),
         limits=read_limits(options.get("dim", ())),
         **picked("cases", "time", "fail_fast", "corpus"),
     )

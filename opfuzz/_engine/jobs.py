@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opfuzz._corpus.record import Record
-from opfuzz._finding import Coverage, Finding, Identity
+from opfuzz._finding import Coverage, Finding, Sighting
 from opfuzz._results import Failure, Target
 from opfuzz._settings import Judging, Settings
 
 CHUNK = 100
+# Past this --timeout, another hang costs more than the rest of the search is worth.
+AFFORDABLE_HANG = 5.0
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Search:
     number: int
     count: int
     # Findings that need no further example.
-    seen: frozenset[Identity] = frozenset()
+    seen: frozenset[Sighting] = frozenset()
     seconds: float | None = None
     # Which of how many shards that share its cases, from 0.
     part: tuple[int, int] = (0, 1)
@@ -57,6 +59,10 @@ class Searched:
     hits: list[Hit] = field(default_factory=list)
     # A spec's mistake that ended the search. What was found before it still counts.
     error: str | None = None
+    # By fingerprint, the worst finding of each case that fails only in ways that are allowed.
+    allowed: dict[bytes, Finding] = field(default_factory=dict)
+    # Whether its failures ended it early.
+    is_cut_short: bool = False
 
 
 @dataclass(frozen=True)
@@ -95,6 +101,7 @@ class Replay:
     report_known: bool = False
     # The tools of compute-sanitizer to run as well.
     sanitizers: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

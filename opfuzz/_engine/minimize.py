@@ -34,7 +34,6 @@ _SHORT_TIMEOUT, _LITTLE_MEMORY = 0.25, 2**28
 _CONFIRMATIONS, _ATTEMPTS_WHEN_FLAKY = 3, 10
 _TELLING_RATE = 0.05
 _RECENT_CALLS, _HISTORY_ELEMENTS = 8, 2**24
-_NUMERICAL = ("values", "slope", "nonfinite", "poison", "false", "selection", "ties")
 
 
 def minimize(sandbox: Sandbox, job: Shrink) -> Failure | Folded:
@@ -61,6 +60,7 @@ class _Minimizer:
         self.recipes: list[Recipe] = pickle.loads(job.hit.recipes)
         self.found: Case = pickle.loads(job.hit.case) or build_case(self.spec, self.recipes[-1])
         self.shrinker = Shrinker(self.spec, self.found, job.hit.finding, self._test)
+        self.allow = job.settings.allow + self.spec.allow
         self.is_runaway = job.hit.finding.kind in ("time", "memory")
         self.limits = limits = sandbox.judging
         if job.hit.finding.kind == "time":
@@ -115,15 +115,18 @@ class _Minimizer:
         if not self.is_finished and not remarks:
             why = "--shrink-time ran out" if self.reproduced[1] else "the run was stopped"
             remarks = [f"Not fully shrunk: {why}."]
+        finding = replace(finding, notes=(*finding.notes, *self.description))
+        # The shrunk case may show something worse, which then heads the failure.
+        first, *related = sorted([finding, *self.beside], key=lambda finding: finding.rank)
         return Failure(
-            finding=replace(finding, notes=(*finding.notes, *self.description)),
-            preview=preview(best, finding.may_need_backward),
+            finding=first,
+            preview=preview(best, first.may_need_backward),
             shapes=best.shapes,
             original=self.found.shapes,
-            cause=tuple(self.cause),
+            cause=tuple(self.cause) if first is finding else (),
             reproduced=self.reproduced,
             remarks=tuple(remarks),
-            related=self.beside,
+            related=related,
             original_heat=self.job.hit.finding.heat,
             histogram=self.histogram,
         )
@@ -187,7 +190,7 @@ class _Minimizer:
             self.reproduced = (int(bool(self._afresh(self.shrinker.best))), 1)
             return self.reproduced[0] > 0
         first = self._afresh(self.shrinker.best)
-        if first and self.is_probed:
+        if first and (self.is_probed or first[1].severity != self.shrinker.finding.severity):
             self.shrinker.trail[-1] = self.shrinker.best, first[1]
         elif self.is_probed and self.pace != "full" and self._afresh(self.shrinker.best, self.pace):
             # The op does the same again, and it was the quick verdict that erred.
@@ -252,6 +255,8 @@ class _Minimizer:
     def _afresh(self, case: Case, pace: Pace = "full") -> tuple[Case, Finding] | None:
         self.sandbox.close()
         failed, others = self._judge(case, pace=pace)
+        if failed and failed[1].rank > self.job.hit.finding.rank:
+            failed = None
         if pace == "full":
             self.beside = others if failed and case is self.shrinker.best else []
         return failed
@@ -261,6 +266,7 @@ class _Minimizer:
     ) -> tuple[tuple[Case, Finding] | None, list[Finding]]:
         answer, wanted = self.sandbox.judge(case, limits, pace), self.job.hit.finding
         findings = [f for f in answer.findings if bool(f.known) == bool(wanted.known)]
+        findings = [finding for finding in findings if finding.severity not in self.allow]
         same = next((f for f in findings if f.identity == wanted.identity), None)
         failed = (answer.case, same) if same and answer.case else None
         return failed, [finding for finding in findings if finding is not same]
@@ -269,14 +275,12 @@ class _Minimizer:
 def _has_same_cause(earlier: Failure, later: Failure, is_same_case: bool) -> bool:
     """One fault often shows in the values, in several gradients, and as a NaN."""
     first, second = earlier.finding, later.finding
-    if first.kind == "poison" and second.kind in _NUMERICAL and later.is_flaky:
+    if second.rank < first.rank:
+        return False
+    if first.kind == "poison" and second.is_numerical and later.is_flaky:
         # Memory that is not poisoned holds something else each time.
         return True
-    if (
-        first.kind not in _NUMERICAL
-        or second.kind not in _NUMERICAL
-        or earlier.cause != later.cause
-    ):
+    if not (first.is_numerical and second.is_numerical) or earlier.cause != later.cause:
         return False
     if is_same_case and first.check == second.check == "gradient":
         return True

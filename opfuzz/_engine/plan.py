@@ -108,4 +108,6 @@ def _is_within(folder: Path, limits: Limits) -> bool:
 
 
 def _replay(target: Target, settings: Settings, folder: Path, record: Record) -> Replay:
-    return Replay(target, folder, record, settings.judging, False, settings.report_known)
+    return Replay(
+        target, folder, record, settings.judging, False, settings.report_known, allow=settings.allow
+    )

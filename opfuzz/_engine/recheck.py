@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from opfuzz._case import Case
+from opfuzz._checks.severity import OF_TWIN
 from opfuzz._corpus import store
 from opfuzz._corpus.record import Record
 from opfuzz._engine import rates
@@ -12,9 +13,10 @@ from opfuzz._engine.jobs import Replay
 from opfuzz._engine.sandbox import Sandbox
 from opfuzz._engine.sanitize import Unchecked, sanitize
 from opfuzz._errors import CaseError, NoRoom, OpfuzzError, Unsupported
-from opfuzz._finding import Coverage, Finding
+from opfuzz._finding import Coverage, Finding, sifted
 from opfuzz._generate.build import in_domain
 from opfuzz._preview import preview
+from opfuzz._report.text import excuse_counts
 from opfuzz._results import Failure, Replayed
 from opfuzz._spec import sizes
 from opfuzz._spec.model import Spec
@@ -48,13 +50,14 @@ def _sanitized(verdict: Replayed, job: Replay, tool: str) -> Replayed:
     if finding and not failure:
         case = store.load(job.folder)
         failure = Failure(finding, preview(case, True), case.shapes, None, case=job.folder)
-        return replace(verdict, status="failing", reason=None, failure=failure)
+        return replace(verdict, status="failing", reason=None, failure=failure, allowed=None)
     failure = failure and replace(failure, remarks=(*failure.remarks, *lines))
     return replace(verdict, failure=failure, remarks=(*verdict.remarks, *lines))
 
 
 def _judged(sandbox: Sandbox, job: Replay) -> Replayed:
     record, spec = job.record, sandbox.spec
+    job = replace(job, allow=job.allow + spec.allow)
     base = Replayed(job.folder, "error", spec=record.spec, dtype=record.dtype, op=record.op)
     try:
         case = store.load(job.folder)
@@ -64,7 +67,7 @@ def _judged(sandbox: Sandbox, job: Replay) -> Replayed:
         case = fitted(spec, case)
     except CaseError as error:
         return replace(base, status="error" if job.thorough else "skipped", reason=str(error))
-    remarks = () if _is_in_domain(spec, case) else (_OUTSIDE,)
+    remarks: tuple[str, ...] = () if _is_in_domain(spec, case) else (_OUTSIDE,)
     if remarks and not job.thorough and record.spec_folder != spec.path.resolve().parent.name:
         return replace(base, status="skipped", reason="it is of another spec of that name.")
     sandbox.start()
@@ -80,7 +83,11 @@ def _judged(sandbox: Sandbox, job: Replay) -> Replayed:
     base = replace(base, device=sandbox.environment["device"], remarks=remarks)
     if failing := [findings for answer in answers if (findings := _counted(answer, job))]:
         wanted = record.finding.identity
-        first, *others = sorted(failing[0], key=lambda finding: finding.identity != wanted)
+        worst = min(failing, key=lambda findings: findings[0].rank)
+        first, *others = sorted(worst, key=lambda f: (f.rank, f.identity != wanted))
+        if any(answer.fingerprint != case.fingerprint() for answer in answers):
+            # The process was lost while the judge was grading another failure.
+            remarks = (*remarks, OF_TWIN)
         failure = Failure(
             first,
             preview(case, first.may_need_backward),
@@ -96,12 +103,18 @@ def _judged(sandbox: Sandbox, job: Replay) -> Replayed:
         )
         sandbox.close()
         return replace(base, status="flaky" if failure.is_flaky else "failing", failure=failure)
-    if known := next((f.known for answer in answers for f in answer.findings), None):
+    findings = [finding for answer in answers for finding in answer.findings]
+    if allowed := sifted(findings, job.allow, job.report_known)[1]:
+        first = allowed[0]
+        reason = f"it still fails the {first.check} check, which is allowed as {first.severity}."
+        remarks = (*remarks, first.message)
+        return replace(base, status="known", reason=reason, remarks=remarks, allowed=first)
+    if known := next((finding.known for finding in findings), None):
         return replace(base, status="known", reason=known)
     if unjudged := answers[0].coverage.unjudged:
-        base = replace(
-            base, remarks=(*remarks, f"Elements left unjudged: {unjudged}, in all checks.")
-        )
+        why = excuse_counts(answers[0].coverage)
+        remark = f"Elements left unjudged: {unjudged}, in all checks{why}."
+        base = replace(base, remarks=(*remarks, remark))
     coverage = answers[-1].coverage
     if "sample" in spec.checks and not record.finding.is_statistical:
         base = replace(
@@ -124,7 +137,7 @@ def _attempts(sandbox: Sandbox, job: Replay, case: Case) -> list[Answer]:
         failures = sum(bool(_counted(answer, job)) for answer in answers)
         is_slow = job.judging.compile or any(f.check == "timeout" for f in answers[-1].findings)
         is_slow |= job.record.finding.is_statistical
-        is_known = not failures and bool(answers[-1].findings)
+        is_known = not failures and any(finding.known for finding in answers[-1].findings)
         if (
             is_known
             or 0 < failures < len(answers)
@@ -140,7 +153,7 @@ def _attempts(sandbox: Sandbox, job: Replay, case: Case) -> list[Answer]:
 
 
 def _counted(answer: Answer, job: Replay) -> list[Finding]:
-    return [finding for finding in answer.findings if job.report_known or not finding.known]
+    return sifted(answer.findings, job.allow, job.report_known)[0]
 
 
 def _attempts_needed(record: Record) -> int:

@@ -24,6 +24,7 @@ class ReplaySettings:
     timeout: float | None = None
     workers: int = 1
     sanitizers: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
 
 
 def replay(
@@ -101,7 +102,12 @@ def _prepare(
     timeout = settings.timeout or record.judging.timeout
     judging = replace(record.judging, device=settings.device, timeout=timeout)
     return Replay(
-        Target(path, settings.op), folder, record, judging, sanitizers=settings.sanitizers
+        Target(path, settings.op),
+        folder,
+        record,
+        judging,
+        sanitizers=settings.sanitizers,
+        allow=settings.allow,
     )
 
 

@@ -80,7 +80,7 @@ class _Supervisor:
             for other in self.open:
                 if other.result.target == unit.result.target:
                     other.end("error", unit.ending.message)
-        if self.settings.fail_fast and (failure or unit.hits):
+        if self.settings.fail_fast and unit.has_failed:
             self.first = self.first or unit
 
     def _end_what_must_end(self) -> None:
@@ -90,7 +90,7 @@ class _Supervisor:
                 unit.end("skipped", "the run was interrupted.")
             elif self.first:
                 unit.end("skipped", "--fail-fast stopped the run.")
-                if unit.hits and (unit is not self.first or unit.result.failures):
+                if unit.hits and (unit is not self.first or not unit.has_worse_hit):
                     unit.drop_hits("--fail-fast stopped the run before its failure was saved.")
             elif is_late:
                 unit.is_out_of_time = True

@@ -19,6 +19,7 @@ from opfuzz._audit.auditor import Mutations
 from opfuzz._case import Case
 from opfuzz._checks.judge import Pace
 from opfuzz._checks.known import known_reason
+from opfuzz._checks.severity import graded
 from opfuzz._engine import autopsy, inside, wire
 from opfuzz._engine.inside import OP_PHASES, Answer, Chart, Phase, ReferenceOnly, Series, Work
 from opfuzz._engine.journal import Journal
@@ -131,7 +132,8 @@ class Sandbox:
                 # The limit is for one case, and those before it may have leaked.
                 yield self.judge(recipe)
             elif isinstance(ending, _Lost):
-                yield self._explain(ending, build_case(self.spec, recipe), self.judging)
+                lost = self._explain(ending, build_case(self.spec, recipe), self.judging)
+                yield self._graded(lost, self.judging)
             elif isinstance(ending, Exception):
                 raise ending
             else:
@@ -191,15 +193,34 @@ class Sandbox:
             case = self._published or (
                 build_case(self.spec, work) if isinstance(work, Recipe) else work
             )
-            return self._explain(lost, case, limits)
+            return self._graded(self._explain(lost, case, limits), limits)
         return self._cleared_up(answer)
+
+    def _graded(self, answer: Answer, limits: Judging) -> Answer:
+        """For a crash or a hang, which the judge did not live to grade."""
+
+        def afresh(case: Case) -> tuple[Finding, ...]:
+            self.start()
+            try:
+                return self._ask(case, limits, "hasty").findings
+            except _Lost as lost:
+                return self._explain(lost, case, limits).findings
+            finally:
+                self.close()
+
+        assert answer.case
+        history = list(self.history)
+        findings = graded(self.spec, answer.case, answer.findings, afresh)
+        # A search asks next for the calls that led to the loss.
+        self.history.clear()
+        self.history.extend(history)
+        return replace(answer, findings=findings)
 
     def _cleared_up(self, answer: Answer) -> Answer:
         if answer.case and answer.findings and (printed := autopsy.printed(self._read_log())):
             findings = (replace(f, notes=f.notes + printed) for f in answer.findings)
             answer = replace(answer, findings=tuple(findings))
-        # Such an op may have damaged the device, or memory that the next case needs.
-        if any(f.check == "crash" or f.kind == "out of bounds" for f in answer.findings):
+        if any(finding.spoils_process for finding in answer.findings):
             self.close()
         return answer
 
@@ -269,7 +290,7 @@ class Sandbox:
         if lost.phase not in OP_PHASES:
             if lost.why == "memory" or (lost.why == "time" and lost.phase == "judge"):
                 note = f"Cases that need too much {lost.why} to judge are unjudged."
-                coverage = Coverage.of_unjudged_case(case.elements, note)
+                coverage = Coverage.of_unjudged_case(case.elements, note, f"too much {lost.why}")
                 return Answer((), coverage, case.fingerprint(), case)
             self._clear_reference(lost, case)
             who = "The op returned, but may have damaged memory, as something later"

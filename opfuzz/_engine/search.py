@@ -5,9 +5,10 @@ import pickle
 import time
 from collections import deque
 
-from opfuzz._engine.jobs import CHUNK, Hit, Search, Searched
+from opfuzz._engine.jobs import AFFORDABLE_HANG, CHUNK, Hit, Search, Searched
 from opfuzz._engine.sandbox import Sandbox, Stopped
 from opfuzz._errors import NoRoom, OpfuzzError, Unsupported
+from opfuzz._finding import sifted
 from opfuzz._generate.build import build_case
 from opfuzz._generate.census import count_case
 from opfuzz._generate.draw import Chunk
@@ -15,6 +16,8 @@ from opfuzz._generate.recipe import Recipe
 
 # An op that fails this often has little more to show, and a failing case is slow to judge.
 _FAILING_CASES = 8
+# Milder failures may hide a wrong one, so they end a chunk only once it has also taken this long.
+_MILD_SECONDS = 30.0
 
 
 def search(sandbox: Sandbox, job: Search) -> Searched:
@@ -31,8 +34,9 @@ def search(sandbox: Sandbox, job: Search) -> Searched:
 
 
 def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
-    settings, seen, failing = job.settings, set(job.seen), 0
-    deadline = time.monotonic() + (math.inf if job.seconds is None else job.seconds)
+    settings, seen, began = job.settings, set(job.seen), time.monotonic()
+    allow, failing, wrong = settings.allow + sandbox.spec.allow, 0, 0
+    deadline = began + (math.inf if job.seconds is None else job.seconds)
     chunk = Chunk(
         sandbox.spec, job.dtype, settings.seed, job.number, job.count, settings.judging.graphs
     )
@@ -54,15 +58,22 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
         is_judged = bool(answer.findings) or not answer.coverage.mostly_unjudged
         count_case(searched.coverage.census, sandbox.spec, recipe, answer.layouts, is_judged)
         searched.known.update({finding.known for finding in answer.findings if finding.known})
-        findings = [f for f in answer.findings if settings.report_known or not f.known]
-        for finding in (finding for finding in findings if finding.identity not in seen):
-            seen.add(finding.identity)
+        findings, allowed = sifted(answer.findings, allow, settings.report_known)
+        if allowed and not findings:
+            searched.allowed[answer.fingerprint] = allowed[0]
+        for finding in (finding for finding in findings if finding.sighting not in seen):
+            seen |= finding.covers
             history = pickle.dumps(list(sandbox.history))
             case = pickle.dumps(answer.case if answer.coverage.volume.calls else None)
             searched.hits.append(Hit(finding, job.number, job.count, index, history, case))
         failing += bool(findings)
+        wrong += any(finding.severity == "wrong" for finding in findings)
         # Confirming a wrong frequency can take as long as a hang.
-        is_slow = any(f.check == "timeout" or f.kind == "frequency" for f in findings)
-        if is_slow or failing >= (1 if settings.fail_fast else _FAILING_CASES):
+        is_slow = any(f.check == "timeout" or f.kind == "frequency" for f in findings if not f.rank)
+        if settings.judging.timeout > AFFORDABLE_HANG:
+            is_slow |= any(finding.check == "timeout" for finding in findings + allowed)
+        is_slow |= failing >= _FAILING_CASES and time.monotonic() - began > _MILD_SECONDS
+        if is_slow or wrong >= (1 if settings.fail_fast else _FAILING_CASES):
+            searched.is_cut_short = True
             return
     searched.fingerprints += [(fingerprint, False) for _, fingerprint in others]

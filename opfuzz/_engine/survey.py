@@ -7,6 +7,7 @@ from opfuzz._case import Case
 from opfuzz._engine.jobs import Survey
 from opfuzz._engine.sandbox import Sandbox
 from opfuzz._errors import NeedsGpu, Unsupported
+from opfuzz._finding import sifted
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
 from opfuzz._preview import preview
@@ -29,7 +30,7 @@ def survey(sandbox: Sandbox, job: Survey) -> Surveyed:
                 result.examples = [preview(case, False) for case in cases[2::2][: job.examples]]
             small = sorted(cases, key=lambda case: case.elements)[: len(cases) // 2 + 1]
             for case in small[:: max(len(small) // _TRIED, 1)]:
-                for finding in (f for f in sandbox.judge(case).findings if not f.known):
+                for finding in sifted(sandbox.judge(case).findings, spec.allow)[0]:
                     result.notes.setdefault("fails", f"The op fails a case: {finding.message}")
         except NeedsGpu:
             result.notes["gpu"] = "The op needs a GPU, so it and its reference were not tried."

@@ -4,9 +4,20 @@ import math
 from collections import deque
 from collections.abc import Iterable, Mapping
 
-from opfuzz._engine.jobs import CHUNK, Folded, Hit, Job, Problem, Replay, Search, Searched, Shrink
-from opfuzz._finding import Identity, trials_to_rule_out
-from opfuzz._results import NOT_IN_SHARD, Failure, Replayed, Result
+from opfuzz._engine.jobs import (
+    AFFORDABLE_HANG,
+    CHUNK,
+    Folded,
+    Hit,
+    Job,
+    Problem,
+    Replay,
+    Search,
+    Searched,
+    Shrink,
+)
+from opfuzz._finding import Finding, Sighting, trials_to_rule_out
+from opfuzz._results import NOT_IN_SHARD, Failure, Replayed, Result, worst_first
 from opfuzz._settings import Settings
 from opfuzz._spec.model import Spec
 
@@ -18,8 +29,6 @@ _REMEMBERED = 20_000
 _MASKED = trials_to_rule_out(2.0**-25)
 # How many times the usual cases may go into that, and into a rate that the spec asks for.
 _MASKED_EFFORT, _RATE_EFFORT = 3, 20
-# Past this --timeout, another hang costs more than the rest of the search is worth.
-_AFFORDABLE_HANG = 5.0
 
 
 class Unit:
@@ -50,13 +59,27 @@ class Unit:
         self._fingerprints: set[bytes] = set()
         # With those of other shards.
         self._distinct = 0
-        self._seen: set[Identity] = set()
-        # For each failure, the chunk and position where it was found.
-        self._origins: list[tuple[int, int] | None] = []
+        self._seen: set[Sighting] = set()
+        self._is_cut_short = False
+        # Each failure, with the chunk and position where it was found.
+        self._origins: list[tuple[Failure, tuple[int, int] | None]] = []
 
     @property
     def can_shrink(self) -> bool:
-        return bool(self.hits) and not any(isinstance(job, Shrink) for job in self.running)
+        """A mild hit waits for the end of the search, as a worse one may take its place."""
+        if not self.hits or any(isinstance(job, Shrink) for job in self.running):
+            return False
+        return self.hits[0].finding.severity == "wrong" or not self._is_searching
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether it has met a failure, and can meet no worse one."""
+        return self._has_met_wrong or (bool(self._seen) and not self._is_searching)
+
+    @property
+    def has_worse_hit(self) -> bool:
+        """Than any of its failures."""
+        return any(hit.finding.rank < self.result.rank for hit in self.hits)
 
     @property
     def can_try(self) -> bool:
@@ -84,8 +107,8 @@ class Unit:
 
     def next_shrink(self, environment: dict[str, str], has_time: bool) -> Shrink:
         hit, result = self.hits.popleft(), self.result
-        is_same_case = [origin == (hit.number, hit.index) for origin in self._origins]
-        earlier = tuple(zip(result.failures, is_same_case))
+        alike = [failure for failure, origin in self._origins if origin == (hit.number, hit.index)]
+        earlier = tuple((f, any(f is other for other in alike)) for f in result.failures)
         job = Shrink(result.target, self._dtype, self.settings, hit, environment, earlier, has_time)
         self.running.append(job)
         return job
@@ -114,8 +137,7 @@ class Unit:
 
     def end(self, status: str, reason: str) -> None:
         """`status` holds unless a failure is found. Work that was complete is left as it is."""
-        is_trying = any(not isinstance(job, Shrink) for job in self.running)
-        if not self.ending and (self.can_try or is_trying):
+        if not self.ending and self._is_searching:
             self.ending = Problem(reason, status)
 
     def drop_hits(self, reason: str) -> None:
@@ -133,7 +155,8 @@ class Unit:
         elif isinstance(answer, Replayed):
             return self._take_replayed(answer)
         elif isinstance(answer, Folded):
-            self.result.failures[answer.position].related.append(answer.finding)
+            self.result.failures[answer.position].take_in(answer.finding)
+            self._sort_hits()
         elif isinstance(job, Shrink):
             if not isinstance(answer, Failure):
                 remark = "Not shrunk or saved, as the worker failed."
@@ -173,6 +196,14 @@ class Unit:
         assert self.result.dtype
         return self.result.dtype
 
+    @property
+    def _is_searching(self) -> bool:
+        return self.can_try or any(not isinstance(job, Shrink) for job in self.running)
+
+    @property
+    def _has_met_wrong(self) -> bool:
+        return any(severity == "wrong" for _, severity in self._seen)
+
     def _merge(self) -> None:
         """In the order of the chunks, so that the outcome does not depend on the workers."""
         result = self.result
@@ -182,20 +213,26 @@ class Unit:
                 if fingerprint not in self._fingerprints:
                     result.cases += is_own
                     self._distinct += 1
+                    if fingerprint in searched.allowed:
+                        self._allow(searched.allowed[fingerprint])
                     if self._distinct <= _REMEMBERED:
                         self._fingerprints.add(fingerprint)
             result.coverage.add(searched.coverage)
             result.known += searched.known
+            self._is_cut_short |= searched.is_cut_short
             for hit in searched.hits:
-                if hit.finding.identity not in self._seen:
-                    self._see(hit.finding.identity)
+                if hit.finding.sighting not in self._seen:
+                    self._see(hit.finding)
                     self.hits.append(hit)
             if searched.error and not (self.ending and self.ending.status == "error"):
                 self.ending = Problem(searched.error)
-        # Values first: they are the simplest way to show a fault that spoils gradients too.
-        self.hits = deque(sorted(self.hits, key=lambda hit: hit.finding.check == "gradient"))
+        self._sort_hits()
         is_idle = self._merged == self._issued and self._unplanned <= 0
-        if is_idle and not self._seen and self.settings.time is None:
+        if (
+            is_idle
+            and not (self._has_met_wrong or self._is_cut_short)
+            and self.settings.time is None
+        ):
             self._unplanned = self._further_cases()
 
     def _further_cases(self) -> int:
@@ -230,23 +267,48 @@ class Unit:
             self.result.coverage.notes.add(f"{replayed.case} was not tried: {replayed.reason}")
         else:
             self.result.saved_cases += 1
-        if replayed.status == "known" and replayed.reason:
+        if replayed.allowed:
+            self._allow(replayed.allowed)
+        elif replayed.status == "known" and replayed.reason:
             self.result.known[replayed.reason] += 1
-        if replayed.failure and replayed.failure.finding.identity not in self._seen:
+        if replayed.failure and not self._is_told(replayed.failure.finding):
             return self._add(replayed.failure, None)
         return None
 
     def _add(self, failure: Failure, origin: tuple[int, int] | None) -> Failure:
-        # What shows in this case too is reported with it, and needs no case of its own.
-        covered = {finding.identity for finding in (failure.finding, *failure.related)}
-        self.hits = deque(hit for hit in self.hits if hit.finding.identity not in covered)
-        for identity in covered:
-            self._see(identity)
-        self.result.failures.append(failure)
-        self._origins.append(origin)
+        for finding in failure.findings:
+            self._see(finding)
+        self.result.failures = worst_first([*self.result.failures, failure])
+        self._origins.append((failure, origin))
+        self._sort_hits()
         return failure
 
-    def _see(self, identity: Identity) -> None:
-        self._seen.add(identity)
-        if identity[0] == "timeout" and self.settings.judging.timeout > _AFFORDABLE_HANG:
+    def _sort_hits(self) -> None:
+        hits = [hit for hit in self.hits if not self._is_told(hit.finding)]
+        # Values first: they are the simplest way to show a fault that spoils gradients too.
+        hits.sort(key=lambda hit: (hit.finding.rank, hit.finding.check == "gradient"))
+        self.hits = deque(hits)
+
+    def _is_told(self, finding: Finding) -> bool:
+        """Whether a failure shows it too, or is worse. It is then listed there, with no case."""
+        failures = self.result.failures
+        if any(finding.sighting in told.covers for f in failures for told in f.findings):
+            return True
+        if worse := next((failure for failure in failures if failure.outranks(finding)), None):
+            worse.take_in(finding)
+        return worse is not None
+
+    def _see(self, finding: Finding) -> None:
+        self._seen |= finding.covers
+        self._end_if_hanging(finding)
+
+    def _allow(self, finding: Finding) -> None:
+        if not self.result.allowed[finding.severity]:
+            example = f"allowed as {finding.severity}, for example ({finding.check})"
+            self.result.coverage.notes.add(f"{example}: {finding.message}")
+        self.result.allowed[finding.severity] += 1
+        self._end_if_hanging(finding)
+
+    def _end_if_hanging(self, finding: Finding) -> None:
+        if finding.check == "timeout" and self.settings.judging.timeout > AFFORDABLE_HANG:
             self.ending = self.ending or Problem("the op hangs.", "inconclusive")

@@ -20,7 +20,7 @@ from opfuzz._engine.replay import ReplaySettings, prepare
 from opfuzz._errors import CaseError, OpfuzzError
 from opfuzz._options import read_statuses
 from opfuzz._plugin.items import CaseFile, Item, Plan, SearchItem, SpecFile
-from opfuzz._report import as_json, blocks, files
+from opfuzz._report import as_json, blocks, files, summary
 from opfuzz._report.commands import DEFAULT_SPECS
 from opfuzz._report.escape import visible
 from opfuzz._report.from_json import parse_report
@@ -52,6 +52,7 @@ class Fuzzing:
             options.get("op"),
             settings.judging.device,
             workers=settings.workers,
+            allow=settings.allow,
         )
         folder = config.invocation_params.dir
         self._plan = Plan(settings, replays, failing | {"failed", "failing", "flaky"}, folder)
@@ -176,7 +177,13 @@ class Fuzzing:
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         report, asked = self._report, self._plan.settings.judging.device
-        lines = [*blocks.notes(report), *(f"error: {error}" for error in report.errors)]
+        is_verbose = self._options.get("verbose")
+        lines = list(
+            blocks.notes(report) if is_verbose else summary.notes(report, "--opfuzz-verbose")
+        )
+        if allowed := summary.allowed(report):
+            lines.append(f"Of all cases, {allowed}.")
+        lines += [f"error: {error}" for error in report.errors]
         lines += blocks.closing(report, asked, "--opfuzz-seed ") if report.environment else ()
         if lines:
             terminalreporter.section("opfuzz")

@@ -37,6 +37,7 @@ def replay_json(verdicts: Sequence[Replayed]) -> dict[str, Any]:
             "device": verdict.device,
             "notes": verdict.remarks,
             "pruned": verdict.is_pruned,
+            "allowed": {verdict.allowed.severity: 1} if verdict.allowed else {},
             "failures": [_failure(verdict.failure)] if verdict.failure else [],
         }
         for verdict in verdicts
@@ -81,6 +82,8 @@ def _result(result: Result) -> dict[str, Any]:
         "not_run": coverage.never_run,
         "elements": coverage.elements,
         "unjudged": coverage.unjudged,
+        "excused": coverage.excuses,
+        "allowed": dict(result.allowed),
         "sampling": _sampling(result),
         "known": dict(result.known),
         "expected": result.expected,
@@ -90,7 +93,7 @@ def _result(result: Result) -> dict[str, Any]:
 
 
 def _sampling(result: Result) -> dict[str, Any] | None:
-    volume, is_clean = result.coverage.volume, not (result.failures or result.known)
+    volume, is_clean = result.coverage.volume, result.is_clean
     if not volume.calls:
         return None
     return {
@@ -108,6 +111,7 @@ def _failure(failure: Failure) -> dict[str, Any]:
         "check": finding.check,
         "subject": finding.subject,
         "kind": finding.kind,
+        "severity": finding.severity,
         "message": finding.message,
         "case": failure.case and str(failure.case),
         "shapes": failure.shapes,
@@ -121,11 +125,13 @@ def _failure(failure: Failure) -> dict[str, Any]:
         "attempts": failure.reproduced[1],
         "rate": finding.rate,
         "notes": [*finding.notes, *failure.cause, *failure.remarks],
+        "cause": failure.cause,
         "related": [
             {
                 "check": other.check,
                 "subject": other.subject,
                 "kind": other.kind,
+                "severity": other.severity,
                 "message": other.message,
             }
             for other in failure.related

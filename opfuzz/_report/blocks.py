@@ -9,6 +9,7 @@ from opfuzz._given import FROM_PYTHON, is_object
 from opfuzz._options import as_flag
 from opfuzz._report import text
 from opfuzz._report.commands import DEFAULT_SPECS, replay_command, replay_of
+from opfuzz._report.faults import by_fault
 from opfuzz._results import Failure, Replayed, Report, Result
 
 
@@ -21,7 +22,8 @@ def spec_names(results: Sequence[Result]) -> dict[Path, str]:
 
 def failure(name: str, result: Result, found: Failure, device: str, asked: str) -> Iterator[str]:
     """`device` is the one that `asked`, the text of --device, stood for."""
-    yield f"FAILED {name}  {result.dtype}  {device}  {found.finding.check}"
+    finding = found.finding
+    yield f"FAILED {name}  {result.dtype}  {device}  {finding.check}  {finding.severity}"
     yield from (f"  {detail}" for detail in text.failure_lines(found))
     if command := replay_of(found, result.target, asked):
         yield f"  Replay: {command}"
@@ -36,26 +38,24 @@ def failures(report: Report, result: Result, asked_device: str) -> Iterator[str]
         yield ""
 
 
-def all_failures(report: Report, asked_device: str) -> Iterator[str]:
-    """A failure that other dtypes have too is given once in full."""
-    names, groups = spec_names(report.results), dict[object, list[tuple[Result, Failure]]]()
-    for result in report.results:
-        for found in result.failures:
-            # One that is not saved is printed in full, as nothing else is left of it.
-            alone = None if found.case else result.dtype
-            key = result.target, found.finding.identity, found.cause, alone
-            groups.setdefault(key, []).append((result, found))
-    for (result, found), *others in groups.values():
+def all_failures(report: Report, asked_device: str, has_inputs: bool = False) -> Iterator[str]:
+    """One fault is given once in full. `has_inputs` says that unsaved cases reach the reader."""
+    names = spec_names(report.results)
+    for (result, first), *others in by_fault(report.results, has_inputs):
         name, device = names[result.target.path], report.environment["device"]
         yield ""
-        yield from failure(name, result, found, device, asked_device)
+        yield from failure(name, result, first, device, asked_device)
         for result, found in others:
-            yield f"  Likewise in {result.dtype}, on {text.shapes_text(found.shapes)}: {found.case}"
+            finding, shapes = found.finding, text.shapes_text(found.shapes)
+            is_same = finding.sighting == first.finding.sighting
+            how = "" if is_same else f", in {text.subjects([finding])}, {finding.severity}"
+            where = f": {found.case}" if found.case else ""
+            yield f"  Likewise in {result.dtype}, on {shapes}{how}{where}"
 
 
 def replay_heading(verdict: Replayed, width: int = 0) -> str:
-    check = verdict.failure.finding.check if verdict.failure else None
-    facts = verdict.dtype, verdict.device, check
+    finding = verdict.failure.finding if verdict.failure else verdict.allowed
+    facts = verdict.dtype, verdict.device, *((finding.check, finding.severity) if finding else ())
     return f"{verdict.status:<{width}} {'  '.join([str(verdict.case), *filter(None, facts)])}"
 
 
@@ -77,7 +77,8 @@ def saved(folder: Path, record: Record) -> Iterator[str]:
     """A case as it was saved. Whether it still fails is for a replay to say."""
     found = Failure(record.finding, record.preview, {}, None, record.cause, record.reproduced)
     environment, judging = record.environment, record.judging
-    yield f"{folder}  {record.spec}  {record.dtype}  {record.finding.check}"
+    severity = f"  {record.finding.severity}" * record.is_graded
+    yield f"{folder}  {record.spec}  {record.dtype}  {record.finding.check}{severity}"
     yield from (f"  {detail}" for detail in text.failure_lines(found))
     names = ("strict", "compile", "static_shapes", "tf32", "reduced_precision")
     flags = "".join(f", with {as_flag(name)}" for name in names if getattr(judging, name))
@@ -94,14 +95,20 @@ def saved(folder: Path, record: Record) -> Iterator[str]:
 
 def notes(report: Report) -> Iterator[str]:
     """Each is said once for all the dtypes that it holds for."""
+    yield from report.notes
+    for (name, note), dtypes in notes_by_spec(report).items():
+        yield f"{name} ({', '.join(dtypes)}): {note}"
+
+
+def notes_by_spec(report: Report, with_known: bool = True) -> dict[tuple[str, str], list[str]]:
+    """For a spec's name and a note, the dtypes."""
     names, dtypes = spec_names(report.results), dict[tuple[str, str], list[str]]()
     met = {(result.target, why) for result in report.results for why in result.known}
     for result in report.results:
         unmet = [why for why in result.expected if (result.target, why) not in met]
-        for note in text.result_notes(result, unmet):
+        for note in text.result_notes(result, unmet, with_known):
             dtypes.setdefault((names[result.target.path], note), []).append(result.dtype or "")
-    yield from report.notes
-    yield from (f"{name} ({', '.join(own)}): {note}" for (name, note), own in dtypes.items())
+    return dtypes
 
 
 def errors(report: Report) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from opfuzz._corpus.fields import Fields
+from opfuzz._corpus.record import severity_in
 from opfuzz._errors import OpfuzzError
 from opfuzz._finding import Coverage, Finding, Volume
 from opfuzz._pictures import Bar, Heat, Histogram
@@ -56,6 +57,7 @@ def _result(fields: Fields, bundled: Mapping[str, Path]) -> Result:
     totals = fields.get("elements", int), fields.get("unjudged", int)
     for position, check in enumerate(fields.each("checks", str)):
         coverage.count(check, *((0, 0) if position else totals))
+    coverage.excused = _counter(_part(fields, "excused"))
     if fields.data.get("sampling") is not None:
         counts = fields.part("sampling")
         keys = ("calls", "draws", "masked", "planted")
@@ -76,6 +78,7 @@ def _result(fields: Fields, bundled: Mapping[str, Path]) -> Result:
         expected=fields.each("expected", str) if "expected" in fields.data else (),
         coverage=coverage,
         seconds=fields.optional("seconds", float) or 0.0,
+        allowed=_counter(_part(fields, "allowed")),
     )
 
 
@@ -84,16 +87,21 @@ def _failure(fields: Fields) -> Failure:
         check, subject, kind, message = (
             part.get(key, str) for key in ("check", "subject", "kind", "message")
         )
-        return Finding(
-            check, subject, kind, message, notes=notes, rate=part.optional("rate", float)
-        )
+        rate, severity = part.optional("rate", float), severity_in(part)
+        return Finding(check, subject, kind, message, notes=notes, rate=rate, severity=severity)
 
     case, found = fields.optional("case", str), _part(fields, "found_shapes")
+    notes = fields.each("notes", str)
+    cause = fields.each("cause", str) if "cause" in fields.data else ()
+    # The report's notes are the finding's, then the cause, then the remarks.
+    start = notes.index(cause[0]) if cause else len(notes)
     return Failure(
-        replace(finding(fields, fields.each("notes", str)), heat=_heat(_part(fields, "heat"))),
+        replace(finding(fields, notes[:start]), heat=_heat(_part(fields, "heat"))),
         fields.texts("preview"),
         _shapes(fields.part("shapes")),
         original=_shapes(found) if found else None,
+        cause=cause,
+        remarks=notes[start + len(cause) :],
         reproduced=(fields.get("failed", int), fields.get("attempts", int)),
         case=Path(case) if case else None,
         related=list(map(finding, fields.parts("related"))),
@@ -106,8 +114,8 @@ def _part(fields: Fields, key: str) -> Fields | None:
     return None if fields.data.get(key) is None else fields.part(key)
 
 
-def _counter(fields: Fields) -> Counter[str]:
-    return Counter({key: fields.get(key, int) for key in fields.data})
+def _counter(fields: Fields | None) -> Counter[str]:
+    return Counter({key: fields.get(key, int) for key in fields.data} if fields else {})
 
 
 def _shapes(fields: Fields) -> Shapes:

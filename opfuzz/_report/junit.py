@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from opfuzz._report import blocks, text
 from opfuzz._report.escape import visible
-from opfuzz._results import Replayed, Report
+from opfuzz._results import Failure, Replayed, Report
 
 
 def of_run(report: Report, failing: Collection[str], asked_device: str) -> str:
@@ -18,7 +18,7 @@ def of_run(report: Report, failing: Collection[str], asked_device: str) -> str:
         name, status = names[result.target.path], result.status or "error"
         message = result.reason or "; ".join(result.known) or text.result_detail(result)
         if result.failures:
-            message = result.failures[0].finding.message
+            message = _message(result.failures[0])
         lines = [*blocks.failures(report, result, asked_device), text.result_detail(result)]
         lines += text.result_notes(result, ())
         case = _add(suite, name, result.dtype or "spec", status, failing, message, lines)
@@ -34,10 +34,14 @@ def of_replay(verdicts: Sequence[Replayed], failing: Collection[str]) -> str:
     suite = Element("testsuite", name="opfuzz replay")
     for verdict in verdicts:
         lines = blocks.replayed(verdict, verdict.op)
-        message = verdict.failure.finding.message if verdict.failure else verdict.reason or ""
+        message = _message(verdict.failure) if verdict.failure else verdict.reason or ""
         spec = verdict.spec or "opfuzz"
         _add(suite, spec, str(verdict.case), verdict.status, failing, message, lines)
     return _document(suite)
+
+
+def _message(failure: Failure) -> str:
+    return f"{failure.finding.message} ({failure.finding.severity})"
 
 
 def _add(

@@ -26,8 +26,8 @@ class _Row:
     results: dict[str | None, Result]
 
     @property
-    def rank(self) -> int:
-        return min(RUN_STATUSES.index(r.status or "error") for r in self.results.values())
+    def rank(self) -> tuple[int, int]:
+        return min((RUN_STATUSES.index(r.status or "error"), r.rank) for r in self.results.values())
 
 
 @dataclass(frozen=True)

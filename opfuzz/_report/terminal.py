@@ -1,13 +1,13 @@
 """What `run` and `replay` print."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from opfuzz._report import blocks, text
+from opfuzz._report import blocks, summary, text
 from opfuzz._report.screen import Screen, error
 from opfuzz._results import (
     REPLAY_STATUSES,
-    RUN_STATUSES,
     Event,
     Found,
     Progressed,
@@ -47,11 +47,11 @@ class RunPrinter:
         for result in self._report.results if self._report.environment else ():
             self.show(Settled(result))
 
-    def finish(self) -> None:
+    def finish(self, failing: Collection[str] = (), verbose: bool = False) -> None:
         report, line = self._report, self._screen.line
         for shown in blocks.all_failures(report, self._settings.judging.device):
             line(shown, "failed" if shown.startswith("FAILED") else "")
-        notes = list(blocks.notes(report))
+        notes = list(blocks.notes(report) if verbose else summary.notes(report))
         for note in [""] * bool(notes) + notes:
             line(note)
         for message in blocks.errors(report):
@@ -60,12 +60,11 @@ class RunPrinter:
             self._finish_unstarted()
             return
         line()
-        counts = text.tally((result.status for result in report.results), RUN_STATUSES)
-        counts = counts or "Nothing falls to this shard"
-        cases = text.plural(sum(result.cases for result in report.results), "case")
-        line(f"{'Interrupted. ' * report.interrupted}{counts}: {cases} in {report.seconds:.1f} s")
+        line(summary.totals(report))
         for closing in blocks.closing(report, self._settings.judging.device):
             line(closing)
+        for action in summary.actions(report, failing):
+            line(action)
 
     def _start(self) -> None:
         report = self._report
@@ -105,4 +104,6 @@ def show_replayed(screen: Screen, verdict: Replayed, op: str | None) -> None:
 def show_replay_summary(screen: Screen, verdicts: Sequence[Replayed], interrupted: bool) -> None:
     screen.line()
     counts = text.tally((verdict.status for verdict in verdicts), REPLAY_STATUSES)
+    allowed = Counter(verdict.allowed.severity for verdict in verdicts if verdict.allowed)
+    counts += f", with {text.allowed(allowed)}" if allowed else ""
     screen.line(f"{'Interrupted. ' * interrupted}{counts}")

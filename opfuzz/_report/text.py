@@ -3,9 +3,9 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from opfuzz._finding import Finding, Volume, rate_ruled_out
+from opfuzz._finding import SEVERITIES, Coverage, Finding, Volume, rate_ruled_out
 from opfuzz._results import Failure, Result, Shapes
 
 
@@ -35,16 +35,37 @@ def result_detail(result: Result) -> str:
     if result.saved_cases:
         parts.append(f"{result.saved_cases} saved")
     if coverage.volume.draws:
-        parts.append(_volume(coverage.volume, is_clean=not (result.failures or result.known)))
+        parts.append(_volume(coverage.volume, is_clean=result.is_clean))
     if coverage.unjudged:
-        share = coverage.unjudged / coverage.elements
-        parts.append(f"{share:.1%} unjudged" if share >= 0.001 else "<0.1% unjudged")
+        why = _excuses(coverage, lambda count: _share(count, coverage.elements))
+        parts.append(f"{_share(coverage.unjudged, coverage.elements)} unjudged{why}")
+    if result.allowed:
+        parts.append(allowed(result.allowed))
     parts += [f"{check} not run" for check in result.coverage.never_run]
     if result.failures:
         parts.append(", ".join(dict.fromkeys(f.finding.check for f in result.failures)))
     if result.reason and result.status != "error":
         parts.append(result.reason)
     return ", ".join(parts)
+
+
+def allowed(counts: Counter[str]) -> str:
+    each = ", ".join(f"{severity} {count:,}" for severity, count in sorted(counts.items())[::-1])
+    return f"{counts.total():,} allowed ({each})"
+
+
+def excuse_counts(coverage: Coverage) -> str:
+    return _excuses(coverage, str)
+
+
+def _excuses(coverage: Coverage, amount: Callable[[int], str]) -> str:
+    """In brackets after a space, or nothing if none has a name."""
+    each = ", ".join(f"{name} {amount(count)}" for name, count in coverage.excuses.items())
+    return f" ({each})" if coverage.excuses.keys() - {"other"} else ""
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part / whole:.1%}" if 1000 * part >= whole else "<0.1%"
 
 
 def _volume(volume: Volume, is_clean: bool) -> str:
@@ -63,15 +84,15 @@ def _rounded(count: int) -> str:
     return f"{count:,}"
 
 
-def result_notes(result: Result, unmet: Sequence[str]) -> Iterator[str]:
+def result_notes(result: Result, unmet: Sequence[str], with_known: bool = True) -> Iterator[str]:
     for check, why in result.coverage.never_run.items():
         yield f"{check} not run: {why.removesuffix('.')}."
     for check, extent in (("gradient", "on some cases"), ("planting", "in full")):
         if check in result.coverage.checks and check in result.coverage.not_run:
             yield f"{check} not run {extent}: {result.coverage.not_run[check]}."
-    for reason in result.known:
+    for reason in result.known if with_known else ():
         yield f"known failure: {reason}"
-    for reason in unmet if result.status in ("passed", "known") else ():
+    for reason in unmet if with_known and result.status in ("passed", "known") else ():
         yield f"no case met this known failure, so it may no longer fail: {reason}"
     yield from sorted(result.coverage.notes)
 
@@ -86,8 +107,7 @@ def failure_lines(failure: Failure) -> Iterator[str]:
     yield from failure.finding.notes
     if failure.finding.known:
         yield f"Known: {failure.finding.known}"
-    if failure.related:
-        yield f"Also wrong: {_subjects(failure.related)}."
+    yield from _also(failure.related)
     if rate := failure.finding.rate:
         yield f"At least 1 call in {_rounded(math.ceil(1 / rate))} fails on this case."
     yield from failure.cause
@@ -101,7 +121,14 @@ def shapes_text(shapes: Shapes) -> str:
     return ", ".join(f"{name} {shape}" for name, shape in shapes.items())
 
 
-def _subjects(findings: Sequence[Finding]) -> str:
+def _also(related: Sequence[Finding]) -> Iterator[str]:
+    for severity in SEVERITIES:
+        if alike := [finding for finding in related if finding.severity == severity]:
+            how = "wrong on extreme inputs" if severity == "extreme" else severity
+            yield f"Also {how}: {subjects(alike)}."
+
+
+def subjects(findings: Sequence[Finding]) -> str:
     parts = list(dict.fromkeys(_subject(f) for f in findings if f.check != "gradient"))
     if names := dict.fromkeys(f.subject for f in findings if f.check == "gradient"):
         parts.append(f"the gradient of {', '.join(names)}")

@@ -19,6 +19,8 @@ class Law:
     chunk = 0
     # The entries that each call must pass over.
     masked = 0
+    # The name under which its unjudged draws are counted.
+    excuse = "no entry left to draw"
 
     def __init__(self, spec: Spec, case: Case) -> None:
         self.options = spec.checks["sample"]

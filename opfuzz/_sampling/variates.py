@@ -26,6 +26,7 @@ _BARS, _CHARTED = 20, 2**18
 
 class Variates(Law):
     chunk = 2**12
+    excuse = "overflow"
 
     def __init__(self, spec: Spec, case: Case) -> None:
         super().__init__(spec, case)

@@ -52,13 +52,18 @@ class Shrinker:
             return False
         self._tried.add(key)
         failed = self.run(candidate) if in_domain(self.spec, candidate) else None
-        if failed is None or failed[1].excess < min(self.finding.excess, _CLEAR_EXCESS):
+        if failed is None or not self._is_as_bad(failed[1]):
             return False
         self._tried.add(_key(failed[0]))
         if len(self.trail) > 1 and self.best.elements > 2**16:
             self.trail.pop()
         self.trail.append(failed)
         return True
+
+    def _is_as_bad(self, finding: Finding) -> bool:
+        if finding.rank != self.finding.rank:
+            return finding.rank < self.finding.rank
+        return not finding.excess < min(self.finding.excess, _CLEAR_EXCESS)
 
 
 def _key(case: Case) -> int:

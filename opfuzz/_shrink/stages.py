@@ -8,12 +8,20 @@ from dataclasses import replace
 from opfuzz._case import Case
 from opfuzz._generate.build import build_case, shapes_of
 from opfuzz._generate.draw import Chunk
+from opfuzz._generate.ordinary import ordinary_twin
 from opfuzz._generate.recipe import Recipe
 from opfuzz._shrink import structure
 from opfuzz._shrink.shrinker import OutOfTime, Shrinker
 from opfuzz._shrink.values import simplify_values
 
+
+def _drop_extremes(shrinker: Shrinker) -> None:
+    """A case that holds values which it does not need would mislead its reader."""
+    shrinker.attempt(ordinary_twin(shrinker.spec, shrinker.best))
+
+
 _PASSES = (
+    _drop_extremes,
     structure.drop_history,
     structure.drop_optional,
     structure.cut_dims,

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from opfuzz import _dtypes
+from opfuzz._finding import ALLOWABLE
 
 Schema = dict[str, Any]
 
@@ -167,6 +168,7 @@ SPEC = {
     },
     "rejects": _some("Changes to the inputs for which the op must raise.", _named("", _VALUE)),
     "known": _some("Failures that are expected.", _mapping(KNOWN, REQUIRED_OF_KNOWN)),
+    "allow": _some("Severities that are counted, and do not fail.", {"enum": list(ALLOWABLE)}),
     "extends": _code("A bundled spec's name, or a path."),
     "loss": _code("For a module, applied to its output."),
     "reference_loss": _code("The truth for `loss`."),

@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from opfuzz._errors import suggest
+from opfuzz._errors import OpfuzzError, suggest
 from opfuzz._given import MODULE, Given
+from opfuzz._options import read_allowed
 from opfuzz._settings import Limits
 from opfuzz._spec import checks, domains, find, imports
 from opfuzz._spec.document import Node, Place, given_document, read_document
@@ -85,6 +86,7 @@ def load_spec(
             checks.read_rejection(n, list(inputs), scope) for n in get("rejects").items()
         ),
         known=tuple(checks.read_known(node, scope, own) for node in get("known").items()),
+        allow=_read_allow(get("allow")),
     )
     laws = spec.checks.get("sample", {}).keys() & checks.LAWS
     if "sample" in spec.checks and not laws and not spec.invariants:
@@ -182,6 +184,14 @@ def _read_output(node: Node, scope: Scope) -> OutputSpec:
         dtype=domains.read_dtype(keys["dtype"]) if "dtype" in keys else None,
         shape=domains.read_shape(keys["shape"], scope) if "shape" in keys else None,
     )
+
+
+def _read_allow(node: Node) -> tuple[str, ...]:
+    words = [item.text() for item in node.items()]
+    try:
+        return read_allowed(words)
+    except OpfuzzError as error:
+        raise node.place.error(str(error)) from None
 
 
 def _read_accuracy(node: Node) -> Accuracy:

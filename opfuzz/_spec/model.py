@@ -134,6 +134,8 @@ class Spec:
     own_checks: dict[str, Expression]
     rejects: tuple[Rejection, ...]
     known: tuple[Known, ...]
+    # The severities that do not fail.
+    allow: tuple[str, ...]
     tensors: dict[str, TensorSpec] = field(init=False)
     scalars: dict[str, Range | Choices] = field(init=False)
 
