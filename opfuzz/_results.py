@@ -15,6 +15,8 @@ RUN_STATUSES = ("failed", "error", "inconclusive", "skipped", "known", "passed")
 REPLAY_STATUSES = ("failing", "flaky", "error", "inconclusive", "skipped", "known", "fixed")
 AUDIT_STATUSES = ("failed", "error", "inconclusive", "passed")
 NOT_IN_SHARD = "its cases fall to other shards."
+# How a failure's cause and notes start, where a report compares them.
+PASSES_WHEN, PASSES_IN = "Passes when", "The same case passes in"
 
 
 @dataclass(frozen=True)

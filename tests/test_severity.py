@@ -2,6 +2,8 @@
 
 import json
 import math
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -210,6 +212,13 @@ def test_a_case_that_fails_in_an_allowed_way_is_not_fixed_or_pruned(ran, folder)
     assert (folder / case / "case.json").exists()
     failing = opfuzz(folder, "replay", case, "--allow", "imprecise")
     assert failing.code == 1 and "reference  extreme\n" in failing.out
+
+
+def test_pytest_allows_in_searches_and_in_saved_cases(ran, folder):
+    flags = "--opfuzz-allow=extreme", "--opfuzz-seed=1", "--opfuzz-cases=20", "--opfuzz-device=cpu"
+    command = [sys.executable, "-m", "pytest", "--opfuzz", "specs/drops_nan.yaml", *flags]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert "1 passed, 1 xfailed" in done.stdout and " allowed (extreme " in done.stdout
 
 
 def test_fail_fast_searches_on_past_a_saved_mild_failure(tmp_path):

@@ -32,9 +32,11 @@ def report_of(*results, shard=(1, 1)):
     return Report(1, shard, environment, list(results))
 
 
-def failed(dtype, *findings, cause=LONG, name="op", related=()):
+def failed(dtype, *findings, cause=LONG, name="op", related=(), size=33):
     failures = [
-        Failure(f, {}, {"x": [33]}, None, cause, case=Path(dtype + f.severity), related=[*related])
+        Failure(
+            f, {}, {"x": [size]}, None, cause, case=Path(dtype + f.severity), related=[*related]
+        )
         for f in findings
     ]
     return result_of(name, "failed", dtype, failures=failures)
@@ -69,6 +71,12 @@ def test_one_cause_is_listed_once_across_dtypes_and_checks():
     ]
     both = failed("float32", VALUES, cause=(), related=[NAN]), failed("float16", NAN, cause=())
     assert headings(*both)[1].startswith("Likewise")
+    coarse = failed("bfloat16", VALUES, cause=(), size=38), failed("float32", VALUES)
+    assert headings(*coarse)[1] == "Likewise in bfloat16, on x [38]: bfloat16wrong"
+
+
+def only_here(finding, other):
+    return replace(finding, notes=(f"The same case passes in {other}.",))
 
 
 @pytest.mark.parametrize(
@@ -79,6 +87,12 @@ def test_one_cause_is_listed_once_across_dtypes_and_checks():
         [failed("float32", VALUES), failed("float16", Finding("crash", "forward", "SIGSEGV", ""))],
         [failed("float32", VALUES), failed("float16", VALUES, name="other")],
         [failed("float32", GRADIENT, VALUES)],
+        [failed("float32", VALUES), failed("float16", VALUES, cause=(), size=1)],
+        [failed("float32", VALUES), failed("float16", only_here(NAN, "float32"), cause=())],
+        [
+            failed("float32", only_here(VALUES, "float16")),
+            failed("float16", only_here(GRADIENT, "float32")),
+        ],
     ],
 )
 def test_different_faults_stay_apart(results):

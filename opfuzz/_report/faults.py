@@ -2,46 +2,62 @@
 
 from collections.abc import Sequence
 
-from opfuzz._results import Failure, Result
+from opfuzz._results import PASSES_IN, PASSES_WHEN, Failure, Result
 
-Group = list[tuple[Result, Failure]]
+Member = tuple[Result, Failure]
 
 
-def by_fault(results: Sequence[Result], has_inputs: bool) -> list[Group]:
+def by_fault(results: Sequence[Result], has_inputs: bool) -> list[list[Member]]:
     """The worst comes first, both of the groups and in each."""
-    groups: list[Group] = []
-    found = [(result, failure) for result in results for failure in result.failures]
-    for result, failure in sorted(found, key=lambda pair: pair[1].finding.rank):
+    groups: list[list[Member]] = []
+    members = [(result, failure) for result in results for failure in result.failures]
+    for result, failure in sorted(members, key=lambda member: _order(member[1])):
         # One that is not saved is printed in full, as nothing else is left of it.
-        own = [
-            g for g in groups if g[0][0].target == result.target and (failure.case or has_inputs)
-        ]
+        is_kept = has_inputs or failure.case is not None
+        own = [group for group in groups if is_kept and group[0][0].target == result.target]
         alike = [group for group in own if any(_is_same(failure, other) for _, other in group)]
         alike += [group for group in own if _is_akin(result, failure, group)]
         if alike:
             alike[0].append((result, failure))
         else:
             groups.append([(result, failure)])
-    # Values are the simplest way to show a fault that spoils gradients too.
-    return [
-        sorted(g, key=lambda p: (p[1].finding.rank, p[1].finding.check == "gradient"))
-        for g in groups
-    ]
+    return groups
+
+
+def _order(failure: Failure) -> tuple[int, bool, bool]:
+    """The one that is printed in full should have a cause, and show in the values."""
+    return failure.finding.rank, not failure.cause, failure.finding.check == "gradient"
 
 
 def _is_same(one: Failure, other: Failure) -> bool:
     return (one.finding.identity, one.cause) == (other.finding.identity, other.cause)
 
 
-def _is_akin(result: Result, failure: Failure, group: Group) -> bool:
-    """Whether it is the group's fault, met through another check or with another severity."""
-    first = group[0][1]
-    # Within a dtype, the search has told them apart on better evidence.
-    if any(other is result for other, _ in group):
+def _is_akin(result: Result, failure: Failure, group: Sequence[Member]) -> bool:
+    """Whether it is the group's fault, as another dtype meets it."""
+    home, first = group[0]
+    # Within a dtype, the search has told such failures apart on better evidence.
+    if home is result or any(r is result and f.cause == failure.cause for r, f in group):
         return False
     if not (first.finding.is_numerical and failure.finding.is_numerical):
         return False
     if first.cause != failure.cause:
+        return _lies_past(failure, first) and not _passes_in(failure, home)
+    if _passes_in(failure, home) and _passes_in(first, result):
         return False
     shared = {f.identity for f in first.findings} & {f.identity for f in failure.findings}
     return bool(first.cause or shared) or first.finding.outranks(failure.finding)
+
+
+def _lies_past(failure: Failure, first: Failure) -> bool:
+    """A coarse dtype may show a fault only some way past the size at which it begins."""
+    is_bounded = bool(first.cause) and all(line.startswith(PASSES_WHEN) for line in first.cause)
+    if not is_bounded or failure.cause or failure.remarks or failure.is_flaky:
+        return False
+    pairs = [(shape, failure.shapes.get(name, [])) for name, shape in first.shapes.items()]
+    return all(len(a) == len(b) and all(m <= n for m, n in zip(a, b)) for a, b in pairs)
+
+
+def _passes_in(failure: Failure, other: Result) -> bool:
+    notes = (note for note in failure.finding.notes if note.startswith(PASSES_IN))
+    return any(other.dtype in note.rstrip(".").split() for note in notes)

@@ -12,6 +12,7 @@ from opfuzz._dtypes import FLOATS
 from opfuzz._errors import OpfuzzError
 from opfuzz._generate.build import build_case, in_domain
 from opfuzz._generate.recipe import Recipe
+from opfuzz._results import PASSES_IN
 from opfuzz._shrink.resize import settled
 from opfuzz._shrink.shrinker import Shrinker
 from opfuzz._spec.sizes import input_shapes
@@ -36,7 +37,7 @@ def describe(shrinker: Shrinker) -> Iterator[str]:
             elif sizes:
                 yield f"At {sizes}: {pattern[0].lower()}{pattern[1:]}"
     if passing := list(_passing_dtypes(shrinker)):
-        yield f"The same case passes in {' and '.join(passing)}."
+        yield f"{PASSES_IN} {' and '.join(passing)}."
 
 
 def _common_patterns(shrinker: Shrinker, sizes: Mapping[str, Any]) -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from opfuzz._generate.build import build_case
 from opfuzz._generate.layouts import allowed_layouts
 from opfuzz._generate.recipe import make_recipe
+from opfuzz._results import PASSES_WHEN
 from opfuzz._shrink.resize import resized
 from opfuzz._shrink.shrinker import Shrinker
 from opfuzz._shrink.structure import contiguous, dim_options
@@ -29,7 +30,7 @@ def diagnose(shrinker: Shrinker) -> Iterator[str]:
         position = bisect.bisect_left(options, case.dims[name])
         limit = options[position - 1] if position else 0
         if limit >= _TELLING_SIZE and _passes_up_to(shrinker, name, limit):
-            yield f"Passes when {name} <= {limit}."
+            yield f"{PASSES_WHEN} {name} <= {limit}."
     odd = {key: o.layout for key, o in case.operands.items() if o.layout != "contiguous"}
     if odd and not shrinker.run(contiguous(case)):
         names = dict.fromkeys(k if isinstance(k, str) else "the upstream gradient" for k in odd)
