@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,7 @@ class Record:
     judging: Judging
     environment: dict[str, str]
     # False for a case that was saved without a severity.
-    is_graded: bool = True
+    is_graded: bool = field(default=True, compare=False)
 
     def as_json(self) -> dict[str, Any]:
         finding, judging = self.finding, self.judging
