@@ -1,9 +1,20 @@
 import os
+import sys
 import tempfile
+from importlib.metadata import entry_points
+from pathlib import Path
 
 import hypothesis
 import pytest
 import torch
+
+# This checkout is what is tested, installed or not, also by commands that start in other folders.
+ROOT = str(Path(__file__).resolve().parents[1])
+sys.path.insert(0, ROOT)
+paths = [ROOT, *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(map(os.path.abspath, paths)))
+if not entry_points(group="pytest11", name="opfuzz"):
+    pytest_plugins = os.environ["PYTEST_PLUGINS"] = "opfuzz._plugin"
 
 os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", tempfile.gettempdir() + "/opfuzz-tests")
 hypothesis.settings.register_profile(

@@ -1,4 +1,7 @@
-"""What only a real GPU can show. `python tests/on_gpu.py` runs these, and the bundled specs."""
+"""What only a real GPU can show.
+
+`python tests/on_gpu.py` starts these in the order of this file, so the most telling come first.
+"""
 
 import importlib.util
 import shutil
@@ -50,6 +53,14 @@ def gather_spec(name):
     return f"extends: {GATHER}/gather.yaml\nop: {GATHER}/gather.py:{name}"
 
 
+def test_every_layout_survives_the_move():
+    for layout in allowed_layouts("any"):
+        operand = lay_out(torch.arange(120.0).view(2, 3, 4, 5), layout)
+        tensor = Guarded(operand, torch.device("cuda", 0), 0xFF).tensor
+        assert (tensor.stride(), tensor.storage_offset()) == (operand.strides, operand.offset)
+        assert tensor.is_cuda and torch.equal(tensor.cpu(), operand.values)
+
+
 def test_a_fault_is_found_saved_and_replayed(tmp_path):
     ran = run(tmp_path, "--dtype", "half", short=rows_spec("KERNELS:reads_40_columns"))
     assert ran.report["device"] == "cuda:0"
@@ -67,18 +78,31 @@ def test_a_device_side_assert_is_a_shrunk_finding_and_the_others_carry_on(tmp_pa
     assert "device-side assert" in failure["message"] and ran.result("good")["status"] == "passed"
 
 
-def test_every_layout_survives_the_move():
-    for layout in allowed_layouts("any"):
-        operand = lay_out(torch.arange(120.0).view(2, 3, 4, 5), layout)
-        tensor = Guarded(operand, torch.device("cuda", 0), 0xFF).tensor
-        assert (tensor.stride(), tensor.storage_offset()) == (operand.strides, operand.offset)
-        assert tensor.is_cuda and torch.equal(tensor.cpu(), operand.values)
+@needs_triton
+def test_triton_kernels_are_judged_rightly_in_bfloat16_too(tmp_path):
+    write_faults(tmp_path)
+    right = f"extends: {EXAMPLE}/rows.yaml"
+    ran = run(
+        tmp_path, "--workers", 6, right=right, alone=f"op: {EXAMPLE}/kernels.py:softmax\n{ROWS}"
+    )
+    assert [r["status"] for r in ran.report["results"] if r["spec"] == "right"] == ["passed"] * 3
+    assert "Add 'reference:'" in ran.result("alone")["reason"]
+    for name in FAULTS:
+        assert_found(ran, name)
 
 
-def test_a_lack_of_memory_is_no_failure(tmp_path):
-    op = "x.amax(-1) + x.new_empty(2**44 * (N > 99)).sum()"
-    ran = run(tmp_path, "--dtype", "fp32", huge=rows_spec(op))
-    assert not ran.result("huge")["failures"] and "ran out of memory" in ran.out
+@needs_nvcc
+def test_a_cuda_kernel_is_judged_rightly(tmp_path):
+    names = "gather", "gather_dropping_the_tail", "gather_asserting_on_negatives"
+    names += ("gather_in_one_block",)
+    ran = run(
+        tmp_path, "--timeout", 5, "--workers", 4, **{name: gather_spec(name) for name in names}
+    )
+    assert ran.result("gather")["status"] == "passed"
+    assert ran.result(names[1])["failures"][0]["shapes"] == {"table": [1], "indices": [129]}
+    assert ran.failure(names[3])["shapes"] == {"table": [1], "indices": [1025]}
+    failure = ran.failure(names[2])
+    assert (failure["check"], failure["shapes"]) == ("crash", {"table": [1], "indices": [1]})
 
 
 def test_a_saved_rng_state_replays_a_draw_in_a_fresh_process(tmp_path):
@@ -117,9 +141,10 @@ def test_a_convolution_passes_with_tf32_off_and_with_its_budget(tmp_path):
     assert ran.statuses == ["passed", "passed", "failed" if has_tf32 else "passed"]
 
 
-def test_reduced_precision_sums_pass_with_their_budget(tmp_path):
-    ran = run(tmp_path, "--reduced-precision", "--tf32", product="extends: matmul")
-    assert ran.statuses == ["passed"] * 3
+def test_a_lack_of_memory_is_no_failure(tmp_path):
+    op = "x.amax(-1) + x.new_empty(2**44 * (N > 99)).sum()"
+    ran = run(tmp_path, "--dtype", "fp32", huge=rows_spec(op))
+    assert not ran.result("huge")["failures"] and "ran out of memory" in ran.out
 
 
 def test_atomics_pass_unless_determinism_is_demanded(tmp_path):
@@ -129,37 +154,15 @@ def test_atomics_pass_unless_determinism_is_demanded(tmp_path):
     assert ran.failure("demanding")["check"] == "determinism"
 
 
-@needs_triton
-def test_triton_kernels_are_judged_rightly_in_bfloat16_too(tmp_path):
-    write_faults(tmp_path)
-    right = f"extends: {EXAMPLE}/rows.yaml"
-    ran = run(
-        tmp_path, "--workers", 6, right=right, alone=f"op: {EXAMPLE}/kernels.py:softmax\n{ROWS}"
-    )
-    assert [r["status"] for r in ran.report["results"] if r["spec"] == "right"] == ["passed"] * 3
-    assert "Add 'reference:'" in ran.result("alone")["reason"]
-    for name in FAULTS:
-        assert_found(ran, name)
+def test_reduced_precision_sums_pass_with_their_budget(tmp_path):
+    ran = run(tmp_path, "--reduced-precision", "--tf32", product="extends: matmul")
+    assert ran.statuses == ["passed"] * 3
 
 
 @needs_triton
 def test_a_compiled_op_passes(tmp_path):
     ran = run(tmp_path, "--compile", "--dtype", "bf16", "--cases", 50, norm="extends: rms_norm")
     assert ran.statuses == ["passed"] and "compile" in ran.report["results"][0]["checks"]
-
-
-@needs_nvcc
-def test_a_cuda_kernel_is_judged_rightly(tmp_path):
-    names = "gather", "gather_dropping_the_tail", "gather_asserting_on_negatives"
-    names += ("gather_in_one_block",)
-    ran = run(
-        tmp_path, "--timeout", 5, "--workers", 4, **{name: gather_spec(name) for name in names}
-    )
-    assert ran.result("gather")["status"] == "passed"
-    assert ran.result(names[1])["failures"][0]["shapes"] == {"table": [1], "indices": [129]}
-    assert ran.failure(names[3])["shapes"] == {"table": [1], "indices": [1025]}
-    failure = ran.failure(names[2])
-    assert (failure["check"], failure["shapes"]) == ("crash", {"table": [1], "indices": [1]})
 
 
 @needs_nvcc
