@@ -20,6 +20,10 @@ class CaseError(OpfuzzError):
     """A saved case that cannot be read, or that no longer fits its spec."""
 
 
+class JudgeError(OpfuzzError):
+    """A bug in opfuzz itself, which says nothing about the op."""
+
+
 class Unsupported(OpfuzzError):
     """The spec cannot be tested in this dtype, which is therefore skipped."""
 

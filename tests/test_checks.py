@@ -115,9 +115,11 @@ def test_a_gradient_that_cannot_be_checked_is_said_not_to_have_run():
     assert "gradient" not in coverage.checks
 
 
-def test_a_reference_that_narrows_is_pointed_out():
-    verdict = judge_of(rows_spec("x.sin()", "x.float().sin()"))(case_of(x=[[1.0]]))
-    assert not verdict.findings and "narrows to float32" in str(verdict.coverage.notes)
+def test_a_reference_that_narrows_is_pointed_out_only_in_float64():
+    judge = judge_of(rows_spec("x.float().sin().to(x.dtype)", "x.float().sin()"))
+    single, double = (judge(case_of(dtype, x=[[1.0]])) for dtype in ("float32", "float64"))
+    assert not single.findings and not single.coverage.notes
+    assert not double.findings and "casts to float32" in str(double.coverage.notes)
 
 
 def test_overflow_inside_the_op_is_unjudged_unless_strict():

@@ -3,8 +3,8 @@ import torch
 from helpers import ROWS, rows_spec, shrunk_failure
 
 from opfuzz._checks.patterns import patterns
-from opfuzz._numerics.comparison import Comparison
-from opfuzz._numerics.precision import Precision
+from opfuzz._oracle.comparison import Comparison
+from opfuzz._oracle.precision import Precision
 from opfuzz._shrink.describe import describe
 from opfuzz._shrink.diagnose import diagnose
 from opfuzz._spec.model import Accuracy

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opfuzz import _dtypes
-from opfuzz._numerics.comparison import Comparison
-from opfuzz._numerics.precision import Precision
+from opfuzz._oracle.comparison import Comparison
+from opfuzz._oracle.precision import Precision
 from opfuzz._spec.model import Accuracy
 
 FORWARD = "checks: {gradient: false}"

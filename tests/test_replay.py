@@ -64,7 +64,11 @@ def folder(tmp_path_factory):
 def ran(folder):
     before = sorted((folder / "corpus").rglob("*"))
     ran = opfuzz(
-        folder, "replay", "corpus", env=os.environ | {"PYTHONPATH": str(folder / "blocked")}
+        folder,
+        "replay",
+        "corpus",
+        env=os.environ
+        | {"PYTHONPATH": f"{folder / 'blocked'}{os.pathsep}{os.environ['PYTHONPATH']}"},
     )
     assert sorted((folder / "corpus").rglob("*")) == before
     return ran

@@ -6,7 +6,7 @@ from helpers import ROWS, case_of, cases_of, identities, judge_of, rows_spec
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opfuzz._numerics import budget
+from opfuzz._oracle.rule import Rule
 
 SOFTMAX = "torch.softmax(x, -1)"
 FORWARD = "checks: {gradient: false, memory: false}"
@@ -16,8 +16,8 @@ SCALED = "inputs: {x: {shape: [6]}, error: 0.0..1.0}\n"
 @pytest.fixture
 def probed(monkeypatch):
     """Grows by one each time that the rule itself is asked."""
-    calls, settle = [], budget.Prober.settle
-    monkeypatch.setattr(budget.Prober, "settle", lambda self: calls.append(1) or settle(self))
+    calls, settle = [], Rule.settle
+    monkeypatch.setattr(Rule, "settle", lambda self: calls.append(1) or settle(self))
     return calls
 
 
@@ -45,7 +45,7 @@ def test_near_the_edge_it_passes_only_what_the_rule_passes(x, power):
     text = f"op: {SOFTMAX} * (1 + error)\nreference: {SOFTMAX}\n{SCALED}{FORWARD}"
     judge, case = trained(text, error=5e-7), case_of(x=x, error=10**power)
     assert judge.shortcut._credit
-    assert judge(case, "search").findings == judge(case).findings
+    assert identities(judge(case, "search")) == identities(judge(case))
 
 
 def test_an_exact_reference_gets_no_allowance_for_its_inputs():

@@ -13,8 +13,8 @@ from opfuzz._checks.patterns import off_by
 from opfuzz._checks.trial import Trial
 from opfuzz._finding import Finding
 from opfuzz._generate.domain import bounds_of
-from opfuzz._numerics import ladder
-from opfuzz._numerics.ladder import Claim, Line, Reading
+from opfuzz._oracle import aten, ladder
+from opfuzz._oracle.ladder import Claim, Line, Reading
 
 Point = Mapping[str, Tensor]
 
@@ -70,7 +70,7 @@ class Differences:
         is_broken = not all(gradient.isfinite().all() for gradient in gradients.values())
         if verdict != "wrong" and not is_broken:
             return verdict in ("match", "staircase")
-        if is_autograds and self.trial.reference.profile.stairs:
+        if is_autograds and self._has(aten.STAIRS):
             # Its treads may be finer than any step, and autograd means the slope on them.
             return False
         return sum(self._blame(point, name, gradient) for name, gradient in gradients.items()) > 0
@@ -79,7 +79,11 @@ class Differences:
         """A tie among three bends no line through it, so the ladder cannot see it."""
         values = torch.cat([x.real.reshape(-1) for x in point.values()])
         has_equals = len(values.unique()) < len(values)
-        return has_equals and self.trial.reference.profile.selections > 0
+        return has_equals and self._has(aten.SELECTIONS)
+
+    def _has(self, operators: frozenset[str]) -> bool:
+        tape = self.trial.reference.tape
+        return bool(tape and tape.has(operators))
 
     def _blame(self, point: Point, name: str, gradient: Tensor) -> bool:
         """Reports this input's gradient if it is wrong along two of three directions."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from opfuzz._numerics.comparison import Comparison
+from opfuzz._oracle.comparison import Comparison
 
 
 @dataclass(frozen=True)

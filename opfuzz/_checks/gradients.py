@@ -15,14 +15,16 @@ from opfuzz._checks.mismatch import report_comparison
 from opfuzz._checks.trial import Trial, at, first_index
 from opfuzz._errors import SpecError
 from opfuzz._execute.call import Runner
-from opfuzz._execute.reference import Reference
 from opfuzz._finding import Finding
 from opfuzz._generate.layouts import lay_out
-from opfuzz._numerics.budget import Run
-from opfuzz._numerics.comparison import Comparison
-from opfuzz._numerics.probes import EXACT, Disturbance
+from opfuzz._oracle import aten
+from opfuzz._oracle.comparison import Comparison
+from opfuzz._oracle.recorder import PLAIN, Observer, record
+from opfuzz._oracle.reference import Reference
+from opfuzz._oracle.rule import Rule
+from opfuzz._oracle.tape import Tape
 
-Truth = Callable[[Reference, Disturbance], Sequence[Tensor] | None]
+Truth = Callable[[Reference, Observer], Sequence[Tensor] | None]
 
 _NO_SLOPE = "no case had values that are smooth and ordinary enough"
 
@@ -42,8 +44,8 @@ def check(trial: Trial, runner: Runner) -> None:
         for name, gradient in outcome.gradients.items()
     }
 
-    def truth(reference: Reference, disturbance: Disturbance = EXACT) -> Sequence[Tensor] | None:
-        return reference.gradients(names, trial.upstream, disturbance)
+    def truth(reference: Reference, observer: Observer = PLAIN) -> Sequence[Tensor] | None:
+        return reference.gradients(names, trial.upstream, observer)
 
     try:
         truths = trial.truth(trial.reference.expression, lambda: truth(trial.reference))
@@ -54,7 +56,7 @@ def check(trial: Trial, runner: Runner) -> None:
         _without_reference_gradient(trial, got)
     else:
         compare(trial, got, truths, truth, names, is_first_order=True)
-        if len(trial.findings) == before and wants_differences(trial):
+        if not trial.has_wrong(before) and wants_differences(trial):
             _against_own_slope(trial, dict(zip(names, truths)), truth)
     for index, (finding, wrong) in enumerate(trial.findings[before:], before):
         trial.findings[index] = _explained(trial, runner, finding), wrong
@@ -75,17 +77,16 @@ def compare(
     for comparison in comparisons:
         # Where the true gradient does not exist, conventions differ.
         if comparison.is_wrong and not comparison.is_all_finite:
-            comparison.excuse(~comparison.truth.isfinite())
-    ties = None
+            comparison.excuse("no derivative", ~comparison.truth.isfinite())
+    ties, run = None, functools.partial(truth, trial.reference)
 
     def by_the_rule() -> bool:
         nonlocal ties
-        ties = _settle(trial, comparisons, truth, names, is_first_order)
-        forward = trial.reference.profile
-        return forward.roundings > 0 and not forward.kinks
+        tape = record(run)
+        ties = _settle(trial, comparisons, truth, tape, names, is_first_order)
+        return bool(tape and tape.rounds and not (tape.has_kinks or tape.has_gaps))
 
     if any(comparison.is_wrong for comparison in comparisons):
-        run = functools.partial(truth, trial.reference)
         trial.settle(f"gradients of {[*got]}", comparisons, run, by_the_rule)
     for subject, comparison in zip(got, comparisons):
         label = f"{subject}.grad" if is_first_order else subject
@@ -111,42 +112,39 @@ def _settle(
     trial: Trial,
     comparisons: Sequence[Comparison],
     truth: Truth,
+    tape: Tape | None,
     names: Sequence[str],
     is_first_order: bool,
 ) -> tuple[Comparison, Tensor] | None:
     """Gives the sums over tied entries and each entry's group, if there are ties."""
     reference = trial.reference
-    run, forward = functools.partial(truth, reference), reference.profile
-    point = {name: reference.inputs[name] for name in names}
-    sides = forward.kinks and Sides(point, lambda p: truth(reference.at(p), EXACT), comparisons)
-    if not sides or not sides.is_kink:
-        trial.prober(comparisons, run, forward).settle()
-        return None
-    if not is_first_order:
-        for comparison in comparisons:
-            comparison.excuse(comparison.wrong)
-        return None
-    sides.accept_subgradients()
-
-    def settle(judged: Sequence[Comparison], again: Run) -> None:
-        # Noise on the inputs would cross kinks and break ties, and so let any gradient pass.
-        prober, steady = (
-            trial.prober(judged, again, forward),
-            list(zip(point.values(), sides.jumps)),
-        )
-        replace(prober, shakes_inputs=not forward.selections, steady=steady).settle()
-
-    if not (ties := sides.tie_sums()):
-        settle(comparisons, run)
+    run, point = functools.partial(truth, reference), {n: reference.inputs[n] for n in names}
+    rule = Rule(comparisons, tape, run)
+    if tape and is_first_order:
+        tape.gradients_of = names
+    if tape and tape.has_kinks:
+        # Looking for a kink takes longer than the first probes do.
+        rule.start()
+    has_doubt = tape and tape.has_kinks and any(c.is_wrong for c in comparisons)
+    sides = has_doubt and Sides(point, lambda p: truth(reference.at(p), PLAIN), comparisons)
+    ties = None
+    if tape and sides and sides.is_kink and not is_first_order:
+        sides.excuse_jumps(has_ties=tape.has(aten.SELECTIONS - {"maximum", "minimum"}))
+    elif sides and sides.is_kink:
+        sides.accept_subgradients()
+        ties = sides.tie_sums()
+    rule.settle()
+    if not ties:
         return None
     totals, sums, groups = ties
 
-    def with_sums(disturbance: Disturbance) -> Sequence[Tensor] | None:
-        gradients = run(disturbance)
+    def with_sums(observer: Observer) -> Sequence[Tensor] | None:
+        gradients = run(observer)
         return gradients and [*gradients, sums(gradients)]
 
-    settle([*comparisons, totals], with_sums)
-    totals.excuse(sums([comparison.unjudged for comparison in comparisons]) > 0)
+    if totals.is_wrong:
+        Rule([*[None] * len(comparisons), totals], record(with_sums)).settle()
+    totals.accept(sums([comparison.unjudged for comparison in comparisons]) > 0)
     return totals, groups
 
 
@@ -182,7 +180,7 @@ def _against_own_slope(trial: Trial, truths: Mapping[str, Tensor], truth: Truth)
     """The op agrees with itself in float64, which says nothing yet about its backward."""
 
     def gradients_at(point: Mapping[str, Tensor]) -> Mapping[str, Tensor] | None:
-        gradients = truth(trial.reference.at(point), EXACT)
+        gradients = truth(trial.reference.at(point), PLAIN)
         return dict(zip(truths, gradients)) if gradients else None
 
     # Many ops compute in float32 whatever they are given.

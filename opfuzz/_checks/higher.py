@@ -20,10 +20,10 @@ from opfuzz._execute.derivatives import (
     nested_forward_mode,
     second_order,
 )
-from opfuzz._execute.reference import Reference
 from opfuzz._finding import Finding
-from opfuzz._numerics.comparison import Comparison
-from opfuzz._numerics.probes import EXACT, Disturbance
+from opfuzz._oracle.comparison import Comparison
+from opfuzz._oracle.recorder import PLAIN, Observer
+from opfuzz._oracle.reference import Reference
 
 _FORWARD_ORDERS = {None: 0, "false": 0, "true": 1, "2": 2}
 
@@ -69,8 +69,8 @@ def _judge(
         trial.report(Finding("gradient", what, "missing", message))
         return None
 
-    def truth(reference: Reference, disturbance: Disturbance = EXACT) -> Sequence[Tensor]:
-        found = reference.differentiate(derivative, names, trial.upstream, along, disturbance)
+    def truth(reference: Reference, observer: Observer = PLAIN) -> Sequence[Tensor]:
+        found = reference.differentiate(derivative, names, trial.upstream, along, observer)
         return _or_zeros(found, [widen(like) for like in subjects.values()])
 
     try:

@@ -1,8 +1,7 @@
 """The spec's invariants, and the `close` that they may use."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -14,13 +13,15 @@ from opfuzz._case import is_inexact, widen
 from opfuzz._checks.evidence import Closeness
 from opfuzz._checks.trial import Trial
 from opfuzz._execute.call import Outcome
-from opfuzz._execute.results import leaves, rebuild
+from opfuzz._execute.results import rebuild
 from opfuzz._finding import Coverage, Finding
-from opfuzz._numerics.budget import SPREADS
-from opfuzz._numerics.overflow import Overflow
-from opfuzz._numerics.probes import Noise, nth_probe
-from opfuzz._numerics.rounding import Rounding
-from opfuzz._numerics.steps import Profile
+from opfuzz._oracle import ranges
+from opfuzz._oracle.aten import storage_of
+from opfuzz._oracle.comparison import distance
+from opfuzz._oracle.probe import MARGIN, Probe
+from opfuzz._oracle.recorder import Observer, record
+from opfuzz._oracle.rounding import Rounding
+from opfuzz._oracle.taint import Taint
 from opfuzz._preview import values_text
 from opfuzz._spec.expression import Expression
 
@@ -126,19 +127,10 @@ def _holds_with_rounding(trial: Trial, rule: Rule, first: _Close) -> bool:
     def values(close: _Close) -> dict[str, Any]:
         return trial.wide_inputs | {"out": _copy(trial, wide=True), "close": close}
 
-    exact = _Close(trial, lenient=True)
-    try:
-        rule(values(exact), "probe")
-    except Exception:
-        return False
     spreads: dict[int, Tensor] = {}
-    for probed, factor in _probes(trial, rule):
-        for call, (moved, plain) in enumerate(zip(probed.differences, exact.differences)):
-            if moved.shape == plain.shape:
-                spread = ((moved - plain).abs() * factor).nan_to_num(torch.inf, torch.inf)
-                # NaN in the result itself is no rounding. An infinity there has been checked.
-                spread = spread.masked_fill(plain.isnan() & _has_nan(trial), 0.0)
-                spreads[call] = spread.maximum(spreads.get(call, spread))
+    for moves in _moves(trial, rule):
+        for call, moved in enumerate(moves):
+            spreads[call] = (moved * MARGIN).maximum(spreads.get(call, moved))
         close = _Close(trial)
         close.spreads = spreads
         if rule(values(close), "wide"):
@@ -147,51 +139,64 @@ def _holds_with_rounding(trial: Trial, rule: Rule, first: _Close) -> bool:
     return False
 
 
-def _probes(trial: Trial, rule: Rule) -> Iterator[tuple[_Close, float]]:
-    precision, reference = trial.precision, trial.reference
-    outputs = [widen(t) for _, t in leaves(trial.outcome.result) if torch.is_tensor(t)]
-    truths: Sequence[Tensor] = []
-    if "sample" not in trial.spec.checks:
-        with contextlib.suppress(Exception):
-            truths = reference.values()
-    is_comparable = [t.shape for t in truths[: len(outputs)]] == [t.shape for t in outputs]
-    forward = reference.profile if is_comparable else Profile()
+def _moves(trial: Trial, rule: Rule) -> Iterator[list[Tensor]]:
+    """For each probe, how far it moves the difference in each call of `close`."""
+    precision = trial.precision
+    # The copies of the op's outputs that the rule is given.
+    outputs: list[tuple[Tensor, Tensor]] = []
+
+    def run(observer: Observer) -> list[Tensor]:
+        def given(leaf: Any) -> Any:
+            if not torch.is_tensor(leaf):
+                return leaf
+            copy = (
+                observer.input(widen(leaf), "out", leaf.dtype) if is_inexact(leaf) else leaf.clone()
+            )
+            outputs.append((leaf, copy))
+            return copy
+
+        close, inputs = _Close(trial, lenient=True), trial.reference.copies(observer)
+        out = rebuild(trial.outcome.result, given)
+        rule(trial.case.sizes | inputs | {"out": out, "close": close}, "probe")
+        return close.differences
+
+    if not (tape := record(run)):
+        return
+    rounding, exact = Rounding(tape, precision, is_wide=False), [v.data for v in tape.results]
+    unknown = Taint(tape, ranges.overflows(rounding)).unknown()
+    truth = None if "sample" in trial.spec.checks else trial.reference.tape
+    shapes = [value.layout[0] for value in truth.results[: len(outputs)]] if truth else None
+    of_truth = (
+        Rounding(truth, precision, False)
+        if truth and shapes == [t.shape for t, _ in outputs]
+        else None
+    )
     for index in range(_PROBES):
-        probe, close = nth_probe(index), _Close(trial, lenient=True)
-        steps = Rounding(probe, precision, forward)
-        with contextlib.suppress(Exception):
-            shifts = [torch.zeros(())] * len(outputs)
-            if is_comparable:
-                probed = reference.values(Rounding(probe, precision, forward))
-                shifts = [
-                    (p.double() - t.double()).nan_to_num(0, 0, 0) if not t.is_complex() else p - t
-                    for p, t in zip(probed, truths)
-                ]
-            out = _shaken(trial, Noise(probe, precision), iter(shifts))
-            inputs = {
-                n: steps.input(v) if _is_float(v) else v for n, v in trial.wide_inputs.items()
-            }
-            is_range_probe = index == 1 and not precision.strict
-            with Overflow(precision.largest, forward, False, True) if is_range_probe else steps:
-                rule(inputs | {"out": out, "close": close}, "probe")
-            yield close, SPREADS / probe.gain
+        probe = Probe(rounding, index)
+        probe.given = _shaken(probe, outputs, of_truth)
+        if results := probe.run():
+            moves = (distance(*pair).nan_to_num(0.0, 0.0) for pair in zip(results, exact))
+            yield [moved.masked_fill(mask, torch.inf) for moved, mask in zip(moves, unknown)]
 
 
-def _shaken(trial: Trial, noise: Noise, shifts: Iterator[Tensor]) -> Any:
-    """The op's result, moved as far as a probe moved the reference's, and rounded once more."""
-    accuracy = trial.precision.accuracy
-
-    def shake(leaf: Any) -> Any:
-        shift = next(shifts) if torch.is_tensor(leaf) else 0
-        if not _is_float(leaf):
-            return leaf
-        error = widen(leaf).abs().nan_to_num(0.0, 0.0) * (
-            2 * torch.finfo(leaf.dtype).eps + accuracy.relative
-        )
-        error += trial.precision.floor(leaf.dtype) + accuracy.absolute
-        return widen(leaf) + shift + error * noise.like(leaf) / (SPREADS / 2)
-
-    return rebuild(trial.outcome.result, shake)
+def _shaken(
+    probe: Probe, outputs: list[tuple[Tensor, Tensor]], truth: Rounding | None
+) -> dict[int, Tensor]:
+    """The op's outputs, moved as far as a probe moves the reference's, and rounded once more."""
+    precision, shaken = probe.rounding.precision, {}
+    probed = truth and Probe(truth, probe.index).run()
+    for position, (leaf, copy) in enumerate(outputs):
+        if is_inexact(leaf):
+            relative = 2 * torch.finfo(leaf.dtype).eps + precision.accuracy.relative
+            error = widen(leaf).abs().nan_to_num(0.0, 0.0) * relative
+            error += precision.floor(leaf.dtype) + precision.accuracy.absolute
+            moved = widen(leaf) + error * probe.noise(leaf) / (MARGIN / 2)
+            if truth and probed:
+                moved += (probed[position] - truth.tape.results[position].data.detach()).nan_to_num(
+                    0, 0, 0
+                )
+            shaken[storage_of(copy)] = moved
+    return shaken
 
 
 def _copy(trial: Trial, wide: bool = False) -> Any:
@@ -199,10 +204,6 @@ def _copy(trial: Trial, wide: bool = False) -> Any:
         return (widen(leaf) if wide else leaf).clone() if torch.is_tensor(leaf) else leaf
 
     return rebuild(trial.outcome.result, copy)
-
-
-def _has_nan(trial: Trial) -> bool:
-    return any(_is_float(t) and t.isnan().any() for t in trial.outcome.outputs.values())
 
 
 def _is_float(value: Any) -> bool:

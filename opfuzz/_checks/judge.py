@@ -1,6 +1,7 @@
 """Judges one case. Searching, shrinking and replaying all come through here."""
 
 import contextlib
+import traceback
 from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -28,7 +29,7 @@ from opfuzz._checks.histogram import further_draws
 from opfuzz._checks.known import expects_failures, known_reason
 from opfuzz._checks.opcheck import Opcheck
 from opfuzz._checks.trial import Trial
-from opfuzz._errors import NoRoom, SpecError
+from opfuzz._errors import JudgeError, NoRoom, OpfuzzError, SpecError, describe
 from opfuzz._execute import device as devices
 from opfuzz._execute import interpreter
 from opfuzz._execute.call import Outcome, Runner, Watcher
@@ -37,7 +38,8 @@ from opfuzz._execute.guards import BAND
 from opfuzz._execute.modules import Modules, is_module
 from opfuzz._execute.repeat import Repeater
 from opfuzz._finding import Coverage, Finding
-from opfuzz._numerics.shortcut import Shortcut
+from opfuzz._oracle.precision import FLOAT32, FLOAT64
+from opfuzz._oracle.shortcut import Shortcut
 from opfuzz._sampling.law import Law
 from opfuzz._settings import Judging
 from opfuzz._spec.model import Spec
@@ -46,13 +48,14 @@ _VALUE_CHECKS = {"reference": values.check, "searchsorted": searchsorted.check, 
 # Enough to compare a shrinker's candidates, and to count a known failure that was met before.
 _QUICK_PROBES, _KNOWN_PROBES = 10, 2
 _NARROWS = (
-    "The reference narrows to float32 or less inside, so it has rounding error of its own. "
-    "Remove the cast for a sharper check."
+    "The reference casts to float32 or less, so float64 results are held only to float32's "
+    "precision. Remove the cast for a sharper check."
 )
 _NO_MEMORY = (
     "The device ran out of memory on some cases, which are unjudged. Use fewer --workers, or "
     "smaller dims."
 )
+_OUR_BUG = "opfuzz failed while judging a case: {}. This is a bug in opfuzz, and not in the op."
 _EAGER = "On some cases torch.compile ran no compiled code at all, and those are unjudged."
 _OWN_REFERENCE = (
     "The truth here is the op itself, in float64 on the CPU. If it cannot run that way, add "
@@ -103,7 +106,6 @@ class Judge:
         self._runner = Runner(run_as, self.device, self._watch, op, poisons, band)
         self._sampler = sample.Sampler(run_as, self._runner, judging) if is_random else None
         self._opcheck = Opcheck(self._runner, judging.compile)
-        self._narrows: bool | None = None
         self._case: Case | None = None
         self.shortcut = Shortcut()
         # By dtype, the reasons of the known failures that were met.
@@ -112,7 +114,7 @@ class Judge:
     def __call__(self, case: Case, pace: Pace = "full") -> Verdict:
         launches = interpreter.launches
         try:
-            verdict = self._judge(case, pace)
+            verdict = self._judge_widely(case, pace)
             if verdict.findings and not devices.fault(self.device):
                 verdict = self._graded(verdict, pace)
         except Exception as error:
@@ -121,12 +123,14 @@ class Judge:
             elif devices.is_out_of_memory(error):
                 verdict = Verdict(
                     (),
-                    Coverage.of_unjudged_case(case.elements, _NO_MEMORY),
+                    Coverage.of_unjudged_case(case.elements, _NO_MEMORY, "out of memory"),
                     case,
                     is_out_of_memory=True,
                 )
-            else:
+            elif isinstance(error, OpfuzzError) or not _is_from_the_oracle(error):
                 raise
+            else:
+                raise JudgeError(_OUR_BUG.format(describe(error))) from error
         if verdict.is_out_of_memory:
             # Only now has the exception let go of its tensors.
             devices.free_cache(self.device)
@@ -175,6 +179,20 @@ class Judge:
         devices.set_precision(self.spec.accuracy)
         interpreter.watch()
 
+    def _judge_widely(self, case: Case, pace: Pace) -> Verdict:
+        """A reference may cast only at some sizes, so a search looks again before it fails one."""
+        try:
+            verdict = self._judge(case, pace)
+            trial = verdict.trial
+            is_new = any(not finding.known for finding in verdict.findings)
+            if not (is_new and trial and trial.has_unseen_cast()):
+                return verdict
+        except SpecError:
+            if pace == "full" or not self.shortcut.stays_wide:
+                raise
+        self.shortcut.stays_wide.clear()
+        return self._judge(case, pace)
+
     def _graded(self, verdict: Verdict, pace: Pace) -> Verdict:
         def findings_of(other: Case) -> tuple[Finding, ...]:
             return self._judge(other, pace).findings
@@ -202,7 +220,9 @@ class Judge:
         outcome = self._runner.run(case)
         if self._compiler and self._compiler.graph_calls == graph_calls and not outcome.error:
             return Verdict(
-                (), Coverage.of_unjudged_case(case.elements, _EAGER), self._as_given(case)
+                (),
+                Coverage.of_unjudged_case(case.elements, _EAGER, "not compiled"),
+                self._as_given(case),
             )
         if not is_quick and not law and expects_failures(self.spec, case, self.device.type):
             # Known failures can be frequent, and are not worth all the probes.
@@ -227,7 +247,7 @@ class Judge:
         is_own_reference = not spec.reference or bool(spec.loss and not spec.reference_loss)
         trial = Trial(self.run_as, outcome, strict, self.watch, is_own_reference, probes)
         trial.shortcut = None if pace == "full" else self.shortcut
-        trial.seeks_patterns = pace != "search"
+        trial.seeks_patterns, trial.explains = pace != "search", pace == "full" and not probes
         if pace == "hasty":
             trial.precision = replace(trial.precision, is_hasty=True)
         if met:
@@ -249,10 +269,12 @@ class Judge:
         findings = (
             replace(
                 f,
-                known=known_reason(spec, trial.case, self.device.type, f, wrong),
+                known=known_reason(
+                    spec, trial.case, self.device.type, f, wrong, trial.evidence.get(index)
+                ),
                 heat=heat_of(f, wrong),
             )
-            for f, wrong in trial.findings
+            for index, (f, wrong) in enumerate(trial.findings)
         )
         if caught:
             findings = (sample.explained(finding, caught) for finding in findings)
@@ -279,19 +301,20 @@ class Judge:
         if not self.spec.reference and not self.spec.numpy_reference and self.device.type != "cpu":
             self._doubt_own_reference(trial, before)
         values.check_declared(trial, next((n for n in checks if n in _VALUE_CHECKS), "reference"))
-        if all(finding.kind == "dtype" for finding, _ in trial.findings[before:]):
+        # Neither a dtype nor a slight error accounts for what the further checks may find.
+        if all(f.kind == "dtype" or f.severity != "wrong" for f, _ in trial.findings[before:]):
             invariants.check(trial)
             own.check(trial, self._runner)
             if "gradient" in checks and not trial.outcome.error:
                 before = len(trial.findings)
                 gradients.check(trial, self._runner)
-                if len(trial.findings) == before:
+                if not trial.has_wrong(before):
                     higher.check(trial, self._runner, self.judging.compile)
         if "memory" in checks and not trial.outcome.error:
             memory.blame_poison(trial, self._runner.run)
-        if "determinism" in checks and not trial.outcome.error and not trial.findings:
+        if "determinism" in checks and not trial.outcome.error and not trial.has_wrong():
             determinism.check(trial, self._runner.run)
-        if "opcheck" in checks and not trial.outcome.error and not trial.findings:
+        if "opcheck" in checks and not trial.outcome.error and not trial.has_wrong():
             self._opcheck.check(trial)
 
     def _doubt_own_reference(self, trial: Trial, since: int) -> None:
@@ -312,9 +335,18 @@ class Judge:
     def _note_narrowing(self, trial: Trial) -> None:
         if "reference" not in self.spec.checks or self.spec.numpy_reference:
             return
-        if self._narrows is None and trial.case.elements:
-            self.watch("reference", None)
-            self._narrows = trial.reference.profile.narrows
-        if self._narrows:
+        reference = trial.reference
+        if not reference.widens or not (trial.shortcut or trial.precision.work is FLOAT64):
+            return
+        trial.truth(reference.expression, reference.values)
+        if reference.narrows and trial.precision.work is FLOAT64:
             trial.coverage.notes.add(_NARROWS)
-            trial.precision = trial.precision.at_most_float32()
+            trial.precision = replace(trial.precision, work=FLOAT32)
+        elif trial.shortcut and trial.case.elements and not reference.narrows:
+            trial.shortcut.stays_wide.add(trial.kind)
+            reference.widens = False
+
+
+def _is_from_the_oracle(error: Exception) -> bool:
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_globals.get("__package__") == "opfuzz._oracle" for frame, _ in frames)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from opfuzz._numerics.comparison import Comparison
+from opfuzz._oracle.comparison import Comparison
 
 Point = Mapping[str, Tensor]
 
@@ -61,7 +61,12 @@ class Sides:
                 return
         # Still making headway: the op spreads its gradient over more entries than were tried.
         for comparison, jump in zip(self._comparisons, self.jumps):
-            comparison.excuse(jump | (comparison.got != 0))
+            comparison.excuse("near ties", jump | (comparison.got != 0) & _in_line_with(jump))
+
+    def excuse_jumps(self, has_ties: bool) -> None:
+        """A higher derivative has no value at a kink, nor at the entries that tie with one."""
+        for comparison, jump in zip(self._comparisons, self.jumps):
+            comparison.excuse("no derivative", _in_line_with(jump) if has_ties else jump)
 
     def tie_sums(self) -> tuple[Comparison, Callable[[Sequence[Tensor]], Tensor], Tensor] | None:
         """Tied entries share one gradient, however it is split, so their sum is still judged.
@@ -88,7 +93,7 @@ class Sides:
         is_open = (sums(self.jumps) == 0) | (torch.bincount(groups) < 2)
         for side in self._seen:
             is_open |= comparison.is_far_from(sums(side))
-        comparison.excuse(is_open)
+        comparison.accept(is_open)
         return comparison, sums, groups
 
     def _note_jumps(self) -> bool:
@@ -105,11 +110,17 @@ class Sides:
     @functools.cached_property
     def _steep(self) -> list[Tensor]:
         """Where a derivative is smooth, though steep, it moves further with a longer step."""
-        near, far = (self._at([ramp * hairs for ramp in self._ramps]) for hairs in (1, 16))
-        return [
-            ((other - c.truth).abs() > 8 * (one - c.truth).abs()) & (one != c.truth)
-            for one, other, c in zip(near or (), far or (), self._comparisons)
-        ]
+        steep = [torch.zeros_like(comparison.wrong) for comparison in self._comparisons]
+        abrupt = [mask.clone() for mask in steep]
+        for sign in (1, -1):
+            near, far = (
+                self._at([ramp * sign * hairs for ramp in self._ramps]) for hairs in (1, 16)
+            )
+            for index, (one, other, c) in enumerate(zip(near or (), far or (), self._comparisons)):
+                grows = ((other - c.truth).abs() > 8 * (one - c.truth).abs()) & (one != c.truth)
+                steep[index] |= grows
+                abrupt[index] |= c.is_far_from(one) & ~grows
+        return [one & ~other for one, other in zip(steep, abrupt)]
 
     def _follow_picks(self, dim: int) -> None:
         """Breaks the ties along a dim in such a way that the reference picks what the op picked.
@@ -163,3 +174,8 @@ class Sides:
 
     def _count_wrong(self) -> int:
         return sum(int(comparison.wrong.sum()) for comparison in self._comparisons)
+
+
+def _in_line_with(mask: Tensor) -> Tensor:
+    """The elements that share a row, a column or the like with one of these."""
+    return functools.reduce(torch.logical_or, (mask.any(d, True) for d in range(mask.dim())), mask)

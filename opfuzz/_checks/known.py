@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from opfuzz._case import Case, Operand, torch_dtype, widen
+from opfuzz._checks.evidence import Compared
 from opfuzz._execute.guards import Guarded
 from opfuzz._finding import Finding
+from opfuzz._oracle.variants import unexplained
 from opfuzz._spec.model import Known, Spec
 from opfuzz._spec.sizes import broadcasts
 
@@ -18,26 +20,36 @@ def expects_failures(spec: Spec, case: Case, device: str) -> bool:
 
 
 def known_reason(
-    spec: Spec, case: Case, device: str, finding: Finding, wrong: Tensor | None = None
+    spec: Spec,
+    case: Case,
+    device: str,
+    finding: Finding,
+    wrong: Tensor | None = None,
+    evidence: object = None,
 ) -> str | None:
-    """Entries whose `when` gives a value for each element must cover every wrong one."""
+    """Entries that speak of single elements must cover every wrong one between them."""
     uncovered = wrong
-    for entry in spec.known:
-        if not _applies(entry, case, device, finding):
-            continue
-        if entry.when is None:
-            return entry.reason
-        inputs: dict[str, Any] = {"upstream": [_wide_view(o) for o in case.upstream.values()]}
-        if (dtype := torch_dtype(case.dtype)).is_floating_point or dtype.is_complex:
-            inputs["finfo"] = torch.finfo(dtype)
-        inputs |= case.sizes | {name: _wide_view(o) for name, o in case.tensors.items()}
-        covered = torch.as_tensor(entry.when.evaluate(inputs)).bool()
+    for entry in (entry for entry in spec.known if _applies(entry, case, device, finding)):
+        covered = _when(entry, case)
         if uncovered is None or not broadcasts(covered.shape, uncovered.shape):
-            if covered.any():
-                return entry.reason
-        elif not (uncovered := uncovered & ~covered).any():
+            covered = covered.any()
+        if entry.cause and covered.any():
+            if not isinstance(evidence, Compared):
+                continue
+            covered = covered & ~unexplained(evidence.comparison, entry.cause)
+        if covered.all() if uncovered is None else not (uncovered := uncovered & ~covered).any():
             return entry.reason
     return None
+
+
+def _when(entry: Known, case: Case) -> Tensor:
+    if entry.when is None:
+        return torch.tensor(True)
+    inputs: dict[str, Any] = {"upstream": [_wide_view(o) for o in case.upstream.values()]}
+    if (dtype := torch_dtype(case.dtype)).is_floating_point or dtype.is_complex:
+        inputs["finfo"] = torch.finfo(dtype)
+    inputs |= case.sizes | {name: _wide_view(o) for name, o in case.tensors.items()}
+    return torch.as_tensor(entry.when.evaluate(inputs)).bool()
 
 
 def _wide_view(operand: Operand) -> Tensor:

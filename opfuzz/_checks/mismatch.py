@@ -1,19 +1,28 @@
 """Puts a comparison into words."""
 
+import functools
+
+import torch
 from torch import Tensor
 
+from opfuzz._case import is_inexact
 from opfuzz._checks.evidence import Compared
 from opfuzz._checks.patterns import patterns
 from opfuzz._checks.trial import Trial, at, first_index
 from opfuzz._finding import Finding
-from opfuzz._numerics.comparison import Comparison
+from opfuzz._oracle.comparison import Comparison
+from opfuzz._oracle.precision import format_of
+from opfuzz._oracle.sums import finite_size
+from opfuzz._oracle.variants import explanations
 from opfuzz._preview import number
+
+_FEW = 8
 
 
 def report_comparison(
     trial: Trial, check: str, subject: str, comparison: Comparison, label: str
 ) -> None:
-    trial.count(check, comparison.wrong.numel(), comparison.unjudged_count)
+    trial.count_judged(check, comparison, comparison.wrong.numel())
     wrong = comparison.wrong
     if not comparison.is_wrong:
         return
@@ -32,8 +41,37 @@ def report_comparison(
         message += f", allowed error {float(comparison.allowed[index]):.2g}"
     kind = "nonfinite" if is_special else "values"
     seen = patterns(comparison) if trial.seeks_patterns else ()
-    finding = Finding(check, subject, kind, message, float(excess[index]), patterns=seen)
+    finding = Finding(
+        check,
+        subject,
+        kind,
+        message,
+        float(excess[index]),
+        notes=tuple(explanations(comparison, index)) if trial.explains else (),
+        patterns=seen,
+        severity="imprecise" if _is_slight(trial, check, comparison) else "wrong",
+    )
     trial.report(finding, wrong, Compared(label, comparison))
+
+
+def _is_slight(trial: Trial, check: str, comparison: Comparison) -> bool:
+    """Whether every error is within a few roundings of the computation's larger values.
+
+    Those are the result's own row and 1, as in `exp(x) - 1`, and for an elementwise op its inputs.
+    """
+    if comparison.is_exact:
+        return False
+    size, unit = finite_size(comparison.truth), format_of(comparison.dtype).unit
+    pulls = [finite_size(t) for t in trial.upstream.values() if t.numel() and check == "gradient"]
+    ones = [pull if pull.shape == size.shape else pull.max() for pull in pulls]
+    one = functools.reduce(torch.maximum, ones) if ones else torch.ones(())
+    if comparison.origin and comparison.origin[0].reduces:
+        room = size.amax(-1, keepdim=True) * unit + one * comparison.precision.work.unit
+    else:
+        inputs = [x for x in trial.reference.inputs.values() if x.shape == size.shape]
+        sizes = [finite_size(x) * one for x in inputs if is_inexact(x)]
+        room = functools.reduce(torch.maximum, sizes, size.maximum(one / 2)) * unit
+    return bool((comparison.error <= comparison.allowed + _FEW * room)[comparison.wrong].all())
 
 
 def _truth(value: Tensor, comparison: Comparison) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import torch
 
-from opfuzz._numerics.comparison import Comparison
+from opfuzz._oracle.comparison import Comparison
 
 
 def patterns(comparison: Comparison) -> tuple[str, ...]:

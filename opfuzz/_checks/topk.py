@@ -10,10 +10,11 @@ from torch import Tensor
 from opfuzz._checks.evidence import Element
 from opfuzz._checks.trial import Trial, at, first_index
 from opfuzz._checks.values import check_form
-from opfuzz._execute.reference import Reference
 from opfuzz._finding import Finding
-from opfuzz._numerics.comparison import Comparison
-from opfuzz._numerics.probes import Disturbance
+from opfuzz._oracle.comparison import Comparison
+from opfuzz._oracle.recorder import Observer, record
+from opfuzz._oracle.reference import Reference
+from opfuzz._oracle.rule import Rule
 from opfuzz._preview import number
 
 
@@ -63,8 +64,10 @@ def check(trial: Trial) -> None:
             wrong = (got != truth) & ~(got.isnan() & truth.isnan())
         else:
             comparison = Comparison(got.to(values.dtype), truth, trial.precision)
-            trial.prober([comparison], functools.partial(_output, reference, position)).settle()
-            trial.count("topk", 0, int(comparison.unjudged.sum()))
+            if comparison.is_wrong:
+                run = functools.partial(_output, reference, position)
+                Rule([comparison], record(run), run).settle()
+            trial.count_judged("topk", comparison, 0)
             wrong = comparison.wrong
         if wrong.any():
             index = first_index(wrong)
@@ -80,8 +83,8 @@ def check(trial: Trial) -> None:
             return
 
 
-def _output(reference: Reference, position: int, disturbance: Disturbance) -> list[Tensor]:
-    return [reference.values(disturbance)[position]]
+def _output(reference: Reference, position: int, observer: Observer) -> list[Tensor]:
+    return [reference.values(observer)[position]]
 
 
 def _report_indices(trial: Trial, indices: Tensor, count: int) -> bool:

@@ -11,13 +11,12 @@ from torch import Tensor
 from opfuzz._case import Case, Operand, is_inexact, torch_dtype, widen
 from opfuzz._errors import SpecError, describe
 from opfuzz._execute.call import Outcome
-from opfuzz._execute.reference import Reference
 from opfuzz._finding import Coverage, Finding
-from opfuzz._numerics.budget import Prober, Run
-from opfuzz._numerics.comparison import Comparison
-from opfuzz._numerics.precision import Precision
-from opfuzz._numerics.shortcut import Shortcut
-from opfuzz._numerics.steps import Profile
+from opfuzz._oracle.comparison import Comparison
+from opfuzz._oracle.precision import Precision
+from opfuzz._oracle.recorder import Run
+from opfuzz._oracle.reference import Reference
+from opfuzz._oracle.shortcut import Shortcut
 from opfuzz._spec.expression import Expression
 from opfuzz._spec.model import Scalar, Spec
 
@@ -40,6 +39,8 @@ class Trial:
     shortcut: Shortcut | None = None
     # Patterns take sorting, and only those of shrunk cases are shown.
     seeks_patterns: bool = True
+    # So does trying the variants that may explain a failure.
+    explains: bool = True
     # Whether such a finding would only repeat a known failure.
     is_old_news: Callable[[Finding], bool] = field(default_factory=lambda: lambda finding: False)
     coverage: Coverage = field(default_factory=Coverage)
@@ -73,7 +74,15 @@ class Trial:
 
     @functools.cached_property
     def reference(self) -> Reference:
-        return Reference(self.spec, self.case, self.outcome.buffers)
+        reference = Reference(self.spec, self.case, self.outcome.buffers)
+        reference.widens = not (self.shortcut and self.kind in self.shortcut.stays_wide)
+        return reference
+
+    @functools.cached_property
+    def kind(self) -> tuple[object, ...]:
+        """Flags and absent tensors can choose another path through the reference."""
+        flags = [_as_flag(v) for v in self.case.inputs.values() if not isinstance(v, Operand)]
+        return *self.case.tensors, *flags
 
     @functools.cached_property
     def precision(self) -> Precision:
@@ -82,6 +91,15 @@ class Trial:
         dtypes += [torch_dtype(output.dtype) for output in self.spec.outputs if output.dtype]
         precision = _precision_of(tuple(dtypes), self.strict, self.spec.accuracy)
         return replace(precision, probes=self.probes) if self.probes else precision
+
+    def has_wrong(self, since: int = 0) -> bool:
+        """A slight error must not stop the checks that may find a worse one."""
+        return any(finding.severity == "wrong" for finding, _ in self.findings[since:])
+
+    def has_unseen_cast(self) -> bool:
+        is_compared = any(finding.kind in ("values", "nonfinite") for finding, _ in self.findings)
+        tape = is_compared and not self.reference.widens and self.reference.tape
+        return bool(tape and tape.narrows)
 
     def report(
         self, finding: Finding, wrong: Tensor | None = None, evidence: object = None
@@ -92,16 +110,10 @@ class Trial:
     def count(self, check: str, elements: int, unjudged: int = 0) -> None:
         self.coverage.count(check, elements, unjudged)
 
-    def prober(
-        self, comparisons: Sequence[Comparison], run: Run, forward: Profile | None = None
-    ) -> Prober:
-        floats = [t for t in self.reference.inputs.values() if is_inexact(t) and t.numel()]
-        largest = max((float(t.abs().nan_to_num_(0.0, 0.0).max()) for t in floats), default=0.0)
-        halves = [
-            t for t in self.outcome.outputs.values() if getattr(t, "dtype", None) == torch.half
-        ]
-        outputs = self.reference.values if any(t.isinf().any() for t in halves) else None
-        return Prober(comparisons, run, self.precision, forward, largest, outputs, self.overflowed)
+    def count_judged(self, check: str, comparison: Comparison, elements: int) -> None:
+        self.count(check, elements, comparison.excuses.total())
+        if comparison.excuses:
+            self.coverage.excused.update(comparison.excuses)
 
     def settle(
         self,
@@ -114,10 +126,7 @@ class Trial:
         if not self.shortcut:
             by_the_rule()
             return
-        # Flags and absent tensors can choose another path through the reference.
-        flags = [_as_flag(v) for v in self.case.inputs.values() if not isinstance(v, Operand)]
-        kind = what, *self.case.tensors, *flags
-        self.shortcut.settle(kind, comparisons, run, by_the_rule)
+        self.shortcut.settle((what, self.kind), comparisons, run, by_the_rule)
 
     def truth(self, expression: Expression, compute: Callable[[], T]) -> T:
         """Runs a reference. If it raises, that is the spec's mistake and not the op's."""

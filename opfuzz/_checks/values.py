@@ -11,7 +11,9 @@ from opfuzz._checks.mismatch import report_comparison
 from opfuzz._checks.trial import Trial
 from opfuzz._execute.results import leaves
 from opfuzz._finding import Finding
-from opfuzz._numerics.comparison import Comparison
+from opfuzz._oracle.comparison import Comparison
+from opfuzz._oracle.rule import Rule
+from opfuzz._oracle.shaking import settle_on_inputs
 from opfuzz._spec.sizes import shape_of
 
 
@@ -27,27 +29,26 @@ def check(trial: Trial) -> None:
     comparisons = [Comparison(z, y, trial.precision) for z, y in zip(outputs.values(), truths)]
     if any(comparison.is_wrong for comparison in comparisons):
         _settle(trial, comparisons)
-    trial.overflowed = any(c.overflowed or c.has_unjudged_nonfinite for c in comparisons)
+    trial.overflowed = any(c.has_overflowed for c in comparisons)
     for label, comparison in zip(outputs, comparisons):
         report_comparison(trial, "reference", label, comparison, label)
 
 
 def _settle(trial: Trial, comparisons: Sequence[Comparison]) -> None:
     reference = trial.reference
+
+    def by_the_rule() -> bool:
+        Rule(comparisons, tape := reference.tape, reference.values).settle()
+        return bool(tape and tape.rounds and not (tape.has_jumps or tape.has_gaps))
+
     if not trial.spec.numpy_reference:
-        run = reference.values
-        trial.settle("values", comparisons, run, lambda: trial.prober(comparisons, run).settle())
+        trial.settle("values", comparisons, reference.values, by_the_rule)
         return
-    trial.prober(comparisons, reference.numpy_values).settle_on_inputs()
+    settle_on_inputs(comparisons, reference.numpy_values)
     # Only torch's steps show how a sum rounds. Where there is no sum they are left out, as they
     # would excuse the very instability that NumPy is there to expose.
-    if any(c.is_wrong for c in comparisons) and (
-        reference.profile.sums or reference.profile.mixtures
-    ):
-        offsets = [c.truth - own for c, own in zip(comparisons, reference.values())]
-        trial.prober(
-            comparisons, lambda noise: [y + o for y, o in zip(reference.values(noise), offsets)]
-        ).settle()
+    if any(c.is_wrong for c in comparisons) and reference.tape and reference.tape.reduces:
+        Rule(comparisons, reference.tape).settle()
 
 
 def check_form(trial: Trial, name: str, truths: Sequence[Tensor]) -> bool:

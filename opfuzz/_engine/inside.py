@@ -22,12 +22,12 @@ from opfuzz._engine.journal import Journal
 from opfuzz._engine.processes import Heap, long_turns
 from opfuzz._errors import OpfuzzError, describe
 from opfuzz._execute import device as devices
-from opfuzz._execute.reference import Reference
 from opfuzz._export.script import Export, scripts
 from opfuzz._finding import Coverage, Finding
 from opfuzz._generate.build import build_case
 from opfuzz._generate.recipe import Recipe
-from opfuzz._numerics.shortcut import Shortcut
+from opfuzz._oracle.reference import Reference
+from opfuzz._oracle.shortcut import Shortcut
 from opfuzz._pictures import Histogram
 from opfuzz._settings import Judging
 from opfuzz._spec.model import Spec

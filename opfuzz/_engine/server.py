@@ -43,13 +43,13 @@ def _serve(lifeline: socket.socket, draws: bool) -> None:
     import torch
 
     from opfuzz._engine import worker
-    from opfuzz._numerics import aten, probes
+    from opfuzz._oracle import aten, probe
 
     torch.set_num_threads(1)
     preload(_LAZY_MODULES)
     aten.decompositions()
     for is_firm in (False, True):
-        probes.noise_table(is_firm)
+        probe.noise_table(is_firm)
     if draws:
         importlib.import_module("opfuzz._engine.search")
         importlib.import_module("opfuzz._engine.minimize")

@@ -18,7 +18,7 @@ from opfuzz._execute.derivatives import directions
 from opfuzz._export import literals
 from opfuzz._export.calls import Calls
 from opfuzz._finding import Finding
-from opfuzz._numerics.comparison import Comparison
+from opfuzz._oracle.comparison import Comparison
 from opfuzz._spec.expression import Expression, parameters_among
 
 _MOST_ELEMENTS = 6

@@ -12,6 +12,7 @@ inputs:
 known:
   - reason: Without oneDNN for the dtype, the backward adds up its terms in half precision.
     check: gradient
+    cause: half_accumulation
     dtypes: [float16, bfloat16]
     device: cpu
     torch: 2.11..2.14

@@ -11,18 +11,10 @@ inputs:
 known:
   - reason: Without oneDNN for the dtype, overlaps and batches are added up in half precision.
     check: [reference, gradient]
-    kind: values
+    cause: half_accumulation
     dtypes: [float16, bfloat16]
     device: cpu
     torch: 2.11..2.14
-    when: K > stride or B > 1 or bias is not None
-  - reason: Without oneDNN for float16, the terms of an overlap are stored in it, and overflow.
-    check: reference
-    kind: nonfinite
-    dtypes: [float16]
-    device: cpu
-    torch: 2.11..2.14
-    when: K > stride
   - reason: With a stride past the width, oneDNN's backward reads outside its input.
     check: memory
     of: weight.grad

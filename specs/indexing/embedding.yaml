@@ -8,8 +8,8 @@ known:
   - &half
     reason: The backward adds up the gradients of a repeated index in half precision.
     check: gradient
+    cause: half_accumulation
     dtypes: [float16, bfloat16]
     device: cpu
     torch: 2.11..2.14
-    when: torch.bincount(indices, minlength=V)[:, None] > 2
   - {<<: *half, device: cuda, torch: 2.11}

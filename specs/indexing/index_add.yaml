@@ -10,7 +10,7 @@ inputs:
 known:
   - reason: The sources of a repeated index are added up in half precision.
     check: reference
+    cause: half_accumulation
     dtypes: [float16, bfloat16]
     device: cpu
     torch: 2.11..2.14
-    when: len(index.unique()) < M

@@ -8,7 +8,7 @@ inputs:
 known:
   - reason: The backward adds up the gradients of a repeated index in half precision.
     check: gradient
+    cause: half_accumulation
     dtypes: [float16, bfloat16]
     device: cpu
     torch: 2.11..2.14
-    when: len(index.unique()) < M - 1

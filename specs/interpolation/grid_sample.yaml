@@ -10,16 +10,16 @@ inputs:
 known:
   - reason: The backward weighs and subtracts pixels in float16, and leaves its range.
     check: gradient
+    cause: half_arithmetic
     of: grid
     dtypes: [float16]
     device: cpu
     torch: 2.11..2.14
-    when: ((x != 0) & (x.abs() < 1e-3) | (x.abs() > 2**15)).any()
   - reason: The backward adds up the points that share a pixel in half precision.
     check: gradient
+    cause: half_accumulation
     of: x
     kind: values
     dtypes: [float16, bfloat16]
     device: cpu
     torch: 2.11..2.14
-    when: OutH * OutW > 2

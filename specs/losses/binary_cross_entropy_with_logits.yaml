@@ -12,6 +12,7 @@ inputs:
 known:
   - reason: The backward works in half-precision steps, which cancel or overflow.
     check: gradient
+    cause: half_arithmetic
     dtypes: [float16, bfloat16]
     device: cpu
     torch: 2.11..2.14

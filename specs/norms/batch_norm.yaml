@@ -24,6 +24,7 @@ known:
     when: weight is not None and weight.stride(0) != 1 and x.stride(1) == 1
   - reason: Where a tensor is not contiguous it works in float16 steps, which leave the range.
     check: [reference, gradient]
+    cause: half_arithmetic
     dtypes: [float16]
     device: cpu
     torch: 2.11..2.14

@@ -24,6 +24,7 @@ known:
       and any(v is not None and v.stride(0) != 1 for v in (running_mean, running_var, weight))
   - reason: Where a tensor is not contiguous it works in float16 steps, which leave the range.
     check: [reference, gradient]
+    cause: half_arithmetic
     dtypes: [float16]
     device: cpu
     torch: 2.11..2.14

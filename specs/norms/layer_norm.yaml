@@ -11,8 +11,8 @@ inputs:
 known:
   - reason: The CPU backward adds up the rows of these two gradients in half precision.
     check: gradient
+    cause: half_accumulation
     of: [weight, bias]
     dtypes: [float16, bfloat16]
     device: cpu
     torch: 2.11..2.14
-    when: B > 2

@@ -11,8 +11,8 @@ inputs:
 known:
   - reason: The backward adds up the copies of an entry in half precision.
     check: gradient
+    cause: half_accumulation
     kind: values
     dtypes: [float16, bfloat16]
     device: cpu
     torch: 2.11..2.14
-    when: max(pad) > 0

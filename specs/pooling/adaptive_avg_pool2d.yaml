@@ -7,7 +7,7 @@ inputs:
 known:
   - reason: The backward adds up overlapping windows in half precision.
     check: gradient
+    cause: half_accumulation
     dtypes: [float16, bfloat16]
     device: cpu
     torch: 2.11..2.14
-    when: OutH > H or OutW > W

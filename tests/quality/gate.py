@@ -2,22 +2,14 @@
 
 import itertools
 
-import pytest
 from helpers import ZOO, judge_of
 
 from opfuzz._engine.jobs import CHUNK
-from opfuzz._errors import SpecError
 from opfuzz._finding import Coverage
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
 from opfuzz._settings import Settings
 from opfuzz._spec.load import load_spec
-
-
-def params(ids, misjudged):
-    """The ids as parameters. Those in `misjudged` are expected to fail."""
-    mark = pytest.mark.xfail(reason="the judge is wrong here", raises=(AssertionError, SpecError))
-    return [pytest.param(id, marks=[mark] if id in misjudged else []) for id in ids]
 
 
 def zoo_spec(name, op):

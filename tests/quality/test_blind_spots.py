@@ -7,54 +7,13 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from gate import assert_found, assert_quiet, params
+from gate import assert_found, assert_quiet
 from helpers import case_of, judge_of, spec_of
 from torch import tensor
 
 from opfuzz._api.targets import target_of
 from opfuzz._case import dtype_name
 from opfuzz._spec.load import load_spec
-
-MISJUDGED = {
-    "> for >=",
-    "> for >= in float16",
-    "> for >= in bfloat16",
-    "> for >= against NumPy",
-    "> for >= in a backward's mask",
-    "30 for 2 at a threshold",
-    "half up for half to even",
-    "half up for half to even in bfloat16",
-    "half up for half to even against NumPy",
-    "half up for half to even in a backward",
-    "14 steps off at a tie",
-    "5 steps off at an inexact floor",
-    "20 for 0 or 2 at an inexact threshold",
-    "4 steps off at an inexact tie",
-    "a sum of 65,536 is off by 2",
-    "a sum loses its largest term, beside a sorted sum",
-    "a sum has its least term twice, beside a sum by sign",
-    "a sum of 16,384 is off by 0.5, beside a strided sum",
-    "a mean of 65,536 is off by 4e-5",
-    "a matmul is off by 0.08, K = 4,096",
-    "a matmul has 10-bit operands, K = 4,096",
-    "a matmul has bfloat16 operands, K = 16,384",
-    "a row is zeroed, beside a constant row",
-    "NaN in a row, beside a huge value",
-    "a wrong row, beside a large constant row",
-    "a wrong row, beside a replaced overflow",
-    "a wrong row, beside huge scores",
-    "a wrong gradient, beside a constant row",
-    "a wrong gradient, beside an overflow at a ReLU",
-    "a wrong second derivative, beside a kink",
-    "a wrong second derivative, beside a ReLU at 0",
-    "a float32 output is 1% off, beside a bfloat16 input",
-    "a float32 gradient is 1% off, beside a bfloat16 input",
-    "a float32 sum of float16 is rounded to float16",
-    "a float32 state is carried in float16",
-    "a term that is always 0",
-    "a mean of zeros in float16",
-    "search: > for >=",
-}
 
 
 @dataclass
@@ -420,7 +379,7 @@ SEARCHES = {
 }
 
 
-@pytest.mark.parametrize("name", params(PAIRS, MISJUDGED))
+@pytest.mark.parametrize("name", PAIRS)
 def test_wrong_op_fails(name):
     pair = PAIRS[name]
     findings = pair.verdict(pair.wrong).findings
@@ -428,7 +387,7 @@ def test_wrong_op_fails(name):
     assert not {finding.kind for finding in findings} & {"dtype", "shape"}
 
 
-@pytest.mark.parametrize("name", params(TWINS, MISJUDGED))
+@pytest.mark.parametrize("name", TWINS)
 def test_honest_op_does_not_fail(name):
     pair = TWINS[name]
     verdict = pair.verdict(pair.honest)
@@ -437,7 +396,7 @@ def test_honest_op_does_not_fail(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", params(SEARCHES, MISJUDGED))
+@pytest.mark.parametrize("name", SEARCHES)
 def test_search_finds_the_wrong_side_of_a_tie(name):
     wrong, reference = SEARCHES[name]
     rest = "dims: {N: 1..300}\ninputs: {x: {shape: [N]}}\nchecks: {gradient: false}"

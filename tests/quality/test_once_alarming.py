@@ -3,17 +3,10 @@
 from pathlib import Path
 
 import pytest
-from gate import assert_found, assert_quiet, params, zoo_spec
+from gate import assert_found, assert_quiet, zoo_spec
 from helpers import ZOO, spec_of
 
 pytestmark = pytest.mark.slow
-
-MISJUDGED = {
-    "scan_tail",
-    "eager_attention",
-    "float_cast",
-    "state_in_half",
-}
 
 FILE = Path(__file__).with_name("alarming.py")
 FLOAT32_STATE = f"""
@@ -74,18 +67,18 @@ TWINS = {
 }
 
 
-@pytest.mark.parametrize("name", params(HONEST, MISJUDGED))
+@pytest.mark.parametrize("name", HONEST)
 def test_honest_kernel_passes(name):
     op, rest, count = HONEST[name]
     assert_quiet(spec_of(f"    op: {op}{rest}"), count, seed=1)
 
 
-@pytest.mark.parametrize("name", params(WRONG, MISJUDGED))
+@pytest.mark.parametrize("name", WRONG)
 def test_wrong_kernel_fails(name):
     assert_found(spec_of(f"    op: {FILE}:{name}{WRONG[name]}"), {"reference"})
 
 
-@pytest.mark.parametrize("name", params(TWINS, MISJUDGED))
+@pytest.mark.parametrize("name", TWINS)
 def test_wrong_twin_of_a_zoo_kernel_fails(name):
     spec, dtypes, check = TWINS[name]
     for dtype in dtypes:

@@ -13,30 +13,30 @@ from opfuzz._case import Case, is_inexact, widen
 from opfuzz._execute import rng
 from opfuzz._execute.derivatives import Call, Derivative, pull_back
 from opfuzz._execute.results import as_tensor, leaves
-from opfuzz._numerics.aten import has_values
-from opfuzz._numerics.probes import EXACT, Disturbance
-from opfuzz._numerics.steps import Profile, Steps
+from opfuzz._oracle.aten import has_values
+from opfuzz._oracle.casts import Widening
+from opfuzz._oracle.recorder import PLAIN, Observer, Recorder, record
+from opfuzz._oracle.tape import Tape, in_float64
 from opfuzz._spec.model import Spec
 
 Function = Callable[[Mapping[str, Any]], Any]
 
 
 class Reference:
-    """Each method takes the disturbance of a probe, and without one gives the truth itself."""
+    """Each method takes an observer, which may record the run or disturb its inputs."""
 
     def __init__(self, spec: Spec, case: Case, buffers: Sequence[str] = ()) -> None:
         self.expression = spec.reference or spec.op
         self.function: Function = self.expression
         self.inputs = {name: widen(operand.values) for name, operand in case.tensors.items()}
         self._spec, self._case, self._buffers = spec, case, buffers
+        # Watching for casts is slow, so a search leaves it out where it has seen none.
+        self.widens, self.narrows = True, False
 
     @functools.cached_property
-    def profile(self) -> Profile:
-        """What its forward consists of."""
-        with contextlib.suppress(Exception):
-            self.values(steps := Steps())
-            return steps.profile
-        return Profile()
+    def tape(self) -> Tape | None:
+        """The steps of its forward, if they can be seen."""
+        return record(self.values)
 
     def at(self, point: Mapping[str, Tensor]) -> "Reference":
         """The same reference, with some inputs replaced."""
@@ -44,20 +44,20 @@ class Reference:
         moved.inputs = self.inputs | dict(point)
         return moved
 
-    def values(self, disturbance: Disturbance = EXACT) -> list[Tensor]:
-        tensors = self._copies(disturbance)
-        with self._float64(), disturbance.steps():
-            outputs = self._outputs(self.function(self._case.sizes | tensors), tensors)
+    def values(self, observer: Observer = PLAIN) -> list[Tensor]:
+        tensors = self.copies(observer)
+        with self._float64(observer):
+            outputs = self._outputs(self.function(self._case.sizes | tensors), tensors, observer)
         return [output.detach() for output in outputs]
 
-    def numpy_values(self, disturbance: Disturbance = EXACT) -> list[Tensor]:
+    def numpy_values(self, observer: Observer = PLAIN) -> list[Tensor]:
         assert self._spec.numpy_reference
-        tensors = self._copies(disturbance)
+        tensors = self.copies(observer)
         arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
         return self._outputs(self._spec.numpy_reference(self._case.sizes | arrays), tensors)
 
     def gradients(
-        self, names: Sequence[str], upstream: Mapping[int, Tensor], disturbance: Disturbance = EXACT
+        self, names: Sequence[str], upstream: Mapping[int, Tensor], observer: Observer = PLAIN
     ) -> list[Tensor] | None:
         """None if the reference is not differentiable."""
 
@@ -66,7 +66,7 @@ class Reference:
         ) -> list[Tensor | None]:
             return pull_back(call([tensor.requires_grad_() for tensor in inputs]), pulls, inputs)
 
-        gradients = self.differentiate(first_order, names, upstream, (), disturbance)
+        gradients = self.differentiate(first_order, names, upstream, (), observer)
         if all(gradient is None for gradient in gradients):
             return None
         return [
@@ -79,31 +79,40 @@ class Reference:
         names: Sequence[str],
         upstream: Mapping[int, Tensor],
         along: Sequence[Tensor],
-        disturbance: Disturbance = EXACT,
+        observer: Observer = PLAIN,
     ) -> list[Tensor | None]:
-        tensors = self._copies(disturbance)
-        pulls = {index: disturbance.upstream(widen(t)) for index, t in upstream.items()}
-        along = [disturbance.upstream(widen(direction)) for direction in along]
+        tensors = self.copies(observer)
+        dtypes = {index: operand.values.dtype for index, operand in self._case.upstream.items()}
+        pulls = {
+            i: observer.input(widen(t), f"upstream {i}", dtypes[i]) for i, t in upstream.items()
+        }
+        along = [
+            observer.input(widen(direction), "a direction", direction.dtype) for direction in along
+        ]
 
         def call(inputs: Sequence[Tensor]) -> list[Tensor]:
             specs = self._spec.tensors
             given = tensors | {
                 n: t.clone() if specs[n].mutated else t for n, t in zip(names, inputs)
             }
-            return self._outputs(self.function(self._case.sizes | given), given)
+            return self._outputs(self.function(self._case.sizes | given), given, observer)
 
-        with self._float64(), disturbance.steps():
+        with self._float64(observer):
             results = derivative(call, [tensors[name] for name in names], pulls, along)
         return [None if result is None else _plain(result.detach()) for result in results]
 
-    def _copies(self, disturbance: Disturbance) -> dict[str, Tensor]:
-        # Always copies, since a reference may work in place.
+    def copies(self, observer: Observer) -> dict[str, Tensor]:
+        given = self._case.tensors
         return {
-            name: disturbance.input(tensor) if is_inexact(tensor) else tensor.clone()
+            name: observer.input(tensor, name, given[name].values.dtype)
+            if is_inexact(tensor)
+            else tensor.clone()
             for name, tensor in self.inputs.items()
         }
 
-    def _outputs(self, result: Any, tensors: Mapping[str, Tensor]) -> list[Tensor]:
+    def _outputs(
+        self, result: Any, tensors: Mapping[str, Tensor], observer: Observer = PLAIN
+    ) -> list[Tensor]:
         """In the order of the op's outputs, whether or not the two work in place."""
         written = [name for name, t in self._spec.tensors.items() if t.mutated == "output"]
         found = [leaf for _, leaf in leaves(result)] or [tensors[name] for name in written]
@@ -119,26 +128,28 @@ class Reference:
             position = written.index(name)
             in_place = tensors[name]._version > 0 or position >= len(returned)
             outputs.append(tensors[name] if in_place else returned[position])
+        for output in outputs:
+            observer.output(output)
         return [
             output if output.layout == torch.strided else output.to_dense() for output in outputs
         ]
 
     @contextlib.contextmanager
-    def _float64(self) -> Iterator[None]:
-        """Tables that a reference builds, such as RoPE's, are made in float64 too."""
-        before, backends = torch.get_default_dtype(), torch.backends.cuda
+    def _float64(self, observer: Observer) -> Iterator[None]:
+        backends = torch.backends.cuda
         had_flash, had_math = backends.flash_sdp_enabled(), backends.math_sdp_enabled()
-        torch.set_default_dtype(torch.float64)
         rng.seed_all(torch.device("cpu"), self._case.seed)
         # These flags hold for the CPU too, and only the math back end has steps to probe.
         backends.enable_flash_sdp(False)
         backends.enable_math_sdp(True)
+        widening = Widening() if self.widens and not isinstance(observer, Recorder) else None
         try:
-            yield
+            with in_float64(), widening or contextlib.nullcontext():
+                yield
         finally:
+            self.narrows |= bool(widening and widening.narrows)
             backends.enable_flash_sdp(had_flash)
             backends.enable_math_sdp(had_math)
-            torch.set_default_dtype(before)
 
 
 def _plain(tensor: Tensor) -> Tensor:

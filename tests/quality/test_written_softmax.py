@@ -3,10 +3,6 @@
 import pytest
 import torch
 from helpers import case_of, identities, judge_of, rows_spec
-from hypothesis import given, settings
-from hypothesis import strategies as st
-
-from opfuzz._numerics.softmax import AsSoftmax
 
 CENTRED = "(s - s.amax(-1, keepdim=True))"
 SHIFTED = f"(e := {CENTRED}.exp())"
@@ -92,55 +88,3 @@ def test_a_reference_that_replaces_nan_fails_the_nan_of_a_masked_row():
     judge = judge_of(f"op: {op}\nreference: {op}.nan_to_num(0.0)\ninputs: {inputs}")
     verdict = judge(case_of(q=[[1.0]], bias=[[-torch.inf]]))
     assert ("reference", "out", "nonfinite") in identities(verdict)
-
-
-def masked_softmax(x, mask):
-    e = (x - x.amax(-1, keepdim=True)).masked_fill_(mask, -torch.inf).exp()
-    return e / e.sum(-1, keepdim=True).clamp(min=1e-9)
-
-
-FORMULAS = [
-    (masked_softmax, True),
-    (lambda x, mask: (x - (m := x.amax(-1, True))).exp().sum(-1, True).log() + m, True),
-    (lambda x, mask: (e := x.exp2()) / (1 + e.sum(dim=1, keepdim=True)), True),
-    (lambda x, mask: x.log_softmax(-1).exp() * mask, True),
-    (lambda x, mask: (e := (x - x.amax(-1, True)).exp_()) / e.sum(-1, True), True),
-    (lambda x, mask: ((e := x * 1).exp2_(), e / e.sum(-1, True))[1], True),
-    (lambda x, mask: (p := mask * x.exp()) / (p.sum(-1, True) + 1), True),
-    (lambda x, mask: (p := x.exp().where(mask, 0.0).triu(1).clone()) / (p.sum(-1, True) + 1), True),
-    (lambda x, mask: ((x - x.amax(-1, True)).mul_(2) / 3 + mask).tril().exp().sum(-1, True), True),
-    (lambda x, mask: (x.exp() * (mask + 0.5)).sum(-1, True), True),
-    (lambda x, mask: (x.exp() * mask).add_(1).sum(-1, True), False),
-    (lambda x, mask: x.exp().masked_fill(x == x, 2.0).sum(-1, True), False),
-    (lambda x, mask: ((e := x.exp()) * e).sum(-1, True), False),
-    (lambda x, mask: (x.exp() * x).sum(-1, True), False),
-    (lambda x, mask: (x.exp() * -1).sum(-1, True), False),
-    (lambda x, mask: (e := x.exp()) / e.sum(0), False),
-    (lambda x, mask: (x - x.mean(-1, keepdim=True)).exp(), False),
-]
-
-
-@settings(max_examples=250, deadline=None, derandomize=True)
-@given(st.sampled_from(FORMULAS), st.integers(1, 4), st.integers(1, 4), st.integers(0, 2**16))
-def test_rewriting_changes_no_value_or_gradient(formula, rows, columns, seed):
-    function, is_softmax = formula
-    x, pull, chance = torch.randn(3, rows, columns, generator=torch.Generator().manual_seed(seed))
-    x = x.double().requires_grad_()
-
-    def results():
-        out = function(x, chance > 0)
-        return out, *torch.autograd.grad((out * pull).sum(), x)
-
-    with AsSoftmax(follows_masks=True) as rewriting:
-        rewritten = results()
-    torch.testing.assert_close(rewritten, results())
-    assert rewriting.has_found_one == is_softmax
-
-
-@pytest.mark.parametrize("is_before", [True, False])
-def test_dropout_is_told_from_a_mask_before_the_sum(is_before):
-    with AsSoftmax(follows_masks=True) as survey:
-        weights = torch.ones(2, 2, requires_grad=True).exp()
-        masked = weights.tril()
-        (masked if is_before else weights).sum(-1)
-    assert survey.has_found_one and survey.masks_before_summing == is_before

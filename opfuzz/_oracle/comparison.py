@@ -1,18 +1,27 @@
 """One result against its truth, element by element."""
 
-import functools
+import copy
 import math
+from collections import Counter
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from opfuzz._case import is_inexact, widen
-from opfuzz._numerics.precision import Precision
+from opfuzz._oracle.precision import Precision
+from opfuzz._oracle.tape import Tape
 
+# Why an element is left unjudged. docs/rounding.md has an example of each.
+Excuse = Literal[
+    "overflow", "near overflow", "underflow", "ill-conditioned", "near ties", "no derivative"
+]
 # An error this many times its allowance is not worth more than the first probes.
 _GROSS = 1000
+# Results below this may be what is left of a sum that cancels.
+_SMALL = 2.0**-6
 
 
 class Comparison:
@@ -26,11 +35,11 @@ class Comparison:
         self.got, self.truth, self.precision = widen(got), widen(truth), precision
         self.unjudged = torch.from_numpy(np.zeros(got.shape, np.bool_))
         self.is_all_finite = self.is_exact
-        self.overflowed = False
+        self.excuses: Counter[str] = Counter()
+        # Its tape, and its place among that tape's results.
+        self.origin: tuple[Tape, int] | None = None
         # At a kink, the least and the most that are right.
         self.span: tuple[Tensor, Tensor] | None = None
-        # The furthest that any probe moved any element.
-        self.moved = 0.0
         if self.is_exact:
             self.wrong = got != truth
             self.error = (got.double() - truth.double()).abs().maximum(self.wrong.double())
@@ -49,7 +58,7 @@ class Comparison:
         self.error = torch.from_numpy(error)
         if not self.is_all_finite:
             allowed[~np.isfinite(allowed)] = floor
-            self.error = _distance(self.got, self.truth, torch.finfo(self.dtype).max)
+            self.error = distance(self.got, self.truth, torch.finfo(self.dtype).max)
         self.allowed = self._base = torch.from_numpy(allowed)
         self.wrong = _exceeds(self.error, self.allowed)
 
@@ -58,36 +67,75 @@ class Comparison:
         return bool(np.count_nonzero(self.wrong.numpy()))
 
     @property
-    def unjudged_count(self) -> int:
-        return int(np.count_nonzero(self.unjudged.numpy()))
-
-    @functools.cached_property
-    def is_nonfinite(self) -> Tensor:
-        """Where overflow shows. In float64, it may be the reference's own."""
-        shown = ~self.got.isfinite()
-        return shown | ~self.truth.isfinite() if self.precision.largest > 1e300 else shown
+    def is_wide(self) -> bool:
+        """Whether it is in float32, though the case has half-precision tensors too."""
+        return bool(self.precision.half) and not self.is_exact and self.dtype.itemsize > 2
 
     @property
-    def has_unjudged_nonfinite(self) -> bool:
-        return bool(self.unjudged_count and not self.got[self.unjudged].isfinite().all())
+    def has_wrong_number(self) -> bool:
+        """Whether a wider allowance could help."""
+        return not self.is_exact and bool((self.error.numpy()[self.wrong.numpy()] < math.inf).any())
+
+    @property
+    def is_gross(self) -> bool:
+        wrong = self.wrong.numpy()
+        return bool((self.error.numpy()[wrong] / _GROSS > self.allowed.numpy()[wrong]).any())
+
+    @property
+    def has_overflowed(self) -> bool:
+        if not self.excuses:
+            return False
+        is_named = bool(self.excuses.keys() & {"overflow", "near overflow"})
+        return is_named or not self.got[self.unjudged].isfinite().all()
 
     @property
     def excess(self) -> Tensor:
         """Each wrong element's error, as a multiple of what it is allowed."""
         return torch.where(self.wrong, self.error / self.allowed, 0.0)
 
-    def widen_by(self, probed: Tensor, factor: float, nonfinite_excuses: bool) -> None:
-        moved = _distance(widen(probed), self.truth, math.inf)
-        if not _is_finite(moved):
-            if nonfinite_excuses:
-                self.excuse(moved.isinf())
-            moved.nan_to_num_(0.0, 0.0)
-        self.moved = max(self.moved, float(moved.max()))
-        if self.is_exact:
-            self.excuse((probed != self.truth) & (self.error <= moved))
-        else:
-            self.allowed = self.allowed.maximum(self._base.add(moved, alpha=factor))
+    def copy(self) -> "Comparison":
+        other = copy.copy(self)
+        other.wrong, other.unjudged, other.excuses = (
+            self.wrong.clone(),
+            self.unjudged.clone(),
+            Counter(),
+        )
+        return other
+
+    def widen(self, moved: Tensor, factor: float) -> None:
+        if not self.is_exact:
+            moved = moved if _is_finite(moved) else moved.nan_to_num(0.0, 0.0)
+            self.allowed = self.allowed.maximum(
+                self._base.add(moved, alpha=factor).clamp_(max=1e308)
+            )
             self.wrong &= _exceeds(self.error, self.allowed)
+
+    def large_errors(self) -> Tensor:
+        """The finite ones that rival the largest result."""
+        error, truth = self.error.numpy(), np.abs(self.truth.numpy(force=True))
+        largest = truth.max(initial=_SMALL, where=np.isfinite(truth))
+        return torch.from_numpy(np.asarray((error > largest / 4) & (error < math.inf)))
+
+    def reopen_large_errors(self) -> Tensor:
+        """Counts them as wrong again, and gives those that had passed."""
+        passed = self.large_errors() & ~(self.wrong | self.unjudged) & (not self.is_exact)
+        self.wrong |= passed
+        return passed
+
+    def accept(self, elements: Tensor) -> None:
+        self.wrong &= ~elements
+
+    def accept_near(self, other: Tensor, room: Tensor | float, elements: Tensor) -> None:
+        """Takes another truth, such as the other side of a jump, for these elements."""
+        if self.is_exact:
+            self.accept(elements & (self.got == other))
+            return
+        room = (
+            self.allowed
+            + room
+            + (other * 4.0).abs().nan_to_num(0.0, 0.0) * torch.finfo(self.dtype).eps
+        )
+        self.accept(elements & (distance(self.got, other, torch.finfo(self.dtype).max) <= room))
 
     def allow(self, error: Tensor) -> None:
         self.allowed = self._base = self._base + error
@@ -95,16 +143,15 @@ class Comparison:
 
     def is_far_from(self, other: Tensor) -> Tensor:
         """Where another value of the truth differs by more than a smooth function would."""
-        distance = _distance(widen(other), self.truth, math.inf)
         size = self.truth.abs().nan_to_num_(0.0, 0.0)
-        return _exceeds(distance, self.allowed.add(size, alpha=2.0**-20))
+        return _exceeds(distance(other, self.truth), self.allowed.add(size, alpha=2.0**-20))
 
     def accept_between(self, others: Sequence[Tensor]) -> None:
         """Makes the error the distance to the span of the truth and all others so far."""
         if self.truth.is_complex():
             truths = torch.stack([self.truth, *others])
-            self.excuse(~truths.isfinite().all(0))
-            error = _distance(self.got, self.truth, torch.finfo(self.dtype).max)
+            self.excuse("no derivative", ~truths.isfinite().all(0))
+            error = distance(self.got, self.truth, torch.finfo(self.dtype).max)
             outside = (error - (truths - self.truth).abs().amax(0)).clamp(min=0)
         else:
             low, high = self.span or (self.truth, self.truth)
@@ -112,46 +159,35 @@ class Comparison:
                 low, high = low.minimum(other), high.maximum(other)
             self.span = low, high
             if not _is_finite(high - low):
-                self.excuse(~(low.isfinite() & high.isfinite()))
+                self.excuse("no derivative", ~(low.isfinite() & high.isfinite()))
             nearest = self.got.clamp(*self.span)
-            outside = _distance(self.got, nearest, torch.finfo(self.dtype).max)
+            outside = distance(self.got, nearest, torch.finfo(self.dtype).max)
             # The op's result is rounded in proportion to the side that it took.
             outside -= nearest.abs().nan_to_num(0.0, 0.0) * 2 * torch.finfo(self.dtype).eps
         self.error = self.error.minimum(outside.nan_to_num(math.inf, math.inf))
         self.wrong &= _exceeds(self.error, self.allowed)
 
-    def excuse(self, elements: Tensor) -> bool:
+    def excuse(self, name: Excuse, elements: Tensor) -> None:
         excused = self.wrong & elements
-        self.unjudged |= excused
-        self.wrong &= ~excused
-        return bool(excused.any())
-
-    @property
-    def is_chaotic(self) -> bool:
-        """Whether rounding alone can change the result beyond recognition."""
-        return self.moved > float((self.truth * 1.0).abs().nan_to_num_(0.0, 0.0).max()) / 4
-
-    @property
-    def is_hopeless(self) -> bool:
-        wrong = self.wrong.numpy()
-        error = self.error.numpy()[wrong]
-        gross = error[error / _GROSS > self.allowed.numpy()[wrong]]
-        return bool(len(gross) and (gross.max() > 2 * self.moved or not self.is_chaotic))
+        if count := int(excused.sum()):
+            self.excuses[name] += count
+            self.unjudged |= excused
+            self.wrong &= ~excused
 
 
-def _distance(got: Tensor, truth: Tensor, largest: float) -> Tensor:
+def distance(got: Tensor, truth: Tensor, largest: float = math.inf) -> Tensor:
     """An infinity stands for any value past `largest`. NaN is infinitely far from all but NaN."""
     if got.is_complex() or truth.is_complex():
         overflowed = ~got.isfinite() & (~truth.isfinite() | (truth.abs() > largest))
         return (got - truth).abs().nan_to_num(math.inf, math.inf).masked_fill(overflowed, 0.0)
-    got, truth = got.double(), truth.double()
-    distance = (got - truth).abs_()
-    if _is_finite(distance):
-        return distance
+    got, truth = got.detach().double(), truth.detach().double()
+    apart = (got - truth).abs_()
+    if _is_finite(apart):
+        return apart
     z, y = got.numpy(), truth.numpy()
     with np.errstate(all="ignore"):
         short_of_infinity = np.maximum(largest - y * np.sign(z), 0.0)
-    far = np.where(np.isinf(z), short_of_infinity, distance.numpy())
+    far = np.where(np.isinf(z), short_of_infinity, apart.numpy())
     far[np.isnan(far)] = math.inf
     far[(z == y) | (np.isnan(z) & np.isnan(y))] = 0.0
     return torch.from_numpy(far)

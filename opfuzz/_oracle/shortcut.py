@@ -4,21 +4,18 @@ Wherever the reference rounds, the rule allows for the rounding of its result an
 Neither needs the reference's steps, whose interception is most of a probe's cost.
 """
 
-import contextlib
-import functools
-import random
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from opfuzz._case import widen
-from opfuzz._numerics.budget import SPREADS, Run
-from opfuzz._numerics.comparison import Comparison
-from opfuzz._numerics.probes import Disturbance, noise_table
+from opfuzz._oracle.comparison import Comparison
+from opfuzz._oracle.probe import MARGIN
+from opfuzz._oracle.recorder import Run
+from opfuzz._oracle.shaking import shaken
 
 _PROBES = 5
 # The share of the last step's allowance that the rule's noise is sure to reach.
@@ -31,11 +28,14 @@ _NEVER = 2 * _LEAST_CREDIT
 class Shortcut:
     """Is taken only for a kind of call whose reference the rule has always seen to allow it.
 
-    A reference that is exact gets no allowance, and one with kinks keeps some inputs steady.
+    A reference that is exact gets no allowance, and noise on the inputs of one with jumps would
+    carry them across.
     """
 
     def __init__(self) -> None:
         self._credit: dict[Hashable, int] = {}
+        # The kinds of call in which the reference was seen to stay in float64.
+        self.stays_wide: set[Hashable] = set()
 
     def settle(
         self,
@@ -57,9 +57,9 @@ class Shortcut:
 def passes(comparisons: Sequence[Comparison], run: Run) -> bool:
     """Changes the comparisons only if all of them pass."""
     pending = {index: c for index, c in enumerate(comparisons) if c.is_wrong}
-    if any(comparison.is_exact for comparison in pending.values()):
+    if any(c.is_exact or c.large_errors().any() for c in pending.values()):
         return False
-    unit = comparisons[0].precision.unit
+    unit = comparisons[0].precision.work.unit
     with np.errstate(all="ignore"):
         doubts = {index: _Doubt(comparison, unit) for index, comparison in pending.items()}
         if not all(doubt.is_finite for doubt in doubts.values()):
@@ -69,11 +69,9 @@ def passes(comparisons: Sequence[Comparison], run: Run) -> bool:
             is_stuck = len(counts) > 2 and counts[-1] == counts[-3]
             if is_stuck or len(counts) > _PROBES:
                 return False
-            # Noise can push an input out of the reference's domain.
-            with contextlib.suppress(Exception):
-                results = run(_ShakenInputs(len(counts), unit)) or ()
-                for index, doubt in doubts.items():
-                    doubt.lessen(results[index])
+            results = shaken(run, len(counts), unit)
+            for index, doubt in doubts.items() if len(results) == len(comparisons) else ():
+                doubt.lessen(results[index])
             counts.append(sum(map(len, doubts.values())))
     for comparison in pending.values():
         comparison.wrong.numpy().fill(False)
@@ -89,7 +87,7 @@ class _Doubt:
         self._truth, error, allowed = (
             self._at_places(t) for t in (comparison.truth, comparison.error, comparison.allowed)
         )
-        self._needed = (error - allowed) / SPREADS
+        self._needed = (error - allowed) / MARGIN
         self.is_finite = bool(np.isfinite(self._needed + self._truth).all())
         self._keep(self._needed > np.abs(self._truth) * (unit * _SURE))
 
@@ -107,31 +105,3 @@ class _Doubt:
     def _keep(self, kept: NDArray[np.bool_]) -> None:
         self._places, self._truth = self._places[kept], self._truth[kept]
         self._needed = self._needed[kept]
-
-
-class _ShakenInputs(Disturbance):
-    def __init__(self, index: int, unit: float) -> None:
-        self._starts, self._factors = iter(_starts(index)), _factors(unit)
-
-    def input(self, tensor: Tensor) -> Tensor:
-        values, factors = tensor.numpy(), self._factors
-        if 2 * values.size > len(factors):
-            factors = np.resize(factors, len(factors) + values.size)
-        start = int(next(self._starts) * len(self._factors) / 2)
-        return torch.from_numpy(
-            np.asarray(values * factors[start : start + values.size].reshape(values.shape))
-        )
-
-    def upstream(self, tensor: Tensor) -> Tensor:
-        return self.input(tensor)
-
-
-@functools.cache
-def _starts(index: int) -> list[float]:
-    rng = random.Random(index)
-    return [rng.random() for _ in range(256)]
-
-
-@functools.cache
-def _factors(unit: float) -> NDArray[np.float64]:
-    return 1 + unit * noise_table(True)

@@ -1,1 +1,0 @@
-"""Tells rounding from a bug, by disturbing the reference as rounding would."""

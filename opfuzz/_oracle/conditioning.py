@@ -1,0 +1,59 @@
+"""Principle 5: where rounding leaves a nonlinear step no digit, its error has no estimate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from opfuzz._oracle import aten
+from opfuzz._oracle.probe import Probe
+from opfuzz._oracle.rounding import Rounding
+from opfuzz._oracle.taint import UNKNOWN, Seeds
+from opfuzz._oracle.tape import Step, Value
+
+_PROBES, _GAIN = 6, 4.0
+_LINEAR = aten.ADDS | aten.TRANSFORMS | {"mul", "rsub", "sqrt", "prod", "cumprod"}
+# Their results are factors, which matter at any size. Those of `log` or `sin` matter beside 1.
+_FACTORS = frozenset({"exp", "exp2", "reciprocal", "rsqrt", "pow", "div"})
+
+
+def ill_conditioned(rounding: Rounding, is_strict: bool) -> Seeds:
+    """Such as the scores of 1e9 in a softmax, or the variance of a constant row of 1e10."""
+    lost: dict[Value, Tensor] = {}
+    for index in range(_PROBES):
+        _Watching(rounding, index, _GAIN, is_strict, has_half=False, lost=lost).run()
+    return {value: mask.to(torch.uint8) * UNKNOWN for value, mask in lost.items()}
+
+
+@dataclass
+class _Watching(Probe):
+    lost: dict[Value, Tensor] = field(default_factory=dict)
+
+    def compute(self, step: Step, operands: list[Tensor]) -> Sequence[Tensor]:
+        results, value = step.call(operands), step.results[0]
+        is_product = step.name == "pow" and not isinstance(step.args[1], Value) and step.args[1] > 0
+        is_solver = step.name in aten.SOLVERS
+        if (
+            step.name in _LINEAR
+            or is_product
+            or not (is_solver or aten.is_pointwise(step.operator))
+        ):
+            return results
+        exact, moved = value.data, results[0]
+        if step.name == "div":
+            if not isinstance(step.args[1], Value):
+                return results
+            exact, moved = step.args[1].data, operands[-1]
+        size = exact.abs()
+        if is_solver and size.dim() > 1 and size.numel():
+            size = size.amax((-2, -1), keepdim=True)
+        if step.name == "_linalg_det":
+            # It is a sum of products, and so has an estimate as long as that is finite.
+            size = torch.full_like(exact.abs(), self.rounding.work.largest)
+        is_factor = is_solver or step.name in _FACTORS
+        floor = self.rounding.work.smallest if is_factor else 1.0
+        mask = ~((moved - exact).abs() <= size.clamp(min=floor) / 4) & exact.isfinite()
+        if mask.any():
+            self.lost[value] = mask.expand(value.layout[0]) | self.lost.get(value, False)
+        return results

@@ -1,0 +1,75 @@
+"""Runs the reference's steps with real rounding, as one kernel or another would."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from opfuzz._oracle import aten
+from opfuzz._oracle.precision import Format
+from opfuzz._oracle.probe import Probe
+from opfuzz._oracle.sums import as_rows
+from opfuzz._oracle.tape import Step
+
+
+@dataclass
+class Emulation(Probe):
+    """By default an honest kernel, which takes every step in float32."""
+
+    index: int = 0
+    gain: float = 0.0
+    is_free: bool = True
+    stores_half: bool = False
+    # What becomes of a matmul's operands.
+    operands: Callable[[Tensor], Tensor] | None = None
+    # The format of running sums, and how many terms are added up before each is rounded.
+    accumulator: Format | None = None
+    block: int = 1
+
+    def compute(self, step: Step, operands: list[Tensor]) -> Sequence[Tensor]:
+        rounding = self.rounding
+        if self.operands and step.name in aten.CONTRACTIONS:
+            factors = (
+                operands[-2:] if step.name in aten.MATMULS else operands[: 2 + step.is_backward]
+            )
+            operands = [self.operands(t) if any(t is f for f in factors) else t for t in operands]
+        if (
+            self.accumulator
+            and (total := self._accumulated(step, operands, self.accumulator)) is not None
+        ):
+            return [total]
+        is_carried = step.name in aten.ADDS and rounding.flow.roles[step].is_state
+        narrow = self.accumulator if is_carried else None
+        own = narrow or (self.stores_half and rounding.stored_in(step)) or rounding.work
+        results = zip(step.results, step.call(operands))
+        return [
+            r.copy_(own.round(r).where(r.abs() < own.largest, r)) if v.is_float else r
+            for v, r in results
+        ]
+
+    def _accumulated(self, step: Step, operands: list[Tensor], own: Format) -> Tensor | None:
+        if not step.is_sum or step.writes or not all(t.numel() for t in operands):
+            return None
+        like, first = step.results[0].data, operands[0]
+        if step.name in ("mm", "bmm", "mv", "dot"):
+            blocks = (
+                first.split(self.block, -1),
+                operands[1].split(self.block, -min(operands[1].dim(), 2)),
+            )
+            return _total((left @ right for left, right in zip(*blocks)), own)
+        if step.name in ("sum", "mean"):
+            rows = as_rows(step, first)
+            total = _total((block.sum(-1) for block in rows.split(self.block, -1)), own)
+            return total.view(like.shape) / (rows.shape[-1] if step.name == "mean" else 1)
+        if step.name == "cumsum" and first.dim():
+            dim, pieces = step.args[1], [torch.zeros_like(first.narrow(step.args[1], 0, 1))]
+            for block in first.split(self.block, dim):
+                pieces.append(own.round(pieces[-1].narrow(dim, -1, 1) + block.cumsum(dim)))
+            return torch.cat(pieces[1:], dim)
+        return None
+
+
+def _total(parts: Iterable[Tensor], own: Format) -> Tensor:
+    return functools.reduce(lambda total, part: own.round(total + part), map(own.round, parts))

@@ -1,0 +1,110 @@
+"""What the flow of data says of each step, however the reference spells its formula."""
+
+from collections import Counter
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+from opfuzz._oracle import aten
+from opfuzz._oracle.tape import Step, Tape, Value, slice_key
+
+# What torch's type promotion would make of a value. The highest operand decides.
+CONSTANT, HALF, WIDE = range(3)
+# A shorter loop is a formula over a few columns, and no recurrence.
+_LONG_LOOP = 4
+
+
+@dataclass
+class Role:
+    """Of a step, and of the values that it makes."""
+
+    width: int = CONSTANT
+    is_computed: bool = False
+    # The length of the loop over whose slices it is computed, or 0.
+    loop: int = 0
+    # Whether it is the state that a loop adds to, or that state times its decay.
+    is_state: bool = False
+    # For `x - mean` and its square, the mean.
+    centre: Value | None = None
+    is_square: bool = False
+    is_mean: bool = False
+    # The names of the inputs that it is computed from.
+    inputs: frozenset[str] = frozenset()
+    # Whether it is only moved on its way to a result.
+    is_final: bool = False
+    is_summed: bool = False
+    # Whether more is done with it than adding, so that a kernel may fold a scale into it.
+    is_fused: bool = False
+
+    @property
+    def is_carried(self) -> bool:
+        return self.is_state and self.loop >= _LONG_LOOP and not self.is_summed
+
+
+class Flow:
+    def __init__(self, tape: Tape) -> None:
+        self.roles: dict[Step, Role] = {}
+        # Of each operand.
+        self.origins: dict[Value, Role] = {}
+        self.reads = Counter(value.storage for step in tape.steps for value in step.floats)
+        self.products = sum(map(is_product, tape.steps))
+        latest = {
+            storage: Role(HALF if dtype.itemsize < 4 else WIDE, inputs=frozenset([name]))
+            for storage, (name, dtype) in tape.inputs.items()
+        }
+        for step in tape.steps:
+            self.origins |= {value: latest.get(value.storage) or Role() for value in step.operands}
+            self.roles[step] = role = self._role(tape, step)
+            latest |= {value.storage: role for value in step.results}
+        self._look_back(tape)
+
+    def _role(self, tape: Tape, step: Step) -> Role:
+        before = [self.origins[value] for value in step.floats]
+        role = Role(
+            max((own.width for own in before), default=CONSTANT),
+            step.rounds or any(own.is_computed for own in before),
+            inputs=frozenset().union(*(own.inputs for own in before)),
+            is_mean=step.is_sum
+            or (step.name in ("mul", "div") and [r.is_mean for r in before] == [True]),
+        )
+        if tape.slices and step.name not in ("stack", "cat", "copy", "select_backward"):
+            loops = [tape.slices.get(slice_key(v), self.origins[v].loop) for v in step.floats]
+            role.loop = max(loops, default=0)
+            is_decayed = step.name in ("mul", "clone") and any(own.is_state for own in before)
+            is_added = step.name in (*aten.ADDS, "addmm", "baddbmm") and len(before) > 1
+            role.is_state = role.loop > 0 and (is_added or is_decayed)
+        if step.name == "sub" and len(before) == 2 and before[1].is_mean:
+            role.centre = step.floats[1]
+        elif step.name in ("abs", "mul", "pow") and len({v.storage for v in step.floats}) == 1:
+            role.is_square = len(before) == 2 or (step.name == "pow" and step.args[1] == 2)
+            role.centre = before[0].centre if role.is_square or step.name == "abs" else None
+        return role
+
+    def _look_back(self, tape: Tape) -> None:
+        final, summed, fused = {value.storage for value in tape.results}, set[int](), set[int]()
+        for step in reversed(tape.steps):
+            role, own = self.roles[step], {value.storage for value in step.results}
+            role.is_final, role.is_summed, role.is_fused = (
+                not own.isdisjoint(s) for s in (final, summed, fused)
+            )
+            read = {value.storage for value in step.floats}
+            if role.is_final and not step.rounds:
+                final |= read
+            if step.name in aten.PLAIN_SUMS or (role.is_summed and not step.rounds):
+                summed |= read
+            if role.is_fused or (step.rounds and step.name not in aten.ADDS):
+                fused |= read
+
+
+_FLOWS: WeakKeyDictionary[Tape, Flow] = WeakKeyDictionary()
+
+
+def flow_of(tape: Tape) -> Flow:
+    if tape not in _FLOWS:
+        _FLOWS[tape] = Flow(tape)
+    return _FLOWS[tape]
+
+
+def is_product(step: Step) -> bool:
+    """Scaling by a constant does not count."""
+    is_scaling = step.name in ("mul", "div") and len(step.floats) < 2
+    return step.rounds and step.name in aten.PRODUCTS and not is_scaling

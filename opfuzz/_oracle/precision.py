@@ -1,0 +1,86 @@
+"""The number formats that a case is computed in."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from opfuzz._spec.model import Accuracy
+
+TF32_UNIT = 2.0**-11
+
+
+@dataclass(frozen=True)
+class Format:
+    dtype: torch.dtype
+    # The largest relative error of one rounding.
+    unit: float
+    largest: float
+    # The smallest normal value, and the distance between subnormal ones.
+    smallest: float
+    subnormal: float
+
+    def round(self, tensor: Tensor) -> Tensor:
+        if tensor.is_complex():
+            return torch.complex(self.round(tensor.real), self.round(tensor.imag))
+        return tensor.to(self.dtype).to(tensor.dtype)
+
+    def holds(self, tensor: Tensor) -> Tensor:
+        """Float64 holds whatever the reference made, so there only short values count as exact."""
+        return (FLOAT32 if self is FLOAT64 else self).round(tensor) == tensor
+
+
+@functools.cache
+def format_of(dtype: torch.dtype) -> Format:
+    if dtype.is_complex:
+        return format_of(dtype.to_real())
+    info = torch.finfo(dtype)
+    # In float64 the reference rounds too, and a smaller disturbance would be rounded away.
+    unit = info.eps if info.bits == 64 else info.eps / 2
+    return Format(dtype, unit, info.max, info.tiny, info.tiny * info.eps)
+
+
+FLOAT64, FLOAT32 = format_of(torch.float64), format_of(torch.float32)
+FLOAT16, BFLOAT16 = format_of(torch.float16), format_of(torch.bfloat16)
+
+
+@dataclass(frozen=True)
+class Precision:
+    """What a kernel is allowed. A variant, such as half accumulation, allows it more."""
+
+    # Of its arithmetic: float32, or float64 where nothing is narrower.
+    work: Format
+    # In which it may store intermediates.
+    half: Format | None
+    strict: bool
+    accuracy: Accuracy
+    # The rounding of a matmul's operands, and of its partial sums, if coarser than usual.
+    operands: float = 0.0
+    partial_sums: float = 0.0
+    # In which every running sum is kept, if not in `work`.
+    accumulator: Format | None = None
+    has_one_pass_variance: bool = False
+    # The most probes before a comparison fails.
+    probes: int = 64
+    # Whether a gross error ends the probes as soon as the excuses are ruled out.
+    is_hasty: bool = False
+
+    @classmethod
+    def of(cls, dtypes: Iterable[torch.dtype], strict: bool, accuracy: Accuracy) -> "Precision":
+        formats = [format_of(d) for d in dtypes if d.is_floating_point or d.is_complex]
+        coarsest = max(formats, key=lambda own: own.unit, default=FLOAT32)
+        half = coarsest if coarsest.unit > FLOAT32.unit else None
+        return cls(
+            FLOAT64 if coarsest is FLOAT64 else FLOAT32,
+            None if strict else half,
+            strict,
+            accuracy,
+            operands=TF32_UNIT * accuracy.tf32,
+            partial_sums=half.unit if half and accuracy.reduced_precision else 0.0,
+        )
+
+    def floor(self, dtype: torch.dtype) -> float:
+        """The error that underflow explains in a result of this dtype."""
+        return max(self.work.smallest, format_of(dtype).subnormal)

@@ -1,0 +1,162 @@
+"""A probe runs the reference's steps again, and adds to each the error that it may have."""
+
+import functools
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from opfuzz._oracle import aten
+from opfuzz._oracle.rounding import Rounding
+from opfuzz._oracle.tape import Step, Undefined, Value
+
+# The allowance is this many times what a probe moves.
+MARGIN = 16
+_TABLE = 2**17 - 1
+_FIRM_PROBES = 2
+# Errors that real data makes equal, as in a constant row, are equal in some probes too.
+_PATTERNS = ("each", "each", "all", "columns", "each", "rows", "each", "all", "columns")
+
+Decisions = dict[Step, Sequence[Tensor]]
+
+
+@dataclass
+class Probe:
+    """Its random numbers are the same for every case, so that a verdict can be repeated."""
+
+    rounding: Rounding
+    index: int
+    gain: float = 1.0
+    # Whether it leaves exact steps and inputs alone, which another formula would not.
+    is_strict: bool = False
+    has_half: bool = True
+    # Whether comparisons and the like may come out otherwise. They are noted in `decisions`.
+    is_free: bool = False
+    # Those that differ from the reference's own.
+    decisions: Decisions = field(default_factory=dict)
+    # By storage, what stands in for an input.
+    given: Mapping[int, Tensor] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._rng = random.Random(self.index)
+        self._pattern = _PATTERNS[self.index % len(_PATTERNS)]
+        self.has_half &= self.rounding.precision.half is None or self.index % 4 != 3
+        # A large error can hide the effect of a small one, so some probes skip half of them.
+        self._skips = self.index > 4 and self.index % 5 == 0
+
+    def run(self) -> list[Tensor] | None:
+        try:
+            return self.rounding.tape.replay(self)
+        except Undefined:
+            return None
+
+    def source(self, value: Value) -> Tensor:
+        tensor = self.given.get(value.storage, value.data).clone()
+        return self._shake(tensor, self.rounding.of_source(value, self.is_strict))
+
+    def step(self, step: Step, operands: list[Tensor]) -> Sequence[Tensor]:
+        if step.is_decision or aten.is_random(step.operator):
+            return self._decide(step, operands)
+        if not step.rounds:
+            return step.call(operands)
+        if self.gain:
+            operands = [self._operand(step, *pair) for pair in zip(step.operands, operands)]
+        results = self.compute(step, operands)
+        for index, (value, result) in enumerate(zip(step.results, results)):
+            if value.is_float and self.gain and result.shape == value.layout[0]:
+                self._shake(
+                    result, self.rounding.of_result(step, index, self.has_half, self.is_strict)
+                )
+        return results
+
+    def compute(self, step: Step, operands: list[Tensor]) -> Sequence[Tensor]:
+        """A step that rounds, before its noise is added."""
+        return step.call(operands)
+
+    def noise(self, like: Tensor) -> Tensor:
+        """Uniform in (-1, 1). It comes from a table, so torch's own RNG is left alone."""
+        real = self._uniform(like.shape)
+        return torch.complex(real, self._uniform(like.shape)) if like.is_complex() else real
+
+    def _operand(self, step: Step, value: Value, operand: Tensor) -> Tensor:
+        """Principle 3: a kernel may compute a value anew for each use, and round it otherwise.
+
+        Errors that cancel in the reference, as in a softmax, then do not. A backward recomputes
+        from values that were stored in half precision, but a forward only from its registers.
+        """
+        if not value.is_float or step.writes:
+            return operand
+        flow, is_half = self.rounding.flow, self.has_half and self.rounding.precision.half
+        is_reused = flow.reads[value.storage] > 1 and not flow.origins[value].is_state
+        if is_reused and not self.is_free and (step.is_backward or not is_half):
+            error = (operand - value.data).nan_to_num_(0.0, 0.0, 0.0)
+            operand = operand.add(error, alpha=self._rng.uniform(-1, 0.6))
+        if aten.is_pointwise(step.operator):
+            return operand
+        size = self.rounding.of_operand(step, value, self.has_half and not self.is_strict)
+        operand = operand if size is None else self._shake(operand.clone(), size)
+        # LAPACK prints complaints about an infinity.
+        return (
+            operand.where(operand.isfinite(), value.data) if step.name in aten.SOLVERS else operand
+        )
+
+    def _decide(self, step: Step, operands: list[Tensor]) -> Sequence[Tensor]:
+        """Only a free probe crosses a jump. The others measure how far results move smoothly."""
+        exact = [value.data for value in step.results]
+        if self.is_free and step.is_decision:
+            results = step.call(operands, [self._constant(step, arg) for arg in step.args])
+            if any(a.shape != b.shape or (a != b).any() for a, b in zip(results, exact)):
+                self.decisions[step] = [result.clone() for result in results]
+            return results
+        decided = [tensor.clone() for tensor in self.decisions.get(step, exact)]
+        if step.writes:
+            return [operands[0].copy_(decided[0]), *decided[1:]]
+        if step.name in aten.SELECTIONS:
+            return [step.call(operands)[0], *decided[1:]]
+        if step.name in ("fmod", "remainder") and isinstance(step.args[0], Value):
+            # Between its jumps it has a slope.
+            is_computed = self.rounding.flow.origins[step.args[0]].is_computed
+            return [
+                decided[0] + (operands[0] - step.args[0].data).nan_to_num(0, 0, 0) * is_computed
+            ]
+        return decided
+
+    def _constant(self, step: Step, arg: object) -> object:
+        """A threshold such as 0.1 is rounded too."""
+        if not isinstance(arg, float) or abs(arg) > self.rounding.work.largest:
+            return arg
+        half = self.rounding.precision.half if self.has_half else None
+        own = (half or self.rounding.work).round(torch.tensor(arg, dtype=torch.float64)).item()
+        return own if self._rng.random() < 0.5 else arg
+
+    def _shake(self, tensor: Tensor, size: Tensor | None) -> Tensor:
+        if size is None or not self.gain or (self._skips and self._rng.random() < 0.5):
+            return tensor
+        return tensor.addcmul_(size, self.noise(tensor), value=self.gain)
+
+    def _uniform(self, shape: torch.Size) -> Tensor:
+        table = noise_table(self.index < _FIRM_PROBES or self.is_free)
+        strides, count = _strides(shape, self._pattern)
+        table = table.repeat(count // _TABLE + 2) if count > _TABLE else table
+        return table.as_strided(shape, strides, int(self._rng.random() * _TABLE))
+
+
+@functools.lru_cache(maxsize=1024)
+def _strides(shape: torch.Size, pattern: str) -> tuple[list[int], int]:
+    """Into the table, and how much of it they reach. Equal errors have a stride of 0."""
+    strides, count = [], 1
+    for position, size in enumerate(reversed(shape)):
+        varies = pattern in ("each", "rows" if position else "columns")
+        strides.append(count * varies)
+        count *= size if varies else 1
+    return strides[::-1], count
+
+
+@functools.cache
+def noise_table(is_firm: bool) -> Tensor:
+    """Firm noise is no louder, but never near 0, so a large tensor needs fewer probes."""
+    values = np.random.default_rng(0).uniform(-1, 1, 2 * _TABLE)
+    return torch.from_numpy(values / 2 + np.copysign(0.3, values) if is_firm else values)

@@ -1,0 +1,152 @@
+"""Principle 4: what depends on a value that is out of range is unknown."""
+
+import math
+from collections.abc import Sequence
+from itertools import zip_longest
+
+import torch
+from torch import Tensor
+
+from opfuzz._oracle import aten
+from opfuzz._oracle.flow import is_product
+from opfuzz._oracle.precision import FLOAT64
+from opfuzz._oracle.probe import Probe
+from opfuzz._oracle.rounding import Rounding
+from opfuzz._oracle.sums import finite_size
+from opfuzz._oracle.taint import SUSPECT, UNKNOWN, Seeds
+from opfuzz._oracle.tape import Step, Value
+
+# Kernels scale by small constants in another order than the reference.
+_HEADROOM = 16
+# Rounding can carry a value this near the maximum past it.
+_NEARLY = 0.9
+# How far the values inside a solver or a transform may pass those that go in and come out.
+_GROWTH = 64
+
+
+def overflows(rounding: Rounding) -> Seeds:
+    """Where the arithmetic of a kernel, or with `strict` only that of the reference, overflows.
+
+    A kernel multiplies in another order than its reference. So where the reference has several
+    products, one past the square root of the range counts too.
+    """
+    tape, strict = rounding.tape, rounding.precision.strict
+    largest = FLOAT64.largest if strict else rounding.work.largest
+    product = math.sqrt(largest) if rounding.flow.products > 1 and not strict else largest
+    levels = {}
+    if product < largest or tape.has(aten.SOLVERS | aten.TRANSFORMS | aten.CHAINS):
+        levels = {} if strict else _inputs(rounding, product / _HEADROOM)
+    for step in (step for step in tape.steps if step.rounds and step.floats):
+        for index, value in enumerate(step.results):
+            is_past = _is_past(step, value, product if is_product(step) else largest, largest)
+            is_inside = False if strict else _overflows_inside(rounding, step, index, largest)
+            levels[value] = torch.where(is_past, SUSPECT, 0).masked_fill(
+                torch.as_tensor(is_inside), UNKNOWN
+            )
+    return _seeds(levels)
+
+
+def near_overflows(rounding: Rounding) -> Seeds:
+    """Where a kernel may overflow only by a constant factor, or by storing a value in float16."""
+    tape, accumulator = rounding.tape, rounding.precision.accumulator
+    levels = _inputs(rounding, rounding.work.largest / _HEADROOM)
+    half = accumulator or rounding.precision.half
+    if not half or half.largest > rounding.work.largest / 2:
+        return _seeds(levels)
+    # A forward that overflows on moderate inputs, as a square of 256 does, must be wider inside.
+    is_large = _seeds(_inputs(rounding, half.largest / 64))
+    if not (accumulator or is_large or any(step.is_backward for step in tape.steps)):
+        return {**_seeds(levels), **stored_matmuls(rounding)}
+    for step in (step for step in tape.steps if step.rounds and step.floats):
+        for value, terms in zip_longest(step.results, rounding.terms(step)):
+            levels[value] = _is_past(step, value, half.largest * _NEARLY, half.largest) * SUSPECT
+            if terms:
+                size = terms.size * (terms.divisor if accumulator else 1)
+                levels[value].masked_fill_(size > half.largest * _NEARLY, UNKNOWN)
+    return _seeds(levels)
+
+
+def stored_matmuls(rounding: Rounding) -> Seeds:
+    steps = (step for step in rounding.tape.steps if step.name in aten.CONTRACTIONS)
+    return _past_half(rounding, [value for step in steps for value in step.results], _NEARLY)
+
+
+def stored_outputs(rounding: Rounding) -> Seeds:
+    """Whatever a kernel fuses, it stores its outputs, and it may compute others from them."""
+    outputs = {value.storage for value in rounding.tape.outputs}
+    results = [value for step in rounding.tape.steps for value in step.results]
+    return _past_half(rounding, [value for value in results if value.storage in outputs], 1.0)
+
+
+def _past_half(rounding: Rounding, values: Sequence[Value], share: float) -> Seeds:
+    half = rounding.precision.half
+    return _seeds({v: finite_size(v.data) > half.largest * share for v in values if half})
+
+
+class Flushing(Probe):
+    """Flushes small values to zero. Index 1 takes products to the square root of the range."""
+
+    def source(self, value: Value) -> torch.Tensor:
+        tensor = super().source(value)
+        return self._flush(tensor, self.rounding.work.smallest) if value.is_float else tensor
+
+    def compute(self, step: Step, operands: list[Tensor]) -> Sequence[Tensor]:
+        smallest = self.rounding.work.smallest
+        if self.index == 1 and self.rounding.flow.products > 1 and is_product(step):
+            smallest = math.sqrt(smallest)
+        results = zip(step.results, step.call(operands))
+        return [self._flush(r, smallest) if value.is_float else r for value, r in results]
+
+    def _flush(self, tensor: Tensor, smallest: float) -> Tensor:
+        return tensor.masked_fill_(tensor.abs() < smallest, 0)
+
+
+def _inputs(rounding: Rounding, limit: float) -> dict[Value, Tensor]:
+    inputs = [v for v in rounding.tape.sources if v.storage in rounding.tape.inputs]
+    return {value: (finite_size(value.data) > limit) * SUSPECT for value in inputs}
+
+
+def _is_past(step: Step, value: Value, limit: float, largest: float) -> Tensor:
+    """A mask, such as `-inf` or the dtype's minimum, was handed in, and a pole is no overflow."""
+    size = value.data.abs()
+    is_past = size > limit
+    if not is_past.any():
+        return is_past
+    given = [value.data.abs() for value in step.floats]
+    given += [size.new_tensor(abs(a)) for a in step.args if type(a) in (int, float)]
+    if not aten.is_pointwise(step.operator):
+        is_pole = step.name in aten.POLES or not all(t.isfinite().all() for t in given)
+        return is_past & ~(size.isinf() & is_pole)
+    for operand in given:
+        has_grown = (size > operand * 1.001) & size.isfinite()
+        is_past &= (operand < largest * 0.999) | has_grown
+        is_past &= ~(size.isinf() & ((operand == 0) | (step.name in aten.POLES)))
+    return is_past
+
+
+def _overflows_inside(rounding: Rounding, step: Step, index: int, largest: float) -> Tensor | bool:
+    if index < len(terms := rounding.terms(step)):
+        # A sum is complete before it is divided, or scaled by a small alpha.
+        size = terms[index].size * terms[index].divisor
+        if abs(step.kwargs.get("alpha", 1)) < 1:
+            size = step.call([finite_size(v.data) for v in step.operands], alpha=1)[0]
+        return size > largest * _NEARLY
+    if step.name in ("prod", "cumprod"):
+        # In some order, the large factors all come first, or the small ones do.
+        return step.on_floats(_distance_from_one)[0] > largest
+    if step.name in aten.SOLVERS | aten.TRANSFORMS and step.results[0].data.numel():
+        values = [v.data for v in (*step.floats, *step.results) if v.data.numel()]
+        sizes = [float(finite_size(tensor).max()) for tensor in values]
+        if step.name in aten.SUBSTITUTIONS:
+            sizes.append(sizes[0] * float(finite_size(step.results[0].data).max()))
+        return max(sizes) > largest / _GROWTH
+    return False
+
+
+def _distance_from_one(tensor: Tensor) -> Tensor:
+    size = finite_size(tensor).masked_fill(tensor == 0, 1.0)
+    return size.maximum(1 / size)
+
+
+def _seeds(levels: Seeds) -> Seeds:
+    return {value: level.to(torch.uint8) for value, level in levels.items() if level.any()}

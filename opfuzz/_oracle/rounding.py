@@ -1,0 +1,197 @@
+"""Principle 1: an inexact step rounds to its format, and an exact one does not.
+
+Each error here is the size of a probe's noise. The rule allows 16 times what that noise moves.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from opfuzz._oracle import aten, scans
+from opfuzz._oracle.flow import CONSTANT, HALF, flow_of
+from opfuzz._oracle.precision import FLOAT32, Format, Precision
+from opfuzz._oracle.sums import Terms, finite_size, terms_of
+from opfuzz._oracle.tape import Step, Tape, Value
+
+T = TypeVar("T")
+
+
+def _cached(method: Callable[..., T]) -> Callable[..., T]:
+    """Unlike `functools.cache`, this lets go of the tensors along with their owner."""
+
+    @functools.wraps(method)
+    def cached(self: "Rounding", *args: Any) -> T:
+        key = method, *args
+        if key not in self.cache:
+            self.cache[key] = method(self, *args)
+        result: T = self.cache[key]
+        return result
+
+    return cached
+
+
+class Rounding:
+    def __init__(self, tape: Tape, precision: Precision, is_wide: bool) -> None:
+        """`is_wide` is for results in float32 beside inputs in half precision."""
+        self.tape, self.precision, self.is_wide = tape, precision, is_wide
+        self.work, self.flow = precision.work, flow_of(tape)
+        self.cache: dict[Any, Any] = {}
+        self._decays = scans.decays(tape, self.flow)
+
+    def stored_in(self, step: Step) -> Format | None:
+        """The half format in which a kernel may store the step's result."""
+        role = self.flow.roles[step]
+        if role.width == CONSTANT or not step.rounds:
+            return None
+        if self.precision.accumulator and role.is_state:
+            return self.precision.accumulator
+        has_half_factor = any(self.flow.origins[v].width == HALF for v in step.floats)
+        is_half = role.width == HALF or (role.is_summed and has_half_factor)
+        if role.is_carried or (self.is_wide and (role.is_final or not is_half)):
+            return None
+        return self.precision.half
+
+    @_cached
+    def terms(self, step: Step) -> list[Terms]:
+        return terms_of(step)
+
+    @_cached
+    def of_source(self, value: Value, is_strict: bool) -> Tensor | None:
+        """Another formula may scale an input before it uses it. Only a strict probe spares it."""
+        is_input = value.storage in self.tape.inputs
+        if not value.is_float or (is_input and is_strict):
+            return None
+        error = self._once(self._size(value))
+        return error if is_input else error.masked_fill_(self.work.holds(value.data), 0)
+
+    @_cached
+    def of_operand(self, step: Step, value: Value, has_half: bool) -> Tensor | None:
+        if step.name in aten.FACTORISATIONS and value is step.operands[0]:
+            # It is exact for a matrix that is a few roundings away from its argument.
+            return _of_matrix(value.data) * self.work.unit
+        if "grid_sampler" in step.name and value is step.floats[-1]:
+            return (finite_size(value.data) + 1) * self.work.unit
+        if step.name not in aten.CONTRACTIONS or not value.is_float:
+            return None
+        # Tensor cores take narrow operands, and a fused kernel may first fold a scale into them.
+        half, is_fused = self.precision.half, self.flow.roles[step].is_fused
+        if has_half and half and (is_fused or self.flow.origins[value].is_computed):
+            error = self._add_half(torch.zeros_like(size := self._size(value)), size, half)
+            return error if is_fused else error.masked_fill_(half.holds(value.data), 0)
+        unit = self.precision.operands
+        return finite_size(value.data) * (unit / 2) if unit else None
+
+    @_cached
+    def of_result(self, step: Step, index: int, has_half: bool, is_strict: bool) -> Tensor:
+        value, half = step.results[index], has_half and self.stored_in(step)
+        error = self._once(size := self._size(value))
+        if (inside := self._inside(step, index)) is not None:
+            error += inside
+        if is_strict or not step.floats:
+            error.masked_fill_(self._is_exact(step, index), 0)
+        if half:
+            size = size.masked_fill_(half.holds(value.data), 0) if is_strict else size
+            self._add_half(error, size, half, self.flow.roles[step].is_final)
+        return error
+
+    def _size(self, value: Value) -> Tensor:
+        """What lies past the range, such as a mask, is left alone."""
+        size = value.data.abs()
+        is_held = not size.numel() or float(size.max()) <= self.work.largest
+        return size if is_held else size.masked_fill_(~(size <= self.work.largest), 0)
+
+    def _once(self, size: Tensor) -> Tensor:
+        """One rounding. Near the bottom of the range, a value may be flushed to zero."""
+        return size.clamp(max=self.work.smallest).div_(8).add_(size, alpha=self.work.unit)
+
+    def _add_half(
+        self, error: Tensor, size: Tensor, half: Format, is_final: bool = False
+    ) -> Tensor:
+        if half.subnormal > self.work.smallest:
+            # A fused kernel may scale a value down before it stores it.
+            error.add_(size.clamp(max=half.subnormal / 2), alpha=1 / 4 if is_final else 1)
+        return error.add_(size, alpha=half.unit / (8 if self.is_wide else 4))
+
+    def _inside(self, step: Step, index: int) -> Tensor | None:
+        """The error of a step that is more than one operation."""
+        name, unit, precision = step.name, self.work.unit, self.precision
+        result, role = step.results[index].data, self.flow.roles[step]
+        if (decay := self._decays.get(step)) is not None:
+            return finite_size(result) * decay * (unit / 4)
+        if name in ("add", "sub", "mul", "div") and not role.is_square:
+            return None
+        if not (result.numel() and step.floats and step.floats[0].data.numel()):
+            return None
+        first = step.floats[0].data
+        coordinates = _of_resampling(step, index) * unit if aten.RESAMPLING.search(name) else None
+        if index < len(self.terms(step)):
+            terms = self.terms(step)[index]
+            # Any term may be flushed to zero.
+            error = terms.size.clamp(max=terms.count * self.work.smallest) / 4
+            if name in aten.MATMULS:
+                error += terms.size * (precision.partial_sums / 8)
+            if own := precision.accumulator:
+                # The worst case, as a narrow sum stalls once its terms are under half a step.
+                error += (terms.size * own.unit + own.subnormal) * (terms.count / 8)
+            return error + terms.roundings() * unit + (0 if coordinates is None else coordinates)
+        if name == "pow" and isinstance(step.args[1], float) and (2 * step.args[1]) % 1:
+            # Such an exponent is itself rounded.
+            return finite_size(result) * finite_size(result.abs().log()) * (unit / 2)
+        if name in aten.CHAINS:
+            length = (
+                max(first.shape, default=1) if "cum" in name else first.numel() / result.numel()
+            )
+            unit = (precision.accumulator or self.work).unit
+            return finite_size(result) * float((length**0.5 + length / 32) * unit)
+        if name in aten.TRANSFORMS:
+            return finite_size(result).amax(list(step.args[1]), keepdim=True) * (2 * unit)
+        if name in aten.MATRIX_FUNCTIONS and result.dim() == first.dim():
+            return _of_matrix(result) * unit
+        if precision.has_one_pass_variance and role.is_square and role.centre:
+            return finite_size(role.centre.data).square() * (2 * unit)
+        return coordinates
+
+    def _is_exact(self, step: Step, index: int) -> Tensor:
+        """Where any honest kernel gets this very result from exact operands."""
+        work, result = self.work, step.results[index].data
+        is_exact = work.holds(result)
+        numbers = [a for a in (*step.args, *step.kwargs.values()) if isinstance(a, float)]
+        if step.floats and not work.holds(torch.tensor(numbers, dtype=torch.float64)).all():
+            return torch.zeros_like(is_exact)
+        if step.name in aten.ADDS:
+            # Float64 too loses a term that is small enough.
+            for term in (*(value.data for value in step.floats), *numbers):
+                size = torch.as_tensor(term, dtype=result.dtype).abs()
+                is_exact &= (size == 0) | (result.abs() * FLOAT32.unit <= size)
+        divisor: Any = getattr(step.args[1], "data", step.args[1]) if step.name == "div" else 1.0
+        if index < len(self.terms(step)):
+            terms = self.terms(step)[index]
+            # With eight bits to spare, the partial sums are exact too.
+            divisor = terms.divisor
+            is_exact &= work.holds(terms.size * divisor * 257)
+        # It may multiply by the reciprocal.
+        reciprocal = work.round(1 / torch.as_tensor(divisor, dtype=result.dtype))
+        return is_exact & (work.round(result * divisor * reciprocal) == result)
+
+
+def _of_matrix(matrix: Tensor) -> Tensor:
+    if matrix.dim() < 2 or not matrix.numel():
+        return finite_size(matrix)
+    largest: Tensor = finite_size(matrix).amax((-2, -1), keepdim=True)
+    return largest * float(max(matrix.shape[-2:]) ** 0.5)
+
+
+def _of_resampling(step: Step, index: int) -> Tensor:
+    """Coordinates are rounded at the size of the image, and each weight is as far off."""
+    first, result = step.floats[0].data, step.results[index].data
+    space = list(range(2, first.dim()))
+    image = step.floats[1].data if index else result if "backward" in step.name else first
+    reach = (max(image.shape[2:]) + 8) / 4
+    if index:
+        largest = finite_size(image).amax(space, keepdim=True)
+        return (finite_size(first) * largest).sum(1)[..., None] * (4 * reach**2)
+    overlap = max(first.numel() / result.numel(), 1) ** 0.5 if "backward" in step.name else 1
+    return finite_size(first).amax(space, keepdim=True) * float(reach * overlap)

@@ -1,0 +1,257 @@
+"""The rule: how far each element of a result may lie from the float64 truth.
+
+Probes widen each element's allowance. What is still wrong then gets the excuses, each of which has
+a name and reaches only the elements that it concerns.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from opfuzz._oracle import ranges, scans
+from opfuzz._oracle.comparison import Comparison, Excuse, distance
+from opfuzz._oracle.conditioning import ill_conditioned
+from opfuzz._oracle.emulation import Emulation
+from opfuzz._oracle.probe import MARGIN, Probe
+from opfuzz._oracle.recorder import Run
+from opfuzz._oracle.rounding import Rounding
+from opfuzz._oracle.shaking import settle_on_inputs
+from opfuzz._oracle.taint import Seeds, Taint
+from opfuzz._oracle.tape import Tape
+
+_FIRST_PROBES, _PROBES_FOR_GROSS = 4, 12
+# Each is tried both ways, so that one of the two leans towards any jump nearby.
+_JUMP_GAINS = (8.0, -8.0, 2.0, -2.0, 4.0, -4.0)
+
+
+class Rule:
+    """For comparisons with the results of a run, by position. `tape` is that run's record."""
+
+    def __init__(
+        self, comparisons: Sequence[Comparison | None], tape: Tape | None, run: Run | None = None
+    ) -> None:
+        self._comparisons, self._run = comparisons, run if not tape or tape.has_gaps else None
+        groups: dict[bool, dict[int, Comparison]] = {}
+        for index, comparison in enumerate(comparisons):
+            if tape and comparison and comparison.is_wrong and _matches(tape, index, comparison):
+                groups.setdefault(comparison.is_wide, {})[index] = comparison
+                comparison.origin = tape, index
+        self._groups = [_Group(tape, own) for own in groups.values() if tape]
+
+    @torch.no_grad()
+    def start(self) -> None:
+        """The first probes, which settle most right results."""
+        for group in self._groups:
+            group.probe_up_to(_FIRST_PROBES)
+
+    def settle(self) -> None:
+        if self._run:
+            settle_on_inputs(list(filter(None, self._comparisons)), self._run)
+        with torch.no_grad():
+            for group in self._groups:
+                group.settle()
+
+
+def _matches(tape: Tape, index: int, comparison: Comparison) -> bool:
+    return index < len(tape.results) and tape.results[index].layout[0] == comparison.truth.shape
+
+
+class _Group:
+    """Results that are judged at the same precision."""
+
+    def __init__(self, tape: Tape, comparisons: dict[int, Comparison]) -> None:
+        first = next(iter(comparisons.values()))
+        self.tape, self.comparisons, self.precision = tape, comparisons, first.precision
+        self.rounding = Rounding(tape, self.precision, first.is_wide)
+        self._probes = 0
+        # For the gradients of a recurrence, the furthest that each was moved.
+        self._moves: dict[int, Tensor] = {}
+
+    def settle(self) -> None:
+        precision = self.precision
+        self.probe_up_to(_FIRST_PROBES)
+        self._in_turn(self._overflow, self._near_overflow, self._jumps)
+        self.probe_up_to(
+            _FIRST_PROBES if precision.is_hasty and self._is_gross() else _PROBES_FOR_GROSS
+        )
+        self._in_turn(self._stored_in_half, self._underflow, self._regrouped)
+        self.probe_up_to(0 if self._is_gross() else precision.probes)
+        # An error that is as large as the results does not pass on an estimate that has blown up.
+        passed = {c: c.reopen_large_errors() for c in self.comparisons.values()}
+        self._in_turn(self._ill_conditioned)
+        for comparison, elements in passed.items():
+            comparison.accept(elements)
+
+    def probe_up_to(self, count: int) -> None:
+        while self._probes < min(count, self.precision.probes) and self.tape.rounds:
+            # Noise explains neither a NaN nor a wrong integer.
+            if not any(c.has_wrong_number for c in self.comparisons.values()):
+                return
+            results = Probe(self.rounding, self._probes).run()
+            for comparison, exact, probed in self._beside(results):
+                comparison.widen(distance(probed, exact), MARGIN)
+            if results and self.tape.gradients_of and scans.is_scan(self.tape):
+                self._running_sums(results)
+            self._probes += 1
+
+    def _running_sums(self, results: Sequence[Tensor]) -> None:
+        for index, (exact, probed) in enumerate(zip(self.tape.results, results)):
+            moved = distance(probed, exact.data)
+            self._moves[index] = moved.maximum(self._moves.get(index, moved))
+        half = self.precision.half
+        unit = half.unit / 4 if half else self.precision.work.unit
+        errors = scans.running_sum_errors(self.tape, self.rounding.flow, self._moves, unit)
+        for index in errors.keys() & self.comparisons.keys():
+            self.comparisons[index].widen(self._moves[index] + errors[index], MARGIN)
+
+    def _in_turn(self, *stages: Callable[[], None]) -> None:
+        for stage in stages:
+            if any(comparison.is_wrong for comparison in self.comparisons.values()):
+                stage()
+
+    def _is_gross(self) -> bool:
+        return all(c.is_gross for c in self.comparisons.values() if c.is_wrong)
+
+    def _beside(
+        self, results: Sequence[Tensor] | None
+    ) -> Iterator[tuple[Comparison, Tensor, Tensor]]:
+        """The tape's own result differs from the truth where that came from NumPy."""
+        for index, comparison in self.comparisons.items() if results else ():
+            if results and comparison.is_wrong:
+                yield comparison, self.tape.results[index].data, results[index]
+
+    def _excuse(self, excuse: Excuse, seeds: Seeds, only_nonfinite: bool = False) -> None:
+        for comparison, _, unknown in self._beside(
+            Taint(self.tape, seeds).unknown() if seeds else ()
+        ):
+            is_shown = ~comparison.got.isfinite() if only_nonfinite else True
+            comparison.excuse(excuse, unknown & is_shown)
+
+    def _overflow(self) -> None:
+        self._excuse("overflow", ranges.overflows(self.rounding))
+
+    def _near_overflow(self) -> None:
+        """An infinity is excused here, but a wrong number only behind a decision or an output."""
+        if not self.precision.strict:
+            self._excuse("near overflow", ranges.near_overflows(self.rounding), only_nonfinite=True)
+            matmuls = ranges.stored_matmuls(self.rounding)
+            decided = Taint(self.tape, matmuls).decided if matmuls else {}
+            self._excuse("near overflow", {**decided, **ranges.stored_outputs(self.rounding)})
+
+    def _underflow(self) -> None:
+        for index in range(2) if self.tape.rounds and not self.precision.strict else ():
+            flushed = ranges.Flushing(self.rounding, index, gain=0.0, is_free=True, has_half=False)
+            for comparison, exact, probed in self._beside(flushed.run()):
+                moved = distance(probed, exact)
+                comparison.excuse(
+                    "underflow", (moved > 0) & (comparison.error <= 2 * moved + comparison.allowed)
+                )
+
+    def _regrouped(self) -> None:
+        """The range of the products that a chunked scan has, and its loop does not."""
+        half, work = self.precision.half, self.precision.work
+        if self.precision.strict or not scans.is_scan(self.tape):
+            return
+        for comparison in (c for c in self.comparisons.values() if c.is_wrong):
+            sizes = torch.broadcast_tensors(*scans.largest_inputs(self.tape, comparison.truth))
+            sizes = torch.stack(sizes).clamp(min=1).sort(0, descending=True).values
+            terms = max(max(v.layout[0], default=1) for v in self.tape.sources)
+            comparison.excuse("overflow", sizes.prod(0) > math.sqrt(work.largest) / terms)
+            is_near = sizes[:2].prod(0) * terms > (half or work).largest
+            comparison.excuse("near overflow", is_near & ~comparison.got.isfinite())
+            lost = sizes[:3].prod(0) * terms * max(work.smallest, (half or work).subnormal)
+            comparison.excuse("underflow", comparison.error <= comparison.allowed + lost)
+
+    def _stored_in_half(self) -> None:
+        """On a coarse grid, such as that of logits with a common offset, errors are no noise."""
+        if self.precision.half:
+            for comparison, exact, probed in self._beside(
+                Emulation(self.rounding, stores_half=True).run()
+            ):
+                comparison.widen(distance(probed, exact), 2)
+
+    def _jumps(self) -> None:
+        """Where rounding can turn a decision, the other outcome is right too, and no third."""
+        if not any(step.is_decision for step in self.tape.steps):
+            return
+        outcomes = {
+            c: Outcomes(c, any(s.is_backward for s in self.tape.steps))
+            for c in self.comparisons.values()
+        }
+        for index in range(-1, max(self.precision.probes // 2, len(_JUMP_GAINS))):
+            if not any(comparison.is_wrong for comparison in outcomes):
+                return
+            if index == _PROBES_FOR_GROSS and not any(
+                own.has_jumped() for own in outcomes.values()
+            ):
+                return
+            gain = _JUMP_GAINS[index % len(_JUMP_GAINS)]
+            free = Probe(self.rounding, index // 2, gain, is_strict=True, is_free=True)
+            if index < 0:
+                # Real rounding also makes ties, which noise never does.
+                free = Emulation(self.rounding, stores_half=True)
+            noisy = free.run()
+            if not (noisy and free.decisions):
+                continue
+            clean = Probe(self.rounding, index, gain=0.0, decisions=free.decisions).run()
+            for (comparison, exact, other), (*_, own) in zip(
+                [*self._beside(clean)], [*self._beside(noisy)]
+            ):
+                outcomes[comparison].add(exact, other, own)
+
+    def _ill_conditioned(self) -> None:
+        if not self.tape.rounds:
+            return
+        for is_strict in (False, True):
+            doubts = {
+                c: c.wrong & (c.got.isfinite() != is_strict) for c in self.comparisons.values()
+            }
+            # A NaN is excused only if rounding alone, and no other formula, leaves no digit.
+            if any(doubt.any() for doubt in doubts.values()) and (
+                seeds := ill_conditioned(self.rounding, is_strict)
+            ):
+                for comparison, _, unknown in self._beside(Taint(self.tape, seeds).unknown()):
+                    comparison.excuse("ill-conditioned", unknown & doubts[comparison])
+
+
+class Outcomes:
+    """The values that one result took when decisions came out otherwise."""
+
+    def __init__(self, comparison: Comparison, is_gradient: bool) -> None:
+        self._comparison, self._is_gradient = comparison, is_gradient
+        self._low = self._high = torch.zeros(comparison.truth.shape, dtype=torch.float64)
+        self._has_three = torch.zeros_like(comparison.wrong)
+
+    def has_jumped(self) -> bool:
+        return bool(((self._low < self._high) & self._comparison.wrong).any())
+
+    def add(self, exact: Tensor, other: Tensor, noisy: Tensor) -> None:
+        comparison = self._comparison
+        has_jumped = distance(other, exact) > 0
+        room = distance(noisy, other).nan_to_num(0.0, 0.0) * 2
+        comparison.accept_near(other, room, has_jumped)
+        if other.is_complex():
+            return
+        jump = (other.double() - exact.double()).nan_to_num(0.0, 0.0, 0.0)
+        room = room + comparison.allowed
+        is_new = (
+            (jump.abs() > room)
+            & ((jump - self._low).abs() > room)
+            & ((jump - self._high).abs() > room)
+        )
+        self._has_three |= is_new & (self._low < self._high)
+        self._low, self._high = self._low.minimum(jump * is_new), self._high.maximum(jump * is_new)
+        error = comparison.got.real.double() - exact
+        if self._is_gradient:
+            # Rounding may make a tie, which shares the gradient out.
+            comparison.accept(
+                (self._low - room <= error)
+                & (error <= self._high + room)
+                & (self._low < self._high)
+            )
+        # Several decisions meet here, and the probes try only some of their combinations.
+        reach = self._high - self._low + room
+        is_near = (self._low - reach <= error) & (error <= self._high + reach)
+        comparison.excuse("near ties", self._has_three & is_near)

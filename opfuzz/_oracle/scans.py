@@ -1,0 +1,108 @@
+"""Principle 3 for recurrences, which kernels compute in chunks and from running sums."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from opfuzz._oracle.flow import Flow, is_product
+from opfuzz._oracle.sums import finite_size
+from opfuzz._oracle.tape import Step, Tape, Value, slice_key
+
+_LONGEST_CHUNK = 256
+
+
+def decays(tape: Tape, flow: Flow) -> dict[Step, Tensor]:
+    """For each product with a decay, the size of the exponents that a chunk adds up.
+
+    A chunked scan takes a decay as `exp(cumsum[i] - cumsum[j])`, which has their rounding.
+    """
+    by_shape: dict[torch.Size, list[Value]] = defaultdict(list)
+    for value in _decays(tape, flow):
+        by_shape[value.layout[0]].append(value)
+    sizes: dict[object, Tensor] = {}
+    for values in by_shape.values():
+        exponents = torch.stack([finite_size(value.data.abs().log()) for value in values])
+        total = exponents.sum(0) * min(_LONGEST_CHUNK / len(values), 1)
+        sizes |= {(slice_key(value), value.layout[0]): total for value in values}
+    return {
+        step: sizes[key]
+        for step in (tape.steps if sizes else ())
+        for value in (step.floats if step.name == "mul" else ())
+        if (key := (slice_key(value), value.layout[0])) in sizes
+    }
+
+
+def is_scan(tape: Tape) -> bool:
+    """Whether the reference loops over a dim of its inputs, and multiplies them."""
+    return bool(tape.slices and tape.inputs) and any(map(is_product, tape.steps))
+
+
+def running_sum_errors(
+    tape: Tape, flow: Flow, moves: Mapping[int, Tensor], unit: float
+) -> dict[int, Tensor]:
+    """By position, the further error of each gate's gradient. `moves` are those of the probes.
+
+    Kernels take that gradient as a running sum over time of `q * dq - k * dk`. It then has the
+    errors of those products, even where it is exactly 0.
+    """
+    powers = [v for step in tape.steps if step.name in ("exp", "exp2") for v in step.floats]
+    gates = {name for v in (*powers, *_decays(tape, flow)) for name in flow.origins[v].inputs}
+    errors = [
+        output.data * pull.data * unit
+        for index, output in enumerate(tape.outputs)
+        if (pull := tape.named.get(f"upstream {index}"))
+    ]
+    named = dict(enumerate(tape.gradients_of))
+    errors += [moves[i] * tape.named[n].data for i, n in named.items() if n not in gates]
+    lengths = set(tape.slices.values())
+    return {i: _over_time(moves[i].shape, errors, lengths) for i, n in named.items() if n in gates}
+
+
+def _over_time(shape: torch.Size, errors: Sequence[Tensor], lengths: set[int]) -> Tensor:
+    """An error reaches all steps of its own sequence, and no other sequence."""
+    total = torch.zeros((), dtype=torch.float64)
+    for error in (finite_size(error) for error in errors if error.numel()):
+        pairs = enumerate(zip(shape, error.shape))
+        shared = next((i for i, (a, b) in pairs if a != b), min(len(shape), error.dim()))
+        squares = error.reshape(*error.shape[:shared], -1).amax(-1).square()
+        time = [dim for dim in range(shared) if error.shape[dim] in lengths]
+        squares = squares.sum(time, keepdim=True) if time else squares
+        total = total + squares.reshape((*squares.shape, *[1] * (len(shape) - shared)))
+    return total.sqrt().nan_to_num(0.0, 0.0)
+
+
+def largest_inputs(tape: Tape, like: Tensor) -> list[Tensor]:
+    """For each input, its largest size in the sequence that each element of a result lies in.
+
+    A chunked kernel multiplies its inputs in other groups than the loop does, and across time.
+    """
+    sizes = [torch.ones((), dtype=torch.float64)]
+    for value in (value for value in tape.named.values() if value.data.numel()):
+        size, batch = finite_size(value.data), like.shape[:1]
+        if batch and size.shape[:1] == batch and batch[0] not in tape.slices.values():
+            sizes.append(size.reshape(*batch, -1).amax(-1).view(-1, *[1] * (like.dim() - 1)))
+        else:
+            sizes.append(size.max())
+    return sizes
+
+
+def _decays(tape: Tape, flow: Flow) -> list[Value]:
+    """What the forward multiplies its state by at each step, to add to it again."""
+    steps = [step for step in tape.steps if not step.is_backward] if tape.slices else []
+    added = {value.storage for step in steps if step.name == "add" for value in step.floats}
+    products = [s.floats for s in steps if s.name == "mul" and s.results[0].storage in added]
+
+    def kind(value: Value) -> object:
+        return flow.origins[value].inputs, flow.origins[value].is_state, value.layout[0]
+
+    # The first is told by its likeness to the others, as it meets no state yet.
+    kinds = {
+        kind(value)
+        for factors in products
+        if any(flow.origins[value].is_state for value in factors)
+        for value in factors
+        if not flow.origins[value].is_state
+    }
+    return [value for factors in products for value in factors if kind(value) in kinds]

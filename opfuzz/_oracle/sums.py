@@ -1,0 +1,100 @@
+"""Principle 2: the order of a reduction is free. This sizes up the terms of each sum."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from opfuzz._oracle import aten
+from opfuzz._oracle.tape import Step
+
+# Shorter sums are covered by the size of their terms alone.
+_LONG = 32
+
+
+@dataclass(frozen=True)
+class Terms:
+    """For each element of a sum."""
+
+    size: Tensor
+    count: Tensor | float
+    # The largest partial sum in the order of the data, as far as it is cheap to know.
+    peak: Tensor
+    # For a mean, the most that its total is divided by.
+    divisor: float = 1.0
+
+    def roundings(self) -> Tensor:
+        """The error of any order, in units of one rounding, before the rule's factor of 16.
+
+        Errors add up as a random walk, also if the terms are sorted or parted by sign. Where the
+        partial sums outgrow those of random signs, similar terms may all round the same way.
+        """
+        root = self.count**0.5
+        drift = (self.peak - 3 * self.size / (root + 1)).clamp(min=0)
+        return self.size * (1 / 2 + root / 24) + drift * (self.count / 32)
+
+
+def finite_size(tensor: Tensor) -> Tensor:
+    return tensor.abs().nan_to_num_(0.0, 0.0)
+
+
+def terms_of(step: Step) -> list[Terms]:
+    """One for each result that is a sum."""
+    name = step.name
+    if not (step.is_sum or (step.floats and aten.COLLECTING.search(name))):
+        return []
+    results = [finite_size(value.data) for value in step.results]
+    first = step.floats[0].data
+    if not step.is_sum:
+        # The other operands only say where each gradient goes.
+        rest = [value.data for value in step.operands[1:]]
+        size, weights = (
+            finite_size(step.call([change(first).to(first.dtype), *rest])[0])
+            for change in (finite_size, torch.ones_like)
+        )
+        return [Terms(size, weights * _terms_per_weight(step, size), results[0])]
+    sizes = [size.nan_to_num_(0.0) for size in step.on_floats(finite_size)]
+    ratio = max(first.numel() / max(sizes[0].numel(), 1), 1.0)
+    if name in aten.MATMULS:
+        left, right = (value.data for value in step.operands[-2:])
+        count = left.shape[-1] * (len(left) if name == "addbmm" else 1)
+        if count > _LONG and name != "addbmm":
+            half = left[..., : count // 2] @ right.narrow(-min(right.dim(), 2), 0, count // 2)
+            results[0] = results[0].maximum(finite_size(half * step.kwargs.get("alpha", 1)))
+        return [Terms(sizes[0], count, results[0])]
+    if name in ("sum", "nansum", "mean"):
+        divisor = ratio if name == "mean" else 1.0
+        if ratio > _LONG and first.numel():
+            peak = finite_size(as_rows(step, first).cumsum(-1)).amax(-1)
+            results[0] = peak.view(sizes[0].shape) / divisor
+        return [Terms(sizes[0], ratio, results[0], divisor)]
+    if name.startswith("avg_pool"):
+        window = float(max(step.args[1]) ** int(name[-2]))
+        return [Terms(sizes[0], window, results[0], window)]
+    if name == "_adaptive_avg_pool2d":
+        # Its windows overlap.
+        return [Terms(sizes[0], 4 * ratio, results[0], 4 * ratio)]
+    if name.endswith("_reduce") and step.args[4] == "mean" and step.args[3].data.dim():
+        # A mean of ones tells nothing, so this takes the most that there can be.
+        most = step.args[3].data.shape[step.args[1]] + 1.0
+        return [Terms(sizes[0], most, results[0], most)]
+    if name == "cumsum" and first.numel():
+        results[0] = results[0].cummax(step.args[1]).values
+    return [Terms(*own) for own in zip(sizes, step.on_floats(torch.ones_like), results)]
+
+
+def as_rows(step: Step, operand: Tensor) -> Tensor:
+    """The terms of a sum or a mean, in one row for each result."""
+    dims = [*(step.argument("dim") or range(operand.dim()))] if operand.dim() else []
+    moved = operand.movedim(dims, list(range(-len(dims), 0)))
+    return moved.reshape(step.results[0].data.numel(), -1)
+
+
+def _terms_per_weight(step: Step, result: Tensor) -> float:
+    """For a backward that collects gradients, about the most terms whose weights add up to 1."""
+    name = step.name
+    if name.startswith("avg_pool"):
+        return float(max(step.args[2]) ** int(name[8]))
+    if "adaptive_avg" in name:
+        return 4 * max(result.numel() / max(step.operands[0].data.numel(), 1), 1)
+    return 16 if "cubic" in name else 4 if "linear" in name or "grid" in name else 1

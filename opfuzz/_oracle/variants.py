@@ -1,0 +1,139 @@
+"""Ways of computing that are not allowed by default, and that may explain a failure."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opfuzz._case import dtype_name
+from opfuzz._oracle import aten
+from opfuzz._oracle.comparison import Comparison, distance
+from opfuzz._oracle.emulation import Emulation
+from opfuzz._oracle.flow import flow_of
+from opfuzz._oracle.precision import BFLOAT16, FLOAT16, TF32_UNIT, Precision
+from opfuzz._oracle.rounding import Rounding
+from opfuzz._oracle.rule import Rule
+from opfuzz._oracle.tape import Tape
+
+_BLOCKS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+
+
+@dataclass(frozen=True)
+class _Variant:
+    # As a known failure names it.
+    cause: str
+    words: str
+    # The errors that it can make.
+    precision: Precision
+    # Options of `Emulation`, one of which must reproduce the op's result.
+    emulations: tuple[dict[str, Any], ...] = ()
+
+
+def unexplained(comparison: Comparison, cause: str) -> Tensor:
+    """The wrong elements that this cause cannot account for."""
+    precision = replace(comparison.precision, probes=Precision.probes, is_hasty=False)
+    wrong = comparison.wrong
+    for variant in _variants(comparison.origin[0], precision) if comparison.origin else ():
+        if variant.cause == cause:
+            wrong = wrong & _judged_as(comparison, variant.precision).wrong
+    return wrong
+
+
+@torch.no_grad()
+def explanations(comparison: Comparison, index: tuple[int, ...]) -> Iterator[str]:
+    """An honest kernel's error at the worst element, and a variant that gives the op's."""
+    if not comparison.origin or comparison.is_exact or not comparison.origin[0].rounds:
+        return
+    tape, position = comparison.origin
+    precision = replace(comparison.precision, probes=8, is_hasty=True)
+    rounding = Rounding(tape, precision, comparison.is_wide)
+
+    def emulated(**options: Any) -> Tensor | None:
+        results = Emulation(rounding, **options).run()
+        return results[position].to(comparison.dtype) if results else None
+
+    if (honest := emulated()) is not None and comparison.error[index].isfinite():
+        error = distance(honest, tape.results[position].data, torch.finfo(comparison.dtype).max)[
+            index
+        ]
+        yield (
+            f"The error there is {comparison.error[index]:.2g}. The reference's own steps in "
+            f"{dtype_name(precision.work.dtype)} have an error of {error:.2g}."
+        )
+    possible = [
+        v
+        for v in _variants(tape, precision)
+        if v.words and not _judged_as(comparison, v.precision).is_wrong
+    ]
+    for variant in possible:
+        if not variant.emulations or any(
+            _reproduces(comparison, emulated(**o)) for o in variant.emulations
+        ):
+            yield f"The result matches {variant.words}."
+            return
+    if possible:
+        yield f"An error of this size could come from {' or '.join(v.words for v in possible[:2])}."
+
+
+def _variants(tape: Tape, precision: Precision) -> Iterator[_Variant]:
+    """The mildest first."""
+    halves = [precision.half] if precision.half else [FLOAT16, BFLOAT16]
+    if tape.has(aten.CONTRACTIONS) and not precision.half:
+        cuts = tuple({"operands": functools.partial(_tf32, bias=b)} for b in (0, 0xFFF, 0x1000))
+        yield _Variant("tf32", "TF32 operands", replace(precision, operands=TF32_UNIT), cuts)
+        for half in halves:
+            words, own = (
+                f"{dtype_name(half.dtype)} operands",
+                replace(precision, operands=2 * half.unit),
+            )
+            yield _Variant("half_operands", words, own, ({"operands": half.round},))
+    if any(role.is_square and role.centre for role in flow_of(tape).roles.values()):
+        own = replace(precision, has_one_pass_variance=True)
+        yield _Variant("one_pass_variance", "a one-pass variance", own)
+    for half in halves:
+        if tape.slices or tape.reduces:
+            emulations = tuple({"accumulator": half, "block": block} for block in _BLOCKS)
+            words = f"accumulation in {dtype_name(half.dtype)}"
+            yield _Variant(
+                "half_accumulation", words, replace(precision, accumulator=half), emulations
+            )
+    if precision.half:
+        yield _Variant(
+            "half_arithmetic",
+            "",
+            replace(precision, work=precision.half, accumulator=precision.half),
+        )
+
+
+def _judged_as(comparison: Comparison, precision: Precision) -> Comparison:
+    assert comparison.origin
+    tape, position = comparison.origin
+    again = comparison.copy()
+    again.precision = precision
+    Rule([*[None] * position, again], tape).settle()
+    return again
+
+
+def _reproduces(comparison: Comparison, result: Tensor | None) -> bool:
+    if result is None:
+        return False
+    wrong = comparison.wrong
+    apart, error = distance(comparison.got, result)[wrong], comparison.error[wrong]
+    return bool(
+        (
+            apart
+            <= comparison.allowed[wrong].minimum(error / 2).maximum(error.nan_to_num(0.0, 0.0) / 16)
+        ).all()
+    )
+
+
+def _tf32(tensor: Tensor, bias: int) -> Tensor:
+    """Tensor cores cut the low 13 bits off, and libraries round them first."""
+    if tensor.is_complex():
+        return tensor
+    bits = tensor.float().contiguous().view(torch.int32)
+    bias += (bits >> 13) & 1 if bias == 0xFFF else 0  # type: ignore[assignment]
+    return ((bits + bias) & ~0x1FFF).view(torch.float32).double()
