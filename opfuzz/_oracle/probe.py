@@ -43,9 +43,9 @@ class Probe:
     def __post_init__(self) -> None:
         self._rng = random.Random(self.index)
         self._pattern = _PATTERNS[self.index % len(_PATTERNS)]
-        self.has_half &= self.rounding.precision.half is None or self.index % 4 != 3
+        self.has_half &= self.is_free or self.index % 4 != 3
         # A large error can hide the effect of a small one, so some probes skip half of them.
-        self._skips = self.index > 4 and self.index % 5 == 0
+        self._skips = self.index > 4 and self.index % 5 == 0 and not self.is_free
 
     def run(self) -> list[Tensor] | None:
         try:

@@ -23,7 +23,7 @@ from opfuzz._oracle.tape import Tape
 
 _FIRST_PROBES, _PROBES_FOR_GROSS = 4, 12
 # Each is tried both ways, so that one of the two leans towards any jump nearby.
-_JUMP_GAINS = (8.0, -8.0, 2.0, -2.0, 4.0, -4.0)
+_JUMP_GAINS = (MARGIN, -MARGIN, MARGIN / 4, -MARGIN / 4, MARGIN, -MARGIN)
 
 
 class Rule:

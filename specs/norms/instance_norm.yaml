@@ -14,3 +14,10 @@ known:
     dtypes: [float16, bfloat16]
     device: cpu
     torch: 2.11..2.14
+  - reason: Where a tensor is not contiguous it works in float16 steps, which leave the range.
+    check: [reference, gradient]
+    cause: half_arithmetic
+    dtypes: [float16]
+    device: cpu
+    torch: 2.11..2.14
+    when: not all(t is None or t.is_contiguous() for t in (x, weight, bias, *upstream))
