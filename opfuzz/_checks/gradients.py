@@ -124,7 +124,7 @@ def _settle(
         tape.gradients_of = names
     if tape and tape.has_kinks:
         # Looking for a kink takes longer than the first probes do.
-        rule.start()
+        rule.probe()
     has_doubt = tape and tape.has_kinks and any(c.is_wrong for c in comparisons)
     sides = has_doubt and Sides(point, lambda p: truth(reference.at(p), PLAIN), comparisons)
     ties = None
@@ -132,6 +132,10 @@ def _settle(
         sides.excuse_jumps(has_ties=tape.has(aten.SELECTIONS - {"maximum", "minimum"}))
     elif sides and sides.is_kink:
         sides.accept_subgradients()
+        for side in sides.both():
+            # The side that the op took has its own rounding, where the truth may be an exact 0.
+            if any(comparison.is_wrong for comparison in comparisons):
+                Rule(comparisons, record(functools.partial(truth, reference.at(side)))).probe(12)
         ties = sides.tie_sums()
     rule.settle()
     if not ties:

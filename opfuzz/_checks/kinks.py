@@ -43,6 +43,9 @@ class Sides:
                 self._side([r + torch.rand(r.shape, generator=shuffler) for r in self._ramps])
                 self.is_kink = self._note_jumps()
 
+    def both(self) -> list[Point]:
+        return [self._moved([sign * ramp for ramp in self._ramps]) for sign in (1, -1)]
+
     def accept_subgradients(self) -> None:
         """Lets each element lie anywhere between its one-sided values."""
         self._look([1 / ramp for ramp in self._ramps])
@@ -153,11 +156,14 @@ class Sides:
             self._seen.append(side)
         return side
 
-    def _at(self, amounts: Sequence[Tensor], at_zero: float = 1.0) -> Sequence[Tensor] | None:
-        moved = {
+    def _moved(self, amounts: Sequence[Tensor], at_zero: float = 1.0) -> Point:
+        return {
             name: x + x.abs().nan_to_num(0.0, 0.0).masked_fill(x == 0, at_zero) * amount * _HAIR
             for (name, x), amount in zip(self._point.items(), amounts)
         }
+
+    def _at(self, amounts: Sequence[Tensor], at_zero: float = 1.0) -> Sequence[Tensor] | None:
+        moved = self._moved(amounts, at_zero)
         try:
             side = self._derivatives(moved)
         except Exception:

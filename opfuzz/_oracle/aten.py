@@ -108,6 +108,14 @@ def is_pointwise(operator: Operator) -> bool:
 
 
 @functools.cache
+def is_composite(operator: Operator) -> bool:
+    """Such as `reshape`, which may be a view or a copy. Only decompositions call these."""
+    return bool(
+        operator.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
+    )
+
+
+@functools.cache
 def is_random(operator: Operator) -> bool:
     return torch.Tag.nondeterministic_seeded in operator.tags
 

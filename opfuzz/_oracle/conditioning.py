@@ -34,11 +34,10 @@ class _Watching(Probe):
         results, value = step.call(operands), step.results[0]
         is_product = step.name == "pow" and not isinstance(step.args[1], Value) and step.args[1] > 0
         is_solver = step.name in aten.SOLVERS
-        if (
-            step.name in _LINEAR
-            or is_product
-            or not (is_solver or aten.is_pointwise(step.operator))
-        ):
+        is_linear = (
+            step.name in _LINEAR or self.rounding.terms(step) or aten.RESAMPLING.search(step.name)
+        )
+        if is_linear or is_product or not step.floats:
             return results
         exact, moved = value.data, results[0]
         if step.name == "div":

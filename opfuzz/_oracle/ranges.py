@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from opfuzz._oracle import aten
-from opfuzz._oracle.flow import is_product
+from opfuzz._oracle.flow import CONSTANT, is_product
 from opfuzz._oracle.precision import FLOAT64
 from opfuzz._oracle.probe import Probe
 from opfuzz._oracle.rounding import Rounding
@@ -38,7 +38,9 @@ def overflows(rounding: Rounding) -> Seeds:
         levels = {} if strict else _inputs(rounding, product / _HEADROOM)
     for step in (step for step in tape.steps if step.rounds and step.floats):
         for index, value in enumerate(step.results):
-            is_past = _is_past(step, value, product if is_product(step) else largest, largest)
+            is_past = _is_past(
+                rounding, step, value, product if is_product(step) else largest, largest
+            )
             is_inside = False if strict else _overflows_inside(rounding, step, index, largest)
             levels[value] = torch.where(is_past, SUSPECT, 0).masked_fill(
                 torch.as_tensor(is_inside), UNKNOWN
@@ -59,7 +61,9 @@ def near_overflows(rounding: Rounding) -> Seeds:
         return {**_seeds(levels), **stored_matmuls(rounding)}
     for step in (step for step in tape.steps if step.rounds and step.floats):
         for value, terms in zip_longest(step.results, rounding.terms(step)):
-            levels[value] = _is_past(step, value, half.largest * _NEARLY, half.largest) * SUSPECT
+            levels[value] = (
+                _is_past(rounding, step, value, half.largest * _NEARLY, half.largest) * SUSPECT
+            )
             if terms:
                 size = terms.size * (terms.divisor if accumulator else 1)
                 levels[value].masked_fill_(size > half.largest * _NEARLY, UNKNOWN)
@@ -106,7 +110,7 @@ def _inputs(rounding: Rounding, limit: float) -> dict[Value, Tensor]:
     return {value: (finite_size(value.data) > limit) * SUSPECT for value in inputs}
 
 
-def _is_past(step: Step, value: Value, limit: float, largest: float) -> Tensor:
+def _is_past(rounding: Rounding, step: Step, value: Value, limit: float, largest: float) -> Tensor:
     """A mask, such as `-inf` or the dtype's minimum, was handed in, and a pole is no overflow."""
     size = value.data.abs()
     is_past = size > limit
@@ -117,9 +121,10 @@ def _is_past(step: Step, value: Value, limit: float, largest: float) -> Tensor:
     if not aten.is_pointwise(step.operator):
         is_pole = step.name in aten.POLES or not all(t.isfinite().all() for t in given)
         return is_past & ~(size.isinf() & is_pole)
-    for operand in given:
-        has_grown = (size > operand * 1.001) & size.isfinite()
-        is_past &= (operand < largest * 0.999) | has_grown
+    widths = [rounding.flow.origins[value].width for value in step.floats]
+    for operand, width in zip(given, [*widths, *[CONSTANT] * len(given)]):
+        is_mask = operand > largest * (0.999 if width == CONSTANT else 1)
+        is_past &= ~is_mask | ((size > operand * 1.001) & size.isfinite())
         is_past &= ~(size.isinf() & ((operand == 0) | (step.name in aten.POLES)))
     return is_past
 

@@ -9,7 +9,16 @@ from torch import Tensor
 
 from opfuzz._oracle import aten
 from opfuzz._oracle.casts import Widening
-from opfuzz._oracle.tape import Step, Tape, Value, results_of, slice_key, substituted, tensors_in
+from opfuzz._oracle.tape import (
+    Step,
+    Tape,
+    Value,
+    in_float64,
+    results_of,
+    slice_key,
+    substituted,
+    tensors_in,
+)
 
 
 class Observer:
@@ -31,7 +40,7 @@ def record(run: Run) -> Tape | None:
     """None if the reference cannot be run so. An error of the recorder's own is raised."""
     recorder = Recorder()
     try:
-        with recorder:
+        with in_float64(), recorder:
             results = run(recorder)
     except MemoryError:
         raise
@@ -71,6 +80,9 @@ class Recorder(Widening, Observer):
 
     def call(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = aten.name_of(operator)
+        if operator.is_view and aten.is_composite(operator):
+            with self:
+                return operator.decompose(*args, **kwargs)
         if operator.is_view or name == "_unsafe_view":
             return self._view(name, args, operator(*args, **kwargs))
         if aten.changes_layout(operator):

@@ -37,14 +37,14 @@ class Rule:
         for index, comparison in enumerate(comparisons):
             if tape and comparison and comparison.is_wrong and _matches(tape, index, comparison):
                 groups.setdefault(comparison.is_wide, {})[index] = comparison
-                comparison.origin = tape, index
+                comparison.origin = comparison.origin or (tape, index)
         self._groups = [_Group(tape, own) for own in groups.values() if tape]
 
     @torch.no_grad()
-    def start(self) -> None:
-        """The first probes, which settle most right results."""
+    def probe(self, count: int = _FIRST_PROBES) -> None:
+        """Only the first probes, which settle most right results."""
         for group in self._groups:
-            group.probe_up_to(_FIRST_PROBES)
+            group.probe_up_to(count)
 
     def settle(self) -> None:
         if self._run:

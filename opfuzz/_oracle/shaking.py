@@ -25,17 +25,19 @@ def settle_on_inputs(comparisons: Sequence[Comparison], run: Run) -> None:
     """
     precision = comparisons[0].precision
     unit = max(precision.work.unit, 2.0**-50)
+    # So near its own last bits, float64 is a staircase.
+    loud = max(unit, 2.0**-40)
     for comparison in comparisons:
         comparison.widen(comparison.truth.abs() * unit, MARGIN)
     for index in range(min(_PROBES, precision.probes + 2)):
         if not any(comparison.is_wrong for comparison in comparisons):
             return
-        fulls = _beside(comparisons, shaken(run, index, unit))
-        halves = _beside(comparisons, shaken(run, index, unit / 2))
+        fulls = _beside(comparisons, shaken(run, index, loud))
+        halves = _beside(comparisons, shaken(run, index, loud / 2))
         for comparison in fulls.keys() & halves.keys():
             far, near = (distance(own[comparison], comparison.truth) for own in (fulls, halves))
-            comparison.widen(far * ((far / 10 < near) & (near < far * 0.9)), MARGIN)
-        if unit * _HAIR > 2.0**-50 and any(comparison.is_wrong for comparison in fulls):
+            comparison.widen(far * ((far / 10 < near) & (near < far * 0.9)), MARGIN * unit / loud)
+        if unit == loud and any(comparison.is_wrong for comparison in fulls):
             hairs = _beside(comparisons, shaken(run, index, unit * _HAIR))
             for comparison in fulls.keys() & hairs.keys():
                 far, near = (distance(own[comparison], comparison.truth) for own in (fulls, hairs))

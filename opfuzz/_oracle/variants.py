@@ -55,12 +55,14 @@ def explanations(comparison: Comparison, index: tuple[int, ...]) -> Iterator[str
         results = Emulation(rounding, **options).run()
         return results[position].to(comparison.dtype) if results else None
 
-    if (honest := emulated()) is not None and comparison.error[index].isfinite():
+    if (honest := emulated()) is not None and (
+        own := (comparison.got - comparison.truth)[index].abs()
+    ).isfinite():
         error = distance(honest, tape.results[position].data, torch.finfo(comparison.dtype).max)[
             index
         ]
         yield (
-            f"The error there is {comparison.error[index]:.2g}. The reference's own steps in "
+            f"The error there is {own:.2g}. The reference's own steps in "
             f"{dtype_name(precision.work.dtype)} have an error of {error:.2g}."
         )
     possible = [

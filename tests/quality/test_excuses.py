@@ -1,0 +1,92 @@
+"""Each excuse has an honest op that needs it, and a wrong op beside it that still fails.
+
+The first element of each case needs the excuse. The wrong op differs only in the last one.
+"""
+
+import math
+from typing import get_args
+
+import pytest
+import torch
+from helpers import case_of, identities, judge_of
+
+from opfuzz._oracle.comparison import Excuse
+
+# The excuse, the dtype, the honest op, its reference, and the rows of x.
+VALUES = [
+    ("overflow", "float32", *["x.square().sum(-1).sqrt()"] * 2, [[3e19, 4e19], [3, 4]]),
+    ("overflow", "float32", *["(x * x / 8).argmax(-1) * 1.0"] * 2, [[2e19, 3e19], [4, 3]]),
+    ("overflow", "float32", "x.softmax(-1)", "x.exp() / x.exp().sum(-1, True)", [[800, 0], [1, 2]]),
+    ("near overflow", "float32", "x * 3 / 4", "x * 0.75", [[2e38], [1]]),
+    ("near overflow", "float16", *["x * 4 / 8"] * 2, [[4e4], [1]]),
+    (
+        "underflow",
+        "float32",
+        "x * x * (x > 1e-9)",
+        "x * x * x / x",
+        [[1e-10], [1]],
+    ),
+    (
+        "ill-conditioned",
+        "float32",
+        "x * 316.22775 - x.double().mul(316.22775).to(x.dtype) * 1.0000001",
+        "F.layer_norm(x, [1])",
+        [[1e10], [0]],
+    ),
+    (
+        "near ties",
+        "float32",
+        "(x * 10 - torch.arange(40) % 3 // 2 * 1e-6).floor().sum(-1)",
+        "(x * 10).floor().sum(-1)",
+        [[0.1] * 40, [0.15] * 40],
+    ),
+]
+
+
+def verdict(op, reference, case, more="checks: {gradient: false}", **judging):
+    shape = list(case.tensors["x"].shape)
+    spec = f'op: "{op}"\nreference: "{reference}"\ninputs: {{x: {{shape: {shape}}}}}\n{more}'
+    return judge_of(spec, **judging)(case)
+
+
+def test_every_excuse_is_tried():
+    assert {row[0] for row in VALUES} | {"no derivative"} == set(get_args(Excuse))
+
+
+@pytest.mark.parametrize(("excuse", "dtype", "op", "reference", "x"), VALUES)
+def test_an_honest_op_needs_it(excuse, dtype, op, reference, x):
+    found = verdict(op, reference, case_of(dtype, x=x))
+    assert found.findings == ()
+    assert found.coverage.excused == {excuse: found.coverage.unjudged}
+    assert 0 < 2 * found.coverage.unjudged <= found.coverage.elements
+
+
+@pytest.mark.parametrize("error", ["0.5", "math.nan"])
+@pytest.mark.parametrize(("excuse", "dtype", "op", "reference", "x"), VALUES)
+def test_a_wrong_row_beside_it_fails(excuse, dtype, op, reference, x, error):
+    wrong = f"(lambda y: torch.cat([y[:1], y[1:] + {error}]))({op})"
+    found = verdict(wrong, reference, case_of(dtype, x=x))
+    assert [finding.check for finding in found.findings] == ["reference"]
+    assert found.coverage.excused.keys() == {excuse}
+
+
+def test_strict_still_takes_no_overflow_of_the_reference_for_the_truth():
+    case = case_of(x=[[800.0, 0.0]])
+    found = verdict("x.softmax(-1)", "x.exp() / x.exp().sum(-1, True)", case, strict=True)
+    assert found.findings == () and found.coverage.excused.keys() == {"overflow"}
+
+
+def test_a_pole_and_a_mask_are_no_overflow():
+    for reference, x in [("(1 / x + 1) * 2", 0.0), ("(x + 1) * 2", math.inf)]:
+        found = verdict("x.sign()", reference, case_of(x=[[x]]))
+        assert identities(found) == [("reference", "out", "nonfinite")]
+    masked = "(x + torch.tensor([0, torch.finfo(x.dtype).min])).softmax(-1)"
+    assert verdict("x.softmax(-1)", masked, case_of(x=[[1.0, 2.0]])).findings
+
+
+@pytest.mark.parametrize(("steeper", "expected"), [(0, []), (1, [("gradient", "x", "values")])])
+def test_no_derivative(steeper, expected):
+    op = f"x.clamp(min=1e-30).sqrt() + (x - x.detach()) * {steeper}"
+    case = case_of(x=[0.0, 4.0], upstream=torch.ones(2))
+    found = verdict(op, "x.sqrt()", case, more="accuracy: {absolute: 1e-9}")
+    assert identities(found) == expected and found.coverage.excused == {"no derivative": 1}
