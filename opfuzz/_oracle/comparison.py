@@ -112,7 +112,12 @@ class Comparison:
 
     def large_errors(self) -> Tensor:
         """The finite ones that rival the largest result."""
-        error, truth = self.error.numpy(), np.abs(self.truth.numpy(force=True))
+        error = self.error.numpy()
+        truth = (
+            np.abs(self.truth.numpy(force=True))
+            if error.max(initial=0) > _SMALL / 4
+            else np.zeros(0)
+        )
         largest = truth.max(initial=_SMALL, where=np.isfinite(truth))
         return torch.from_numpy(np.asarray((error > largest / 4) & (error < math.inf)))
 

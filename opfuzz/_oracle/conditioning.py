@@ -21,7 +21,7 @@ _FACTORS = frozenset({"exp", "exp2", "reciprocal", "rsqrt", "pow", "div"})
 def ill_conditioned(rounding: Rounding, is_strict: bool) -> Seeds:
     """Such as the scores of 1e9 in a softmax, or the variance of a constant row of 1e10."""
     lost: dict[Value, Tensor] = {}
-    for index in range(_PROBES):
+    for index in range(min(_PROBES, rounding.precision.probes)):
         _Watching(rounding, index, _GAIN, is_strict, has_half=False, lost=lost).run()
     return {value: mask.to(torch.uint8) * UNKNOWN for value, mask in lost.items()}
 

@@ -2,6 +2,7 @@
 
 import functools
 import random
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -42,6 +43,7 @@ class Probe:
 
     def __post_init__(self) -> None:
         self._rng = random.Random(self.index)
+        self._uses: Counter[int] = Counter()
         self._pattern = _PATTERNS[self.index % len(_PATTERNS)]
         self.has_half &= self.is_free or self.index % 4 != 3
         # A large error can hide the effect of a small one, so some probes skip half of them.
@@ -58,11 +60,11 @@ class Probe:
         return self._shake(tensor, self.rounding.of_source(value, self.is_strict))
 
     def step(self, step: Step, operands: list[Tensor]) -> Sequence[Tensor]:
-        if step.is_decision or aten.is_random(step.operator):
+        if step.is_decision or step.is_random:
             return self._decide(step, operands)
         if not step.rounds:
             return step.call(operands)
-        if self.gain:
+        if self.gain and not step.writes:
             operands = [self._operand(step, *pair) for pair in zip(step.operands, operands)]
         results = self.compute(step, operands)
         for index, (value, result) in enumerate(zip(step.results, results)):
@@ -87,14 +89,17 @@ class Probe:
         Errors that cancel in the reference, as in a softmax, then do not. A backward recomputes
         from values that were stored in half precision, but a forward only from its registers.
         """
-        if not value.is_float or step.writes:
+        if not value.is_float:
             return operand
         flow, is_half = self.rounding.flow, self.has_half and self.rounding.precision.half
         is_reused = flow.reads[value.storage] > 1 and not flow.origins[value].is_state
         if is_reused and not self.is_free and (step.is_backward or not is_half):
-            error = (operand - value.data).nan_to_num_(0.0, 0.0, 0.0)
-            operand = operand.add(error, alpha=self._rng.uniform(-1, 0.6))
-        if aten.is_pointwise(step.operator):
+            self._uses[value.storage] += 1
+            is_odd = (self._uses[value.storage] + self.index) % 2
+            share = 1.5 * is_odd if self.index < _FIRM_PROBES else self._rng.uniform(0, 1.6)
+            own = value.data.lerp(operand, share)
+            operand = own if self.rounding.is_finite(value) else own.where(own.isfinite(), operand)
+        if step.is_pointwise:
             return operand
         size = self.rounding.of_operand(step, value, self.has_half and not self.is_strict)
         operand = operand if size is None else self._shake(operand.clone(), size)
@@ -138,10 +143,19 @@ class Probe:
         return tensor.addcmul_(size, self.noise(tensor), value=self.gain)
 
     def _uniform(self, shape: torch.Size) -> Tensor:
-        table = noise_table(self.index < _FIRM_PROBES or self.is_free)
         strides, count = _strides(shape, self._pattern)
-        table = table.repeat(count // _TABLE + 2) if count > _TABLE else table
+        is_firm = self.index < _FIRM_PROBES or self.is_free
+        table = (
+            _tiled(is_firm, (count // _TABLE).bit_length())
+            if count > _TABLE
+            else noise_table(is_firm)
+        )
         return table.as_strided(shape, strides, int(self._rng.random() * _TABLE))
+
+
+@functools.lru_cache(maxsize=2)
+def _tiled(is_firm: bool, doublings: int) -> Tensor:
+    return noise_table(is_firm).repeat(2 ** (doublings - 1) + 1)
 
 
 @functools.lru_cache(maxsize=1024)

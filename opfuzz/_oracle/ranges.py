@@ -118,7 +118,7 @@ def _is_past(rounding: Rounding, step: Step, value: Value, limit: float, largest
         return is_past
     given = [value.data.abs() for value in step.floats]
     given += [size.new_tensor(abs(a)) for a in step.args if type(a) in (int, float)]
-    if not aten.is_pointwise(step.operator):
+    if not step.is_pointwise:
         is_pole = step.name in aten.POLES or not all(t.isfinite().all() for t in given)
         return is_past & ~(size.isinf() & is_pole)
     widths = [rounding.flow.origins[value].width for value in step.floats]

@@ -184,9 +184,7 @@ class Recorder(Widening, Observer):
             )
             self._tape.has_gaps |= not results
         is_exact = name in aten.EXACT and not step.is_sum and bool(step.floats or "empty" in name)
-        step.rounds = gives_floats and not (
-            is_exact or step.is_decision or aten.is_random(step.operator)
-        )
+        step.rounds = gives_floats and not (is_exact or step.is_decision or step.is_random)
         self._tape.steps.append(step)
 
     def _value(self, tensor: Tensor, is_result: bool = False) -> Value:

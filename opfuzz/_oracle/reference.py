@@ -142,12 +142,12 @@ class Reference:
         # These flags hold for the CPU too, and only the math back end has steps to probe.
         backends.enable_flash_sdp(False)
         backends.enable_math_sdp(True)
-        widening = Widening() if self.widens and not isinstance(observer, Recorder) else None
+        is_watched = self.widens and not isinstance(observer, Recorder)
         try:
-            with in_float64(), widening or contextlib.nullcontext():
+            with in_float64(), Widening() if is_watched else contextlib.nullcontext() as widening:
                 yield
-        finally:
             self.narrows |= bool(widening and widening.narrows)
+        finally:
             backends.enable_flash_sdp(had_flash)
             backends.enable_math_sdp(had_math)
 

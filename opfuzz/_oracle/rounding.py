@@ -79,23 +79,27 @@ class Rounding:
         # Tensor cores take narrow operands, and a fused kernel may first fold a scale into them.
         half, is_fused = self.precision.half, self.flow.roles[step].is_fused
         if has_half and half and (is_fused or self.flow.origins[value].is_computed):
-            error = self._add_half(torch.zeros_like(size := self._size(value)), size, half)
+            error = self._once(self._size(value), half)
             return error if is_fused else error.masked_fill_(half.holds(value.data), 0)
         unit = self.precision.operands
         return finite_size(value.data) * (unit / 2) if unit else None
 
     @_cached
     def of_result(self, step: Step, index: int, has_half: bool, is_strict: bool) -> Tensor:
-        value, half = step.results[index], has_half and self.stored_in(step)
-        error = self._once(size := self._size(value))
+        value, half = step.results[index], self.stored_in(step) if has_half else None
+        size, is_final = self._size(value), self.flow.roles[step].is_final
+        error = self._once(size, None if is_strict else half, is_final)
         if (inside := self._inside(step, index)) is not None:
             error += inside
         if is_strict or not step.floats:
             error.masked_fill_(self._is_exact(step, index), 0)
-        if half:
-            size = size.masked_fill_(half.holds(value.data), 0) if is_strict else size
-            self._add_half(error, size, half, self.flow.roles[step].is_final)
+        if is_strict and half:
+            error += self._once(size, half, is_final).masked_fill_(half.holds(value.data), 0)
         return error
+
+    @_cached
+    def is_finite(self, value: Value) -> bool:
+        return bool(value.data.sum().isfinite())
 
     def _size(self, value: Value) -> Tensor:
         """What lies past the range, such as a mask, is left alone."""
@@ -103,17 +107,14 @@ class Rounding:
         is_held = not size.numel() or float(size.max()) <= self.work.largest
         return size if is_held else size.masked_fill_(~(size <= self.work.largest), 0)
 
-    def _once(self, size: Tensor) -> Tensor:
+    def _once(self, size: Tensor, half: Format | None = None, is_final: bool = False) -> Tensor:
         """One rounding. Near the bottom of the range, a value may be flushed to zero."""
-        return size.clamp(max=self.work.smallest).div_(8).add_(size, alpha=self.work.unit)
-
-    def _add_half(
-        self, error: Tensor, size: Tensor, half: Format, is_final: bool = False
-    ) -> Tensor:
-        if half.subnormal > self.work.smallest:
+        unit = self.work.unit + (half.unit / (8 if self.is_wide else 4) if half else 0)
+        floor, share = self.work.smallest, 1 / 8
+        if half and half.subnormal > floor:
             # A fused kernel may scale a value down before it stores it.
-            error.add_(size.clamp(max=half.subnormal / 2), alpha=1 / 4 if is_final else 1)
-        return error.add_(size, alpha=half.unit / (8 if self.is_wide else 4))
+            floor, share = half.subnormal / 2, 1 / 4 if is_final else 1
+        return size.clamp(max=floor).mul_(share).add_(size, alpha=unit)
 
     def _inside(self, step: Step, index: int) -> Tensor | None:
         """The error of a step that is more than one operation."""

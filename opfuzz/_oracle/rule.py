@@ -70,13 +70,17 @@ class _Group:
         self._moves: dict[int, Tensor] = {}
 
     def settle(self) -> None:
-        precision = self.precision
         self.probe_up_to(_FIRST_PROBES)
-        self._in_turn(self._overflow, self._near_overflow, self._jumps)
+        if any(c.is_wrong or c.large_errors().any() for c in self.comparisons.values()):
+            self._go_on()
+
+    def _go_on(self) -> None:
+        precision = self.precision
+        self._in_turn(self._overflow, self._near_overflow)
         self.probe_up_to(
             _FIRST_PROBES if precision.is_hasty and self._is_gross() else _PROBES_FOR_GROSS
         )
-        self._in_turn(self._stored_in_half, self._underflow, self._regrouped)
+        self._in_turn(self._jumps, self._stored_in_half, self._underflow, self._regrouped)
         self.probe_up_to(0 if self._is_gross() else precision.probes)
         # An error that is as large as the results does not pass on an estimate that has blown up.
         passed = {c: c.reopen_large_errors() for c in self.comparisons.values()}
@@ -174,7 +178,7 @@ class _Group:
 
     def _jumps(self) -> None:
         """Where rounding can turn a decision, the other outcome is right too, and no third."""
-        if not any(step.is_decision for step in self.tape.steps):
+        if not (self.tape.has_kinks and any(step.is_decision for step in self.tape.steps)):
             return
         outcomes = {
             c: Outcomes(c, any(s.is_backward for s in self.tape.steps))

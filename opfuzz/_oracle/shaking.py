@@ -1,6 +1,7 @@
 """Probes that disturb only the inputs, for a reference whose steps cannot be seen."""
 
 import functools
+import itertools
 import random
 from collections.abc import Sequence
 
@@ -93,18 +94,24 @@ class _Flushed(_Changed):
 
 class _Shaken(_Changed):
     def __init__(self, index: int, unit: float) -> None:
-        self._rng, self._factors = random.Random(index), _factors(unit)
+        self._starts, self._factors = itertools.cycle(_starts(index)), _factors(unit)
         # In some probes each tensor errs as a whole.
         self._is_coherent = index > 5 and index % 2 == 0
 
     def change(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         factors = self._factors
-        start = int(self._rng.random() * len(factors) / 2)
+        start = int(next(self._starts) * len(factors) / 2)
         if self._is_coherent:
             return np.asarray(values * factors[start])
         if 2 * values.size > len(factors):
             factors = np.resize(factors, len(factors) + values.size)
         return values * factors[start : start + values.size].reshape(values.shape)
+
+
+@functools.cache
+def _starts(index: int) -> list[float]:
+    rng = random.Random(index)
+    return [rng.random() for _ in range(256)]
 
 
 @functools.cache

@@ -18,6 +18,8 @@ from opfuzz._oracle.recorder import Run
 from opfuzz._oracle.shaking import shaken
 
 _PROBES = 5
+# An element that a probe moves this much too little needs the steps.
+_FAR = 100
 # The share of the last step's allowance that the rule's noise is sure to reach.
 _SURE = 0.75
 # A success earns one, and a failure costs one. Past these limits, the rule alone is quicker.
@@ -55,27 +57,24 @@ class Shortcut:
 
 
 def passes(comparisons: Sequence[Comparison], run: Run) -> bool:
-    """Changes the comparisons only if all of them pass."""
+    """Passes what elements it can, and tells whether that was all."""
     pending = {index: c for index, c in enumerate(comparisons) if c.is_wrong}
     if any(c.is_exact or c.large_errors().any() for c in pending.values()):
         return False
     unit = comparisons[0].precision.work.unit
     with np.errstate(all="ignore"):
         doubts = {index: _Doubt(comparison, unit) for index, comparison in pending.items()}
-        if not all(doubt.is_finite for doubt in doubts.values()):
-            return False
-        counts = [sum(map(len, doubts.values()))]
-        while counts[-1]:
-            is_stuck = len(counts) > 2 and counts[-1] == counts[-3]
-            if is_stuck or len(counts) > _PROBES:
-                return False
-            results = shaken(run, len(counts), unit)
+        for probe in range(_PROBES):
+            if not any(doubts.values()) or any(doubt.is_hopeless for doubt in doubts.values()):
+                break
+            results = shaken(run, probe, unit)
             for index, doubt in doubts.items() if len(results) == len(comparisons) else ():
                 doubt.lessen(results[index])
-            counts.append(sum(map(len, doubts.values())))
-    for comparison in pending.values():
-        comparison.wrong.numpy().fill(False)
-    return True
+    for index, doubt in doubts.items():
+        wrong = pending[index].wrong.numpy()
+        wrong.fill(False)
+        wrong.put(doubt.places, True)
+    return not any(doubts.values())
 
 
 class _Doubt:
@@ -83,25 +82,29 @@ class _Doubt:
 
     def __init__(self, comparison: Comparison, unit: float) -> None:
         self._shape = comparison.truth.shape
-        self._places = np.flatnonzero(comparison.wrong.numpy())
+        self.places = np.flatnonzero(comparison.wrong.numpy())
         self._truth, error, allowed = (
             self._at_places(t) for t in (comparison.truth, comparison.error, comparison.allowed)
         )
         self._needed = (error - allowed) / MARGIN
-        self.is_finite = bool(np.isfinite(self._needed + self._truth).all())
-        self._keep(self._needed > np.abs(self._truth) * (unit * _SURE))
+        self.is_hopeless = not np.isfinite(self._needed + self._truth).all()
+        if not self.is_hopeless:
+            self._keep(self._needed > np.abs(self._truth) * (unit * _SURE))
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self.places)
 
     def lessen(self, probed: Tensor) -> None:
         if len(self) and probed.shape == self._shape:
             moved = np.abs(self._at_places(widen(probed)) - self._truth)
-            self._keep(~(np.isfinite(moved) & (moved >= self._needed)))
+            is_left = ~(np.isfinite(moved) & (moved >= self._needed))
+            # One may barely move by chance, but not most of those that are left.
+            self.is_hopeless = 2 * np.count_nonzero(moved * _FAR < self._needed) > is_left.sum()
+            self._keep(is_left)
 
     def _at_places(self, tensor: Tensor) -> NDArray[Any]:
-        return tensor.numpy(force=True).take(self._places)
+        return tensor.numpy(force=True).take(self.places)
 
     def _keep(self, kept: NDArray[np.bool_]) -> None:
-        self._places, self._truth = self._places[kept], self._truth[kept]
+        self.places, self._truth = self.places[kept], self._truth[kept]
         self._needed = self._needed[kept]

@@ -69,7 +69,7 @@ def _through(step: Step, given: Sequence[Tensor | None]) -> list[Tensor]:
     if name.startswith("new_") or name.endswith("_like"):
         return [_or_clean(None, value) for value in step.results]
     is_choice = name in ("where", "masked_fill")
-    if not is_choice and (aten.is_pointwise(step.operator) or name in ("_to_copy", "clone")):
+    if not is_choice and (step.is_pointwise or name in ("_to_copy", "clone")):
         highest = torch.stack(torch.broadcast_tensors(*levels)).amax(0)
         highest = highest.sign() * UNKNOWN if step.rounds or step.is_decision else highest
         return [highest.expand(shape) for shape in shapes]

@@ -67,13 +67,11 @@ class Step:
     # The storages that no later step reads.
     frees: list[int] = field(default_factory=list)
 
-    @functools.cached_property
-    def floats(self) -> list[Value]:
-        return [value for value in self.operands if value.is_float]
-
-    @functools.cached_property
-    def writes(self) -> bool:
-        return bool(aten.written(self.operator))
+    def __post_init__(self) -> None:
+        self.floats = [value for value in self.operands if value.is_float]
+        self.writes = bool(aten.written(self.operator))
+        self.is_pointwise = aten.is_pointwise(self.operator)
+        self.is_random = aten.is_random(self.operator)
 
     def argument(self, name: str) -> Any:
         return aten.argument(self.operator, self.args, self.kwargs, name)
