@@ -8,6 +8,7 @@ All but `baselines` go through the command line, as a user does.
 import argparse
 import importlib
 import json
+import math
 import os
 import re
 import statistics
@@ -22,6 +23,7 @@ from pathlib import Path
 
 ZOO = Path(__file__).resolve().with_name("zoo")
 SECONDS = 60
+LOOPS = ("linear_scan", "gated_attention")
 
 
 @dataclass(frozen=True)
@@ -63,10 +65,11 @@ def opfuzz(folder, *arguments):
         return json.loads(Path(report.name).read_text())["results"]
 
 
-def hunt(folder, kernel, seed):
+def hunt(folder, kernel, seed, allowed=()):
     """Whether the default budget finds it, and the seconds until it is shrunk and saved."""
     flags = [kernel.write_spec(folder), "--workers", 1, "--fail-fast", "--seed", seed]
-    for budget in ([], ["--time", SECONDS]):
+    flags += [word for severity in allowed for word in ("--allow", severity)]
+    for budget in ([],) if allowed else ([], ["--time", SECONDS]):
         began = time.monotonic()
         results = opfuzz(folder, "run", *flags, *budget, "--corpus", f"corpus/{seed}")
         if any(result["failures"] for result in results):
@@ -78,7 +81,7 @@ def measure_faults(folder, options):
     faulty, outcomes = kernels("bad_", "faults", options.only), {}
 
     def hunts(kernel):
-        return [hunt(folder, kernel, seed) for seed in range(options.seeds)]
+        return [hunt(folder, kernel, seed, options.allow) for seed in range(options.seeds)]
 
     print(f"{'faulty kernel':<44} default budget   within {SECONDS} s   slowest")
     with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -109,13 +112,14 @@ def replay(folder, label, expected):
 
 def measure_alarms(folder, options):
     correct = kernels("good", "plain", options.only)
-    for kernel in correct:
-        kernel.write_spec(folder)
-    cases = -(-options.cases // (3 * len(correct)))
-    corpus = Path(options.corpus or folder / "corpus").resolve()
-    results = opfuzz(
-        folder, "run", "specs", "--cases", cases, "--seed", options.seed, "--corpus", corpus
-    )
+    # A reference that loops over time takes ten times as long to judge.
+    shares = {kernel: 1 / 8 if kernel.spec in LOOPS else 1 for kernel in correct}
+    corpus, results = Path(options.corpus or folder / "corpus").resolve(), []
+    for share in sorted(set(shares.values())):
+        specs = [kernel.write_spec(folder) for kernel in correct if shares[kernel] == share]
+        cases = math.ceil(options.cases * share / (3 * sum(shares.values())))
+        flags = "--cases", cases, "--seed", options.seed, "--corpus", corpus
+        results += opfuzz(folder, "run", *specs, *flags)
     print(f"{'correct kernel':<30} {'cases':>7} {'alarms':>7} {'unjudged':>9} {'worst dtype':>12}")
     for kernel in correct:
         own = [result for result in results if result["spec"] == kernel.name]
@@ -199,8 +203,9 @@ def main():
     parser.add_argument("part", nargs="?", choices=parts, help="default: all")
     parser.add_argument("--only", default="", help="kernels whose name matches this pattern")
     parser.add_argument("--seeds", type=int, default=5, help="runs for each faulty kernel")
-    parser.add_argument("--cases", type=int, default=200_000, help="on all correct kernels")
+    parser.add_argument("--cases", type=int, default=300_000, help="on all correct kernels")
     parser.add_argument("--seed", type=int, default=0, help="for `alarms` and `scripts`")
+    parser.add_argument("--allow", action="append", default=[], help="a severity, for `faults`")
     parser.add_argument("--corpus", help="where to keep any false alarm")
     options = parser.parse_args()
     for part in [options.part] if options.part else parts:

@@ -78,7 +78,7 @@ VARIANTS = [
 
 @pytest.mark.parametrize(("words", "op", "reference", "inputs"), VARIANTS)
 def test_a_variant_that_gives_the_result_is_named(words, op, reference, inputs):
-    assert f"matches {words}." in complaint(op, reference, *inputs)
+    assert f"matches {words}" in complaint(op, reference, *inputs)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
@@ -147,3 +147,10 @@ def test_an_error_inside_the_judge_is_reported_as_ours(monkeypatch, owner, metho
     monkeypatch.setattr(owner, method, broken)
     with pytest.raises(JudgeError, match=r"a slip.*bug in opfuzz"):
         judge_of(rows_spec("x.exp() * 2", "x.exp()"))(case_of(x=[[1.0]]))
+
+
+def test_another_epsilon_is_no_one_pass_variance():
+    def norm(x, eps=1e-5):
+        return torch.nn.functional.layer_norm(x, [64], eps=eps)
+
+    assert "matches" not in complaint(lambda x: norm(x, 1e-3), norm, randn(4, 64) + 30)

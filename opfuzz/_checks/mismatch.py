@@ -16,7 +16,7 @@ from opfuzz._oracle.sums import finite_size
 from opfuzz._oracle.variants import explanations
 from opfuzz._preview import number
 
-_FEW = 8
+_FEW = 4
 
 
 def report_comparison(
@@ -71,7 +71,9 @@ def _is_slight(trial: Trial, check: str, comparison: Comparison) -> bool:
         inputs = [x for x in trial.reference.inputs.values() if x.shape == size.shape]
         sizes = [finite_size(x) * one for x in inputs if is_inexact(x)]
         room = functools.reduce(torch.maximum, sizes, size.maximum(one / 2)) * unit
-    return bool((comparison.error <= comparison.allowed + _FEW * room)[comparison.wrong].all())
+    # In half precision, the allowance is already several roundings wide.
+    room = _FEW * room if comparison.dtype.itemsize < 4 else 4 * _FEW * room + comparison.allowed
+    return bool((comparison.error <= room)[comparison.wrong].all())
 
 
 def _truth(value: Tensor, comparison: Comparison) -> str:

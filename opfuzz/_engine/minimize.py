@@ -15,7 +15,7 @@ from opfuzz._corpus.record import NO_FOLDER, Record
 from opfuzz._engine import rates
 from opfuzz._engine.jobs import Folded, Shrink
 from opfuzz._engine.sandbox import Sandbox, Stopped
-from opfuzz._errors import OpfuzzError, Unsupported
+from opfuzz._errors import JudgeError, OpfuzzError, Unsupported
 from opfuzz._finding import Finding
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
@@ -241,6 +241,8 @@ class _Minimizer:
             return self._test_in_other_dtype(case)
         try:
             return self._judge(case, self.limits, self.pace)[0]
+        except JudgeError:
+            raise
         except OpfuzzError:
             # The reference may reject a candidate that the search would never have drawn.
             return None

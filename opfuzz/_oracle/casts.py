@@ -1,6 +1,6 @@
 """Keeps a reference in float64, whatever it casts to."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 from opfuzz._oracle import aten
 
 _WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
-_HALVES = (torch.float16, torch.bfloat16)
+_BESIDE_FLOAT64 = dict.fromkeys((torch.float16, torch.bfloat16), torch.float64)
 
 
 class Widening(aten.DispatchMode):
@@ -19,7 +19,6 @@ class Widening(aten.DispatchMode):
         super().__init__()
         # Whether the reference would have left float64.
         self.narrows = False
-        self._latest = {4: torch.float32}
 
     def __torch_dispatch__(
         self, operator: aten.Operator, types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -27,25 +26,26 @@ class Widening(aten.DispatchMode):
         kwargs, name = kwargs or {}, aten.name_of(operator)
         if (dtype := kwargs.get("dtype")) in _WIDER:
             self.narrows, kwargs = True, kwargs | {"dtype": _WIDER[dtype]}
-        elif name == "_to_copy" and dtype in _HALVES:
-            self.narrows, self._latest[2] = True, dtype
-            rounded = self.call(operator, args, kwargs)
-            return self.call(operator, [rounded], {"dtype": torch.float64})
         elif name == "view" and isinstance(args[1], torch.dtype):
-            # Code that reads a float's bits means those of the format that it cast to.
-            if args[0].dtype == torch.float64 and (meant := self._latest.get(args[1].itemsize)):
-                cast = self.call(aten.aten._to_copy.default, args[:1], {"dtype": meant})
-                self.narrows, args = True, [cast, args[1]]
+            # Code that reads a float's bits means those of the float32 that it cast to.
+            if args[0].dtype == torch.float64 and args[1].itemsize == 4:
+                self.narrows, args = True, [self._cast(args[0], torch.float32), args[1]]
         elif not (operator.is_view or aten.written(operator) or name == "_to_copy"):
-            args = [self._wide(arg) for arg in args]
+            dtypes = {arg.dtype for arg in args if isinstance(arg, Tensor) and arg.dim()}
+            wider = _WIDER | _BESIDE_FLOAT64 if torch.float64 in dtypes else _WIDER
+            args = [self._wide(arg, wider) for arg in args]
+        self.narrows |= dtype in _BESIDE_FLOAT64
         return self.call(operator, args, kwargs)
 
     def call(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return operator(*args, **kwargs)
 
-    def _wide(self, arg: Any) -> Any:
-        """For a tensor that was made before the reference was called, such as a table."""
-        if not isinstance(arg, Tensor) or arg.dtype not in _WIDER:
+    def _wide(self, arg: Any, wider: Mapping[torch.dtype, torch.dtype]) -> Any:
+        """For a table that was made before the call, and for `linear(x.half(), weight)`."""
+        if not isinstance(arg, Tensor) or arg.dtype not in wider:
             return arg
         self.narrows = True
-        return self.call(aten.aten._to_copy.default, [arg], {"dtype": _WIDER[arg.dtype]})
+        return self._cast(arg, wider[arg.dtype])
+
+    def _cast(self, tensor: Tensor, dtype: torch.dtype) -> Any:
+        return self.call(aten.aten._to_copy.default, [tensor], {"dtype": dtype})

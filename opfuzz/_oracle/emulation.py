@@ -27,6 +27,8 @@ class Emulation(Probe):
     # The format of running sums, and how many terms are added up before each is rounded.
     accumulator: Format | None = None
     block: int = 1
+    # The least that a one-pass variance is taken to be, if there is one.
+    one_pass: float | None = None
 
     def compute(self, step: Step, operands: list[Tensor]) -> Sequence[Tensor]:
         rounding = self.rounding
@@ -40,6 +42,12 @@ class Emulation(Probe):
             and (total := self._accumulated(step, operands, self.accumulator)) is not None
         ):
             return [total]
+        squares = rounding.flow.origins[step.operands[0]] if step.name in ("sum", "mean") else None
+        if self.one_pass is not None and squares and squares.is_square and squares.centre:
+            rows = as_rows(step, squares.centre.floats[0].data.expand_as(operands[0])).float()
+            variance = (rows.square().mean(-1) - rows.mean(-1).square()).clamp(min=self.one_pass)
+            count = rows.shape[-1] if step.name == "sum" else 1
+            return [(variance.double() * count).view(step.results[0].layout[0])]
         is_carried = step.name in aten.ADDS and rounding.flow.roles[step].is_state
         narrow = self.accumulator if is_carried else None
         own = narrow or (self.stores_half and rounding.stored_in(step)) or rounding.work

@@ -1,7 +1,7 @@
 """What the flow of data says of each step, however the reference spells its formula."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from opfuzz._oracle import aten
@@ -23,8 +23,10 @@ class Role:
     loop: int = 0
     # Whether it is the state that a loop adds to, or that state times its decay.
     is_state: bool = False
-    # For `x - mean` and its square, the mean.
-    centre: Value | None = None
+    # By storage, the slice that it is computed from, or None if there are several.
+    picks: dict[int, object] = field(default_factory=dict)
+    # For `x - mean` and its square, that subtraction.
+    centre: Step | None = None
     is_square: bool = False
     is_mean: bool = False
     # The names of the inputs that it is computed from.
@@ -34,10 +36,8 @@ class Role:
     is_summed: bool = False
     # Whether more is done with it than adding, so that a kernel may fold a scale into it.
     is_fused: bool = False
-
-    @property
-    def is_carried(self) -> bool:
-        return self.is_state and self.loop >= _LONG_LOOP and not self.is_summed
+    # Whether it leads to a matmul, or to a step with a float32 input.
+    is_mixed: bool = False
 
 
 class Flow:
@@ -47,6 +47,8 @@ class Flow:
         self.origins: dict[Value, Role] = {}
         self.reads = Counter(value.storage for step in tape.steps for value in step.floats)
         self.products = sum(map(is_product, tape.steps))
+        # Whether a loop carries a sum from step to step, and does not only go through the rows.
+        self.is_recurrent = False
         latest = {
             storage: Role(HALF if dtype.itemsize < 4 else WIDE, inputs=frozenset([name]))
             for storage, (name, dtype) in tape.inputs.items()
@@ -56,6 +58,12 @@ class Flow:
             self.roles[step] = role = self._role(tape, step)
             latest |= {value.storage: role for value in step.results}
         self._look_back(tape)
+
+    def is_carried(self, step: Step) -> bool:
+        role = self.roles[step]
+        return (
+            self.is_recurrent and role.is_state and role.loop >= _LONG_LOOP and not role.is_summed
+        )
 
     def _role(self, tape: Tape, step: Step) -> Role:
         before = [self.origins[value] for value in step.floats]
@@ -72,19 +80,30 @@ class Flow:
             is_decayed = step.name in ("mul", "clone") and any(own.is_state for own in before)
             is_added = step.name in (*aten.ADDS, "addmm", "baddbmm") and len(before) > 1
             role.is_state = role.loop > 0 and (is_added or is_decayed)
+            for value, own in zip(step.floats, before):
+                taken = (
+                    {value.storage: slice_key(value)}
+                    if slice_key(value) in tape.slices
+                    else own.picks
+                )
+                role.picks |= {
+                    s: key if role.picks.get(s, key) == key else None for s, key in taken.items()
+                }
+            self.is_recurrent |= is_added and (role.loop == 1 or None in role.picks.values())
         if step.name == "sub" and len(before) == 2 and before[1].is_mean:
-            role.centre = step.floats[1]
+            role.centre = step
         elif step.name in ("abs", "mul", "pow") and len({v.storage for v in step.floats}) == 1:
             role.is_square = len(before) == 2 or (step.name == "pow" and step.args[1] == 2)
             role.centre = before[0].centre if role.is_square or step.name == "abs" else None
         return role
 
     def _look_back(self, tape: Tape) -> None:
-        final, summed, fused = {value.storage for value in tape.results}, set[int](), set[int]()
+        final = {value.storage for value in tape.results}
+        summed, fused, mixed = set[int](), set[int](), set[int]()
         for step in reversed(tape.steps):
             role, own = self.roles[step], {value.storage for value in step.results}
-            role.is_final, role.is_summed, role.is_fused = (
-                not own.isdisjoint(s) for s in (final, summed, fused)
+            role.is_final, role.is_summed, role.is_fused, role.is_mixed = (
+                not own.isdisjoint(later) for later in (final, summed, fused, mixed)
             )
             read = {value.storage for value in step.floats}
             if role.is_final and not step.rounds:
@@ -93,6 +112,8 @@ class Flow:
                 summed |= read
             if role.is_fused or (step.rounds and step.name not in aten.ADDS):
                 fused |= read
+            if role.is_mixed or role.width == WIDE or step.name in aten.CONTRACTIONS:
+                mixed |= read
 
 
 _FLOWS: WeakKeyDictionary[Tape, Flow] = WeakKeyDictionary()

@@ -62,7 +62,8 @@ class Probe:
     def step(self, step: Step, operands: list[Tensor]) -> Sequence[Tensor]:
         if step.is_decision or step.is_random:
             return self._decide(step, operands)
-        if not step.rounds:
+        # Arithmetic that the reference itself does in a narrow dtype defines the op.
+        if not step.rounds or step.results[0].data.itemsize < 8:
             return step.call(operands)
         if self.gain and not step.writes:
             operands = [self._operand(step, *pair) for pair in zip(step.operands, operands)]

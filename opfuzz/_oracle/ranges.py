@@ -7,6 +7,7 @@ from itertools import zip_longest
 import torch
 from torch import Tensor
 
+from opfuzz._case import widen
 from opfuzz._oracle import aten
 from opfuzz._oracle.flow import CONSTANT, is_product
 from opfuzz._oracle.precision import FLOAT64
@@ -84,7 +85,9 @@ def stored_outputs(rounding: Rounding) -> Seeds:
 
 def _past_half(rounding: Rounding, values: Sequence[Value], share: float) -> Seeds:
     half = rounding.precision.half
-    return _seeds({v: finite_size(v.data) > half.largest * share for v in values if half})
+    return _seeds(
+        {v: finite_size(v.data) > half.largest * share for v in values if half and v.is_float}
+    )
 
 
 class Flushing(Probe):
@@ -112,11 +115,11 @@ def _inputs(rounding: Rounding, limit: float) -> dict[Value, Tensor]:
 
 def _is_past(rounding: Rounding, step: Step, value: Value, limit: float, largest: float) -> Tensor:
     """A mask, such as `-inf` or the dtype's minimum, was handed in, and a pole is no overflow."""
-    size = value.data.abs()
+    size = widen(value.data).abs()
     is_past = size > limit
     if not is_past.any():
         return is_past
-    given = [value.data.abs() for value in step.floats]
+    given = [widen(value.data).abs() for value in step.floats]
     given += [size.new_tensor(abs(a)) for a in step.args if type(a) in (int, float)]
     if not step.is_pointwise:
         is_pole = step.name in aten.POLES or not all(t.isfinite().all() for t in given)

@@ -1,7 +1,7 @@
 """Records a run of the reference on a tape, with fused operators broken into steps."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -33,12 +33,14 @@ class Observer:
 
 
 PLAIN = Observer()
+# By the number of a step, the results to put in place of its own.
+Forced = Mapping[int, Sequence[Tensor]]
 Run = Callable[[Observer], Sequence[Tensor] | None]
 
 
-def record(run: Run) -> Tape | None:
+def record(run: Run, forced: Forced | None = None) -> Tape | None:
     """None if the reference cannot be run so. An error of the recorder's own is raised."""
-    recorder = Recorder()
+    recorder = Recorder(forced or {})
     try:
         with in_float64(), recorder:
             results = run(recorder)
@@ -54,8 +56,9 @@ def record(run: Run) -> Tape | None:
 
 
 class Recorder(Widening, Observer):
-    def __init__(self) -> None:
+    def __init__(self, forced: Forced) -> None:
         super().__init__()
+        self._forced = forced
         self.own_error: Exception | None = None
         self._tape = Tape()
         # By storage: the first value in it, and those that a write to it would spoil.
@@ -171,6 +174,10 @@ class Recorder(Widening, Observer):
         )
 
     def _end(self, step: Step, results: Sequence[Tensor]) -> None:
+        step.number = len(self._tape.steps)
+        for own, forced in zip(results, self._forced.get(step.number, ())):
+            if own.shape == forced.shape and not (own.is_floating_point() and len(results) > 1):
+                own.copy_(forced)
         step.results = [self._value(tensor, is_result=True) for tensor in results]
         name, dtypes = step.name, [value.data.dtype for value in step.results]
         gives_floats = any(value.is_float for value in step.results)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from opfuzz._case import widen
 from opfuzz._oracle import aten, scans
 from opfuzz._oracle.flow import CONSTANT, HALF, flow_of
 from opfuzz._oracle.precision import FLOAT32, Format, Precision
@@ -39,10 +40,14 @@ class Rounding:
         self.tape, self.precision, self.is_wide = tape, precision, is_wide
         self.work, self.flow = precision.work, flow_of(tape)
         self.cache: dict[Any, Any] = {}
-        self._decays = scans.decays(tape, self.flow)
+        self._decays = scans.exponents(tape, self.flow)
+        self._decay_storages = {value.storage for value in scans.decays(tape, self.flow)}
+        # A backward reads what was stored, and a chunked scan has matmuls that its loop has not.
+        is_chunked = self.flow.is_recurrent and tape.reduces
+        self._stores_freely = is_chunked or any(step.is_backward for step in tape.steps)
 
     def stored_in(self, step: Step) -> Format | None:
-        """The half format in which a kernel may store the step's result."""
+        """The half format in which torch's own operators would store the step's result."""
         role = self.flow.roles[step]
         if role.width == CONSTANT or not step.rounds:
             return None
@@ -50,9 +55,20 @@ class Rounding:
             return self.precision.accumulator
         has_half_factor = any(self.flow.origins[v].width == HALF for v in step.floats)
         is_half = role.width == HALF or (role.is_summed and has_half_factor)
-        if role.is_carried or (self.is_wide and (role.is_final or not is_half)):
+        if self.flow.is_carried(step) or (self.is_wide and (role.is_final or not is_half)):
             return None
         return self.precision.half
+
+    def _may_be_half(self, step: Step) -> bool:
+        """For a float32 output a kernel widens its inputs, but it may store what it mixes."""
+        role, origins = self.flow.roles[step], [self.flow.origins[v] for v in step.floats]
+        if not self.is_wide or (self.precision.accumulator and role.is_state):
+            return True
+        is_of_inputs = len({v.storage for v in step.floats}) > 1 and not any(
+            o.is_computed for o in origins
+        )
+        is_decay = step.results[0].storage in self._decay_storages
+        return not is_decay and (is_of_inputs or role.is_mixed or self._stores_freely)
 
     @_cached
     def terms(self, step: Step) -> list[Terms]:
@@ -60,12 +76,15 @@ class Rounding:
 
     @_cached
     def of_source(self, value: Value, is_strict: bool) -> Tensor | None:
-        """Another formula may scale an input before it uses it. Only a strict probe spares it."""
+        """Another formula may scale an input before it uses it. Only a strict probe spares it.
+
+        A 1 scales exactly, which keeps a mask such as `(1 - m) * -1e9` sharp.
+        """
         is_input = value.storage in self.tape.inputs
         if not value.is_float or (is_input and is_strict):
             return None
         error = self._once(self._size(value))
-        return error if is_input else error.masked_fill_(self.work.holds(value.data), 0)
+        return error.masked_fill_(value.data == 1 if is_input else self.work.holds(value.data), 0)
 
     @_cached
     def of_operand(self, step: Step, value: Value, has_half: bool) -> Tensor | None:
@@ -79,14 +98,17 @@ class Rounding:
         # Tensor cores take narrow operands, and a fused kernel may first fold a scale into them.
         half, is_fused = self.precision.half, self.flow.roles[step].is_fused
         if has_half and half and (is_fused or self.flow.origins[value].is_computed):
-            error = self._once(self._size(value), half)
+            error = self._once(self._size(value), half, is_unscaled=True)
             return error if is_fused else error.masked_fill_(half.holds(value.data), 0)
         unit = self.precision.operands
         return finite_size(value.data) * (unit / 2) if unit else None
 
     @_cached
     def of_result(self, step: Step, index: int, has_half: bool, is_strict: bool) -> Tensor:
-        value, half = step.results[index], self.stored_in(step) if has_half else None
+        value, half = (
+            step.results[index],
+            self.stored_in(step) if has_half and self._may_be_half(step) else None,
+        )
         size, is_final = self._size(value), self.flow.roles[step].is_final
         error = self._once(size, None if is_strict else half, is_final)
         if (inside := self._inside(step, index)) is not None:
@@ -103,17 +125,17 @@ class Rounding:
 
     def _size(self, value: Value) -> Tensor:
         """What lies past the range, such as a mask, is left alone."""
-        size = value.data.abs()
+        size = widen(value.data).abs()
         is_held = not size.numel() or float(size.max()) <= self.work.largest
         return size if is_held else size.masked_fill_(~(size <= self.work.largest), 0)
 
-    def _once(self, size: Tensor, half: Format | None = None, is_final: bool = False) -> Tensor:
+    def _once(self, size: Tensor, half: Format | None = None, is_unscaled: bool = False) -> Tensor:
         """One rounding. Near the bottom of the range, a value may be flushed to zero."""
         unit = self.work.unit + (half.unit / (8 if self.is_wide else 4) if half else 0)
         floor, share = self.work.smallest, 1 / 8
         if half and half.subnormal > floor:
             # A fused kernel may scale a value down before it stores it.
-            floor, share = half.subnormal / 2, 1 / 4 if is_final else 1
+            floor, share = half.subnormal / 2, 1 / 4 if is_unscaled else 1
         return size.clamp(max=floor).mul_(share).add_(size, alpha=unit)
 
     def _inside(self, step: Step, index: int) -> Tensor | None:
@@ -152,7 +174,7 @@ class Rounding:
         if name in aten.MATRIX_FUNCTIONS and result.dim() == first.dim():
             return _of_matrix(result) * unit
         if precision.has_one_pass_variance and role.is_square and role.centre:
-            return finite_size(role.centre.data).square() * (2 * unit)
+            return finite_size(role.centre.floats[1].data).square() * (2 * unit)
         return coordinates
 
     def _is_exact(self, step: Step, index: int) -> Tensor:

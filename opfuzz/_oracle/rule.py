@@ -14,6 +14,7 @@ from opfuzz._oracle import ranges, scans
 from opfuzz._oracle.comparison import Comparison, Excuse, distance
 from opfuzz._oracle.conditioning import ill_conditioned
 from opfuzz._oracle.emulation import Emulation
+from opfuzz._oracle.jumps import accept_other_outcomes
 from opfuzz._oracle.probe import MARGIN, Probe
 from opfuzz._oracle.recorder import Run
 from opfuzz._oracle.rounding import Rounding
@@ -22,8 +23,6 @@ from opfuzz._oracle.taint import Seeds, Taint
 from opfuzz._oracle.tape import Tape
 
 _FIRST_PROBES, _PROBES_FOR_GROSS = 4, 12
-# Each is tried both ways, so that one of the two leans towards any jump nearby.
-_JUMP_GAINS = (MARGIN, -MARGIN, MARGIN / 4, -MARGIN / 4, MARGIN, -MARGIN)
 
 
 class Rule:
@@ -38,7 +37,7 @@ class Rule:
             if tape and comparison and comparison.is_wrong and _matches(tape, index, comparison):
                 groups.setdefault(comparison.is_wide, {})[index] = comparison
                 comparison.origin = comparison.origin or (tape, index)
-        self._groups = [_Group(tape, own) for own in groups.values() if tape]
+        self._groups = [_Group(tape, own, run) for own in groups.values() if tape]
 
     @torch.no_grad()
     def probe(self, count: int = _FIRST_PROBES) -> None:
@@ -61,11 +60,11 @@ def _matches(tape: Tape, index: int, comparison: Comparison) -> bool:
 class _Group:
     """Results that are judged at the same precision."""
 
-    def __init__(self, tape: Tape, comparisons: dict[int, Comparison]) -> None:
+    def __init__(self, tape: Tape, comparisons: dict[int, Comparison], run: Run | None) -> None:
         first = next(iter(comparisons.values()))
         self.tape, self.comparisons, self.precision = tape, comparisons, first.precision
         self.rounding = Rounding(tape, self.precision, first.is_wide)
-        self._probes = 0
+        self._probes, self._run = 0, run
         # For the gradients of a recurrence, the furthest that each was moved.
         self._moves: dict[int, Tensor] = {}
 
@@ -94,6 +93,9 @@ class _Group:
             if not any(c.has_wrong_number for c in self.comparisons.values()):
                 return
             results = Probe(self.rounding, self._probes).run()
+            if results is None:
+                # If the steps fail without noise too, the fault is ours, and this raises it.
+                self.tape.replay(Probe(self.rounding, 0, gain=0.0))
             for comparison, exact, probed in self._beside(results):
                 comparison.widen(distance(probed, exact), MARGIN)
             if results and self.tape.gradients_of and scans.is_scan(self.tape):
@@ -126,11 +128,11 @@ class _Group:
             if results and comparison.is_wrong:
                 yield comparison, self.tape.results[index].data, results[index]
 
-    def _excuse(self, excuse: Excuse, seeds: Seeds, only_nonfinite: bool = False) -> None:
-        for comparison, _, unknown in self._beside(
-            Taint(self.tape, seeds).unknown() if seeds else ()
-        ):
-            is_shown = ~comparison.got.isfinite() if only_nonfinite else True
+    def _excuse(self, excuse: Excuse, seeds: Seeds, is_finite: bool | None = None) -> None:
+        """With `is_finite`, only the op's results that are so."""
+        reached = Taint(self.tape, seeds).unknown() if seeds else None
+        for comparison, _, unknown in self._beside(reached):
+            is_shown = is_finite is None or comparison.got.isfinite() == is_finite
             comparison.excuse(excuse, unknown & is_shown)
 
     def _overflow(self) -> None:
@@ -139,7 +141,7 @@ class _Group:
     def _near_overflow(self) -> None:
         """An infinity is excused here, but a wrong number only behind a decision or an output."""
         if not self.precision.strict:
-            self._excuse("near overflow", ranges.near_overflows(self.rounding), only_nonfinite=True)
+            self._excuse("near overflow", ranges.near_overflows(self.rounding), is_finite=False)
             matmuls = ranges.stored_matmuls(self.rounding)
             decided = Taint(self.tape, matmuls).decided if matmuls else {}
             self._excuse("near overflow", {**decided, **ranges.stored_outputs(self.rounding)})
@@ -161,7 +163,7 @@ class _Group:
         for comparison in (c for c in self.comparisons.values() if c.is_wrong):
             sizes = torch.broadcast_tensors(*scans.largest_inputs(self.tape, comparison.truth))
             sizes = torch.stack(sizes).clamp(min=1).sort(0, descending=True).values
-            terms = max(max(v.layout[0], default=1) for v in self.tape.sources)
+            terms = max(max(v.layout[0], default=1) for v in self.tape.named.values())
             comparison.excuse("overflow", sizes.prod(0) > math.sqrt(work.largest) / terms)
             is_near = sizes[:2].prod(0) * terms > (half or work).largest
             comparison.excuse("near overflow", is_near & ~comparison.got.isfinite())
@@ -170,92 +172,22 @@ class _Group:
 
     def _stored_in_half(self) -> None:
         """On a coarse grid, such as that of logits with a common offset, errors are no noise."""
-        if self.precision.half:
-            for comparison, exact, probed in self._beside(
-                Emulation(self.rounding, stores_half=True).run()
-            ):
+        results = Emulation(self.rounding, stores_half=True).run() if self.precision.half else None
+        for comparison, exact, probed in self._beside(results):
+            if comparison.is_wide:
+                comparison.accept_near(probed, 0.0, comparison.wrong)
+            else:
                 comparison.widen(distance(probed, exact), 2)
 
     def _jumps(self) -> None:
-        """Where rounding can turn a decision, the other outcome is right too, and no third."""
-        if not (self.tape.has_kinks and any(step.is_decision for step in self.tape.steps)):
-            return
-        outcomes = {
-            c: Outcomes(c, any(s.is_backward for s in self.tape.steps))
-            for c in self.comparisons.values()
-        }
-        for index in range(-1, max(self.precision.probes // 2, len(_JUMP_GAINS))):
-            if not any(comparison.is_wrong for comparison in outcomes):
-                return
-            if index == _PROBES_FOR_GROSS and not any(
-                own.has_jumped() for own in outcomes.values()
-            ):
-                return
-            gain = _JUMP_GAINS[index % len(_JUMP_GAINS)]
-            free = Probe(self.rounding, index // 2, gain, is_strict=True, is_free=True)
-            if index < 0:
-                # Real rounding also makes ties, which noise never does.
-                free = Emulation(self.rounding, stores_half=True)
-            noisy = free.run()
-            if not (noisy and free.decisions):
-                continue
-            clean = Probe(self.rounding, index, gain=0.0, decisions=free.decisions).run()
-            for (comparison, exact, other), (*_, own) in zip(
-                [*self._beside(clean)], [*self._beside(noisy)]
-            ):
-                outcomes[comparison].add(exact, other, own)
+        accept_other_outcomes(self.rounding, self.comparisons, self._run)
 
     def _ill_conditioned(self) -> None:
-        if not self.tape.rounds:
-            return
-        for is_strict in (False, True):
-            doubts = {
-                c: c.wrong & (c.got.isfinite() != is_strict) for c in self.comparisons.values()
-            }
-            # A NaN is excused only if rounding alone, and no other formula, leaves no digit.
-            if any(doubt.any() for doubt in doubts.values()) and (
-                seeds := ill_conditioned(self.rounding, is_strict)
+        """A NaN is excused only if rounding alone, and no other formula, leaves no digit."""
+        for is_finite in (True, False) if self.tape.rounds else ():
+            if any(
+                (c.got.isfinite()[c.wrong] == is_finite).any() for c in self.comparisons.values()
             ):
-                for comparison, _, unknown in self._beside(Taint(self.tape, seeds).unknown()):
-                    comparison.excuse("ill-conditioned", unknown & doubts[comparison])
-
-
-class Outcomes:
-    """The values that one result took when decisions came out otherwise."""
-
-    def __init__(self, comparison: Comparison, is_gradient: bool) -> None:
-        self._comparison, self._is_gradient = comparison, is_gradient
-        self._low = self._high = torch.zeros(comparison.truth.shape, dtype=torch.float64)
-        self._has_three = torch.zeros_like(comparison.wrong)
-
-    def has_jumped(self) -> bool:
-        return bool(((self._low < self._high) & self._comparison.wrong).any())
-
-    def add(self, exact: Tensor, other: Tensor, noisy: Tensor) -> None:
-        comparison = self._comparison
-        has_jumped = distance(other, exact) > 0
-        room = distance(noisy, other).nan_to_num(0.0, 0.0) * 2
-        comparison.accept_near(other, room, has_jumped)
-        if other.is_complex():
-            return
-        jump = (other.double() - exact.double()).nan_to_num(0.0, 0.0, 0.0)
-        room = room + comparison.allowed
-        is_new = (
-            (jump.abs() > room)
-            & ((jump - self._low).abs() > room)
-            & ((jump - self._high).abs() > room)
-        )
-        self._has_three |= is_new & (self._low < self._high)
-        self._low, self._high = self._low.minimum(jump * is_new), self._high.maximum(jump * is_new)
-        error = comparison.got.real.double() - exact
-        if self._is_gradient:
-            # Rounding may make a tie, which shares the gradient out.
-            comparison.accept(
-                (self._low - room <= error)
-                & (error <= self._high + room)
-                & (self._low < self._high)
-            )
-        # Several decisions meet here, and the probes try only some of their combinations.
-        reach = self._high - self._low + room
-        is_near = (self._low - reach <= error) & (error <= self._high + reach)
-        comparison.excuse("near ties", self._has_three & is_near)
+                self._excuse(
+                    "ill-conditioned", ill_conditioned(self.rounding, not is_finite), is_finite
+                )

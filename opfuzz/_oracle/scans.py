@@ -6,25 +6,25 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from opfuzz._oracle.flow import Flow, is_product
+from opfuzz._oracle.flow import Flow, flow_of, is_product
 from opfuzz._oracle.sums import finite_size
 from opfuzz._oracle.tape import Step, Tape, Value, slice_key
 
 _LONGEST_CHUNK = 256
 
 
-def decays(tape: Tape, flow: Flow) -> dict[Step, Tensor]:
+def exponents(tape: Tape, flow: Flow) -> dict[Step, Tensor]:
     """For each product with a decay, the size of the exponents that a chunk adds up.
 
     A chunked scan takes a decay as `exp(cumsum[i] - cumsum[j])`, which has their rounding.
     """
     by_shape: dict[torch.Size, list[Value]] = defaultdict(list)
-    for value in _decays(tape, flow):
+    for value in decays(tape, flow):
         by_shape[value.layout[0]].append(value)
     sizes: dict[object, Tensor] = {}
     for values in by_shape.values():
-        exponents = torch.stack([finite_size(value.data.abs().log()) for value in values])
-        total = exponents.sum(0) * min(_LONGEST_CHUNK / len(values), 1)
+        logs = torch.stack([finite_size(value.data.abs().log()) for value in values])
+        total = logs.sum(0) * min(_LONGEST_CHUNK / len(values), 1)
         sizes |= {(slice_key(value), value.layout[0]): total for value in values}
     return {
         step: sizes[key]
@@ -35,8 +35,9 @@ def decays(tape: Tape, flow: Flow) -> dict[Step, Tensor]:
 
 
 def is_scan(tape: Tape) -> bool:
-    """Whether the reference loops over a dim of its inputs, and multiplies them."""
-    return bool(tape.slices and tape.inputs) and any(map(is_product, tape.steps))
+    """Whether the reference has a recurrence with products in it."""
+    flow = flow_of(tape)
+    return flow.is_recurrent and any(map(is_product, tape.steps))
 
 
 def running_sum_errors(
@@ -48,7 +49,7 @@ def running_sum_errors(
     errors of those products, even where it is exactly 0.
     """
     powers = [v for step in tape.steps if step.name in ("exp", "exp2") for v in step.floats]
-    gates = {name for v in (*powers, *_decays(tape, flow)) for name in flow.origins[v].inputs}
+    gates = {name for v in (*powers, *decays(tape, flow)) for name in flow.origins[v].inputs}
     errors = [
         output.data * pull.data * unit
         for index, output in enumerate(tape.outputs)
@@ -81,16 +82,23 @@ def largest_inputs(tape: Tape, like: Tensor) -> list[Tensor]:
     sizes = [torch.ones((), dtype=torch.float64)]
     for value in (value for value in tape.named.values() if value.data.numel()):
         size, batch = finite_size(value.data), like.shape[:1]
-        if batch and size.shape[:1] == batch and batch[0] not in tape.slices.values():
+        time = [dim for dim, length in enumerate(size.shape) if length in tape.slices.values()]
+        lanes = size.amax(time, keepdim=True) if time else size
+        if not tape.reduces and (
+            size.shape == like.shape or lanes.squeeze(time).shape == like.shape
+        ):
+            # Without a sum, each channel is a sequence of its own.
+            sizes.append(lanes if size.shape == like.shape else lanes.squeeze(time))
+        elif batch and size.shape[:1] == batch and batch[0] not in tape.slices.values():
             sizes.append(size.reshape(*batch, -1).amax(-1).view(-1, *[1] * (like.dim() - 1)))
         else:
             sizes.append(size.max())
     return sizes
 
 
-def _decays(tape: Tape, flow: Flow) -> list[Value]:
+def decays(tape: Tape, flow: Flow) -> list[Value]:
     """What the forward multiplies its state by at each step, to add to it again."""
-    steps = [step for step in tape.steps if not step.is_backward] if tape.slices else []
+    steps = [step for step in tape.steps if not step.is_backward] if flow.is_recurrent else []
     added = {value.storage for step in steps if step.name == "add" for value in step.floats}
     products = [s.floats for s in steps if s.name == "mul" and s.results[0].storage in added]
 

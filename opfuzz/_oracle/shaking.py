@@ -101,11 +101,12 @@ class _Shaken(_Changed):
     def change(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         factors = self._factors
         start = int(next(self._starts) * len(factors) / 2)
-        if self._is_coherent:
-            return np.asarray(values * factors[start])
         if 2 * values.size > len(factors):
             factors = np.resize(factors, len(factors) + values.size)
-        return values * factors[start : start + values.size].reshape(values.shape)
+        own = factors[start : start + values.size].reshape(values.shape)
+        return np.where(
+            values == 1, values, values * (factors[start] if self._is_coherent else own)
+        )
 
 
 @functools.cache

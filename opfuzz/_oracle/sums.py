@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from opfuzz._case import widen
 from opfuzz._oracle import aten
 from opfuzz._oracle.tape import Step
 
 # Shorter sums are covered by the size of their terms alone.
-_LONG = 32
+_LONG, _VERY_LONG = 32, 1024
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Terms:
     peak: Tensor
     # For a mean, the most that its total is divided by.
     divisor: float = 1.0
+    # How far the terms may all round the same way, from 0 to 1.
+    bias: Tensor | float = 1.0
 
     def roundings(self) -> Tensor:
         """The error of any order, in units of one rounding, before the rule's factor of 16.
@@ -31,11 +34,11 @@ class Terms:
         """
         root = self.count**0.5
         drift = (self.peak - 3 * self.size / (root + 1)).clamp(min=0)
-        return self.size * (1 / 2 + root / 24) + drift * (self.count / 32)
+        return self.size * (1 / 2 + root / 24) + drift * self.bias * (self.count / 32)
 
 
 def finite_size(tensor: Tensor) -> Tensor:
-    return tensor.abs().nan_to_num_(0.0, 0.0)
+    return widen(tensor).abs().nan_to_num_(0.0, 0.0)
 
 
 def terms_of(step: Step) -> list[Terms]:
@@ -65,8 +68,10 @@ def terms_of(step: Step) -> list[Terms]:
     if name in ("sum", "nansum", "mean"):
         divisor = ratio if name == "mean" else 1.0
         if ratio > _LONG and first.numel():
-            peak = finite_size(as_rows(step, first).cumsum(-1)).amax(-1)
-            results[0] = peak.view(sizes[0].shape) / divisor
+            rows = as_rows(step, first)
+            peak = finite_size(rows.cumsum(-1)).amax(-1)
+            bias = _bias(rows).view(sizes[0].shape) if ratio > _VERY_LONG else 1.0
+            return [Terms(sizes[0], ratio, peak.view(sizes[0].shape) / divisor, divisor, bias)]
         return [Terms(sizes[0], ratio, results[0], divisor)]
     if name.startswith("avg_pool"):
         window = float(max(step.args[1]) ** int(name[-2]))
@@ -88,6 +93,16 @@ def as_rows(step: Step, operand: Tensor) -> Tensor:
     dims = [*(step.argument("dim") or range(operand.dim()))] if operand.dim() else []
     moved = operand.movedim(dims, list(range(-len(dims), 0)))
     return moved.reshape(step.results[0].data.numel(), -1)
+
+
+def _bias(rows: Tensor) -> Tensor:
+    """Only terms that float32's partial sums cannot tell apart round alike. Exact ones do not."""
+    step = 2 ** (finite_size(rows).sum(-1, keepdim=True).log2().ceil() - 24)
+    count = rows.shape[-1]
+    pairs = ((rows - rows.roll(shift, -1)).abs() <= 4 * step for shift in (1, 2, count // 3))
+    alike = torch.stack([pair.double().mean(-1) for pair in pairs]).amax(0)
+    is_exact = (rows.real % step == 0).all(-1) & (not rows.is_complex())
+    return (2 * (alike + 4 / count).sqrt()).clamp(max=1) * ~is_exact
 
 
 def _terms_per_weight(step: Step, result: Tensor) -> float:

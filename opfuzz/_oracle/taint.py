@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
+from opfuzz._case import widen
 from opfuzz._oracle import aten
 from opfuzz._oracle.tape import Step, Tape, Undefined, Value
 
@@ -101,9 +102,10 @@ def _of_values(step: Step, levels: Sequence[Tensor]) -> list[Tensor]:
     def stand_in(level: Tensor, value: Value) -> Tensor:
         if not value.is_float:
             return value.data.clone()
+        wide = widen(value.data)
         if is_move:
-            return (level.double() * _CODE).to(value.data.dtype)
-        return value.data.where(value.data.abs() < 1e30, 1).masked_fill(level > 0, math.nan)
+            return (level.double() * _CODE).to(wide.dtype)
+        return wide.where(wide.abs() < 1e30, 1).masked_fill(level > 0, math.nan)
 
     results = step.call([stand_in(*pair) for pair in zip(levels, step.operands)])
     if is_move:

@@ -64,6 +64,8 @@ class Step:
     is_decision: bool
     rounds: bool
     is_sum: bool
+    # Among all that were recorded.
+    number: int = 0
     # The storages that no later step reads.
     frees: list[int] = field(default_factory=list)
 
@@ -86,7 +88,7 @@ class Step:
         except (RuntimeError, IndexError) as error:
             if "allocate" in str(error):
                 raise
-            raise Undefined from error
+            raise Undefined(f"{self.name}: {error}") from error
         is_single = isinstance(result, Tensor) and not self.writes
         return [result] if is_single else results_of(self.operator, args, kwargs, result)
 

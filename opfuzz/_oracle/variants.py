@@ -1,6 +1,7 @@
 """Ways of computing that are not allowed by default, and that may explain a failure."""
 
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -65,19 +66,15 @@ def explanations(comparison: Comparison, index: tuple[int, ...]) -> Iterator[str
             f"The error there is {own:.2g}. The reference's own steps in "
             f"{dtype_name(precision.work.dtype)} have an error of {error:.2g}."
         )
-    possible = [
-        v
-        for v in _variants(tape, precision)
-        if v.words and not _judged_as(comparison, v.precision).is_wrong
+    # Most variants are ruled out by the size of the error, which is quicker than emulating them.
+    matching = [
+        variant.words
+        for variant in _variants(tape, precision)
+        if variant.emulations and not _judged_as(comparison, variant.precision).is_wrong
+        if any(_reproduces(comparison, emulated(**options)) for options in variant.emulations)
     ]
-    for variant in possible:
-        if not variant.emulations or any(
-            _reproduces(comparison, emulated(**o)) for o in variant.emulations
-        ):
-            yield f"The result matches {variant.words}."
-            return
-    if possible:
-        yield f"An error of this size could come from {' or '.join(v.words for v in possible[:2])}."
+    if matching:
+        yield f"The result matches {' or '.join(matching)}."
 
 
 def _variants(tape: Tape, precision: Precision) -> Iterator[_Variant]:
@@ -94,7 +91,12 @@ def _variants(tape: Tape, precision: Precision) -> Iterator[_Variant]:
             yield _Variant("half_operands", words, own, ({"operands": half.round},))
     if any(role.is_square and role.centre for role in flow_of(tape).roles.values()):
         own = replace(precision, has_one_pass_variance=True)
-        yield _Variant("one_pass_variance", "a one-pass variance", own)
+        yield _Variant(
+            "one_pass_variance",
+            "a one-pass variance",
+            own,
+            ({"one_pass": -math.inf}, {"one_pass": 0}),
+        )
     for half in halves:
         if tape.slices or tape.reduces:
             emulations = tuple({"accumulator": half, "block": block} for block in _BLOCKS)
@@ -105,7 +107,7 @@ def _variants(tape: Tape, precision: Precision) -> Iterator[_Variant]:
     if precision.half:
         yield _Variant(
             "half_arithmetic",
-            "",
+            "arithmetic in half precision",
             replace(precision, work=precision.half, accumulator=precision.half),
         )
 

@@ -9,7 +9,7 @@ import torch
 
 from opfuzz._case import Case, torch_dtype
 from opfuzz._dtypes import FLOATS
-from opfuzz._errors import OpfuzzError
+from opfuzz._errors import NoRoom, SpecError, Unsupported
 from opfuzz._generate.build import build_case, in_domain
 from opfuzz._generate.recipe import Recipe
 from opfuzz._results import PASSES_IN
@@ -67,7 +67,7 @@ def _passing_dtypes(shrinker: Shrinker) -> Iterator[str]:
         return
     for dtype in (dtype for dtype in spec.dtypes if dtype != case.dtype and dtype in FLOATS):
         other = _cast(shrinker, dtype)
-        with contextlib.suppress(OpfuzzError):
+        with contextlib.suppress(SpecError, Unsupported, NoRoom):
             if other and in_domain(spec, other) and not shrinker.run(other):
                 yield dtype
 
