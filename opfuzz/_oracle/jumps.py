@@ -21,7 +21,7 @@ def accept_other_outcomes(
 ) -> None:
     """The comparisons are by position among the tape's results."""
     tape = rounding.tape
-    if not (tape.has_kinks and any(step.is_decision for step in tape.steps)):
+    if not (tape.has_kinks and any(step.is_decision or step.samples_grid for step in tape.steps)):
         return
     is_gradient = any(step.is_backward for step in tape.steps)
     outcomes = {i: _Outcomes(c, tape.results[i].data, is_gradient) for i, c in comparisons.items()}

@@ -67,6 +67,11 @@ class Probe:
             return step.call(operands)
         if self.gain and not step.writes:
             operands = [self._operand(step, *pair) for pair in zip(step.operands, operands)]
+        if step.samples_grid:
+            # The cell that a coordinate falls in is a decision inside the operator.
+            if self.is_free:
+                self.decisions[step] = operands[-1:]
+            operands[-1:] = self.decisions.get(step, operands[-1:])
         results = self.compute(step, operands)
         for index, (value, result) in enumerate(zip(step.results, results)):
             if value.is_float and self.gain and result.shape == value.layout[0]:

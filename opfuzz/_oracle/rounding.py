@@ -91,7 +91,7 @@ class Rounding:
         if step.name in aten.FACTORISATIONS and value is step.operands[0]:
             # It is exact for a matrix that is a few roundings away from its argument.
             return _of_matrix(value.data) * self.work.unit
-        if "grid_sampler" in step.name and value is step.floats[-1]:
+        if step.samples_grid and value is step.floats[-1]:
             return (finite_size(value.data) + 1) * self.work.unit
         if step.name not in aten.CONTRACTIONS or not value.is_float:
             return None

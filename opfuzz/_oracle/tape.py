@@ -73,6 +73,7 @@ class Step:
         self.floats = [value for value in self.operands if value.is_float]
         self.writes = bool(aten.written(self.operator))
         self.is_pointwise = aten.is_pointwise(self.operator)
+        self.samples_grid = self.name.startswith("grid_sampler")
         self.is_random = aten.is_random(self.operator)
 
     def argument(self, name: str) -> Any:

@@ -63,7 +63,18 @@ def total(x):
     return x.sum(-1)
 
 
+def sampled(x, grid):
+    return F.grid_sample(x, grid, align_corners=True)
+
+
 PAIRS = {
+    "a coordinate that rounds into the next cell": Pair(
+        lambda x, grid: sampled(x, grid) + (grid - grid.detach())[..., 0],
+        sampled,
+        sampled,
+        [torch.ones(1, 1, 1, 2), tensor([[[[1 - 2**-24, 0.0]]]])],
+        order=1,
+    ),
     "a boolean near a jump": against_itself(
         lambda x: x.sigmoid() > 0.5, lambda x: x.sigmoid() > 0.8, tensor([1e-3, 1]).to(BFLOAT)
     ),
