@@ -188,7 +188,7 @@ class Judge:
             if not (is_new and trial and trial.has_unseen_cast()):
                 return verdict
         except SpecError:
-            if pace == "full" or not self.shortcut.stays_wide:
+            if pace == "full" or not self.shortcut.stays_wide or devices.fault(self.device):
                 raise
         self.shortcut.stays_wide.clear()
         return self._judge(case, pace)

@@ -71,7 +71,9 @@ class Probe:
             # The cell that a coordinate falls in is a decision inside the operator.
             if self.is_free:
                 self.decisions[step] = operands[-1:]
-            operands[-1:] = self.decisions.get(step, operands[-1:])
+            grid = step.operands[-1]
+            is_computed = self.rounding.flow.origins[grid].is_computed
+            operands[-1:] = self.decisions.get(step, operands[-1:] if is_computed else [grid.data])
         results = self.compute(step, operands)
         for index, (value, result) in enumerate(zip(step.results, results)):
             if value.is_float and self.gain and result.shape == value.layout[0]:

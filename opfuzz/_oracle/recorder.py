@@ -187,7 +187,11 @@ class Recorder(Widening, Observer):
                 name in aten.SELECTIONS and len(dtypes) > 1 and not step.results[1].is_float
             )
             step.is_decision = bool(
-                name in aten.JUMPS or is_narrowing or has_indices or not gives_floats
+                name in aten.JUMPS
+                or _is_mask(step)
+                or is_narrowing
+                or has_indices
+                or not gives_floats
             )
             self._tape.has_gaps |= not results
         is_exact = name in aten.EXACT and not step.is_sum and bool(step.floats or "empty" in name)
@@ -216,3 +220,17 @@ class Recorder(Widening, Observer):
         for tensor in tensors_in(tensors):
             for value in self._live.pop(aten.storage_of(tensor), ()):
                 value.data = value.data.clone()
+
+
+def _is_mask(step: Step) -> bool:
+    """`(1 - keep) * -1e9` selects as `where` does, and magnifies no rounding of `keep`."""
+    if step.name != "mul":
+        return False
+    factors = [getattr(arg, "data", arg) for arg in step.args]
+    return any(
+        not getattr(fill, "ndim", 0)
+        and abs(fill) >= 1e4
+        and torch.is_tensor(flags)
+        and bool(((flags == 0) | (flags.abs() == 1)).all())
+        for fill, flags in (factors, factors[::-1])
+    )

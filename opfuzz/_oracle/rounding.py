@@ -76,15 +76,12 @@ class Rounding:
 
     @_cached
     def of_source(self, value: Value, is_strict: bool) -> Tensor | None:
-        """Another formula may scale an input before it uses it. Only a strict probe spares it.
-
-        A 1 scales exactly, which keeps a mask such as `(1 - m) * -1e9` sharp.
-        """
+        """Another formula may scale an input before it uses it. Only a strict probe spares it."""
         is_input = value.storage in self.tape.inputs
         if not value.is_float or (is_input and is_strict):
             return None
         error = self._once(self._size(value))
-        return error.masked_fill_(value.data == 1 if is_input else self.work.holds(value.data), 0)
+        return error if is_input else error.masked_fill_(self.work.holds(value.data), 0)
 
     @_cached
     def of_operand(self, step: Step, value: Value, has_half: bool) -> Tensor | None:
@@ -212,7 +209,7 @@ def _of_resampling(step: Step, index: int) -> Tensor:
     first, result = step.floats[0].data, step.results[index].data
     space = list(range(2, first.dim()))
     image = step.floats[1].data if index else result if "backward" in step.name else first
-    reach = (max(image.shape[2:]) + 8) / 4
+    reach = (max(image.shape[2:]) + 8) / 2
     if index:
         largest = finite_size(image).amax(space, keepdim=True)
         return (finite_size(first) * largest).sum(1)[..., None] * (4 * reach**2)

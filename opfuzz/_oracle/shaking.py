@@ -104,9 +104,7 @@ class _Shaken(_Changed):
         if 2 * values.size > len(factors):
             factors = np.resize(factors, len(factors) + values.size)
         own = factors[start : start + values.size].reshape(values.shape)
-        return np.where(
-            values == 1, values, values * (factors[start] if self._is_coherent else own)
-        )
+        return np.asarray(values * (factors[start] if self._is_coherent else own))
 
 
 @functools.cache

@@ -100,6 +100,12 @@ PAIRS = {
     "a mask of ones and zeros": against_itself(
         masked, times(masked, 1.001), randn(3, 4), tensor([1.0, 1, 1, 0])
     ),
+    "a hard label's gradient": Pair(
+        lambda x, y: (x.sigmoid() - y) * 1.1,
+        lambda x, y: x.sigmoid() - y,
+        lambda x, y: (1 - y) - (-x).sigmoid(),
+        [tensor([10.0]), tensor([1.0])],
+    ),
     "a float32 log-sum-exp": Pair(
         wide(lambda x: logsumexp(x).to(BFLOAT).float()),
         wide(logsumexp),
