@@ -154,3 +154,10 @@ def test_another_epsilon_is_no_one_pass_variance():
         return torch.nn.functional.layer_norm(x, [64], eps=eps)
 
     assert "matches" not in complaint(lambda x: norm(x, 1e-3), norm, randn(4, 64) + 30)
+
+
+def test_a_variance_may_be_reshaped_on_its_way():
+    def spread(x):
+        return (x - x.mean(-1, keepdim=True)).view(2, -1).square().view(-1, 8).sum(-1)
+
+    assert "elements wrong" in complaint(lambda x: spread(x) * 1.01, spread, randn(4, 64) + 300)

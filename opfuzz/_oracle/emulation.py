@@ -42,12 +42,8 @@ class Emulation(Probe):
             and (total := self._accumulated(step, operands, self.accumulator)) is not None
         ):
             return [total]
-        squares = rounding.flow.origins[step.operands[0]] if step.name in ("sum", "mean") else None
-        if self.one_pass is not None and squares and squares.is_square and squares.centre:
-            rows = as_rows(step, squares.centre.floats[0].data.expand_as(operands[0])).float()
-            variance = (rows.square().mean(-1) - rows.mean(-1).square()).clamp(min=self.one_pass)
-            count = rows.shape[-1] if step.name == "sum" else 1
-            return [(variance.double() * count).view(step.results[0].layout[0])]
+        if self.one_pass is not None and (variance := self._in_one_pass(step)) is not None:
+            return [variance]
         is_carried = step.name in aten.ADDS and rounding.flow.roles[step].is_state
         narrow = self.accumulator if is_carried else None
         own = narrow or (self.stores_half and rounding.stored_in(step)) or rounding.work
@@ -56,6 +52,17 @@ class Emulation(Probe):
             r.copy_(own.round(r).where(r.abs() < own.largest, r)) if v.is_float else r
             for v, r in results
         ]
+
+    def _in_one_pass(self, step: Step) -> Tensor | None:
+        if step.name not in ("sum", "mean") or not step.operands[0].is_whole:
+            return None
+        squares, shape = self.rounding.flow.origins[step.operands[0]], step.operands[0].layout[0]
+        if not (squares.is_square and squares.centre and shape.numel()):
+            return None
+        rows = as_rows(step, squares.centre.floats[0].data.expand(shape)).float()
+        variance = (rows.square().mean(-1) - rows.mean(-1).square()).clamp(min=self.one_pass)
+        count = rows.shape[-1] if step.name == "sum" else 1
+        return (variance.double() * count).view(step.results[0].layout[0])
 
     def _accumulated(self, step: Step, operands: list[Tensor], own: Format) -> Tensor | None:
         if not step.is_sum or step.writes or not all(t.numel() for t in operands):

@@ -94,7 +94,8 @@ class Flow:
             role.centre = step
         elif step.name in ("abs", "mul", "pow") and len({v.storage for v in step.floats}) == 1:
             role.is_square = len(before) == 2 or (step.name == "pow" and step.args[1] == 2)
-            role.centre = before[0].centre if role.is_square or step.name == "abs" else None
+            is_kept = step.floats[0].is_whole and (role.is_square or step.name == "abs")
+            role.centre = before[0].centre if is_kept else None
         return role
 
     def _look_back(self, tape: Tape) -> None:

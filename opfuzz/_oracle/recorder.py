@@ -224,13 +224,7 @@ class Recorder(Widening, Observer):
 
 def _is_mask(step: Step) -> bool:
     """`(1 - keep) * -1e9` selects as `where` does, and magnifies no rounding of `keep`."""
-    if step.name != "mul":
+    if step.name != "mul" or type(fill := step.args[1]) not in (int, float) or abs(fill) < 1e4:
         return False
-    factors = [getattr(arg, "data", arg) for arg in step.args]
-    return any(
-        not getattr(fill, "ndim", 0)
-        and abs(fill) >= 1e4
-        and torch.is_tensor(flags)
-        and bool(((flags == 0) | (flags.abs() == 1)).all())
-        for fill, flags in (factors, factors[::-1])
-    )
+    flags = step.floats[0].data.abs()
+    return bool(((flags == 0) | (flags == 1)).all())

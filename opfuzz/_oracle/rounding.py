@@ -102,10 +102,8 @@ class Rounding:
 
     @_cached
     def of_result(self, step: Step, index: int, has_half: bool, is_strict: bool) -> Tensor:
-        value, half = (
-            step.results[index],
-            self.stored_in(step) if has_half and self._may_be_half(step) else None,
-        )
+        value = step.results[index]
+        half = self.stored_in(step) if has_half and self._may_be_half(step) else None
         size, is_final = self._size(value), self.flow.roles[step].is_final
         error = self._once(size, None if is_strict else half, is_final)
         if (inside := self._inside(step, index)) is not None:

@@ -100,6 +100,9 @@ PAIRS = {
     "a mask of ones and zeros": against_itself(
         masked, times(masked, 1.001), randn(3, 4), tensor([1.0, 1, 1, 0])
     ),
+    "a product with one flag": against_itself(
+        lambda x: x * (x.sum() > 0), lambda x: x * 0, tensor([1.0, 2.0])
+    ),
     "a hard label's gradient": Pair(
         lambda x, y: (x.sigmoid() - y) * 1.1,
         lambda x, y: x.sigmoid() - y,
