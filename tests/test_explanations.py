@@ -161,3 +161,13 @@ def test_a_variance_may_be_reshaped_on_its_way():
         return (x - x.mean(-1, keepdim=True)).view(2, -1).square().view(-1, 8).sum(-1)
 
     assert "elements wrong" in complaint(lambda x: spread(x) * 1.01, spread, randn(4, 64) + 300)
+
+
+def test_one_element_that_agrees_with_a_variant_names_none():
+    def op(a, b):
+        out, narrow = a @ b, cut(a) @ cut(b)
+        worst = (out - narrow).abs().argmax()
+        out.view(-1)[worst] = narrow.view(-1)[worst]
+        return out
+
+    assert "matches" not in complaint(op, torch.matmul, *MATRICES)

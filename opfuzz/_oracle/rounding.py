@@ -88,6 +88,13 @@ class Rounding:
         if step.name in aten.FACTORISATIONS and value is step.operands[0]:
             # It is exact for a matrix that is a few roundings away from its argument.
             return _of_matrix(value.data) * self.work.unit
+        if step.name in aten.SUBSTITUTIONS and value is step.floats[-1]:
+            solution, matrix = step.results[0].data, step.floats[0].data
+            # Each right-hand side leaves a residual of its own, so their errors do not cancel.
+            is_alike = matrix.dim() == solution.dim() and value.layout[0] == solution.shape
+            if not (is_alike and solution.numel()) or step.name == "cholesky_solve":
+                return None
+            return _of_matrix(matrix) * finite_size(solution).amax(-2, True) * self.work.unit
         if step.samples_grid and value is step.floats[-1]:
             return (finite_size(value.data) + 1) * self.work.unit
         if step.name not in aten.CONTRACTIONS or not value.is_float:

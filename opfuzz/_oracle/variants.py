@@ -124,14 +124,10 @@ def _judged_as(comparison: Comparison, precision: Precision) -> Comparison:
 def _reproduces(comparison: Comparison, result: Tensor | None) -> bool:
     if result is None:
         return False
-    wrong = comparison.wrong
-    apart, error = distance(comparison.got, result)[wrong], comparison.error[wrong]
-    return bool(
-        (
-            apart
-            <= comparison.allowed[wrong].minimum(error / 2).maximum(error.nan_to_num(0.0, 0.0) / 16)
-        ).all()
-    )
+    # One element can agree by chance, so the right ones must agree too.
+    apart, error, allowed = distance(comparison.got, result), comparison.error, comparison.allowed
+    near = allowed.minimum(error / 2).maximum(error.nan_to_num(0.0, 0.0) / 16)
+    return bool((apart <= near.where(comparison.wrong, allowed))[~comparison.unjudged].all())
 
 
 def _tf32(tensor: Tensor, bias: int) -> Tensor:

@@ -100,6 +100,11 @@ PAIRS = {
     "a mask of ones and zeros": against_itself(
         masked, times(masked, 1.001), randn(3, 4), tensor([1.0, 1, 1, 0])
     ),
+    "a sum of solutions that cancel": against_itself(
+        lambda a, b: torch.linalg.solve(a, b).sum(-1),
+        lambda a, b: torch.linalg.solve(a, b * tensor([1, 1, 1.01])).sum(-1),
+        *(randn(33, 33), randn(33, 2) @ tensor([[1.0, 0, -1], [0, 1, -1]])),
+    ),
     "a product with one flag": against_itself(
         lambda x: x * (x.sum() > 0), lambda x: x * 0, tensor([1.0, 2.0])
     ),
