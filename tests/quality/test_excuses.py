@@ -90,3 +90,13 @@ def test_no_derivative(steeper, expected):
     case = case_of(x=[0.0, 4.0], upstream=torch.ones(2))
     found = verdict(op, "x.sqrt()", case, more="accuracy: {absolute: 1e-9}")
     assert identities(found) == expected and found.coverage.excused == {"no derivative": 1}
+
+
+@pytest.mark.parametrize(("steeper", "expected"), [(0, []), (1, [("gradient", "grid", "values")])])
+def test_a_product_inside_grid_sample_may_overflow_in_one_image(steeper, expected):
+    right = "F.grid_sample(x, grid, padding_mode='border', align_corners=False)"
+    spec = f"op: {right} + (grid - grid.detach())[..., :1] * {steeper}\nreference: {right}\n"
+    spec += "inputs: {x: {shape: [2, 1, 1, 1]}, grid: {shape: [2, 1, 1, 2]}}"
+    x, upstream = torch.tensor([1e37, 1.0]).view(2, 1, 1, 1), torch.full((2, 1, 1, 1), -100.0)
+    found = judge_of(spec)(case_of(x=x, grid=torch.zeros(2, 1, 1, 2), upstream=upstream))
+    assert identities(found) == expected and found.coverage.excused == {"overflow": 2}
