@@ -62,7 +62,9 @@ PROBE = """<iframe width=1200 height=900 srcdoc="%s" onload="
 def ran(tmp_path_factory):
     folder, one = tmp_path_factory.mktemp("reports"), "dtypes: [float32]"
     write(folder / "specs/k.py", TAIL % HOSTILE)
-    write(folder / "specs/tail.yaml", rows_spec("k.py:double", "2 * x", one))
+    # Joining its gradient's failure to that of its values would depend on the time left.
+    forward = f"{one}\nchecks: {{gradient: false}}"
+    write(folder / "specs/tail.yaml", rows_spec("k.py:double", "2 * x", forward))
     write(folder / "specs/<b>$(x) 'y'.yaml", rows_spec("k.py:raises", more=one))
     write(folder / "specs/right.yaml", rows_spec("x.amax(-1)"))
     write(folder / "specs/biased.yaml", BIASED)
