@@ -46,8 +46,9 @@ def accept_other_outcomes(
             with torch.enable_grad():
                 other = record(run, {step.number: own for step, own in free.decisions.items()})
             noisy = clean = [value.data.detach() for value in other.results] if other else None
-        for position, own in pending.items() if clean and noisy else ():
-            own.add(*(results[position] for results in (clean, noisy) if results))
+        if clean and noisy:
+            for position, own in pending.items():
+                own.add(clean[position], noisy[position])
 
 
 class _Outcomes:
