@@ -51,6 +51,7 @@ _SMOOTH = _names("""
     ones_like pow reciprocal repeat roll rsqrt rsub scatter_add sigmoid silu sin sinh sqrt stack sub
     sum tanh tril triu var var_mean where zeros_like
 """)
+EXPONENTIALS = frozenset({"exp", "exp2", "expm1", "sigmoid", "silu", "softplus", "logsumexp"})
 ADDS = _names("add sub")
 MATMULS = _names("mm bmm mv dot vdot addmm baddbmm addmv addbmm")
 CONTRACTIONS = MATMULS | {"convolution", "convolution_backward"}

@@ -1,7 +1,7 @@
 """Runs the reference's steps with real rounding, as one kernel or another would."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -10,8 +10,12 @@ from torch import Tensor
 from opfuzz._oracle import aten
 from opfuzz._oracle.precision import Format
 from opfuzz._oracle.probe import Probe
-from opfuzz._oracle.sums import as_rows
+from opfuzz._oracle.rounding import Rounding
+from opfuzz._oracle.sums import as_rows, finite_size
 from opfuzz._oracle.tape import Step
+
+# An exponent that rounds by less than this has an error that the probes' linear estimate covers.
+_COARSE, _MOST_STORED = 0.25, 6
 
 
 @dataclass
@@ -22,6 +26,8 @@ class Emulation(Probe):
     gain: float = 0.0
     is_free: bool = True
     stores_half: bool = False
+    # With `stores_half`, the one step that is stored, as the others are fused.
+    only: Step | None = None
     # What becomes of a matmul's operands.
     operands: Callable[[Tensor], Tensor] | None = None
     # The format of running sums, and how many terms are added up before each is rounded.
@@ -46,7 +52,8 @@ class Emulation(Probe):
             return [variance]
         is_carried = step.name in aten.ADDS and rounding.flow.roles[step].is_state
         narrow = self.accumulator if is_carried else None
-        own = narrow or (self.stores_half and rounding.stored_in(step)) or rounding.work
+        is_stored = self.stores_half and (self.only is None or self.only is step)
+        own = narrow or (is_stored and rounding.stored_in(step)) or rounding.work
         results = zip(step.results, step.call(operands))
         return [
             r.copy_(own.round(r).where(r.abs() < own.largest, r)) if v.is_float else r
@@ -84,6 +91,25 @@ class Emulation(Probe):
                 pieces.append(own.round(pieces[-1].narrow(dim, -1, 1) + block.cumsum(dim)))
             return torch.cat(pieces[1:], dim)
         return None
+
+
+def half_emulations(rounding: Rounding) -> Iterator[Emulation]:
+    """Kernels that store every step in half precision, or just one that an exponential follows.
+
+    There one rounding changes the result by a factor, so it matters which step is stored.
+    """
+    if not (half := rounding.precision.half):
+        return
+    yield Emulation(rounding, stores_half=True)
+    exponents, coarse = set[int](), []
+    for step in reversed(rounding.tape.steps):
+        is_exponent = any(value.storage in exponents for value in step.results)
+        if is_exponent and rounding.stored_in(step) and step.results[0].data.numel():
+            coarse += [step] * bool(finite_size(step.results[0].data).max() * half.unit > _COARSE)
+        if is_exponent or step.name in aten.EXPONENTIALS:
+            exponents |= {value.storage for value in step.floats}
+    for step in coarse[:_MOST_STORED] if not rounding.precision.is_hasty else ():
+        yield Emulation(rounding, stores_half=True, only=step)
 
 
 def _total(parts: Iterable[Tensor], own: Format) -> Tensor:

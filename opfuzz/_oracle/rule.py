@@ -13,7 +13,7 @@ from torch import Tensor
 from opfuzz._oracle import ranges, scans
 from opfuzz._oracle.comparison import Comparison, Excuse, distance
 from opfuzz._oracle.conditioning import ill_conditioned
-from opfuzz._oracle.emulation import Emulation
+from opfuzz._oracle.emulation import half_emulations
 from opfuzz._oracle.jumps import accept_other_outcomes
 from opfuzz._oracle.probe import MARGIN, Probe
 from opfuzz._oracle.recorder import Run
@@ -172,12 +172,14 @@ class _Group:
 
     def _stored_in_half(self) -> None:
         """On a coarse grid, such as that of logits with a common offset, errors are no noise."""
-        results = Emulation(self.rounding, stores_half=True).run() if self.precision.half else None
-        for comparison, exact, probed in self._beside(results):
-            if comparison.is_wide:
-                comparison.accept_near(probed, 0.0, comparison.wrong)
-            else:
-                comparison.widen(distance(probed, exact), 2)
+        for emulation in half_emulations(self.rounding):
+            if not any(comparison.is_wrong for comparison in self.comparisons.values()):
+                return
+            for comparison, exact, probed in self._beside(emulation.run()):
+                if comparison.is_wide:
+                    comparison.accept_near(probed, 0.0, comparison.wrong)
+                else:
+                    comparison.widen(distance(probed, exact), 2)
 
     def _jumps(self) -> None:
         accept_other_outcomes(self.rounding, self.comparisons, self._run)

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 import pytest
+import torch
 from gate import assert_found, assert_quiet, zoo_spec
-from helpers import ZOO, spec_of
+from helpers import ZOO, case_of, judge_of, spec_of
 
 pytestmark = pytest.mark.slow
 
@@ -83,3 +84,36 @@ def test_wrong_twin_of_a_zoo_kernel_fails(name):
     spec, dtypes, check = TWINS[name]
     for dtype in dtypes:
         assert_found(zoo_spec(spec, f"{FILE}:{name}"), {check}, dtypes=[dtype])
+
+
+def logits_case(seed):
+    """Logits of some thousands, where one rounding to bfloat16 moves an exponential many times."""
+    generator = torch.Generator().manual_seed(seed)
+    x = torch.randint(-2, 3, (1, 6), generator=generator)
+    weight = 812 + 8 * torch.randn(4, 6, generator=generator)
+    bias = 2 * torch.randn(4, generator=generator)
+    tensors = {"x": x, "weight": weight, "bias": bias}
+    return case_of("bfloat16", **{name: tensor.bfloat16() for name, tensor in tensors.items()})
+
+
+@pytest.mark.parametrize(
+    ("logits", "is_honest"),
+    [
+        ("F.linear(x, weight, bias)", True),
+        ("x @ weight.T + bias", True),
+        ("(x @ weight.T).float() + bias", True),
+        ("F.linear(x, weight, bias).flip(-1)", False),
+        ("F.linear(x, weight, bias) / 64", False),
+    ],
+)
+def test_a_kernel_may_round_large_logits_at_any_step(logits, is_honest):
+    judge = judge_of(f"""
+        op: ({logits}).softmax(-1).to(x.dtype)
+        reference: (x @ weight.T + bias).softmax(-1)
+        checks: {{gradient: false}}
+        inputs: {{x: {{shape: [1, 6]}}, weight: {{shape: [4, 6]}}, bias: {{shape: [4]}}}}
+    """)
+    failures = sum(
+        bool(judge(logits_case(seed)).findings) for seed in range(400 if is_honest else 40)
+    )
+    assert failures == 0 if is_honest else failures >= 30
