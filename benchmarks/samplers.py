@@ -22,6 +22,7 @@ from opfuzz._checks.draws import Drawer
 from opfuzz._checks.judge import Judge
 from opfuzz._checks.trial import Trial
 from opfuzz._execute.call import Runner
+from opfuzz._execute.isolation import Isolation
 from opfuzz._execute.repeat import Repeater
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
@@ -135,7 +136,7 @@ def measure_overhead(folder, options):
 def overheads(spec, weights, calls):
     """Against a bare loop over the op: validating every draw, and counting them as well."""
     case = Case("float32", {}, {"p": lay_out(weights, "contiguous")})
-    runner = Runner(spec, torch.device("cpu"), lambda phase, case: None, spec.op)
+    runner = Runner(spec, torch.device("cpu"), lambda phase, case: None, spec.op, Isolation(spec))
     trial = Trial(spec, runner.run(case), False, runner.watch, True)
     drawer = Drawer(trial, Indices(spec, case, False), Repeater(runner, trial.outcome))
     op, times = spec.op.as_function()[0], [time.perf_counter()]

@@ -1,7 +1,14 @@
 """Errors that are the user's to fix. They are shown as one message, never as a traceback."""
 
 import difflib
+import re
+import sys
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
+
+_OURS, _STANDARD_LIBRARY = Path(__file__).parent, Path(traceback.__file__).parent
+_LIBRARY = re.compile(r"^<|-packages/(torch|triton|numpy|scipy)/")
 
 
 class OpfuzzError(Exception):
@@ -45,3 +52,24 @@ def describe(error: BaseException) -> str:
     text = " ".join(str(error).split())
     text = text if len(text) <= 300 else text[:300] + "..."
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def is_library_file(filename: str) -> bool:
+    """Whether it is opfuzz's, Python's or of a library that ops are built on."""
+    path = Path(filename)
+    is_standard = path.is_relative_to(_STANDARD_LIBRARY) and "-packages" not in filename
+    is_ours = path.is_relative_to(_OURS) and not path.is_relative_to(_OURS / "_bundled")
+    # It may have been built from source, anywhere.
+    is_torch = any(map(path.is_relative_to, getattr(sys.modules.get("torch"), "__path__", ())))
+    return is_standard or is_ours or is_torch or bool(_LIBRARY.search(filename))
+
+
+def users_frame(error: BaseException) -> traceback.FrameSummary | None:
+    """The last line of the user's that it came through."""
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    return next((frame for frame in frames if not is_library_file(frame.filename)), None)
+
+
+def describe_with_line(error: BaseException) -> str:
+    frame = users_frame(error)
+    return describe(error) + (f" (at {Path(frame.filename).name}:{frame.lineno})" if frame else "")

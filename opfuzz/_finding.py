@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from opfuzz._pictures import Heat
@@ -14,6 +14,8 @@ ALLOWABLE = SEVERITIES[1:]
 Identity = tuple[str, str, str]
 # An identity with a severity.
 Sighting = tuple[Identity, str]
+# Of a case without gradients, from an op that has them on others.
+LOST = "gradient", "out", "lost"
 # By aspect (sizes, layouts or values) and by dim or input: how many judged cases had each.
 Census = dict[tuple[str, str], Counter[str]]
 
@@ -37,6 +39,9 @@ class Finding:
     rate: float | None = None
     heat: Heat | None = field(default=None, compare=False, repr=False)
     severity: str = "wrong"
+    # For a replay: the flat positions of the first wrong elements, and the spec's terms then.
+    elements: tuple[int, ...] = field(default=(), compare=False, repr=False)
+    terms: Mapping[str, str] | None = field(default=None, compare=False, repr=False)
 
     @property
     def is_statistical(self) -> bool:
@@ -134,6 +139,11 @@ class Coverage:
     notes: set[str] = field(default_factory=set)
     volume: Volume = field(default_factory=Volume)
     census: Census = field(default_factory=dict)
+    # What a pass rests on: "values" and "gradients" that were judged, and "properties" that held.
+    # "own values" were compared only with the same code on the same device, and show nothing.
+    evidence: Counter[str] = field(default_factory=Counter)
+    # What a reader of a pass must know, each in a few words.
+    caveats: set[str] = field(default_factory=set)
 
     @classmethod
     def of_unjudged_case(cls, elements: int, why: str, excuse: str = "not run") -> "Coverage":
@@ -149,6 +159,9 @@ class Coverage:
             self.count(check, *counts)
         if other.excused:
             self.excused.update(other.excused)
+        for kind, count in other.evidence.items():
+            self.evidence[kind] += count
+        self.caveats |= other.caveats
         self.not_run |= other.not_run
         self.notes |= other.notes
         self.volume += other.volume
@@ -176,3 +189,14 @@ class Coverage:
     @property
     def mostly_unjudged(self) -> bool:
         return 2 * self.unjudged > self.elements
+
+    @property
+    def why_vacuous(self) -> str | None:
+        """Why passing shows nothing about the op's values, if it does not."""
+        if any(count for kind, count in self.evidence.items() if kind != "own values"):
+            return None
+        if self.evidence["own values"]:
+            return "no value was judged, as the op is its own reference. Give it another."
+        if self.evidence:
+            return "no value was judged, as all were empty, NaN, infinite or within the accuracy."
+        return "no value was judged, as no check of values is on."

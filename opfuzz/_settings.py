@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from opfuzz._finding import Finding
+
 MAX_TIMEOUT = 30 * 24 * 3600
 MOST_DEFAULT_WORKERS = 8
 
@@ -27,6 +29,8 @@ class Judging:
     static_shapes: bool = False
     tf32: bool = False
     reduced_precision: bool = False
+    # The failure that is being looked for again, as in a replay.
+    revisits: Finding | None = None
 
     @property
     def graphs(self) -> str | None:

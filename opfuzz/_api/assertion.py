@@ -16,6 +16,7 @@ from opfuzz._checks.judge import Judge, Verdict
 from opfuzz._errors import OpfuzzError
 from opfuzz._execute import device as devices
 from opfuzz._execute.guest import as_guest
+from opfuzz._execute.patches import patched_by
 from opfuzz._execute.results import to_host
 from opfuzz._finding import Finding, sifted
 from opfuzz._options import checked, read_allowed
@@ -24,6 +25,7 @@ from opfuzz._report.escape import visible
 from opfuzz._report.text import excuse_counts, failure_lines
 from opfuzz._results import Failure
 from opfuzz._settings import Judging
+from opfuzz._spec import sources
 from opfuzz._spec.expression import RESERVED
 from opfuzz._spec.infer import infer_dims
 from opfuzz._spec.load import load_spec
@@ -64,6 +66,11 @@ def assert_correct(
         lines = _lines(verdict, failing, f"{loaded.name}  {case.dtype}  {device}")
     if lines:
         raise AssertionError("\n".join(map(visible, lines)))
+    if name := next(filter(None, map(patched_by, sources.files(loaded.op))), None):
+        raise OpfuzzError(
+            f"the op's file has replaced {name} in this process, so the reference cannot be "
+            "trusted here. Use opfuzz.fuzz(), which sets that aside."
+        )
     if not allowed and (doubt := _doubt(verdict)):
         if hypothesis.currently_in_test_context():
             hypothesis.reject()
@@ -141,4 +148,6 @@ def _doubt(verdict: Verdict) -> str | None:
             why = f"In all checks there are {coverage.unjudged}{names}. {why}" if names else why
             why = why.strip() or "Overflow or rounding may explain them."
             return f"the {check} check left {unjudged} of {elements} elements unjudged. {why}"
-    return None if coverage.checks else "no check applies to it."
+    # The caller chose these inputs, so empty and NaN results are what was asked about.
+    is_unchecked = not coverage.evidence or (+coverage.evidence).keys() == {"own values"}
+    return coverage.why_vacuous if is_unchecked else None

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from opfuzz._case import Case, as_bytes
+from opfuzz._checks.grounds import count_property
 from opfuzz._checks.trial import Trial, at, first_index
 from opfuzz._execute.call import Outcome
 from opfuzz._finding import Finding
@@ -18,6 +19,7 @@ _REPEATS = 8
 def check(trial: Trial, run: Callable[[Case], Outcome]) -> None:
     first, examples, counts = _results(trial.outcome), dict[str, str](), Counter[str]()
     trial.count("determinism", 0)
+    count_property(trial)
     for _ in range(_REPEATS):
         again = _results(run(trial.case))
         for label, tensor in first.items():

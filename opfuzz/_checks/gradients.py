@@ -7,7 +7,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from opfuzz._case import as_bytes, is_inexact, widen
+from opfuzz._case import as_bytes, widen
+from opfuzz._checks import lost
 from opfuzz._checks.differences import Differences
 from opfuzz._checks.evidence import Total
 from opfuzz._checks.kinks import Sides
@@ -29,14 +30,11 @@ Truth = Callable[[Reference, Observer], Sequence[Tensor] | None]
 _NO_SLOPE = "no case had values that are smooth and ordinary enough"
 
 
-def check(trial: Trial, runner: Runner) -> None:
-    outcome, options = trial.outcome, trial.spec.checks["gradient"]
+def check(trial: Trial, runner: Runner, is_owed: bool) -> None:
+    """`is_owed` says that the op has a backward on other cases."""
+    outcome = trial.outcome
     if outcome.gradients is None:
-        if outcome.no_gradient and options.get("requested"):
-            message = f"The spec asks for gradients, but {outcome.no_gradient}."
-            trial.report(Finding("gradient", "out", "missing", message))
-        elif outcome.no_gradient and any(map(_is_differentiable, outcome.outputs.values())):
-            trial.coverage.not_run["gradient"] = outcome.no_gradient
+        lost.check_all(trial, is_owed)
         return
     names, before = list(outcome.gradients), len(trial.findings)
     got = {
@@ -60,6 +58,7 @@ def check(trial: Trial, runner: Runner) -> None:
             _against_own_slope(trial, dict(zip(names, truths)), truth)
     for index, (finding, wrong) in enumerate(trial.findings[before:], before):
         trial.findings[index] = _explained(trial, runner, finding), wrong
+    lost.check_each(trial)
 
 
 def compare(
@@ -207,6 +206,8 @@ def _without_reference_gradient(trial: Trial, got: Mapping[str, Tensor]) -> None
     elements = sum(gradient.numel() for gradient in got.values())
     if is_held and differences.check({name: widen(g) for name, g in got.items()}):
         trial.count("gradient", elements)
+        trial.coverage.evidence["gradients"] += elements
+        trial.judged |= {("gradient", name) for name in got}
     else:
         trial.coverage.not_run["gradient"] = (
             "the reference has none, and finite differences need smooth and ordinary values"
@@ -233,7 +234,3 @@ def _explained(trial: Trial, runner: Runner, finding: Finding) -> Finding:
     ):
         return replace(finding, patterns=("The backward ignores the upstream gradient.",))
     return finding
-
-
-def _is_differentiable(output: object) -> bool:
-    return isinstance(output, Tensor) and is_inexact(output)

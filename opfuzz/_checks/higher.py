@@ -79,6 +79,7 @@ def _judge(
         trial.coverage.not_run[what] = str(error)
         return None
     trial.count(what, 0)
+    trial.judged.add(("gradient", what))
     got = dict(zip(subjects, _or_zeros(results, list(subjects.values()))))
     gradients.compare(trial, got, truths, truth, names, is_first_order=False)
     return truths if len(trial.findings) == before else None

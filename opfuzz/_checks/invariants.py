@@ -11,7 +11,9 @@ from torch import Tensor
 
 from opfuzz._case import is_inexact, widen
 from opfuzz._checks.evidence import Closeness
+from opfuzz._checks.grounds import count_property
 from opfuzz._checks.trial import Trial
+from opfuzz._errors import SpecError
 from opfuzz._execute.call import Outcome
 from opfuzz._execute.results import rebuild
 from opfuzz._finding import Coverage, Finding
@@ -35,17 +37,22 @@ Rule = Callable[[dict[str, Any], Stage], bool]
 def check(trial: Trial) -> None:
     for invariant in trial.spec.invariants:
         trial.count("invariant", 0)
-        if found := broken(trial, functools.partial(holds, invariant)):
+        if found := broken(
+            trial, functools.partial(holds, invariant), ("invariant", invariant.text)
+        ):
             message = f"`{invariant.text}` is false: {found[0]}"
             trial.report(Finding("invariant", invariant.text, "false", message), None, found[1])
 
 
-def broken(trial: Trial, rule: Rule) -> tuple[str, Closeness] | None:
+def broken(trial: Trial, rule: Rule, place: tuple[str, str]) -> tuple[str, Closeness] | None:
     """What shows that the rule does not hold, unless it does or overflow excuses it."""
     close = _Close(trial)
-    if rule(trial.inputs | {"out": _copy(trial), "close": close}, "plain") or trial.overflowed:
+    is_true = rule(trial.inputs | {"out": _copy(trial), "close": close}, "plain")
+    if not is_true and trial.overflowed:
         return None
-    if close.differences and _holds_with_rounding(trial, rule, close):
+    trial.judged.add(place)
+    count_property(trial)
+    if is_true or (close.differences and _holds_with_rounding(trial, rule, close)):
         return None
     shown = [values_text(t) for t in trial.outcome.outputs.values() if torch.is_tensor(t)]
     return close.complaint or f"out = {', '.join(shown)}", close.closeness
@@ -59,9 +66,14 @@ def as_truth(expression: Expression, result: object) -> bool:
     if isinstance(result, Tensor | np.ndarray):
         return bool(result.all())
     if not isinstance(result, bool | int | np.bool_):
-        kind = type(result).__name__
-        raise expression.place.error(f"`{expression.text}` gives a {kind}, not true or false.")
+        raise not_a_truth(expression, result)
     return bool(result)
+
+
+def not_a_truth(expression: Expression, result: object) -> SpecError:
+    kind = "function" if callable(result) else type(result).__name__
+    hint = " Call it, by adding its brackets." * callable(result)
+    return expression.place.error(f"`{expression.text}` gives a {kind}, not true or false.{hint}")
 
 
 class Repeated:

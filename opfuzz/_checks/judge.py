@@ -13,10 +13,12 @@ from opfuzz._checks import (
     contract,
     determinism,
     gradients,
+    grounds,
     higher,
     invariants,
     memory,
     own,
+    proof,
     raised,
     sample,
     searchsorted,
@@ -35,14 +37,16 @@ from opfuzz._execute import interpreter
 from opfuzz._execute.call import Outcome, Runner, Watcher
 from opfuzz._execute.compiled import Compiler
 from opfuzz._execute.guards import BAND
+from opfuzz._execute.isolation import Isolation
 from opfuzz._execute.modules import Modules, is_module
 from opfuzz._execute.repeat import Repeater
-from opfuzz._finding import Coverage, Finding
+from opfuzz._finding import LOST, Coverage, Finding
 from opfuzz._oracle.precision import FLOAT32, FLOAT64
 from opfuzz._oracle.shortcut import Shortcut
 from opfuzz._sampling.law import Law
 from opfuzz._settings import Judging
 from opfuzz._spec.model import Spec
+from opfuzz._spec.terms import terms_of
 
 _VALUE_CHECKS = {"reference": values.check, "searchsorted": searchsorted.check, "topk": topk.check}
 # Enough to compare a shrinker's candidates, and to count a known failure that was met before.
@@ -56,6 +60,11 @@ _NO_MEMORY = (
     "smaller dims."
 )
 _OUR_BUG = "opfuzz failed while judging a case: {}. This is a bug in opfuzz, and not in the op."
+_CHANGED = "The op's code changes {}. The reference and the checks ran without that."
+_CIRCULAR = (
+    "The op was compared with itself in float64, which cannot show a wrong formula. Add a "
+    "'reference' that shares no code with it."
+)
 _EAGER = "On some cases torch.compile ran no compiled code at all, and those are unjudged."
 _OWN_REFERENCE = (
     "The truth here is the op itself, in float64 on the CPU. If it cannot run that way, add "
@@ -76,6 +85,8 @@ class Verdict:
     case: Case
     is_out_of_memory: bool = False
     trial: Trial | None = field(default=None, repr=False)
+    # Where a failure is revisited and the case passes: why that does not show a fix.
+    doubt: str | None = None
 
 
 class Judge:
@@ -90,6 +101,7 @@ class Judge:
         self.spec = spec = replace(spec, accuracy=spec.accuracy.under(judging))
         self.judging, self.watch, self.device = judging, watch, devices.resolve(judging.device)
         self._start()
+        self.terms, self._footing = terms_of(spec), grounds.footing_of(spec, self.device, judging)
         is_random = "sample" in spec.checks
         self._compiler = Compiler(judging.static_shapes, is_random) if judging.compile else None
         self._modules = Modules(spec, self._compiler) if is_module(spec, spec.op) else None
@@ -103,7 +115,7 @@ class Judge:
             else run_as.op
         )
         poisons, band = not (is_bare or judging.compile), 0 if is_bare else BAND
-        self._runner = Runner(run_as, self.device, self._watch, op, poisons, band)
+        self._runner = Runner(run_as, self.device, self._watch, op, self._isolation, poisons, band)
         self._sampler = sample.Sampler(run_as, self._runner, judging) if is_random else None
         self._opcheck = Opcheck(self._runner, judging.compile)
         self._case: Case | None = None
@@ -136,6 +148,16 @@ class Judge:
             devices.free_cache(self.device)
         if interpreter.launches > launches:
             verdict.coverage.notes.add(interpreter.NOTE)
+        if self._isolation.has_changes:
+            verdict.coverage.notes.add(_CHANGED.format(", ".join(self._isolation.changes[:6])))
+        verdict.coverage.caveats |= self._footing.caveats
+        if verdict.coverage.evidence["own values"]:
+            verdict.coverage.notes.add(_CIRCULAR)
+        if verdict.findings:
+            findings = tuple(replace(finding, terms=self.terms) for finding in verdict.findings)
+            return replace(verdict, findings=findings)
+        if failed := self.judging.revisits:
+            return replace(verdict, doubt=self._doubt(failed, verdict))
         return verdict
 
     def expanded(self, case: Case) -> Case:
@@ -174,10 +196,14 @@ class Judge:
             raise NoRoom(f"{self.device} has no memory left to start a worker.") from None
         # Before the imports too, since they may compile a kernel.
         devices.set_precision(self.spec.accuracy)
-        for expression in self.spec.code():
-            expression.bind()
+        self._isolation = Isolation(self.spec)
         devices.set_precision(self.spec.accuracy)
         interpreter.watch()
+
+    def _doubt(self, failed: Finding, verdict: Verdict) -> str | None:
+        if not verdict.trial:
+            return f"nothing was judged. {' '.join(sorted(verdict.coverage.notes))}"
+        return proof.doubt(failed, verdict.trial, self.terms)
 
     def _judge_widely(self, case: Case, pace: Pace) -> Verdict:
         """A reference may cast only at some sizes, so a search looks again before it fails one."""
@@ -244,8 +270,8 @@ class Judge:
         met: Set[str] = frozenset(),
     ) -> Verdict:
         spec, strict = self.spec, self.judging.strict
-        is_own_reference = not spec.reference or bool(spec.loss and not spec.reference_loss)
-        trial = Trial(self.run_as, outcome, strict, self.watch, is_own_reference, probes)
+        trial = Trial(self.run_as, outcome, strict, self.watch, self._footing.is_own, probes)
+        trial.values_are = self._footing.values_are
         trial.shortcut = None if pace == "full" else self.shortcut
         trial.seeks_patterns, trial.explains = pace != "search", pace == "full" and not probes
         if pace == "hasty":
@@ -307,7 +333,8 @@ class Judge:
             own.check(trial, self._runner)
             if "gradient" in checks and not trial.outcome.error:
                 before = len(trial.findings)
-                gradients.check(trial, self._runner)
+                failed = self.judging.revisits
+                gradients.check(trial, self._runner, bool(failed and failed.identity == LOST))
                 if not trial.has_wrong(before):
                     higher.check(trial, self._runner, self.judging.compile)
         if "memory" in checks and not trial.outcome.error:

@@ -3,11 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from opfuzz._case import Case, Operand, torch_dtype, widen
 from opfuzz._checks.evidence import Compared
+from opfuzz._checks.invariants import not_a_truth
 from opfuzz._execute.guards import Guarded
 from opfuzz._finding import Finding
 from opfuzz._oracle.variants import unexplained
@@ -49,7 +51,10 @@ def _when(entry: Known, case: Case) -> Tensor:
     if (dtype := torch_dtype(case.dtype)).is_floating_point or dtype.is_complex:
         inputs["finfo"] = torch.finfo(dtype)
     inputs |= case.sizes | {name: _wide_view(o) for name, o in case.tensors.items()}
-    return torch.as_tensor(entry.when.evaluate(inputs)).bool()
+    result = entry.when.evaluate(inputs)
+    if not isinstance(result, Tensor | np.ndarray | np.generic | bool | int | float):
+        raise not_a_truth(entry.when, result)
+    return torch.as_tensor(result).bool()
 
 
 def _wide_view(operand: Operand) -> Tensor:

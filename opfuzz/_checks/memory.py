@@ -22,6 +22,8 @@ def check(trial: Trial) -> None:
         is_input = name in spec.tensors
         may_change = spec.tensors[name].mutated if is_input else "upstream" in spec.checks["memory"]
         subject = f"the {name}" if name.startswith("upstream gradient") else name
+        if not may_change:
+            trial.judged.add(("memory", name))
         if outside:
             message = f"The op wrote to {_elements(outside)} outside {subject}."
             trial.report(Finding("memory", name, "out of bounds", message))

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from opfuzz._case import is_inexact
 from opfuzz._checks.evidence import Compared
+from opfuzz._checks.grounds import count_compared
 from opfuzz._checks.patterns import patterns
 from opfuzz._checks.trial import Trial, at, first_index
 from opfuzz._finding import Finding
@@ -17,13 +18,16 @@ from opfuzz._oracle.variants import explanations
 from opfuzz._preview import number
 
 _FEW = 4
+_MOST_ELEMENTS = 256
 
 
 def report_comparison(
     trial: Trial, check: str, subject: str, comparison: Comparison, label: str
 ) -> None:
     trial.count_judged(check, comparison, comparison.wrong.numel())
-    wrong = comparison.wrong
+    count_compared(trial, check, comparison)
+    trial.judged.add((check, subject))
+    trial.compared[label], wrong = comparison, comparison.wrong
     if not comparison.is_wrong:
         return
     got, truth, excess = comparison.got, comparison.truth, comparison.excess
@@ -49,6 +53,7 @@ def report_comparison(
         float(excess[index]),
         notes=tuple(explanations(comparison, index)) if trial.explains else (),
         patterns=seen,
+        elements=tuple(wrong.reshape(-1).nonzero().flatten()[:_MOST_ELEMENTS].tolist()),
         severity="imprecise" if _is_slight(trial, check, comparison) else "wrong",
     )
     trial.report(finding, wrong, Compared(label, comparison))

@@ -9,7 +9,7 @@ from torch import Tensor
 from opfuzz._case import is_inexact, widen
 from opfuzz._checks import invariants
 from opfuzz._checks.trial import Trial
-from opfuzz._errors import describe
+from opfuzz._errors import describe, describe_with_line
 from opfuzz._execute.call import OpRaised, Runner, pass_on_unless_the_ops
 from opfuzz._execute.results import rebuild
 from opfuzz._finding import Finding
@@ -20,7 +20,7 @@ def check(trial: Trial, runner: Runner) -> None:
     for name, expression in trial.spec.own_checks.items():
         trial.count(name, 0)
         rule = _Rule(trial, runner, expression)
-        if found := invariants.broken(trial, rule):
+        if found := invariants.broken(trial, rule, (name, "out")):
             message = f"The check {name} fails: {next(iter(rule.said), '') or found[0]}"
             trial.report(Finding(name, "out", "false", message), None, found[1])
 
@@ -49,7 +49,7 @@ class _Rule:
             result = f"the op raised {describe(raised.__cause__ or raised)}"
         except Exception as error:
             pass_on_unless_the_ops(error)
-            problem = f"`{self.expression.text}` raised {describe(error)}"
+            problem = f"`{self.expression.text}` raised {describe_with_line(error)}"
             raise self.expression.place.error(problem) from None
         if isinstance(result, str):
             self.said.append(result)

@@ -1,22 +1,19 @@
 """What an exception from the op means: a failure, a spoilt device, or the wrong device."""
 
 import re
-import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 
 from opfuzz._checks.trial import Trial
-from opfuzz._errors import NeedsGpu, describe
+from opfuzz._errors import NeedsGpu, describe, users_frame
 from opfuzz._execute import device as devices
 from opfuzz._execute.compiled import check_tools
+from opfuzz._execute.results import Unreadable
 from opfuzz._finding import Finding
 from opfuzz._given import UNSENT
 from opfuzz._spec.model import Spec
-
-_LIBRARIES = (Path(__file__).parents[1], Path(torch.__file__).parent)
-_STANDARD_LIBRARY = Path(traceback.__file__).parent
 
 
 def report(trial: Trial, error: BaseException, device: torch.device) -> None:
@@ -37,18 +34,19 @@ def report(trial: Trial, error: BaseException, device: torch.device) -> None:
     if phase == "forward" and spec.reference and "sample" not in spec.checks:
         # Inputs that the reference rejects too are the spec's mistake.
         trial.truth(trial.reference.expression, trial.reference.values)
+    if isinstance(error, Unreadable):
+        trial.report(Finding("reference", error.label, error.kind, str(error)))
+        return
     who = "The op" if phase == "forward" else "The backward"
     if fault:
         # Such an error comes late, so the line that raised it tells nothing.
         trial.report(spoilt(who, phase, fault))
         return
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users_file(f.filename)]
-    where = f"{Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
+    frame = users_frame(error)
+    where = f"{Path(frame.filename).name}:{frame.lineno}" if frame else ""
     words = " ".join(re.findall(r"[A-Za-z_]+", re.sub(r"'\w+'", "", str(error)))[:3])
     message = f"{who} raised {describe(error)}"
-    notes: tuple[str, ...] = (
-        (f"At {where} in {frames[-1].name}: {frames[-1].line}",) if frames else ()
-    )
+    notes: tuple[str, ...] = (f"At {where} in {frame.name}: {frame.line}",) if frame else ()
     if re.search(r"'int'|not int\b", str(error)):
         notes += tuple(_mistaken_shapes(spec))
     trial.report(Finding("exception", type(error).__name__, where or words, message, notes=notes))
@@ -64,11 +62,3 @@ def _mistaken_shapes(spec: Spec) -> Iterator[str]:
 
 def spoilt(who: str, phase: str, fault: str) -> Finding:
     return Finding("crash", phase, fault, f"{who} left the device unusable: {fault}")
-
-
-def is_users_file(filename: str) -> bool:
-    path = Path(filename)
-    is_standard = path.is_relative_to(_STANDARD_LIBRARY) and "-packages" not in filename
-    is_library = any(path.is_relative_to(folder) for folder in _LIBRARIES)
-    is_triton = "-packages/triton/" in filename
-    return not (is_standard or is_library or is_triton or filename.startswith("<"))

@@ -178,5 +178,6 @@ def _count(trial: Trial, law: Law, drawer: Drawer | None) -> None:
     unjudged = min(law.unjudged, volume.calls * size)
     volume.draws, volume.masked = volume.calls * size - unjudged, volume.calls * law.masked
     trial.count("sample", volume.calls * size, unjudged)
+    trial.coverage.evidence["values"] += volume.draws
     if unjudged:
         trial.coverage.excused[law.excuse] += unjudged

@@ -41,6 +41,7 @@ def check(trial: Trial) -> None:
     readings = _readings(*operands(trial.spec, inputs))
     sequence, values = readings[0]
     trial.count("searchsorted", values.numel())
+    trial.coverage.evidence["values"] += values.numel()
     out = next(iter(trial.outcome.outputs.values()), None)
     if out is None or not is_index(out):
         return _fail(trial, "dtype", "The op returned no tensor of integer indices.")

@@ -40,6 +40,7 @@ def check(trial: Trial) -> None:
     values, indices, *carried = trial.outcome.outputs.values()
     indices = indices.long()
     trial.count("topk", values.numel())
+    trial.coverage.evidence["values"] += values.numel()
     if not values.numel() or _report_indices(trial, indices, source.shape[-1]):
         return
 

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from opfuzz._case import Case, Operand, is_inexact, torch_dtype, widen
-from opfuzz._errors import SpecError, describe
+from opfuzz._errors import SpecError, describe_with_line
 from opfuzz._execute.call import Outcome
+from opfuzz._execute.guest import is_for_host
 from opfuzz._finding import Coverage, Finding
 from opfuzz._oracle.comparison import Comparison
 from opfuzz._oracle.precision import Precision
@@ -50,6 +51,11 @@ class Trial:
     evidence: dict[int, object] = field(default_factory=dict)
     # Whether values were let off because an intermediate overflowed.
     overflowed: bool = False
+    # The kind of evidence that its values are. See `Coverage.evidence`.
+    values_are: str = "values"
+    # For a replay: each check and subject that got a verdict, and the comparisons by label.
+    judged: set[tuple[str, str]] = field(default_factory=set)
+    compared: dict[str, Comparison] = field(default_factory=dict)
 
     @property
     def is_quick(self) -> bool:
@@ -135,7 +141,9 @@ class Trial:
             return compute()
         except SpecError:
             raise
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
+            if is_for_host(error):
+                raise
             raise self.blame(expression, error) from None
         finally:
             self.watch("judge", None)
@@ -143,7 +151,7 @@ class Trial:
     def blame(self, expression: Expression, error: BaseException) -> SpecError:
         shapes = [f"{name} {list(o.shape)}" for name, o in self.case.tensors.items()]
         scalars = [f"{name}={self.case.inputs[name]!r}" for name in self.spec.scalars]
-        problem = f"raised {describe(error)} (on {', '.join(shapes + scalars)})."
+        problem = f"raised {describe_with_line(error)} (on {', '.join(shapes + scalars)})."
         if expression.place is self.spec.op.place:
             return expression.place.error(
                 f"with no 'reference', the op is run in float64 on the CPU as its own, and there "

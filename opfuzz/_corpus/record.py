@@ -65,7 +65,9 @@ class Record:
                 "failed": self.reproduced[0],
                 "attempts": self.reproduced[1],
                 "rate": finding.rate,
+                "elements": finding.elements,
             },
+            "terms": finding.terms,
             "preview": self.preview,
             "settings": {
                 "strict": judging.strict,
@@ -78,6 +80,12 @@ class Record:
         }
 
 
+def content_of(path: Path) -> bytes:
+    if (data := path.read_bytes()).startswith(b"version https://git-lfs."):
+        raise CaseError(f"{path.name} is only a Git LFS pointer. Fetch it with `git lfs pull`.")
+    return data
+
+
 def read_json(folder: Path) -> Fields:
     path = folder / RECORD_FILE
     try:
@@ -85,7 +93,7 @@ def read_json(folder: Path) -> Fields:
             raise CaseError(f"there is no {RECORD_FILE} in this folder.")
         if path.stat().st_size > _MAX_BYTES:
             raise CaseError(f"{RECORD_FILE} is past the limit of {_MAX_BYTES // 2**20} MiB.")
-        fields = Fields(json.loads(path.read_bytes()), "")
+        fields = Fields(json.loads(content_of(path)), "")
     except OSError as error:
         raise CaseError(f"{RECORD_FILE} cannot be read: {error.strerror}.") from None
     except (ValueError, RecursionError):
@@ -116,6 +124,9 @@ def read_record(folder: Path) -> Record:
     notes, rate = failure.each("notes", str), failure.optional("rate", float)
     if rate is not None and not 1e-300 < rate <= 1:
         raise failure.error("rate")
+    elements = failure.each("elements", int) if "elements" in failure.data else ()
+    if not all(0 <= position < 2**62 for position in elements):
+        raise failure.error("elements")
     return Record(
         spec=spec.get("name", str),
         bundled=spec.get("bundled", bool),
@@ -124,7 +135,12 @@ def read_record(folder: Path) -> Record:
         op=fields.optional("op", str),
         dtype=fields.get("dtype", str),
         finding=Finding(
-            check, subject, kind, message, notes=notes, rate=rate, severity=severity_in(failure)
+            *(check, subject, kind, message),
+            notes=notes,
+            rate=rate,
+            severity=severity_in(failure),
+            elements=elements,
+            terms=None if fields.data.get("terms") is None else fields.texts("terms"),
         ),
         cause=failure.each("cause", str),
         reproduced=(failure.count("failed", 2**20), failure.count("attempts", 2**20)),
@@ -135,6 +151,7 @@ def read_record(folder: Path) -> Record:
             compile=settings.get("compile", bool),
             timeout=settings.get("timeout", float),
             memory=settings.count("memory", 2**63),
+            revisits=None,
             **{name: bool(settings.optional(name, bool)) for name in _OPTIONAL_FLAGS},
         ),
         environment=environment,

@@ -9,7 +9,14 @@ from torch import Tensor
 
 from opfuzz._case import Case
 from opfuzz._corpus import codec
-from opfuzz._corpus.record import RECORD_FILE, TENSOR_FILE, Record, read_json, read_record
+from opfuzz._corpus.record import (
+    RECORD_FILE,
+    TENSOR_FILE,
+    Record,
+    content_of,
+    read_json,
+    read_record,
+)
 from opfuzz._corpus.transfer import place
 from opfuzz._errors import CaseError
 from opfuzz._json import json_text
@@ -38,7 +45,7 @@ def load(folder: Path) -> Case:
     try:
         if not path.is_file() or path.stat().st_size > _MAX_BYTES:
             raise CaseError(f"{TENSOR_FILE} is missing, or larger than any case.")
-        data = path.read_bytes()
+        data = content_of(path)
         if hashlib.sha256(data).hexdigest() != fields.get("sha256", str):
             raise CaseError(f"{TENSOR_FILE} does not match its checksum. Was it cut short?")
         tensors = safetensors.torch.load_file(path)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from os import fsync
 from pathlib import Path
 
-from opfuzz._corpus.record import RECORD_FILE, TENSOR_FILE, read_record
+from opfuzz._corpus.record import RECORD_FILE, TENSOR_FILE, content_of, read_record
 from opfuzz._errors import CaseError
 
 
@@ -22,7 +22,7 @@ class Packed:
 def pack(folder: Path) -> Packed:
     spec = read_record(folder).spec
     try:
-        files = {name: (folder / name).read_bytes() for name in (RECORD_FILE, TENSOR_FILE)}
+        files = {name: content_of(folder / name) for name in (RECORD_FILE, TENSOR_FILE)}
     except OSError as error:
         raise CaseError(f"the case cannot be read: {error.strerror}.") from None
     return Packed(spec, folder.resolve().name, files)

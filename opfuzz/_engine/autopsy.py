@@ -4,7 +4,7 @@ import re
 import signal
 from pathlib import Path
 
-from opfuzz._checks.raised import is_users_file
+from opfuzz._errors import is_library_file
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _DUMP = re.compile(
@@ -34,7 +34,7 @@ def how_it_ended(code: int) -> str:
 
 def last_words(log: str) -> tuple[str, ...]:
     """Where the op was, and the last lines that it printed."""
-    frames = (frame for frame in _FRAME.findall(log) if is_users_file(frame[0]))
+    frames = (frame for frame in _FRAME.findall(log) if not is_library_file(frame[0]))
     notes = [f"At {Path(file).name}:{line} in {name}" for file, line, name in frames][:1]
     return (*notes, *printed(log))
 

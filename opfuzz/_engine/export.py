@@ -83,6 +83,6 @@ def _is_like(finding: Finding, code: int, said: str) -> bool:
     is_own_mistake = any(
         f"\n{name}Error: " in said for name in ("Name", "Import", "ModuleNotFound")
     )
-    if finding.check == "crash" or finding.kind == "missing":
+    if finding.check == "crash" or finding.kind in ("missing", "lost"):
         return code != 0 and not is_own_mistake
     return code != 0 and "\nAssertionError" in said

@@ -8,7 +8,6 @@ import signal
 import struct
 import sys
 import time
-import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +19,7 @@ from opfuzz._checks.judge import Judge, Pace
 from opfuzz._engine import wire
 from opfuzz._engine.journal import Journal
 from opfuzz._engine.processes import Heap, long_turns
-from opfuzz._errors import OpfuzzError, describe
+from opfuzz._errors import OpfuzzError, describe_with_line, users_frame
 from opfuzz._execute import device as devices
 from opfuzz._export.script import Export, scripts
 from opfuzz._finding import Coverage, Finding
@@ -88,6 +87,9 @@ class Answer:
     scripts: tuple[str, ...] = ()
     # Of each tensor that the op was given.
     layouts: dict[str, str] = field(default_factory=dict)
+    # None where no gradient was asked for, or where it says nothing about the op.
+    has_backward: bool | None = None
+    doubt: str | None = None
 
 
 Work = Series | Recipe | Case | ReferenceOnly | Mutations | Chart | Export
@@ -112,7 +114,7 @@ def serve(
 
     try:
         judge, heap = Judge(spec, judging, watch), Heap()
-        wire.send(connection, devices.environment(judge.device))
+        wire.send(connection, (devices.environment(judge.device), judge.terms))
         while True:
             work, pace = wire.receive(connection)
             assert work is not None
@@ -128,11 +130,10 @@ def serve(
         return
     except OpfuzzError as error:
         wire.send(connection, error)
-    except Exception as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        where = f"{os.path.basename(frame.filename)}:{frame.lineno}"
-        problem = f"{spec.path}: opfuzz could not judge a case: {describe(error)} (at {where})."
-        wire.send(connection, OpfuzzError(problem))
+    except BaseException as error:
+        problem = f"{spec.path}: a case could not be judged: {describe_with_line(error)}."
+        ours = "" if users_frame(error) else " This is a bug in opfuzz, and not in the op."
+        wire.send(connection, OpfuzzError(problem + ours))
 
 
 def answer(judge: Judge, work: Work, pace: Pace, note: Callable[[Answer], None]) -> Answer:
@@ -195,6 +196,8 @@ def _answer_case(judge: Judge, case: Case, pace: Pace, is_given: bool) -> Answer
         ran,
         verdict.is_out_of_memory,
         layouts={name: operand.layout for name, operand in case.tensors.items()},
+        has_backward=verdict.trial.outcome.has_backward if verdict.trial else None,
+        doubt=verdict.doubt,
     )
 
 

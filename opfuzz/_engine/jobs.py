@@ -1,7 +1,7 @@
 """What the supervisor asks of a worker, and what comes back. Nothing here needs torch."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from opfuzz._corpus.record import Record
@@ -102,6 +102,10 @@ class Replay:
     # The tools of compute-sanitizer to run as well.
     sanitizers: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
+
+    @property
+    def revisiting(self) -> Judging:
+        return replace(self.judging, revisits=self.record.finding)
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ class _LocalSandbox(Sandbox):
         if not self._local:
             self._local = Judge(self.spec, self.judging)
             self.environment = devices.environment(self._local.device)
+            self.terms = self._local.terms
 
     def close(self) -> int:
         self._local = None

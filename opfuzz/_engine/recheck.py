@@ -1,6 +1,7 @@
 """Judges a saved case again, each time in a fresh process."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 from opfuzz._case import Case
@@ -20,6 +21,7 @@ from opfuzz._report.text import excuse_counts
 from opfuzz._results import Failure, Replayed
 from opfuzz._spec import sizes
 from opfuzz._spec.model import Spec
+from opfuzz._spec.terms import changes
 
 _ATTEMPTS, _ATTEMPTS_WHEN_QUICK, _MOST_ATTEMPTS = 3, 8, 100
 # How often a case that is still flaky may be taken for fixed.
@@ -120,10 +122,16 @@ def _judged(sandbox: Sandbox, job: Replay) -> Replayed:
         base = replace(
             base, remarks=(*base.remarks, rates.summary(record.finding.rate, coverage.volume))
         )
-    doubt = _doubt(record, sandbox, coverage, len(answers)) or _luck(
-        record, sandbox, case, coverage
-    )
-    return replace(base, status="inconclusive" if doubt else "fixed", reason=doubt)
+    doubt = _doubt(job, sandbox, case, answers)
+    remarks = *base.remarks, *_edits(record.finding, sandbox.terms, doubt)
+    return replace(base, status="inconclusive" if doubt else "fixed", reason=doubt, remarks=remarks)
+
+
+def _edits(failed: Finding, terms: Mapping[str, str], doubt: str | None) -> list[str]:
+    if failed.terms is None:
+        return ["The case does not record its spec, so an edit of that may go unnoticed."]
+    edits = [words for _, words in changes(failed.terms, terms) if words not in (doubt or "")]
+    return [f"Since it was saved, {words}." for words in edits]
 
 
 def _attempts(sandbox: Sandbox, job: Replay, case: Case) -> list[Answer]:
@@ -164,23 +172,18 @@ def _attempts_needed(record: Record) -> int:
     return math.ceil(math.log(_LUCK) / math.log1p(-max(failed - 1, 0.5) / attempts))
 
 
-def _doubt(record: Record, sandbox: Sandbox, coverage: Coverage, attempts: int) -> str | None:
-    """Why passing does not show that the failure is gone."""
-    then, now, check = record.environment, sandbox.environment, record.finding.check
+def _doubt(job: Replay, sandbox: Sandbox, case: Case, answers: list[Answer]) -> str | None:
+    """Why passing does not show that the failure is gone. This alone makes a case fixed."""
+    record, then, now = job.record, job.record.environment, sandbox.environment
     if then["device"].partition(":")[0] != now["device"].partition(":")[0]:
         return f"it passes on {now['device']}, but was found on {then['device']}."
-    if coverage.checks and coverage.unjudged == coverage.elements > 0 and coverage.notes:
-        return f"nothing was judged. {' '.join(sorted(coverage.notes))}"
-    if check not in (*coverage.checks, "exception", "crash", "timeout"):
-        why = coverage.not_run.get(check, "it is off, or does not apply")
-        return f"the {check} check, which had failed, did not run: {why}."
-    elements, unjudged = coverage.checks.get(check, (coverage.elements, coverage.unjudged))
-    if unjudged and 2 * unjudged >= elements:
-        where = f" by the {check} check" if check in coverage.checks else ""
-        return f"{unjudged} of {elements} elements were left unjudged{where}."
-    if attempts < _attempts_needed(record):
-        return f"it passed {attempts} times, but failed too rarely for that to be enough."
-    return None
+    if doubt := next(filter(None, (answer.doubt for answer in answers)), None):
+        return doubt
+    if record.finding.check == "timeout" and job.judging.timeout > record.judging.timeout:
+        return f"it passes, but it had failed a --timeout of {record.judging.timeout:g} s."
+    if len(answers) < _attempts_needed(record):
+        return f"it passed {len(answers)} times, but failed too rarely for that to be enough."
+    return _luck(record, sandbox, case, answers[-1].coverage)
 
 
 def _luck(record: Record, sandbox: Sandbox, case: Case, coverage: Coverage) -> str | None:

@@ -63,6 +63,7 @@ class Sandbox:
     def __init__(self, spec: Spec, judging: Judging, supervisor: Connection) -> None:
         self.spec, self.judging, self._supervisor = spec, judging, supervisor
         self.environment: dict[str, str] = {}
+        self.terms: dict[str, str] = {}
         # The recipes that the present child has run. An op may keep state.
         self.history: deque[Recipe] = deque(maxlen=_HISTORY)
         self._child: psutil.Process | None = None
@@ -86,7 +87,7 @@ class Sandbox:
         self._child = psutil.Process(fork(self._serve, theirs))
         theirs.close()
         try:
-            self.environment = self._wait(self.judging.timeout, float("inf"))
+            self.environment, self.terms = self._wait(self.judging.timeout, float("inf"))
         except _Lost as lost:
             how = "did not end" if lost.why == "time" else f"ended the process ({lost.ending})"
             words = "".join(f" {line}" for line in autopsy.last_words(lost.log))
@@ -291,7 +292,8 @@ class Sandbox:
             if lost.why == "memory" or (lost.why == "time" and lost.phase == "judge"):
                 note = f"Cases that need too much {lost.why} to judge are unjudged."
                 coverage = Coverage.of_unjudged_case(case.elements, note, f"too much {lost.why}")
-                return Answer((), coverage, case.fingerprint(), case)
+                doubt = f"nothing was judged. {note}"
+                return Answer((), coverage, case.fingerprint(), case, doubt=doubt)
             self._clear_reference(lost, case)
             who = "The op returned, but may have damaged memory, as something later"
         limit = f"{limits.memory / 2**30:.3g} GiB"
@@ -304,7 +306,7 @@ class Sandbox:
         finding = Finding(check, subject, kind, message, notes=autopsy.last_words(lost.log))
         known = known_reason(self.spec, case, self.environment["device"], finding)
         layouts = {name: operand.layout for name, operand in case.tensors.items()}
-        findings = (replace(finding, known=known),)
+        findings = (replace(finding, known=known, terms=self.terms),)
         return Answer(findings, Coverage(), case.fingerprint(), case, layouts=layouts)
 
     def _clear_reference(self, lost: _Lost, case: Case) -> None:

@@ -3,12 +3,14 @@
 import math
 import pickle
 import time
-from collections import deque
+from collections import defaultdict, deque
+from dataclasses import replace
 
+from opfuzz._engine.inside import Answer
 from opfuzz._engine.jobs import AFFORDABLE_HANG, CHUNK, Hit, Search, Searched
 from opfuzz._engine.sandbox import Sandbox, Stopped
 from opfuzz._errors import NoRoom, OpfuzzError, Unsupported
-from opfuzz._finding import sifted
+from opfuzz._finding import LOST, Finding, Sighting, sifted
 from opfuzz._generate.build import build_case
 from opfuzz._generate.census import count_case
 from opfuzz._generate.draw import Chunk
@@ -35,7 +37,7 @@ def search(sandbox: Sandbox, job: Search) -> Searched:
 
 def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
     settings, seen, began = job.settings, set(job.seen), time.monotonic()
-    allow, failing, wrong = settings.allow + sandbox.spec.allow, 0, 0
+    failing = wrong = 0
     deadline = began + (math.inf if job.seconds is None else job.seconds)
     chunk = Chunk(
         sandbox.spec, job.dtype, settings.seed, job.number, job.count, settings.judging.graphs
@@ -50,22 +52,16 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
             # Every shard must know which cases came twice, as those are made up for.
             others.append((index, build_case(sandbox.spec, recipe).fingerprint()))
     answers = sandbox.judge_each(list(recipes.values()), deadline)
+    backwards: dict[bool | None, list[int]] = defaultdict(list)
     for (index, recipe), answer in zip(recipes.items(), answers):
+        backwards[answer.has_backward].append(index)
         while others and others[0][0] < index:
             searched.fingerprints.append((others.popleft()[1], False))
         searched.fingerprints.append((answer.fingerprint, True))
         searched.coverage.add(answer.coverage)
         is_judged = bool(answer.findings) or not answer.coverage.mostly_unjudged
         count_case(searched.coverage.census, sandbox.spec, recipe, answer.layouts, is_judged)
-        searched.known.update({finding.known for finding in answer.findings if finding.known})
-        findings, allowed = sifted(answer.findings, allow, settings.report_known)
-        if allowed and not findings:
-            searched.allowed[answer.fingerprint] = allowed[0]
-        for finding in (finding for finding in findings if finding.sighting not in seen):
-            seen |= finding.covers
-            history = pickle.dumps(list(sandbox.history))
-            case = pickle.dumps(answer.case if answer.coverage.volume.calls else None)
-            searched.hits.append(Hit(finding, job.number, job.count, index, history, case))
+        findings, allowed = _take(sandbox, job, index, answer, seen, searched)
         failing += bool(findings)
         wrong += any(finding.severity == "wrong" for finding in findings)
         # Confirming a wrong frequency can take as long as a hang.
@@ -77,3 +73,39 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
             searched.is_cut_short = True
             return
     searched.fingerprints += [(fingerprint, False) for _, fingerprint in others]
+    if backwards[True] and backwards[False] and (LOST, "wrong") not in seen:
+        _seek_lost_gradient(sandbox, job, {i: recipes[i] for i in backwards[False]}, seen, searched)
+
+
+def _take(
+    sandbox: Sandbox, job: Search, index: int, answer: Answer, seen: set[Sighting], into: Searched
+) -> tuple[list[Finding], list[Finding]]:
+    """Gives the findings that fail, and those that are allowed."""
+    allow = job.settings.allow + sandbox.spec.allow
+    into.known.update({finding.known for finding in answer.findings if finding.known})
+    findings, allowed = sifted(answer.findings, allow, job.settings.report_known)
+    if allowed and not findings:
+        into.allowed[answer.fingerprint] = allowed[0]
+    for finding in (finding for finding in findings if finding.sighting not in seen):
+        seen |= finding.covers
+        history = pickle.dumps(list(sandbox.history))
+        case = pickle.dumps(answer.case if answer.coverage.volume.calls else None)
+        into.hits.append(Hit(finding, job.number, job.count, index, history, case))
+    return findings, allowed
+
+
+def _seek_lost_gradient(
+    sandbox: Sandbox, job: Search, recipes: dict[int, Recipe], seen: set[Sighting], into: Searched
+) -> None:
+    """No case alone tells an op that has lost its backward from one that never has any."""
+    sandbox.close()
+    owing = sandbox.under(replace(sandbox.judging, revisits=Finding(*LOST, "")))
+    try:
+        for index, recipe in recipes.items():
+            answer = owing.judge(recipe)
+            lost = tuple(finding for finding in answer.findings if finding.identity == LOST)
+            _take(owing, job, index, replace(answer, findings=lost), seen, into)
+            if (LOST, "wrong") in seen:
+                return
+    finally:
+        owing.close()

@@ -43,6 +43,7 @@ def _serve(lifeline: socket.socket, draws: bool) -> None:
     import torch
 
     from opfuzz._engine import worker
+    from opfuzz._execute import isolation
     from opfuzz._oracle import aten, probe
 
     torch.set_num_threads(1)
@@ -54,6 +55,7 @@ def _serve(lifeline: socket.socket, draws: bool) -> None:
         importlib.import_module("opfuzz._engine.search")
         importlib.import_module("opfuzz._engine.minimize")
         importlib.import_module("opfuzz._generate.draw").warm_up()
+    isolation.pin_stock()
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

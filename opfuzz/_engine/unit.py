@@ -184,6 +184,8 @@ class Unit:
             result.status, result.reason = "inconclusive", "no check applied to any case."
         elif coverage.mostly_unjudged:
             result.status, result.reason = "inconclusive", "most elements were left unjudged."
+        elif coverage.why_vacuous:
+            result.status, result.reason = "inconclusive", coverage.why_vacuous
         elif self._rate and coverage.volume.draws < (needed := trials_to_rule_out(self._rate)):
             result.status = "inconclusive"
             result.reason = f"its rate of {self._rate:g} takes --draws {needed}."

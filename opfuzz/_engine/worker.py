@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+from dataclasses import replace
 from multiprocessing.connection import Connection, Pipe
 
 from opfuzz._engine.export import reproduce
@@ -25,6 +26,7 @@ from opfuzz._engine.recheck import recheck
 from opfuzz._engine.sandbox import Sandbox, Stopped
 from opfuzz._errors import NoRoom, OpfuzzError, Unsupported, describe
 from opfuzz._execute import device as devices
+from opfuzz._finding import LOST
 from opfuzz._results import Target
 from opfuzz._settings import Judging, Limits
 from opfuzz._spec.load import load_spec
@@ -68,16 +70,19 @@ class Doer:
         if isinstance(job, Describe):
             return _describe(job.device)
         if isinstance(job, Replay):
-            return recheck(self._sandbox_for(job.target, job.judging), job)
+            return recheck(self._sandbox_for(job.target, job.revisiting), job)
         if isinstance(job, Reproduce):
-            return reproduce(self._sandbox_for(job.replay.target, job.replay.judging), job)
+            return reproduce(self._sandbox_for(job.replay.target, job.replay.revisiting), job)
         # Imported here, so that a replay never needs Hypothesis.
         from opfuzz._engine.audit import audit
         from opfuzz._engine.minimize import minimize
         from opfuzz._engine.search import search
         from opfuzz._engine.survey import survey
 
-        sandbox = self._sandbox_for(job.target, job.settings.judging, job.settings.limits)
+        judging = job.settings.judging
+        if isinstance(job, Shrink) and job.hit.finding.identity == LOST:
+            judging = replace(judging, revisits=job.hit.finding)
+        sandbox = self._sandbox_for(job.target, judging, job.settings.limits)
         if isinstance(job, Audit):
             return audit(sandbox, job)
         if isinstance(job, Survey):
@@ -91,7 +96,8 @@ class Doer:
 
     def _sandbox_for(self, target: Target, judging: Judging, limits: Limits = ()) -> Sandbox:
         spec, sandbox = self._load(target.path, target.op, limits, target.given), self._sandbox
-        if not sandbox or sandbox.spec is not spec or sandbox.judging != judging:
+        is_same = sandbox and sandbox.judging == judging and not judging.revisits
+        if not sandbox or sandbox.spec is not spec or not is_same:
             self.close()
             # Once here, in place of a second or so in every fresh sandbox.
             preload(spec.slow_imports)

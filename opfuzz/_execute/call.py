@@ -14,9 +14,11 @@ from opfuzz._errors import OpfuzzError
 from opfuzz._execute import device as devices
 from opfuzz._execute import rng
 from opfuzz._execute.custom_ops import CustomCall, Recorder
-from opfuzz._execute.derivatives import Derivative, has_custom_node
+from opfuzz._execute.derivatives import Derivative, custom_nodes
 from opfuzz._execute.guards import BAND, Allocations, Guarded
-from opfuzz._execute.results import as_tensor, leaves, rebuild, to_host
+from opfuzz._execute.guest import is_for_host
+from opfuzz._execute.isolation import Isolation
+from opfuzz._execute.results import Unreadable, as_tensor, leaves, readable, rebuild, to_host
 from opfuzz._generate.build import upstream_for
 from opfuzz._spec.expression import Expression
 from opfuzz._spec.model import Spec
@@ -46,6 +48,12 @@ class Outcome:
     no_gradient: str | None = None
     # Whether someone wrote a part of the backward, and not autograd alone.
     has_own_backward: bool = False
+    # None where that says nothing of the op, as when it only hands an input back.
+    has_backward: bool | None = None
+    # By position, the floating outputs that had no part in the backward, and whether an
+    # `autograd.Function` has several outputs, and so may have marked them as non-differentiable.
+    detached: tuple[int, ...] = ()
+    may_mark_outputs: bool = False
     # By operand, the elements that changed inside it and outside it.
     damage: dict[str, tuple[int, int]] = field(default_factory=dict)
     overwritten: list[str] = field(default_factory=list)
@@ -88,7 +96,7 @@ def wants_gradient(spec: Spec, case: Case) -> list[str]:
 
 def pass_on_unless_the_ops(error: BaseException) -> None:
     """Neither a lack of memory nor opfuzz's own objection is a fault of the op."""
-    if isinstance(error, OpfuzzError) or devices.is_out_of_memory(error):
+    if isinstance(error, OpfuzzError) or is_for_host(error) or devices.is_out_of_memory(error):
         raise error
 
 
@@ -99,6 +107,7 @@ class Runner:
     watch: Watcher
     # The spec's op, or a compiled form of it.
     op: Callable[[dict[str, Any]], Any]
+    isolation: Isolation
     # Whether what the op allocates is poisoned, and the bytes of poison beside each input.
     poisons: bool = True
     band: int = BAND
@@ -115,7 +124,8 @@ class Runner:
             # Such as a call of numpy(), or an out= argument.
             refuses_autograd = re.search(r"requires? grad|automatic differentiation", str(error))
             if refuses_autograd and not (plain := self._attempt(case, [])).error:
-                return replace(plain, no_gradient="the op refuses inputs that require grad")
+                why = "the op refuses inputs that require grad"
+                return replace(plain, no_gradient=why, has_backward=False)
         return outcome
 
     def differentiate(
@@ -193,6 +203,8 @@ class Runner:
             outcome.damage |= {name: (0, count) for name, count in live.overruns.items() if count}
         except OpRaised as raised:
             outcome.error = raised.__cause__
+        except Unreadable as unreadable:
+            outcome.error = unreadable
         outcome.uses_library_rng = is_random and position != rng.library_position()
         return outcome
 
@@ -202,10 +214,11 @@ class Runner:
         allocations = Allocations(case.poison, case.deterministic)
         self.watch(phase, case if phase == "backward" else None)
         try:
-            with allocations.watching() if poison else contextlib.nullcontext():
+            watching = allocations.watching() if poison else contextlib.nullcontext()
+            with self.isolation.for_op(), watching:
                 yield allocations
             devices.synchronize(self.device)
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             pass_on_unless_the_ops(error)
             raise OpRaised from error
         finally:
@@ -226,7 +239,7 @@ class Runner:
             result = self.op(case.sizes | tensors)
         written = self.written(tensors)
         result = or_written(result, written)
-        outputs = dict(leaves(result))
+        outputs = {label: readable(label, leaf) for label, leaf in leaves(result)}
         returned = [o.data_ptr() for o in outputs.values() if written and isinstance(o, Tensor)]
         buffers = tuple(name for name, t in written.items() if t.data_ptr() not in returned)
         outputs |= {name: written[name] for name in buffers}
@@ -252,7 +265,7 @@ class Runner:
 
     def _interleave(self, other: Case, live: _Live, outcome: Outcome) -> None:
         # What goes wrong in the other call is found when it is a case of its own.
-        with contextlib.suppress(OpRaised):
+        with contextlib.suppress(OpRaised, Unreadable):
             self._forward(other, list(live.roots))
         for label, output in live.outputs.items():
             if isinstance(output, Tensor):
@@ -262,7 +275,7 @@ class Runner:
 
     def _backward(self, live: _Live, outcome: Outcome) -> None:
         if not live.differentiable:
-            outcome.no_gradient = "no output requires grad"
+            outcome.no_gradient, outcome.has_backward = "no output requires grad", False
             return
         case, labels = outcome.case, list(live.outputs)
         upstream: dict[int, Operand] = {
@@ -276,7 +289,7 @@ class Runner:
         }
         live.guards |= guards
         outcome.phase = "backward"
-        outcome.has_own_backward = has_custom_node(live.differentiable.values())
+        _describe_graph(live, outcome)
         try:
             with self._calling("backward", case) as allocations:
                 gradients = torch.autograd.grad(
@@ -288,12 +301,33 @@ class Runner:
         except OpRaised as raised:
             if not _NO_BACKWARD.search(str(raised.__cause__)):
                 raise
-            outcome.no_gradient = "the op has no backward"
+            outcome.no_gradient, outcome.has_backward = "the op has no backward", False
             return
         for name, gradient in zip(live.roots, gradients):
-            live.overruns[f"{name}.grad"] = allocations.overrun(gradient)
+            live.overruns[f"{name}.grad"] = allocations.overrun(readable(f"{name}.grad", gradient))
         copies = [None if gradient is None else to_host(gradient) for gradient in gradients]
         outcome.gradients = dict(zip(live.roots, copies))
+
+
+def _describe_graph(live: _Live, outcome: Outcome) -> None:
+    ends, inputs = live.differentiable.values(), {id(g.tensor) for g in live.guards.values()}
+    node = next(custom_nodes(ends), None)
+    outcome.has_own_backward = node is not None
+    if any(end.numel() and not {id(end), id(end._base)} & inputs for end in ends):
+        outcome.has_backward = True
+    if len(ends) == len(live.outputs):
+        return
+    # A kernel may write into an input behind autograd's back.
+    addresses = {guard.tensor.data_ptr() for guard in live.guards.values()}
+    outcome.detached = tuple(
+        index
+        for index, output in enumerate(live.outputs.values())
+        if isinstance(output, Tensor) and is_inexact(output) and index not in live.differentiable
+        if output.layout != torch.strided or output.data_ptr() not in addresses
+    )
+    outcome.may_mark_outputs = bool(outcome.detached) and any(
+        len(node._input_metadata) > 1 for node in custom_nodes(ends)
+    )
 
 
 class OpRaised(Exception):

@@ -1,6 +1,7 @@
 """Derivatives past the first backward, taken in the same way of the op and of the reference."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,16 +22,15 @@ def directions(like: Sequence[Tensor], seed: int) -> list[Tensor]:
     return found
 
 
-def has_custom_node(outputs: Iterable[Tensor]) -> bool:
-    """Whether the outputs' graph holds an `autograd.Function`, in Python or C++."""
+def custom_nodes(outputs: Iterable[Tensor]) -> Iterator[Any]:
+    """Each `autograd.Function` in the outputs' graph, in Python or C++."""
     pending, seen = [output.grad_fn for output in outputs], set()
     while pending:
         if (node := pending.pop()) is not None and node not in seen:
             if isinstance(node, torch.autograd.function.FunctionCtx) or "CppNode" in node.name():
-                return True
+                yield node
             seen.add(node)
             pending += [following for following, _ in node.next_functions]
-    return False
 
 
 def pull_back(

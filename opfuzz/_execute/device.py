@@ -1,19 +1,24 @@
 """The device under test."""
 
+import contextlib
 import os
 import platform
 import re
 import traceback
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 
 from opfuzz._errors import OpfuzzError, suggest
 from opfuzz._execute.backends import BACKENDS
+from opfuzz._settings import Judging
 from opfuzz._spec.model import Accuracy
 
 # Only the allocator's own has a class. The driver, cuBLAS, cuDNN and Triton each have their words.
 _NO_MEMORY = re.compile(r"(error|\]): out of memory|_STATUS_\w*ALLOC\w*_FAILED|Out of memory alloc")
+# Where the device's size is not known: what a case may take of the host's memory.
+_MOST_PLAUSIBLE_BYTES = Judging.memory
 _NEEDS_GPU = re.compile(
     r"\bis_cuda\b|device\.type == .cuda|(be|expected|requires?|needs?|only)\b.{0,30}\b(cuda|gpu)\b"
     r"|\b(cuda|gpu)[- ]only|active drivers|cpu tensor\?|from the 'CPU' backend|with CUDA enabled"
@@ -59,6 +64,14 @@ def start(device: torch.device) -> None:
     synchronize(device)
 
 
+@contextlib.contextmanager
+def settable_flags() -> Iterator[None]:
+    """Importing torch's own test utilities freezes the flags of `torch.backends`."""
+    with torch.backends.__allow_nonbracketed_mutation():
+        yield
+
+
+@settable_flags()
 def set_precision(accuracy: Accuracy) -> None:
     """Undoes whatever the op's imports have set, in a process that is opfuzz's own."""
     os.environ["TRITON_F32_DEFAULT"] = "tf32" if accuracy.tf32 else "ieee"
@@ -107,9 +120,20 @@ def free_cache(device: torch.device) -> None:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    """Whether the device lacked room. A request that no room would meet is the op's fault."""
     if isinstance(error, torch.OutOfMemoryError) or _NO_MEMORY.search(str(error)):
-        return True
+        asked = _bytes_after(r"allocate|allocating", str(error))
+        return asked <= (_bytes_after("total capacity of", str(error)) or _MOST_PLAUSIBLE_BYTES)
     return bool(error.__cause__ and is_out_of_memory(error.__cause__))
+
+
+def _bytes_after(words: str, text: str) -> float:
+    match = re.search(
+        rf"(?:{words}) (?:more than )?(\d[\d,]*\.?\d*) ?([KMGTPE]?)(?:i?B|bytes)", text
+    )
+    return (
+        float(match[1].replace(",", "")) * 1024 ** " KMGTPE".index(match[2] or " ") if match else 0
+    )
 
 
 def needs_gpu(error: BaseException) -> bool:

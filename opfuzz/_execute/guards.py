@@ -95,7 +95,10 @@ class Allocations:
             if switch:
                 torch.use_deterministic_algorithms(False)
             for (owner, name), original in zip(_FACTORIES, originals):
-                setattr(owner, name, original)
+                if owner is Tensor and original is getattr(torch._C.TensorBase, name):
+                    delattr(owner, name)
+                else:
+                    setattr(owner, name, original)
 
     def guard(self, tensor: Tensor, is_empty: bool) -> None:
         """The band lies within the storage, which therefore stays the op's to resize."""

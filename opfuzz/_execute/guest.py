@@ -1,9 +1,11 @@
 """Judging in someone else's process: their global settings are set aside, and then put back."""
 
 import contextlib
+import contextvars
 import functools
 import os
 import random
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from opfuzz._execute import device as devices
 from opfuzz._execute import rng
 
 # The newer settings come first here, and so are put back last.
@@ -22,12 +25,15 @@ _SETTINGS = (
     "cuda.matmul.allow_bf16_reduced_precision_reduction",
     "cuda.matmul.allow_fp16_accumulation",
 )
+# The settings belong to the whole process, so its threads take turns.
+_turn = threading.RLock()
+_is_guest = contextvars.ContextVar("is_guest", default=False)
 
 
 @contextlib.contextmanager
 def plain_tensors() -> Iterator[None]:
     """Undoes a default device or dtype, and the modes that turn autograd off or cast."""
-    with contextlib.ExitStack() as stack:
+    with _turn, contextlib.ExitStack() as stack:
         if torch.get_default_device().type != "cpu":
             stack.enter_context(torch.device("cpu"))
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
@@ -41,7 +47,8 @@ def plain_tensors() -> Iterator[None]:
 
 @contextlib.contextmanager
 def as_guest(device: torch.device) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
+    with _turn, contextlib.ExitStack() as stack:
+        stack.callback(_is_guest.reset, _is_guest.set(True))
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(plain_tensors())
         if device.type == "cuda":
@@ -58,12 +65,17 @@ def as_guest(device: torch.device) -> Iterator[None]:
         yield
 
 
+def is_for_host(error: BaseException) -> bool:
+    """Such as Ctrl-C, or pytest's skip. In a process of opfuzz's own, only the op raises them."""
+    return _is_guest.get() and not isinstance(error, Exception | SystemExit)
+
+
 def _keep(
     stack: contextlib.ExitStack, read: Callable[[], Any], write: Callable[[Any], None]
 ) -> None:
     # An older getter raises once a newer setter has been used.
     with contextlib.suppress(RuntimeError):
-        stack.callback(write, read())
+        stack.callback(devices.settable_flags()(write), read())
 
 
 def _set_variable(name: str, value: str | None) -> None:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from opfuzz._case import Case, Operand, is_inexact, torch_dtype, widen
-from opfuzz._errors import describe
+from opfuzz._errors import describe_with_line
 from opfuzz._execute.compiled import Compiler
 from opfuzz._generate.build import fit
 from opfuzz._generate.layouts import lay_out
@@ -45,7 +45,7 @@ def _built(expression: Expression, sizes: tuple[tuple[str, Any], ...]) -> nn.Mod
             module: nn.Module = made() if isinstance(made, type) else made
         except Exception as error:
             hint = " Give its arguments, which may be dims." if expression.arguments else ""
-            problem = f"making the module raised {describe(error)}.{hint}"
+            problem = f"making the module raised {describe_with_line(error)}.{hint}"
             raise expression.place.error(problem) from None
     return module
 

@@ -1,5 +1,6 @@
 """Calls a random op again and again on one case, at little more than the cost of the op."""
 
+import contextlib
 import random
 from dataclasses import dataclass, replace
 from typing import Any
@@ -70,15 +71,16 @@ class Repeater:
         for guard in self._changed:
             guard.restore()
         self._runner.watch("forward", None)
+        isolation = self._runner.isolation
         try:
-            if planter:
-                with planter:
+            if planter or isolation.has_changes:
+                with isolation.for_op(), planter or contextlib.nullcontext():
                     call.result = self._runner.op(self._values)
             else:
                 call.result = self._runner.op(self._values)
             if self._is_asynchronous:
                 devices.synchronize(self.device)
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             pass_on_unless_the_ops(error)
             call.error = error
         call.result = or_written(call.result, self._written)

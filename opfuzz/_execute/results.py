@@ -6,6 +6,32 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensor
+
+from opfuzz._spec.sizes import MAX_ELEMENTS
+
+# A view that is expanded past this would exhaust the memory, and so leave its case unjudged.
+_MOST_EXPANDED = 2 * MAX_ELEMENTS
+
+
+class Unreadable(Exception):
+    """A result whose values cannot be had."""
+
+    def __init__(self, label: str, kind: str, problem: str) -> None:
+        super().__init__(f"{label} {problem}.")
+        self.label, self.kind = label, kind
+
+
+def readable(label: str, leaf: Any) -> Any:
+    if not isinstance(leaf, Tensor):
+        return leaf
+    if leaf.is_meta or isinstance(leaf, FakeTensor):
+        raise Unreadable(label, "device", "is a meta or fake tensor, which holds no values")
+    if leaf.is_nested or leaf.is_quantized:
+        raise Unreadable(label, "structure", "is a nested or quantized tensor, not a plain one")
+    if leaf.layout == torch.strided and leaf.numel() > _MOST_EXPANDED and 0 in leaf.stride():
+        raise Unreadable(label, "shape", f"has shape {list(leaf.shape)}, too large to be right")
+    return leaf
 
 
 def leaves(result: Any, label: str = "out") -> Iterator[tuple[str, Any]]:
@@ -42,6 +68,10 @@ def as_tensor(leaf: Any) -> Tensor | None:
 
 def to_host(tensor: Tensor) -> Tensor:
     """A dense, contiguous copy on the CPU, which later calls of the op cannot reach."""
+    if type(tensor) is not Tensor and tensor.layout == torch.strided:
+        # A subclass would have a say in every comparison.
+        with torch._C.DisableTorchFunctionSubclass():
+            return torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor.detach())
     tensor = tensor.detach()
     if tensor.layout != torch.strided:
         tensor = tensor.to_dense()

@@ -17,7 +17,7 @@ from opfuzz._execute.custom_ops import CustomCall
 from opfuzz._execute.derivatives import directions
 from opfuzz._export import literals
 from opfuzz._export.calls import Calls
-from opfuzz._finding import Finding
+from opfuzz._finding import LOST, Finding
 from opfuzz._oracle.comparison import Comparison
 from opfuzz._spec.expression import Expression, parameters_among
 
@@ -63,10 +63,12 @@ class Claims:
             yield f"kept = bits({self._reach(self.finding.subject)})"
         for other in case.between:
             yield from calls.other(other, has_backward=False)
-        if self.finding.identity == ("gradient", "out", "missing"):
+        if self.finding.identity in (("gradient", "out", "missing"), LOST):
             yield "used = [o for o in tree_leaves(out) if getattr(o, 'requires_grad', False)]"
             yield "assert used, 'no output requires grad'"
             yield "torch.autograd.backward(used, [torch.ones_like(o) for o in used])"
+        elif self.finding.kind == "missing" and self.finding.subject in self.labels:
+            yield f"assert {self._reach(self.finding.subject)}.requires_grad"
         elif case.upstream and calls.wanted(case) and has_backward is not False:
             yield from calls.backward(case, create_graph)
 

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from opfuzz._case import Case, is_inexact, widen
 from opfuzz._execute import rng
-from opfuzz._execute.derivatives import Call, Derivative, pull_back
+from opfuzz._execute.derivatives import Call, Derivative, directions, pull_back
 from opfuzz._execute.results import as_tensor, leaves
 from opfuzz._oracle.aten import has_values
 from opfuzz._oracle.casts import Widening
@@ -72,6 +72,17 @@ class Reference:
         return [
             torch.zeros_like(self.inputs[n]) if g is None else g for n, g in zip(names, gradients)
         ]
+
+    def depends(self, names: Sequence[str], outputs: Collection[int]) -> bool:
+        """Whether a gradient other than 0 goes from any of these outputs to any of the inputs."""
+
+        def first_order(call: Call, inputs: Sequence[Tensor], *_: object) -> list[Tensor | None]:
+            ends = call([tensor.requires_grad_() for tensor in inputs])
+            own = {i: end for i, end in enumerate(ends) if i in outputs and torch.is_tensor(end)}
+            return pull_back(ends, dict(zip(own, directions([*own.values()], 0))), inputs)
+
+        gradients = self.differentiate(first_order, names, {}, ())
+        return any(g is not None and bool(g.nan_to_num(0.0).any()) for g in gradients)
 
     def differentiate(
         self,

@@ -80,6 +80,8 @@ def _result(result: Result) -> dict[str, Any]:
         "covered": covered,
         "checks": sorted(coverage.checks),
         "not_run": coverage.never_run,
+        "evidence": dict(+coverage.evidence),
+        "caveats": sorted(coverage.caveats),
         "elements": coverage.elements,
         "unjudged": coverage.unjudged,
         "excused": coverage.excuses,

@@ -58,6 +58,8 @@ def _result(fields: Fields, bundled: Mapping[str, Path]) -> Result:
     for position, check in enumerate(fields.each("checks", str)):
         coverage.count(check, *((0, 0) if position else totals))
     coverage.excused = _counter(_part(fields, "excused"))
+    coverage.evidence = _counter(_part(fields, "evidence"))
+    coverage.caveats = set(fields.each("caveats", str) if "caveats" in fields.data else ())
     if fields.data.get("sampling") is not None:
         counts = fields.part("sampling")
         keys = ("calls", "draws", "masked", "planted")

@@ -36,6 +36,10 @@ def result_detail(result: Result) -> str:
         parts.append(f"{result.saved_cases} saved")
     if coverage.volume.draws:
         parts.append(_volume(coverage.volume, is_clean=result.is_clean))
+    elif result.status in ("passed", "known") and (evidence := _evidence(coverage.evidence)):
+        parts.append(evidence)
+    if result.status in ("passed", "known"):
+        parts += sorted(coverage.caveats)
     if coverage.unjudged:
         why = _excuses(coverage, lambda count: _share(count, coverage.elements))
         parts.append(f"{_share(coverage.unjudged, coverage.elements)} unjudged{why}")
@@ -47,6 +51,16 @@ def result_detail(result: Result) -> str:
     if result.reason and result.status != "error":
         parts.append(result.reason)
     return ", ".join(parts)
+
+
+def _evidence(counts: Counter[str]) -> str:
+    kinds = {
+        "values": counts["values"] + counts["own values"],
+        "gradients": counts["gradients"],
+        "properties": counts["properties"],
+    }
+    each = [f"{_rounded(count)} {kind}" for kind, count in kinds.items() if count]
+    return f"{' and '.join(each)} judged" if each else ""
 
 
 def allowed(counts: Counter[str]) -> str:

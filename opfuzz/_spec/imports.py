@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from opfuzz._errors import SpecError, describe, suggest
+from opfuzz._errors import SpecError, describe_with_line, suggest
 
 ALIASES = {"torch": "torch", "F": "torch.nn.functional", "np": "numpy", "math": "math"}
 
@@ -57,7 +57,7 @@ def _import(name: str) -> ModuleType | None:
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             return None
-        raise SpecError(f"importing {name} raised {describe(error)}") from None
+        raise SpecError(f"importing {name} raised {describe_with_line(error)}") from None
 
 
 def _load_file(path: Path, shown: str) -> ModuleType:
@@ -69,7 +69,7 @@ def _load_file(path: Path, shown: str) -> ModuleType:
     try:
         return _execute(path)
     except (Exception, SystemExit) as error:
-        raise SpecError(f"importing {shown} raised {describe(error)}") from None
+        raise SpecError(f"importing {shown} raised {describe_with_line(error)}") from None
 
 
 @functools.cache

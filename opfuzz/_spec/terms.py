@@ -1,0 +1,59 @@
+"""A spec's terms as text. A saved case keeps them, so that a replay can say what has changed."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from opfuzz._spec import sources
+from opfuzz._spec.expression import Expression
+from opfuzz._spec.model import Spec
+
+OWN_REFERENCE, NONE = "the op itself", "none"
+
+# A case gets shared, so it holds no path that leads out of the project.
+_FOLDERS = re.compile(r"^[/~].*/(?=[^/]*\.py:)")
+
+
+def terms_of(spec: Spec) -> dict[str, str]:
+    """This imports the spec's code. Domains are left out, as a case holds its own inputs."""
+    # A fix of the op changes no term, even where a check calls the op's code.
+    op_code = sources.code_of(spec.op)
+
+    def shown(*parts: object) -> str:
+        return ", ".join(text(part) for part in parts if part is not None)
+
+    def text(part: object) -> str:
+        if not isinstance(part, Expression):
+            return str(part)
+        arguments = f"({', '.join(part.arguments)})" if part.arguments else ""
+        code = sources.digest(part, without=op_code)
+        return _FOLDERS.sub("", part.text) + arguments + (f" with code {code}" if code else "")
+
+    def settings(given: Mapping[str, object]) -> str:
+        return ", ".join(f"{key}: {text(value)}" for key, value in given.items() if value)
+
+    outputs = (
+        shown(output.dtype, output.shape and [entry and entry.text for entry in output.shape])
+        for output in spec.outputs
+    )
+    terms = {
+        "op": shown(spec.op, spec.loss),
+        "reference": shown(spec.reference, spec.numpy_reference, spec.reference_loss)
+        or OWN_REFERENCE,
+        "accuracy": settings(vars(spec.accuracy)) or NONE,
+        "output": "; ".join(outputs) or NONE,
+        "mutated": settings({name: t.mutated for name, t in spec.tensors.items()}) or NONE,
+    }
+    terms |= {f"grad of {name}": "on" for name, tensor in spec.tensors.items() if tensor.grad}
+    terms |= {f"check {name}": settings(own) or "on" for name, own in spec.checks.items()}
+    terms |= {f"check {name}": text(own) for name, own in spec.own_checks.items()}
+    terms |= {f"invariant `{invariant.text}`": text(invariant) for invariant in spec.invariants}
+    return terms | {f"rejects {r.subject}": shown(*r.changes.values()) for r in spec.rejects}
+
+
+def changes(then: Mapping[str, str], now: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Each term that is gone or different, and that in words. A new one only adds a demand."""
+    for name, old in then.items():
+        if name not in now:
+            yield name, f"the spec no longer has the {name}"
+        elif now[name] != old:
+            yield name, f"the spec's {name} changed from `{old}` to `{now[name]}`"
