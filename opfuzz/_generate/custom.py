@@ -28,4 +28,4 @@ def holds(shaper: Expression, name: str, values: Tensor, known: Mapping[str, Any
         return torch.equal(again, values)
     info, wide = torch.finfo(values.dtype), widen(values)
     room = 4 * info.eps * (float(wide.abs().nan_to_num(0.0, 0.0).max()) + info.tiny)
-    return torch.allclose(widen(again), wide, rtol=0, atol=room)
+    return torch.allclose(widen(again), wide, rtol=0, atol=room, equal_nan=True)

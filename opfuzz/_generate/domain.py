@@ -32,6 +32,11 @@ class Bounds:
             extra |= values.isnan() if value != value else values == value
         return extra
 
+    def is_foreign(self, values: Tensor, low: float = -math.inf, high: float = math.inf) -> Tensor:
+        """Where an entry is there only because of `also`: it lies outside the range, or these."""
+        inside = (values >= max(self.low, low)) & (values <= min(self.high, high))
+        return self.is_extra(values) & ~inside
+
     def contains(self, values: Tensor) -> bool:
         parts = torch.view_as_real(values) if values.is_complex() else values
         inside = (parts >= self.low) & (parts <= self.high)
@@ -53,7 +58,9 @@ def bounds_of(tensor: TensorSpec, dtype_under_test: str, known: Mapping[str, Any
         message = str(tensor.place.error(f"the range holds no {dtype_name(dtype)} value."))
         raise sizes.Empty(message) if tensor.dtype else Unsupported(message)
     also = [sizes.number(value, known) for value in tensor.also]
-    unmasked = max(int(sizes.number(tensor.unmasked, known)), 1) if tensor.unmasked else 1
+    unmasked = _unmasked(tensor, known)
+    if tensor.values and (tensor.range or also):
+        _check_kind(tensor, known, low, high, also)
     if tensor.unmasked and unmasked > (sizes.shape_of(tensor.shape, known) or (0,))[-1]:
         raise sizes.Empty(str(tensor.unmasked.place.error("this is more than a row holds.")))
     if (
@@ -70,7 +77,43 @@ def bounds_of(tensor: TensorSpec, dtype_under_test: str, known: Mapping[str, Any
     rounded = torch.tensor(also, dtype=torch.float64).to(dtype.to_real()).tolist() if also else []
     # A finite value that the dtype would round to infinity is not what the spec asked for.
     kept = [new for old, new in zip(also, rounded) if math.isinf(old) or not math.isinf(new)]
+    if tensor.dtype and len(kept) < len(also):
+        raise tensor.place.error(f"'also' has a value that {tensor.dtype} cannot hold.")
     return Bounds(dtype, low, high, tuple(kept), unmasked)
+
+
+def _unmasked(tensor: TensorSpec, known: Mapping[str, Any]) -> int:
+    if not tensor.unmasked:
+        return 1
+    count = sizes.number(tensor.unmasked, known)
+    # A count that follows another size, such as k, is a floor on top of the usual one.
+    if tensor.unmasked.names:
+        return max(int(count), 1)
+    least = int(tensor.values == "probabilities")
+    if count < least or count % 1:
+        raise tensor.unmasked.place.error(f"give a whole number of entries, {least} or more.")
+    return int(count)
+
+
+def _check_kind(
+    tensor: TensorSpec, known: Mapping[str, Any], low: float, high: float, also: list[float]
+) -> None:
+    """Refuses a `range` that the kind would break, and an `also` that it has no place for."""
+    kind = tensor.values
+    if kind == "mask" and (low > 0 or high < 1):
+        raise tensor.place.error("a mask holds 0 and 1, and this range does not. Drop 'range'.")
+    if kind == "permutation" and tensor.range:
+        size = (sizes.shape_of(tensor.shape, known) or (0,))[-1]
+        if size and (low > 0 or high < size - 1):
+            problem = "a permutation starts at 0 and fills its row, and this range does not."
+            raise tensor.place.error(f"{problem} Write 'values: distinct'.")
+    for value in also:
+        if (
+            (kind == "probabilities" and 0 < value < 1)
+            or (kind == "cdf" and value not in (0, 1))
+            or (kind == "positive_definite" and value != 0)
+        ):
+            raise tensor.place.error(f"'values: {kind}' has no place for {value}. Drop 'also'.")
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,5 +1,6 @@
 """Fills one tensor with values from its domain."""
 
+import copy
 import math
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from opfuzz._generate import styles
 from opfuzz._generate.domain import Bounds
-from opfuzz._generate.kinds import impose
+from opfuzz._generate.kinds import KINDS, impose, with_extras
 from opfuzz._spec.sizes import Shape
 
 # Products of two such values stay far inside float32's range.
@@ -41,14 +42,19 @@ def fill(
         rows = _floats(rng, size, bounds, style, is_tame)
     else:
         rows = _integers(rng, size, bounds, style)
-    if near is not None and near.numel() and not rows.is_complex():
-        rows = _near(rng, rows, near, bounds)
+    if near is not None and near.numel():
+        rows = _near_in_parts(rng, rows, near, bounds)
+    extras = None
     if bounds.also and rng.random() < 0.4:
-        extras = torch.tensor(bounds.also, dtype=bounds.dtype)
-        picks = rng.choice(rng.integers(len(extras), size=2), size)
-        rows = torch.where(torch.from_numpy(styles.mask(rng, size)), extras[picks], rows)
+        also = torch.tensor(bounds.also, dtype=bounds.dtype)
+        extras = also[rng.choice(rng.integers(len(also), size=2), size)].reshape(size)
+        at = torch.from_numpy(styles.mask(rng, size))
+        rows = torch.where(at, extras, rows)
     values = rows if size == shape else rows.reshape(shape)
-    return impose(rng, values, kind, bounds) if kind else values
+    values = impose(rng, values, kind, bounds) if kind else values
+    if kind and extras is not None and KINDS[kind].span:
+        return with_extras(values, extras.reshape(shape), at.reshape(shape), kind, bounds)
+    return values
 
 
 def _floats(rng: Generator, size: styles.Size, bounds: Bounds, style: str, is_tame: bool) -> Tensor:
@@ -116,6 +122,15 @@ def _integers(rng: Generator, size: styles.Size, bounds: Bounds, style: str) -> 
     else:
         values = np.sort(between(low, high)) if style == "ramp" else between(low, high)
     return torch.from_numpy(values).to(bounds.dtype)
+
+
+def _near_in_parts(rng: Generator, rows: Tensor, other: Tensor, bounds: Bounds) -> Tensor:
+    if not rows.is_complex():
+        return _near(rng, rows, other.real, bounds)
+    # The same draws for both parts, so that they come from the same entry.
+    twin, other = copy.deepcopy(rng), other.to(rows.dtype)
+    real = _near(rng, rows.real, other.real, bounds)
+    return torch.complex(real, _near(twin, rows.imag, other.imag, bounds))
 
 
 def _near(rng: Generator, rows: Tensor, other: Tensor, bounds: Bounds) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -22,6 +22,11 @@ class Kind:
     restore: Callable[[Tensor], Tensor] | None = None
     needs_floats: bool = False
     is_of_matrices: bool = False
+    # For a kind that would change the values of `also`, which therefore come after it: the bounds
+    # of its own values, given a row's length. Those of `also` may lie outside them.
+    span: Callable[[int], tuple[float, float]] | None = None
+    # Whether they take the place of masked entries only, and count as such.
+    masks: bool = False
 
 
 def _some_masked(rng: Generator, rows: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor]:
@@ -147,8 +152,14 @@ def _impose_distinct(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
 
 
 def _are_distinct(rows: Tensor, bounds: Bounds) -> bool:
+    """Padding such as -1 may repeat."""
     ascending = rows.sort(-1).values
-    return bounds.contains(rows) and bool((ascending[:, 1:] != ascending[:, :-1]).all())
+    differs = (ascending[:, 1:] != ascending[:, :-1]) | bounds.is_foreign(ascending[:, 1:])
+    return bounds.contains(rows) and bool(differs.all())
+
+
+def _is_permutation(rows: Tensor, bounds: Bounds) -> bool:
+    return _are_distinct(rows, replace(bounds, low=0, high=min(rows.shape[1] - 1, bounds.high)))
 
 
 def _ranks(rows: Tensor) -> Tensor:
@@ -159,17 +170,27 @@ def _impose_permutation(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
     return _ranks(rows).flip(-1) if rng.random() < 0.5 else _ranks(rows)
 
 
+def _from_zero(length: int) -> tuple[float, float]:
+    return 0, math.inf
+
+
+def _to_one(length: int) -> tuple[float, float]:
+    return 0, 1
+
+
 KINDS = {
     None: Kind(lambda rng, rows, bounds: rows, lambda rows, bounds: bounds.contains(rows)),
     "logits": Kind(_impose_logits, _are_logits),
-    "weights": Kind(_impose_weights, _are_weights),
-    "probabilities": Kind(_impose_probabilities, _are_probabilities, _normalised, True),
-    "popularity": Kind(_impose_popularity, _are_weights),
-    "mask": Kind(_impose_mask, _is_mask),
+    "weights": Kind(_impose_weights, _are_weights, span=_from_zero, masks=True),
+    "probabilities": Kind(
+        _impose_probabilities, _are_probabilities, _normalised, True, span=_to_one, masks=True
+    ),
+    "popularity": Kind(_impose_popularity, _are_weights, span=_from_zero, masks=True),
+    "mask": Kind(_impose_mask, _is_mask, span=_to_one, masks=True),
     "sorted": Kind(_impose_sorted, _is_sorted),
     "cdf": Kind(_impose_cdf, _is_cdf, _restore_cdf, True),
-    "distinct": Kind(_impose_distinct, _are_distinct, _ranks),
-    "permutation": Kind(_impose_permutation, lambda r, _: torch.equal(_ranks(r), r), _ranks),
+    "distinct": Kind(_impose_distinct, _are_distinct, _ranks, span=lambda n: (-math.inf, math.inf)),
+    "permutation": Kind(_impose_permutation, _is_permutation, _ranks, span=lambda n: (0, n - 1)),
     "positive_definite": Kind(
         matrices.impose_positive_definite, matrices.are_positive_definite, None, True, True
     ),
@@ -186,7 +207,25 @@ def impose(rng: Generator, values: Tensor, kind: str | None, bounds: Bounds) -> 
 
 
 def is_member(values: Tensor, kind: str | None, bounds: Bounds) -> bool:
+    if KINDS[kind].masks and bounds.also:
+        values = values.masked_fill(foreign(values, kind, bounds), 0)
     return not values.numel() or KINDS[kind].contains(_parts(values, kind), bounds)
+
+
+def foreign(values: Tensor, kind: str | None, bounds: Bounds) -> Tensor:
+    """Where `also` has put a value that the kind alone would not hold."""
+    if not (span := KINDS[kind].span):
+        return torch.zeros_like(values, dtype=torch.bool)
+    return bounds.is_foreign(values, *span(values.shape[-1] if values.dim() else 1))
+
+
+def with_extras(values: Tensor, extras: Tensor, at: Tensor, kind: str, bounds: Bounds) -> Tensor:
+    """Values of the kind, with `extras` at as many of these places as leave them so."""
+    at = at & (values == 0) if KINDS[kind].masks else at
+    mixed = torch.where(at, extras, values)
+    if is_member(mixed, kind, bounds):
+        return mixed
+    return torch.where(at & foreign(extras, kind, bounds), extras, values)
 
 
 def _parts(values: Tensor, kind: str | None) -> Tensor:

@@ -12,7 +12,7 @@ from opfuzz._case import Case, Operand
 from opfuzz._generate import custom
 from opfuzz._generate.domain import Bounds, bounds_of
 from opfuzz._generate.fill import fill
-from opfuzz._generate.kinds import KINDS, as_rows, is_member, is_sorter, sorter_of
+from opfuzz._generate.kinds import KINDS, as_rows, foreign, is_member, is_sorter, sorter_of
 from opfuzz._generate.layouts import allowed_layouts, lay_out
 from opfuzz._spec import sizes
 from opfuzz._spec.model import Spec, TensorSpec
@@ -71,7 +71,9 @@ class Maker:
         if tensor.shaper:
             values = custom.imposed(tensor.shaper, self.name, values, self.known)
         elif restore := KINDS[tensor.values].restore:
-            values = restore(as_rows(values)).view(operand.shape)
+            kept = foreign(values, tensor.values, self.bounds)
+            others = restore(as_rows(values.masked_fill(kept, 0))).view(operand.shape)
+            values = torch.where(kept, values, others)
         else:
             values = self.others[str(tensor.sorts)].values.argsort(dim=-1, stable=True)
         return lay_out(values.to(operand.values.dtype), operand.layout, tensor.layout)
@@ -101,6 +103,8 @@ class Maker:
         tensor, dtype, kind = self.tensor, self.bounds.dtype, KINDS[self.tensor.values]
         if tensor.sorts and (self.others[tensor.sorts].shape != shape or not shape):
             raise tensor.place.error(f"this needs the shape of {tensor.sorts}, with a last dim.")
+        if tensor.sorts and dtype.is_complex:
+            raise tensor.place.error("'sorts' gives indices, which need a real dtype.")
         is_float, need = dtype.is_floating_point or dtype.is_complex, None
         if kind.needs_floats and not is_float:
             need = "a floating dtype"
