@@ -52,7 +52,7 @@ class Calls:
             yield from self._module(op, case)
         elif op.arguments is None or self.judging.compile:
             body = self.source.of(op)
-            body = f"{self._callable()}({self.arguments()})" if op.arguments else body
+            body = self._direct_call({}) if op.arguments else body
             yield f"\ndef op({self.arguments()}):\n    return {body}\n\n"
         if self.judging.compile:
             if self.is_random and "sample" not in self.spec.checks:
@@ -72,7 +72,7 @@ class Calls:
     def call(self, changes: Mapping[str, str] | None = None) -> str:
         op = self.spec.op
         is_direct = op.arguments and not (self.judging.compile or isinstance(op, ModuleCall))
-        return f"{self._callable() if is_direct else 'op'}({self.arguments(changes)})"
+        return self._direct_call(changes or {}) if is_direct else f"op({self.arguments(changes)})"
 
     def inputs(self, case: Case) -> Iterator[str]:
         yield from (f"{self.name(n)} = {v}" for n, v in case.dims.items() if n in self.spec.dims)
@@ -149,9 +149,12 @@ class Calls:
                 owner = "torch.cuda" if kind == "cuda" else "torch"
                 yield f"{owner}.set_rng_state({literals.tensor(state, repr('cpu'))})"
 
-    def _callable(self) -> str:
+    def _direct_call(self, changes: Mapping[str, str]) -> str:
         source = self.source.of(self.spec.op)
-        return f"({source})" if source.startswith("lambda") else source
+        arguments = self.spec.op.argument_list(lambda name: changes.get(name, self.name(name)))
+        return (
+            f"({source})({arguments})" if source.startswith("lambda") else f"{source}({arguments})"
+        )
 
     def _module(self, op: ModuleCall, case: Case) -> Iterator[str]:
         made, given = self.source.of(op.made_by), op.owner.given

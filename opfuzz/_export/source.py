@@ -29,7 +29,7 @@ class Source:
         self._imported: dict[str, str] = {}
 
     def of(self, expression: Expression) -> str:
-        module, tree = parse_text(expression.text, expression.place)
+        module, tree = parse_text(expression.text, expression.place, expression.scope)
         return ast.unparse(_Rewriter(self, expression, module, tree).visit(tree))
 
     def imported(self, expression: Expression, module: str, attributes: list[str]) -> str:

@@ -6,13 +6,14 @@ from typing import Any
 
 from opfuzz._errors import suggest
 from opfuzz._spec.document import Node
-from opfuzz._spec.domains import read_dtype, read_expression
+from opfuzz._spec.domains import read_constant, read_dtype, read_expression
 from opfuzz._spec.expression import ByName, Expression, parse_expression
 from opfuzz._spec.keys import (
     CAUSES,
     CHECKS,
     FAILURES,
     KNOWN,
+    LAWS,
     OWN_CHECK,
     REQUIRED_OF_KNOWN,
     REQUIRED_OPTIONS,
@@ -20,7 +21,6 @@ from opfuzz._spec.keys import (
 )
 from opfuzz._spec.model import Known, Rejection
 
-LAWS = ("weights", "logits", "follows")
 _OF_INDICES = ("mask", "replacement", "top_k", "top_p")
 _DEFAULT = ("reference", "gradient", "memory", "opcheck")
 _BY_DEFINITION = ("sample", "searchsorted", "topk")
@@ -81,7 +81,7 @@ def _take_sample_options(
     if of := keys.pop("of", None):
         options["of"] = read_expression(of, [*scope, "out"])
     if rate := keys.pop("rate", None):
-        options["rate"] = read_expression(rate, []).evaluate({})
+        options["rate"] = read_constant(rate)
         if not isinstance(options["rate"], float) or not 1e-300 < options["rate"] < 1:
             raise rate.place.error("give a rate of bad draws between 0 and 1, such as 1e-7.")
     if seed := keys.pop("seed", None):
@@ -103,7 +103,10 @@ def read_known(node: Node, scope: Sequence[str], own_checks: Iterable[str]) -> K
     keys = node.mapping(KNOWN, REQUIRED_OF_KNOWN)
 
     def listed(key: str) -> list[Node]:
-        return keys[key].items() if key in keys else []
+        if key not in keys:
+            return []
+        # A subject may be an expression, with commas of its own.
+        return keys[key].items() if key == "of" else keys[key].entries()
 
     spelt = {name.lower(): name for name in (*FAILURES, *own_checks)}
     return Known(
@@ -112,7 +115,7 @@ def read_known(node: Node, scope: Sequence[str], own_checks: Iterable[str]) -> K
         subjects=tuple(subject.text() for subject in listed("of")),
         kinds=tuple(kind.text() for kind in listed("kind")),
         dtypes=tuple(map(read_dtype, listed("dtypes"))),
-        device=keys["device"].text().lower() if "device" in keys else None,
+        device=keys["device"].text().lower().partition(":")[0] if "device" in keys else None,
         torch=_read_versions(keys["torch"]) if "torch" in keys else None,
         when=read_expression(keys["when"], [*scope, "upstream", "finfo"])
         if "when" in keys

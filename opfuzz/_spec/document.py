@@ -8,14 +8,15 @@ import codecs
 import itertools
 import json
 import re
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import yaml
 
 from opfuzz._errors import SpecError, suggest
 from opfuzz._given import Given
+from opfuzz._spec import commas, flow
 from opfuzz._spec.find import is_bundled
 
 MAX_BYTES = 64 * 1024
@@ -24,6 +25,7 @@ MAX_DEPTH = 20
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _TRUE, _FALSE = ("true", "yes", "on"), ("false", "no", "off")
+_CURLY_QUOTED = re.compile("[\u201c\u201e\u2018]([^\u201c\u201d\u2018\u2019]*)[\u201c\u201d\u2019]")
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,31 @@ class Node:
             return self.value
         return [] if self.is_null else [self]
 
+    def entries(self) -> "list[Node]":
+        """Like `items`, for a key whose list may also come without its brackets."""
+        if not isinstance(self.value, str) or len(parts := commas.split(self.value)) == 1:
+            return self.items()
+        if commas.may_part_a_number(self.value) and not set(self.value) & set("()[]"):
+            listed = ", ".join(parts)
+            raise self.place.error(f"{commas.advice(self.value)}, or `[{listed}]` for a list.")
+        return [replace(self, value=part) for part in parts if part]
+
+    def words(self) -> "list[Node]":
+        """Like `items`, for single words, which any comma or space parts."""
+        return [
+            replace(item, value=word)
+            for item in self.items()
+            for word in re.findall(r"[^\s,;\[\]()]+", item.text()) or [item.text()]
+        ]
+
+    def texts(self) -> Iterator[str]:
+        """Every value in it, at any depth."""
+        if isinstance(self.value, str):
+            yield self.value
+        else:
+            parts = self.value.values() if isinstance(self.value, dict) else self.value
+            yield from (text for part in parts for text in part.texts())
+
     def mapping(
         self, valid: Collection[str] | None = None, required: Collection[str] = ()
     ) -> "dict[str, Node]":
@@ -105,15 +132,18 @@ def read_document(path: Path) -> Node:
         raise error(1, f"is larger than the limit for a spec, {MAX_BYTES // 1024} KiB.")
     text = _decode(data)
     try:
-        root = _compose(text, is_trusted=is_bundled(path))
+        roots = _compose(text, is_trusted=is_bundled(path))
     except yaml.MarkedYAMLError as problem:
         raise error(*_explain(problem, text)) from None
     except yaml.reader.ReaderError as problem:
         line = text.count("\n", 0, problem.position) + 1
         raise error(line, "holds a control character. Is this a text file?") from None
-    if root is None:
+    if not roots:
         raise error(1, "is empty. A spec needs 'op' and 'inputs'.")
-    return _Converter(path).convert(root, "", root.start_mark.line + 1, depth=0)
+    if roots[1:]:
+        line = text.count("\n", 0, text.rfind("\n---", 0, roots[1].start_mark.index)) + 2
+        raise error(line, "'---' starts a second spec. Remove it, or give each spec its own file.")
+    return _Converter(path, text).convert(roots[0], "", roots[0].start_mark.line + 1, depth=0)
 
 
 def given_document(given: Given) -> Node:
@@ -151,13 +181,13 @@ def _decode(data: bytes) -> str:
     return re.sub(r"[ \t]*(\r\n?|\n|\Z)", "\n", text)
 
 
-def _compose(text: str, is_trusted: bool) -> yaml.Node | None:
+def _compose(text: str, is_trusted: bool) -> list[yaml.Node]:
     """libyaml is ten times as fast, but words its errors otherwise and is not always there."""
     if not is_trusted:
         _check_depth(text)
     loader = yaml.CBaseLoader if is_trusted and yaml.__with_libyaml__ else yaml.BaseLoader
-    root: yaml.Node | None = yaml.compose(text, loader)
-    return root
+    # A closing `---` starts a document with nothing in it.
+    return [root for root in yaml.compose_all(text, loader) if root.value != ""]
 
 
 def _check_depth(text: str) -> None:
@@ -180,8 +210,8 @@ def _explain(problem: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
     message = f"{key[1] + ': ' if key else ''}not valid YAML: {problem.problem}."
     if "\t" in line:
         message += " Use spaces, not tabs."
-    elif in_flow and (indexed := re.search(r":\s+([^{}:]*\w\[[^{}]*\][^{},]*)", line)):
-        message += f' Inside {{}} or [], quote an expression: "{indexed[1].strip()}"'
+    elif in_flow and (advice := flow.unquoted_index(line)):
+        message += f" {advice}"
     elif problem.problem == "mapping values are not allowed here":
         message += " Quote an expression that has ': ' in it, and check the indentation."
     elif in_flow:
@@ -192,8 +222,8 @@ def _explain(problem: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
 class _Converter:
     """Expands aliases and merge keys, within a budget of nodes."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.folder, self.nodes = path, path.parent.resolve(), 0
+    def __init__(self, path: Path, source: str) -> None:
+        self.path, self.source, self.folder, self.nodes = path, source, path.parent.resolve(), 0
 
     def convert(self, node: yaml.Node, key: str, line: int, depth: int) -> Node:
         place = Place(str(self.path), line, key, self.folder)
@@ -204,9 +234,10 @@ class _Converter:
                 f"or {MAX_DEPTH} levels."
             )
         if isinstance(node, yaml.ScalarNode):
-            return Node(node.value, place, quoted=bool(node.style))
+            curly = None if node.style else _CURLY_QUOTED.fullmatch(node.value)
+            return Node(curly[1] if curly else node.value, place, quoted=bool(node.style or curly))
         if isinstance(node, yaml.CollectionNode) and node.flow_style:
-            _reject_split_expression(node, place)
+            self._mend_commas(node, place)
         if isinstance(node, yaml.SequenceNode):
             items = [self.convert(n, key, n.start_mark.line + 1, depth + 1) for n in node.value]
             return Node(items, place)
@@ -231,19 +262,11 @@ class _Converter:
                 entries[name] = child
         return Node(merged | entries, place)
 
-
-def _reject_split_expression(node: yaml.CollectionNode, place: Place) -> None:
-    """Inside {} or [], `f(a, b)` arrives as the two pieces `f(a` and `b)`."""
-    is_mapping = isinstance(node, yaml.MappingNode)
-    parts = [part for pair in node.value for part in pair] if is_mapping else node.value
-    pieces: list[str] = []
-    for part in parts:
-        if not isinstance(part, yaml.ScalarNode) or not part.value or (part.style and not pieces):
-            continue
-        pieces.append(repr(part.value) if part.style else part.value)
-        joined = ", ".join(pieces)
-        if joined.count("(") > joined.count(")"):
-            continue
-        if len(pieces) > 1:
-            raise place.error(f'YAML split this expression at its commas. Quote it: "{joined}"')
-        pieces.clear()
+    def _mend_commas(self, node: yaml.CollectionNode, place: Place) -> None:
+        if isinstance(node, yaml.SequenceNode):
+            advice = flow.split_expression(node.value) or flow.split_number(node, self.source)
+        else:
+            node.value = flow.rejoined(node.value, self.source)
+            advice = flow.split_expression([part for pair in node.value for part in pair])
+        if advice:
+            raise place.error(advice)

@@ -2,20 +2,30 @@
 
 import keyword
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from opfuzz import _dtypes
 from opfuzz._errors import OpfuzzError, suggest
+from opfuzz._spec import commas, conflicts, notation
+from opfuzz._spec.calling import as_parsed
 from opfuzz._spec.document import Node
 from opfuzz._spec.expression import RESERVED, Expression, parse_expression
-from opfuzz._spec.keys import LAYOUTS, MASKED_KINDS, MATRIX_KINDS, MUTATIONS, TENSOR, VALUE_KINDS
-from opfuzz._spec.model import Choices, Range, Scalar, TensorSpec
+from opfuzz._spec.keys import LAYOUTS, MUTATIONS, TENSOR, VALUE_KINDS
+from opfuzz._spec.model import Choices, Range, TensorSpec
 from opfuzz._spec.outline import Scope
+from opfuzz._spec.scalars import (
+    read_dim,
+    read_number,
+    read_range,
+    read_scalar,
+    refuse_false_arithmetic,
+)
 
-_DOTS = re.compile(r"(?<!\.)\.\.(?!\.)|(?<=\d)\.\.(?=\.(?:inf|Inf|INF))")
-_AXIS = re.compile(r"axis\(\s*(\w+)\s*\)")
-_WORD = re.compile(r"[A-Za-z_]\w*")
-_LITERALS: dict[str, Scalar] = {"true": True, "false": False, "null": None, "~": None}
+Dims = dict[str, Range | Choices]
+Inputs = dict[str, TensorSpec | Range | Choices]
+
+_ARITHMETIC = re.compile(r"-?\.?\d[\d.eE*^+\- ]*")
 
 
 def read_dtype(node: Node) -> str:
@@ -27,48 +37,69 @@ def read_dtype(node: Node) -> str:
 
 
 def read_expression(node: Node, scope: Sequence[str]) -> Expression:
-    text = str(node.flag()) if _is_flag(node, scope) else node.text()
-    return parse_expression(text, node.place, scope)
+    if node.is_flag or _ARITHMETIC.fullmatch(node.text()):
+        return _read_value(node, Scope(tuple(scope)))
+    return parse_expression(node.text(), node.place, scope)
+
+
+def read_constant(node: Node) -> object:
+    if len(commas.split(node.text())) > 1:
+        raise node.place.error(commas.advice(node.text()) + ".")
+    return _read_value(node, Scope(())).evaluate({})
+
+
+def _read_value(node: Node, scope: Scope, is_size: bool = False) -> Expression:
+    """Where a single value belongs, so that no spelling of a range would help."""
+    text = node.text()
+    ends = scope.dashed_range(text, is_size, is_alone=False) or notation.spelt_range(text)
+    if ends and re.fullmatch(notation.NUMBER, ends[0].strip()):
+        node = replace(node, value="..".join(end.strip() for end in ends))
+    refuse_false_arithmetic(node, scope, is_size)
+    return read_number(node, scope)
 
 
 def read_shape(node: Node, scope: Scope) -> tuple[Expression | None, ...]:
-    is_call = isinstance(node.value, str) and re.match(r"[\w.]+[(\[]", node.value)
-    if isinstance(node.value, str) and ("," in node.value or node.is_null) and not is_call:
-        raise node.place.error(f"write a shape as a list: [{node.value.strip('()')}]")
-    shape = tuple(None if n.text() == "..." else _read_size(n, scope) for n in node.items())
+    if node.is_null:
+        raise node.place.error("write a shape as a list: [B, N], or [] for no dims.")
+    if isinstance(node.value, str):
+        inner = commas.unwrapped(node.text())
+        is_list = len(commas.split(inner)) > 1 and not re.search(r"\bfor\b|^\*|, *\*", inner)
+        node = replace(node, value=inner) if is_list else node
+    shape = tuple(
+        None if notation.plain(n.text()) == "..." else _read_value(n, scope, is_size=True)
+        for n in node.entries()
+    )
     if shape.count(None) > 1:
         raise node.place.error("a shape can have only one '...'.")
     return shape
 
 
-def read_dims(nodes: dict[str, Node]) -> dict[str, Range | Choices]:
-    dims: dict[str, Range | Choices] = {}
+def read_dims(nodes: dict[str, Node]) -> Dims:
+    dims: Dims = {}
     for name, node in nodes.items():
-        _check_name(name, node)
-        if isinstance(node.value, str) and _DOTS.search(node.value):
-            dims[name] = _read_range(node, Scope(tuple(dims)))
-        else:
-            dims[name] = Choices(tuple(read_expression(n, list(dims)) for n in _options(node)))
+        _check_name(name, node, dims)
+        dims[name] = read_dim(node, sizing_scope(dims, {}))
     return dims
 
 
 def read_inputs(
-    nodes: dict[str, Node], dims: Sequence[str], layout: str
-) -> dict[str, TensorSpec | Range | Choices]:
+    nodes: dict[str, Node], dims: Dims, layout: str, strings: Collection[str] = ()
+) -> Inputs:
+    """`strings` are the words that the spec's code has in quotes."""
     tensors = [name for name, node in nodes.items() if isinstance(node.value, dict)]
     for name, node in nodes.items():
-        _check_name(name, node)
         if name in dims:
             raise node.place.error(f"'{name}' is already the name of a dim.")
-    inputs: dict[str, TensorSpec | Range | Choices] = {}
+        _check_name(name, node, [*dims, *nodes])
+    inputs: Inputs = {}
     for name, node in nodes.items():
         scope = sizing_scope(dims, inputs)
         if name in tensors:
             # A tensor may use every scalar, but a scalar only those before it.
-            scope = Scope((*dims, *(n for n in nodes if n not in tensors)), scope.shapes)
+            scope = replace(scope, names=(*dims, *(n for n in nodes if n not in tensors)))
             inputs[name] = _read_tensor(name, node, scope, layout)
         else:
-            inputs[name] = _read_scalar(node, scope)
+            inputs[name] = read_scalar(node, scope, strings)
     keys = {name: nodes[name].mapping() for name in tensors}
     sources = [name for name in tensors if not keys[name].keys() & {"near", "sorts"}]
     for name in tensors:
@@ -76,83 +107,31 @@ def read_inputs(
             if (source := keys[name][key].text()) not in sources:
                 problem = f"'{source}' is not another tensor input without a 'near' or 'sorts'."
                 raise keys[name][key].place.error(problem + suggest(source, sources))
-            if "optional" in keys[source]:
+            if "optional" in keys[source] and keys[source]["optional"].flag():
                 raise keys[name][key].place.error(f"'{source}' cannot be optional.")
     return inputs
 
 
-def sizing_scope(dims: Sequence[str], inputs: Mapping[str, TensorSpec | Range | Choices]) -> Scope:
+def sizing_scope(dims: Dims, inputs: Mapping[str, TensorSpec | Range | Choices]) -> Scope:
     shapes = {name: given.shape for name, given in inputs.items() if isinstance(given, TensorSpec)}
-    return Scope((*dims, *(name for name in inputs if name not in shapes)), shapes)
+    choices = {name: given.options for name, given in inputs.items() if isinstance(given, Choices)}
+    flags = [name for name in choices if all(isinstance(o, bool) for o in choices[name])]
+    names = (*dims, *(name for name in inputs if name not in shapes))
+    return Scope(names, shapes, dict(dims), tuple(flags))
 
 
-def _read_size(node: Node, scope: Scope) -> Expression:
-    return scope.parse(str(node.flag()) if _is_flag(node, scope.names) else node.text(), node.place)
-
-
-def _is_flag(node: Node, names: Sequence[str]) -> bool:
-    return node.is_flag and node.value not in names
-
-
-def _check_name(name: str, node: Node) -> None:
-    if name in RESERVED or keyword.iskeyword(name):
+def _check_name(name: str, node: Node, others: Collection[str]) -> None:
+    if as_parsed(name) in RESERVED or keyword.iskeyword(name):
         raise node.place.error(f"'{name}' has a meaning in expressions. Use '{name}_' instead.")
     if not name.isidentifier():
         raise node.place.error(f"'{name}' is not a valid Python name.")
-
-
-def _options(node: Node) -> list[Node]:
-    if not node.items():
-        raise node.place.error("needs a range, a list of choices or a constant.")
-    return node.items()
-
-
-def _read_range(node: Node, scope: Scope) -> Range:
-    is_pair = isinstance(node.value, list)
-    bounds = [n.text() for n in node.items()] if is_pair else _DOTS.split(node.text())
-    if len(bounds) != 2 or not all(bound.strip() for bound in bounds):
-        raise node.place.error("a range is LOW..HIGH, such as 1..N or -1.0..1.0.")
-    low, high = (scope.parse(bound.strip(), node.place) for bound in bounds)
-    return Range(low, high)
-
-
-def _read_scalar(node: Node, scope: Scope) -> Range | Choices:
-    if isinstance(node.value, list):
-        return Choices(tuple(_read_literal(option, scope) for option in _options(node)))
-    text = str(node.value)
-    if (axis := _AXIS.fullmatch(text)) and not node.quoted:
-        if axis[1] not in scope.shapes:
-            problem = f"'{axis[1]}' is not a tensor that is listed before this."
-            raise node.place.error(problem + suggest(axis[1], scope.shapes))
-        return _read_range(Node(f"-{axis[1]}.ndim..{axis[1]}.ndim - 1", node.place), scope)
-    if _DOTS.search(text) and not re.search(r"->|\.\.\.[^\d.]", text):
-        return _read_range(node, scope)
-    if not text and not node.quoted:
-        _options(node)
-    return Choices((_read_literal(node, scope),))
-
-
-def _read_literal(node: Node, scope: Scope) -> "Scalar | Expression":
-    if isinstance(node.value, list):
-        texts = [_read_literal(item, scope) for item in node.value]
-        source = "".join(f"{t.text if isinstance(t, Expression) else repr(t)}, " for t in texts)
-        return scope.parse(f"({source})", node.place)
-    if node.is_null or (node.value == "None" and not node.quoted):
-        return None
-    if node.quoted:
-        return str(node.value)
-    text = node.text()
-    if text.lower() in _LITERALS:
-        return _LITERALS[text.lower()]
-    is_word = re.fullmatch(r"[A-Za-z_][\w-]*", text) and text.lower() not in ("inf", "nan")
-    if is_word and not set(_WORD.findall(text)) & set(scope.names):
-        return text
-    return scope.parse(text, node.place)
+    for other in (o for o in others if o != name and as_parsed(o) == as_parsed(name)):
+        raise node.place.error(f"Python takes '{name}' and '{other}' for one name. Rename one.")
 
 
 def _read_tensor(name: str, node: Node, scope: Scope, layout: str) -> TensorSpec:
     keys = node.mapping(TENSOR, required=["shape"])
-    also = keys["also"].items() if "also" in keys else []
+    also = keys["also"].entries() if "also" in keys else []
     kind = shaper = None
     if (values := keys.get("values")) and re.fullmatch(r"[\w ]+", values.text()):
         kind = values.choice(VALUE_KINDS)
@@ -168,11 +147,11 @@ def _read_tensor(name: str, node: Node, scope: Scope, layout: str) -> TensorSpec
         place=node.place,
         shape=read_shape(keys["shape"], scope),
         dtype=read_dtype(keys["dtype"]) if "dtype" in keys else usual_dtype,
-        range=_read_range(keys["range"], scope) if "range" in keys else None,
-        also=tuple(_read_size(value, scope) for value in also),
+        range=read_range(keys["range"], scope) if "range" in keys else None,
+        also=tuple(_read_value(value, scope) for value in also),
         values=kind,
         shaper=shaper,
-        unmasked=_read_size(keys["unmasked"], scope) if "unmasked" in keys else None,
+        unmasked=_read_value(keys["unmasked"], scope) if "unmasked" in keys else None,
         near=keys["near"].text() if "near" in keys else None,
         sorts=keys["sorts"].text() if "sorts" in keys else None,
         optional=flag("optional", False),
@@ -181,14 +160,5 @@ def _read_tensor(name: str, node: Node, scope: Scope, layout: str) -> TensorSpec
         grad=flag("grad", True),
         mutated=keys["mutated"].choice(MUTATIONS) if "mutated" in keys else None,
     )
-    if tensor.broadcast and (tensor.mutated or tensor.sorts or kind in MATRIX_KINDS):
-        raise keys["broadcast"].place.error("a tensor like this one must keep its whole shape.")
-    if tensor.optional and tensor.mutated == "output":
-        raise keys["optional"].place.error("an output cannot be optional.")
-    if kind and not tensor.shape:
-        raise keys["values"].place.error(f"'{kind}' needs a shape with at least one dim.")
-    if tensor.unmasked and kind not in MASKED_KINDS:
-        raise keys["unmasked"].place.error(f"this needs 'values': {', '.join(MASKED_KINDS)}.")
-    if tensor.sorts and (others := keys.keys() & {"range", "also", "values", "near"}):
-        raise keys["sorts"].place.error(f"this decides the values, so drop '{min(others)}'.")
+    conflicts.check_tensor(tensor, keys)
     return tensor

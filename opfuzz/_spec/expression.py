@@ -4,24 +4,32 @@ import ast
 import builtins
 import functools
 import inspect
+import json
 import math
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
 from opfuzz._errors import SpecError, describe, suggest
 from opfuzz._given import MODULE, is_object
-from opfuzz._spec import imports
+from opfuzz._spec import calling, imports, notation
+from opfuzz._spec.calling import as_parsed, by_parsed_name
 from opfuzz._spec.document import Place
 
 _CONSTANTS = {"inf": math.inf, "nan": math.nan}
 RESERVED = frozenset({*imports.ALIASES, *_CONSTANTS, "out"})
 
-_QUALIFIED = re.compile(r"([^()\[\]'\"]+?\.py|[A-Za-z_][\w.]*):(?=[A-Za-z_])")
+QUALIFIED = re.compile(r"([^()\[\]'\"]+?\.py|[A-Za-z_][\w.]*):(?=[A-Za-z_])")
+# A dotted name is imported when it is evaluated, and the supervisor must do without torch.
+IMPORTED = re.compile(r"(?<![\w.])[^\W\d]\w*[.:]")
 _YAML_SPECIAL = re.compile(r"(?<![\w)\].])\.(inf|nan)\b|^[-+]?(inf|nan)(?:inity)?$", re.IGNORECASE)
+
+
+class NotPython(SpecError):
+    """Text that does not parse."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +38,7 @@ class Expression:
     place: Place
     # The inputs and dims that it reads.
     names: frozenset[str]
-    # For a bare callable, the inputs that it gets positionally.
+    # For a bare callable, the inputs that it gets: in this order, but for its `keywords`.
     arguments: tuple[str, ...] | None
     scope: tuple[str, ...]
 
@@ -38,11 +46,21 @@ class Expression:
         """Imports what the expression names, so that a mistake is not taken for the op's."""
         _compile(self)
 
+    @property
+    def keywords(self) -> tuple[str, ...]:
+        """Those of `arguments` that a bare callable takes only by name."""
+        return _keywords(self)
+
+    def argument_list(self, spell: Callable[[str], str] = str) -> str:
+        """The source of a bare callable's arguments. `spell` gives that of one input."""
+        positional = [spell(name) for name in self.arguments or () if name not in self.keywords]
+        return ", ".join([*positional, *(f"{name}={spell(name)}" for name in self.keywords)])
+
     def as_function(self) -> tuple[Any, tuple[str, ...]]:
         """A plain function that torch.compile can trace, and the names that it takes."""
         source, _, namespace = _compile(self)
         names = self.arguments or tuple(sorted(self.names))
-        body = f"({source})({', '.join(names)})" if self.arguments else source
+        body = f"({source})({self.argument_list()})" if self.arguments else source
         return eval(f"lambda {', '.join(names)}: {body}", dict(namespace)), names
 
     def target(self, values: Mapping[str, Any]) -> Any:
@@ -52,7 +70,11 @@ class Expression:
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
         result = self.target(values)
-        return result if self.arguments is None else result(*(values[n] for n in self.arguments))
+        if self.arguments is None:
+            return result
+        keywords = self.keywords
+        positional = (values[name] for name in self.arguments if name not in keywords)
+        return result(*positional, **{as_parsed(name): values[name] for name in keywords})
 
     def evaluate(self, values: Mapping[str, Any]) -> Any:
         """Like a call, but an exception is the spec's mistake."""
@@ -71,21 +93,23 @@ class Expression:
     def check_parameters(self, target: Any) -> None:
         if not inspect.isfunction(target) or self.arguments is None:
             return
-        signature, given = (
-            inspect.signature(target, follow_wrapped=False),
-            ", ".join(self.arguments),
+        signature, inputs = inspect.signature(target, follow_wrapped=False), self.arguments
+        if calling.takes(signature, inputs, calling.keywords_of(target, inputs)):
+            return
+        arguments, missing = calling.fitting_call(signature, inputs, self.scope)
+        if missing:
+            remedy = f"Add {' and '.join(map(repr, missing))} to the inputs."
+        elif is_object(self.text):
+            remedy = "Wrap it in a lambda that takes them."
+        elif self.text.startswith("lambda"):
+            call = f"({self.text})({', '.join(arguments)})"
+            remedy = f"Write out the call: {json.dumps(call)}"
+        else:
+            remedy = f"Write `{self.text}({', '.join(arguments)})`."
+        raise self.place.error(
+            f"`{self.text}` takes ({', '.join(signature.parameters)}), but the spec gives it "
+            f"({', '.join(inputs)}). {remedy}"
         )
-        try:
-            signature.bind(*self.arguments)
-        except TypeError:
-            remedy = "Wrap it in a lambda that takes them"
-            if not is_object(self.text):
-                call = f"'{self.text}({given})'"
-                remedy = f"Write out the call, as in {call}, with the arguments that it needs"
-            raise self.place.error(
-                f"{self.text} takes ({', '.join(signature.parameters)}), but the spec's inputs "
-                f"are ({given}). {remedy}."
-            ) from None
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +120,7 @@ class ByName(Expression):
         target = self.target(values)
         if self.arguments is None:
             return target
-        return target(**{name: values[name] for name in parameters_among(target, self.scope)})
+        return target(**{as_parsed(n): values[n] for n in parameters_among(target, self.scope)})
 
     def check_parameters(self, target: Any) -> None:
         try:
@@ -113,14 +137,14 @@ def _number_in(text: str) -> int | float | None:
 
 
 def parameters_among(function: Any, scope: Sequence[str]) -> Sequence[str]:
-    parameters = inspect.signature(function).parameters.values()
+    parameters, named = inspect.signature(function).parameters.values(), by_parsed_name(scope)
     for parameter in parameters:
         is_needed = parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD
-        if is_needed and parameter.name not in scope:
+        if is_needed and parameter.name not in named:
             problem = f"there is nothing named '{parameter.name}' to give it."
             raise SpecError(problem + suggest(parameter.name, scope))
     takes_all = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters)
-    return scope if takes_all else [p.name for p in parameters if p.name in scope]
+    return scope if takes_all else [named[p.name] for p in parameters if p.name in named]
 
 
 def parse_expression(
@@ -128,7 +152,9 @@ def parse_expression(
 ) -> Expression:
     """Reads an expression over `scope`. With `inputs`, it may also be a bare callable."""
     text = _YAML_SPECIAL.sub(_respell, text) if text not in scope else text
-    module, tree = parse_text(text, place)
+    module, tree = parse_text(text, place, scope)
+    if notation.has_power_as_caret(text):
+        raise place.error(notation.power_advice(text, is_code=True))
     own = {_first_name(tree)} if module else set()
     dotted = {n.value.id for n in ast.walk(tree) if _is_dotted_root(n)}  # type: ignore[attr-defined]
     used = {n.id for n in ast.walk(tree) if isinstance(n, ast.Name)} - local_names(tree)
@@ -150,19 +176,32 @@ def _respell(match: re.Match[str]) -> str:
     return match[1].lower() if match[1] else match[0].lower().removesuffix("inity")
 
 
-def parse_text(text: str, place: Place) -> tuple[str, ast.Expression]:
-    """Splits off a leading `file.py:` or `module:`, and parses the rest."""
-    qualified = _QUALIFIED.match(text)
+def parse_text(text: str, place: Place, scope: Sequence[str] = ()) -> tuple[str, ast.Expression]:
+    """Splits off a leading `file.py:` or `module:`, and parses the rest. Names stay as written."""
+    qualified = QUALIFIED.match(text)
     module, rest = (qualified[1], text[qualified.end() :]) if qualified else ("", text)
     if module == "lambda":
         module, rest = "", text
     if not module and re.fullmatch(r"\S+\.py", text):
         raise place.error(f"name a function in the file: {text}:my_kernel")
     try:
-        return module, ast.parse(" ".join(rest.splitlines()), mode="eval")
+        tree = ast.parse(" ".join(notation.plain(rest).splitlines()), mode="eval")
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else "too complex"
-        raise place.error(f"`{text[:200]}` is not a Python expression: {reason}.") from None
+        reason = "a number starts with 0" if "leading zeros" in reason else reason.rstrip(".?")
+        problem = place.error(f"`{text[:200]}` is not a Python expression: {reason}.")
+        raise NotPython(str(problem)) from None
+    if not "".join(scope).isascii():
+        _restore_names(tree, by_parsed_name(scope), is_qualified=bool(module))
+    return module, tree
+
+
+def _restore_names(tree: ast.AST, written: Mapping[str, str], is_qualified: bool) -> None:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and (node.col_offset or not is_qualified):
+            node.id = written.get(node.id, node.id)
+        elif isinstance(node, ast.arg):
+            node.arg = written.get(node.arg, node.arg)
 
 
 def _is_dotted_root(node: ast.AST) -> bool:
@@ -226,7 +265,7 @@ class _Importer(ast.NodeTransformer):
 
 @functools.lru_cache(maxsize=4096)
 def _compile(expression: Expression) -> tuple[str, CodeType, dict[str, Any]]:
-    module, tree = parse_text(expression.text, expression.place)
+    module, tree = parse_text(expression.text, expression.place, expression.scope)
     importer = _Importer(expression, module, tree)
     code = compile(ast.fix_missing_locations(importer.visit(tree)), "<spec>", "eval")
     if expression.arguments is not None:
@@ -235,3 +274,9 @@ def _compile(expression: Expression) -> tuple[str, CodeType, dict[str, Any]]:
             raise expression.place.error(f"{expression.text} is not callable.")
         expression.check_parameters(target)
     return ast.unparse(tree), code, importer.namespace
+
+
+@functools.lru_cache(maxsize=4096)
+def _keywords(expression: Expression) -> tuple[str, ...]:
+    inputs = expression.arguments
+    return calling.keywords_of(expression.target({}), inputs) if inputs else ()

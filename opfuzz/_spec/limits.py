@@ -1,28 +1,47 @@
 """`--dim`, which narrows a spec's dims and never widens one."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from opfuzz._errors import OpfuzzError, SpecError, suggest
 from opfuzz._settings import Limits
+from opfuzz._spec import commas
+from opfuzz._spec.document import Node, Place
 from opfuzz._spec.model import Range, Spec
-from opfuzz._spec.sizes import check_sizes
+from opfuzz._spec.notation import DOTS
+from opfuzz._spec.outline import Scope
+from opfuzz._spec.scalars import read_dim
+from opfuzz._spec.sizes import Empty, check_sizes, dim_options
 
-_FORM = re.compile(r"(\w+)=(?:(\d{1,18})\.\.(\d{1,18})|(\d{1,18}(?:,\d{1,18})*))")
+_FORMS = "give N=1..128, N=64 or N=64,128."
 
 
 def read_limits(texts: Iterable[str]) -> Limits:
     limits: dict[str, Sequence[int]] = {}
     for text in texts:
-        match = _FORM.fullmatch("".join(text.split()))
-        if not match or (match[2] and int(match[2]) > int(match[3])):
-            raise OpfuzzError(f"--dim {text}: give N=1..128, N=64 or N=64,128.")
-        if match[1] in limits:
-            raise OpfuzzError(f"--dim: {match[1]} is given twice.")
-        listed = match[4] and tuple(sorted(set(map(int, match[4].split(",")))))
-        limits[match[1]] = listed or range(int(match[2]), int(match[3]) + 1)
+        place = Place(f"--dim {text}", 0, "", Path.cwd())
+        name, _, sizes = (part.strip() for part in text.partition("="))
+        if not name.isidentifier() or not sizes:
+            raise place.error(_FORMS)
+        if name in limits:
+            raise OpfuzzError(f"--dim: {name} is given twice.")
+        try:
+            options = dim_options(read_dim(_node(sizes, place), Scope(())), {})
+        except Empty:
+            raise place.error(_FORMS) from None
+        limits[name] = options if isinstance(options, range) else tuple(options)
     return tuple(limits.items())
+
+
+def _node(sizes: str, place: Place) -> Node:
+    """As a spec's list, whose brackets a flag may leave out."""
+    entries = commas.unwrapped(sizes) if sizes.startswith("[") else sizes
+    if DOTS.search(entries) or len(parts := commas.split(entries)) == 1:
+        return Node(entries, place)
+    if commas.parts_a_number(entries):
+        raise place.error(commas.advice(entries) + ".")
+    return Node([Node(part, place) for part in parts], place)
 
 
 def check_names(limits: Limits, specs: Sequence[Spec]) -> None:

@@ -9,7 +9,7 @@ from opfuzz._errors import OpfuzzError, suggest
 from opfuzz._given import MODULE, Given
 from opfuzz._options import read_allowed
 from opfuzz._settings import Limits
-from opfuzz._spec import checks, domains, find, imports
+from opfuzz._spec import checks, commas, conflicts, domains, find, imports
 from opfuzz._spec.document import Node, Place, given_document, read_document
 from opfuzz._spec.expression import Expression, parse_expression
 from opfuzz._spec.keys import ACCURACY, CHECKS, LAYOUTS, MODES, OUTPUT, REQUIRED, SPEC
@@ -19,6 +19,7 @@ from opfuzz._spec.outline import Scope
 from opfuzz._spec.sizes import check_sizes
 
 DEFAULT_DTYPES = ("float32", "float16", "bfloat16")
+_CODE = ("op", "reference", "numpy_reference", "invariants", "checks")
 
 
 def load_spec(
@@ -39,15 +40,17 @@ def load_spec(
 
     layout = keys["layout"].choice(LAYOUTS) if "layout" in keys else "any"
     dims = domains.read_dims(get("dims").mapping())
-    inputs = domains.read_inputs(keys["inputs"].mapping(), list(dims), layout)
+    code = " ".join(text for key in _CODE for text in get(key).texts())
+    strings = {string[1:-1] for string in commas.STRING.findall(code)}
+    inputs = domains.read_inputs(keys["inputs"].mapping(), dims, layout, strings)
     if not inputs:
         raise keys["inputs"].place.error("a spec needs at least one input.")
-    dtypes = tuple(dict.fromkeys(map(domains.read_dtype, get("dtypes").items())))
+    dtypes = tuple(dict.fromkeys(map(domains.read_dtype, get("dtypes").words())))
     if "dtypes" in keys and not dtypes:
         raise keys["dtypes"].place.error("list at least one dtype.")
     scope = [*inputs, *dims]
     scalars = [name for name, entry in inputs.items() if not isinstance(entry, TensorSpec)]
-    sizing = domains.sizing_scope(list(dims), inputs)
+    sizing = domains.sizing_scope(dims, inputs)
     with_result = [*scope, "out", "close"]
 
     def function(node: Node) -> Expression:
@@ -78,7 +81,7 @@ def load_spec(
         layout=layout,
         accuracy=_read_accuracy(get("accuracy")),
         invariants=tuple(
-            domains.read_expression(n, with_result) for n in get("invariants").items()
+            domains.read_expression(n, with_result) for n in get("invariants").entries()
         ),
         checks=checks.read_checks(built_in, scope, scalars),
         own_checks={name: checks.read_own(node, with_result) for name, node in own.items()},
@@ -88,15 +91,7 @@ def load_spec(
         known=tuple(checks.read_known(node, scope, own) for node in get("known").items()),
         allow=_read_allow(get("allow")),
     )
-    laws = spec.checks.get("sample", {}).keys() & checks.LAWS
-    if "sample" in spec.checks and not laws and not spec.invariants:
-        raise (
-            keys["checks"]
-            .mapping()["sample"]
-            .place.error(
-                "give 'weights', 'logits' or 'follows', or invariants that every draw must keep."
-            )
-        )
+    conflicts.check_spec(spec, keys)
     check_sizes(spec)
     return narrowed(spec, limits)
 
@@ -172,7 +167,7 @@ def _in_order_of_use(dims: dict[str, Node]) -> dict[str, Node]:
     """Moves a child's new dim in front of an overridden one that uses it."""
     ordered: dict[str, Node] = {}
     for name, node in dims.items():
-        used = re.findall(r"[A-Za-z_]\w*", " ".join(item.text() for item in node.items()))
+        used = re.findall(r"[^\W\d]\w*", " ".join(node.texts()))
         ordered |= {other: dims[other] for other in dims if other in used}
         ordered[name] = node
     return ordered
@@ -187,7 +182,7 @@ def _read_output(node: Node, scope: Scope) -> OutputSpec:
 
 
 def _read_allow(node: Node) -> tuple[str, ...]:
-    words = [item.text() for item in node.items()]
+    words = [item.text() for item in node.words()]
     try:
         return read_allowed(words)
     except OpfuzzError as error:
@@ -197,15 +192,14 @@ def _read_allow(node: Node) -> tuple[str, ...]:
 def _read_accuracy(node: Node) -> Accuracy:
     given: dict[str, Any] = {}
     if not isinstance(node.value, dict):
-        given = {item.text().lower(): True for item in node.items()}
+        given = {item.text().lower(): True for item in node.words()}
         if given.keys() - MODES:
             forms = "{absolute: ERROR}, {relative: ERROR}, tf32 or reduced_precision"
             raise node.place.error(f"give {forms}.")
         return Accuracy(**given)
     for key, value in node.mapping(ACCURACY).items():
-        given[key] = (
-            value.flag() if key in MODES else domains.read_expression(value, []).evaluate({})
-        )
-        if not isinstance(given[key], int | float) or not 0 <= given[key] < math.inf:
+        given[key] = value.flag() if key in MODES else domains.read_constant(value)
+        is_number = isinstance(given[key], int | float) and 0 <= given[key] < math.inf
+        if key not in MODES and (not is_number or given[key] is True):
             raise value.place.error("must be a finite number, 0 or more.")
     return Accuracy(**given)

@@ -82,6 +82,13 @@ def dim_options(dim: Range | Choices, known: Mapping[str, Any]) -> Sequence[int]
     return options
 
 
+def largest(dims: Mapping[str, Range | Choices]) -> dict[str, int]:
+    known: dict[str, int] = {}
+    for name, dim in dims.items():
+        known[name] = dim_options(dim, known)[-1]
+    return known
+
+
 def scalar_options(
     scalar: Range | Choices, known: Mapping[str, Any]
 ) -> Sequence[Scalar] | Interval:
@@ -148,9 +155,9 @@ def check_sizes(spec: Spec) -> None:
             continue
         sizes = {name: math.prod(shape) for name, shape in shapes.items()}
         if len(at_top) <= 1 and sum(sizes.values()) > MAX_ELEMENTS:
-            largest = max(sizes, key=sizes.__getitem__)
+            biggest = max(sizes, key=sizes.__getitem__)
             when = f"with {at_top[0]} at its largest" if at_top else "at its smallest"
-            raise spec.tensors[largest].place.error(
+            raise spec.tensors[biggest].place.error(
                 f"{when}, a case has {sum(sizes.values()):,} elements. "
                 f"The limit is {MAX_ELEMENTS:,}."
             )
