@@ -1,8 +1,11 @@
 """A run's options, whether they come from flags, pyproject.toml, pytest or Python."""
 
+import contextlib
 import os
+import re
 import secrets
 from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +18,7 @@ Options = Mapping[str, Any]
 
 MOST_WORKERS = 256
 BUDGETS = ("cases", "draws", "time")
+TIMES = ("time", "timeout", "shrink_time")
 KINDS: dict[str, type] = {
     "device": str,
     **dict.fromkeys(("workers", "cases", "seed"), int),
@@ -26,7 +30,7 @@ KINDS: dict[str, type] = {
 }
 HELP = {
     "cases": f"Cases per spec and dtype. [default: up to {Settings.cases}]",
-    "time": "Search this long in all, instead.",
+    "time": "Search this long in all, instead: 90, 10s, 5m or 1h30m.",
     "draws": "For a random op, draws per dtype in place of cases, such as 5e7.",
     "level": f"The chance of any false alarm about a distribution. [default: {Judging.level}]",
     "timeout": f"The most that one call of the op may take. [default: {Judging.timeout:g}]",
@@ -57,6 +61,14 @@ _RANGES: dict[str, tuple[float, float]] = {
     "level": (1e-100, 0.999999),
     **dict.fromkeys(("time", "timeout", "memory", "shrink_time"), (1e-9, MAX_TIMEOUT)),
 }
+_SECONDS_IN = {
+    **dict.fromkeys(("ms", "msec", "millisecond"), 1e-3),
+    **dict.fromkeys(("s", "sec", "second"), 1.0),
+    **dict.fromkeys(("m", "min", "minute"), 60.0),
+    **dict.fromkeys(("h", "hr", "hour"), 3600.0),
+    **dict.fromkeys(("d", "day"), 86400.0),
+}
+_TIME_PART = re.compile(rf"(\d+(?:\.\d*)?|\.\d+) *({'|'.join(_SECONDS_IN)})s?(?![a-z]) *")
 
 
 def as_flag(name: str) -> str:
@@ -73,6 +85,7 @@ def checked(
             nearest = suggest(spell(name), map(spell, kinds))
             raise OpfuzzError(f"{spell(name)} is not an option.{nearest}")
         if value is not None:
+            value = _seconds(spell(name), value) if name in TIMES else value
             found[name] = _as_kind(spell(name), value, kinds[name], _RANGES.get(name))
     for name in ("cases", "draws") if "time" in found else ():
         if name in found:
@@ -83,6 +96,19 @@ def checked(
         except OpfuzzError as error:
             raise OpfuzzError(f"{spell(name)}: {error}") from None
     return found
+
+
+def _seconds(shown: str, time: object) -> object:
+    if not isinstance(time, str):
+        return time.total_seconds() if isinstance(time, timedelta) else time
+    with contextlib.suppress(ValueError):
+        return float(time)
+    text = time.strip().lower()
+    if not text or _TIME_PART.sub("", text):
+        raise OpfuzzError(
+            f"{shown}: '{time}' is no time. Give seconds, or 500ms, 10s, 5m or 1h30m."
+        )
+    return sum(float(number) * _SECONDS_IN[unit] for number, unit in _TIME_PART.findall(text))
 
 
 def _as_kind(shown: str, value: Any, kind: type, span: tuple[float, float] | None) -> Any:

@@ -127,6 +127,8 @@ class Report:
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
     interrupted: bool = False
+    # By spec, how its dims and inputs were read.
+    domains: dict[Path, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -169,6 +171,8 @@ class Audited:
 @dataclass
 class Surveyed:
     target: Target
+    # How its dims and inputs were read.
+    domains: str = ""
     summary: dict[str, str] = field(default_factory=dict)
     examples: list[dict[str, str]] = field(default_factory=list)
     # By topic, so that each is said once.

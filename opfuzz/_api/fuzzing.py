@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from opfuzz import _results
-from opfuzz._api.options import Dims, Dtypes, checked_options
+from opfuzz._api.options import Dims, Dtypes, Time, checked_options
 from opfuzz._api.reports import Failure, Report, Result
 from opfuzz._api.targets import Op, SpecLike, for_sending, target_of
 from opfuzz._api.tensors import load_case
@@ -38,13 +38,13 @@ def fuzz(
     dtype: Dtypes = None,
     dims: Dims = None,
     cases: int | None = None,
-    time: float | None = None,
+    time: Time = None,
     draws: float | None = None,
     seed: int | None = None,
     device: str | torch.device = "auto",
     workers: int | None = None,
-    timeout: float | None = None,
-    shrink_time: float | None = None,
+    timeout: Time = None,
+    shrink_time: Time = None,
     fail_fast: bool = False,
     strict: bool = False,
     compile: bool = False,

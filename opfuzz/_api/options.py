@@ -1,6 +1,7 @@
 """Options as Python spells them."""
 
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from typing import Any, TypeAlias
 
 import torch
@@ -9,6 +10,7 @@ from opfuzz._errors import OpfuzzError
 from opfuzz._options import checked
 
 Dtypes: TypeAlias = str | torch.dtype | Sequence[str | torch.dtype] | None
+Time: TypeAlias = float | str | timedelta | None
 Dims: TypeAlias = Mapping[str, int | str | Sequence[int]] | None
 
 
@@ -39,4 +41,4 @@ def refuse_pair(where: str, value: object) -> None:
 def _sizes(sizes: object) -> str:
     if isinstance(sizes, range) and sizes.step == 1:
         return f"{sizes.start}..{sizes.stop - 1}"
-    return ",".join(map(str, sizes)) if isinstance(sizes, list | tuple | range) else str(sizes)
+    return ", ".join(map(str, sizes)) if isinstance(sizes, list | tuple | range) else str(sizes)

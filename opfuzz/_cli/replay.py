@@ -41,7 +41,7 @@ def replay(
     device: Device = None,
     workers: Workers = None,
     timeout: Annotated[
-        float | None, Option(metavar="SECONDS", help="In place of the limit that a case records.")
+        str | None, Option(metavar="TIME", help="In place of the limit that a case records.")
     ] = None,
     sanitize: Annotated[
         bool, Option("--sanitize", help="Also run each case under compute-sanitizer.")
@@ -69,7 +69,7 @@ def replay(
         own_specs(specs, options),
         op,
         options.get("device", "auto"),
-        timeout,
+        options.get("timeout"),
         options.get("workers") or default_workers(),
         _sanitizers(sanitize, sanitize_tool),
         read_allowed(options.get("allow")),

@@ -55,12 +55,12 @@ def run(
     dtype: Dtypes = None,
     dim: Dims = None,
     cases: Annotated[int | None, _valued("cases", "N")] = None,
-    time: Annotated[float | None, _valued("time", "SECONDS")] = None,
+    time: Annotated[str | None, _valued("time", "TIME")] = None,
     draws: Annotated[float | None, _valued("draws", "N")] = None,
     level: Annotated[float | None, _valued("level", "P")] = None,
-    timeout: Annotated[float | None, _valued("timeout", "SECONDS")] = None,
+    timeout: Annotated[str | None, _valued("timeout", "TIME")] = None,
     memory: Annotated[float | None, _valued("memory", "GIB")] = None,
-    shrink_time: Annotated[float | None, _valued("shrink_time", "SECONDS")] = None,
+    shrink_time: Annotated[str | None, _valued("shrink_time", "TIME")] = None,
     seed: Annotated[int | None, _valued("seed", "N")] = None,
     fail_fast: Annotated[bool | None, _switch("fail_fast")] = None,
     strict: Annotated[bool | None, _switch("strict")] = None,
@@ -101,7 +101,7 @@ def run(
     with interruptible() as is_interrupted:
         with Screen() as screen:
             if scheduler is None:
-                printer = RunPrinter(screen, settings, report)
+                printer = RunPrinter(screen, settings, report, options.get("verbose", False))
                 for event in runs.run(targets, settings, report, is_interrupted):
                     printer.show(event)
             else:

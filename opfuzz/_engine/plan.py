@@ -13,6 +13,7 @@ from opfuzz._settings import Limits, Settings
 from opfuzz._spec.limits import check_names
 from opfuzz._spec.load import load_spec
 from opfuzz._spec.model import Spec
+from opfuzz._spec.readback import domains_line
 
 # By default, a run's specs and dtypes share so many cases, and each gets at least so many.
 _RUN_CASES, _LEAST_CASES = 48_000, 120
@@ -38,6 +39,7 @@ def plan(targets: Sequence[Target], settings: Settings, report: Report) -> list[
         if isinstance(spec, SpecError):
             results.append(Result(target, None, "error", str(spec)))
             continue
+        report.domains[target.path] = domains_line(spec)
         for dtype in (dtype for dtype in settings.dtypes if dtype not in spec.dtypes):
             reason = f"the spec's dtypes are {', '.join(spec.dtypes)}."
             results.append(Result(target, dtype, "skipped", reason))

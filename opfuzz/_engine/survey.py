@@ -12,6 +12,7 @@ from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
 from opfuzz._preview import preview
 from opfuzz._results import Surveyed
+from opfuzz._spec.readback import domains_line
 from opfuzz._spec.sizes import free_sizes
 
 _TRIED = 4
@@ -19,8 +20,11 @@ _LISTED = 6
 
 
 def survey(sandbox: Sandbox, job: Survey) -> Surveyed:
-    spec, settings, result = sandbox.spec, job.settings, Surveyed(job.target)
+    spec, settings = sandbox.spec, job.settings
+    result = Surveyed(job.target, domains_line(spec))
     sandbox.start()
+    for dtype in (dtype for dtype in settings.dtypes if dtype not in spec.dtypes):
+        result.notes[dtype] = f"{dtype} would be skipped: it is not among the spec's dtypes."
     for dtype in (d for d in spec.dtypes if d in settings.dtypes or not settings.dtypes):
         try:
             recipes = Chunk(spec, dtype, settings.seed, 0, settings.cases).recipes()

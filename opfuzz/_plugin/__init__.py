@@ -4,7 +4,7 @@ import pytest
 
 from opfuzz._config import read_config, turns_pytest_on
 from opfuzz._errors import OpfuzzError
-from opfuzz._options import HELP, KINDS, as_flag, checked, overridden
+from opfuzz._options import HELP, KINDS, TIMES, as_flag, checked, overridden
 
 _HELP = {
     "op": "Test this op in place of each spec's.",
@@ -28,7 +28,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         if kind is bool:
             group.addoption(_flag(name), action="store_true", default=None, help=text)
         else:
-            action, read = "append" if kind is list else "store", str if kind is list else kind
+            action = "append" if kind is list else "store"
+            read = str if kind is list or name in TIMES else kind
             group.addoption(_flag(name), action=action, type=read, metavar=name.upper(), help=text)
 
 

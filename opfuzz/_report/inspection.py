@@ -51,6 +51,7 @@ def _domain(domain: Range | Choices) -> str:
 
 def show_surveyed(screen: Screen, result: Surveyed, is_brief: bool) -> None:
     screen.line(f"valid  {result.target.path.stem}", "passed")
+    screen.line(f"  read as   {result.domains}")
     for lines in () if is_brief else (result.summary, *result.examples):
         width = max(map(len, lines), default=0)
         for name, line in lines.items():

@@ -20,11 +20,16 @@ from opfuzz._results import (
 from opfuzz._settings import Settings
 
 _STATUS_WIDTH = len("inconclusive")
+# A larger run says how its specs were read only with --verbose.
+_MOST_DOMAINS = 4
 
 
 class RunPrinter:
-    def __init__(self, screen: Screen, settings: Settings, report: Report) -> None:
+    def __init__(
+        self, screen: Screen, settings: Settings, report: Report, verbose: bool = False
+    ) -> None:
         self._screen, self._settings, self._report = screen, settings, report
+        self._verbose = verbose
         self._names: dict[Path, str] = {}
 
     def show(self, event: Event) -> None:
@@ -73,6 +78,9 @@ class RunPrinter:
         device = text.device_line(report.environment)
         specs += " (shard {} of {})".format(*report.shard) if report.shard[1] > 1 else ""
         self._screen.line(f"Testing {specs} on {device}, with {workers} and --seed {report.seed}")
+        read = {r.target.path: r for r in report.results if r.target.path in report.domains}
+        for path, result in read.items() if self._verbose or len(read) <= _MOST_DOMAINS else ():
+            self._screen.line(f"  {self._name(result)}: {report.domains[path]}")
         for result in report.results:
             if result.status:
                 self.show(Settled(result))
