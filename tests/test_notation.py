@@ -47,6 +47,7 @@ READ = [
     ("dim", "[2^4, 3 * 10^2]", "16 or 300"),
     ("dim", "1..2¹²", "1..4096"),
     ("dim", "[1..64]", "1..64"),
+    ("dim", "(1..64)", "1..64"),
     ("dim", "[1, 40]", "1 or 40"),
     ("dim", "[64,128,256]", "64 or 128 or 256"),
     ("dim", "[32,768]", "32 or 768"),
@@ -118,6 +119,9 @@ MENDED = [
     ("scalar", "1e-5-1e-3", "1e-05..0.001"),
     ("scalar", "-1 - 1", "-1..1"),
     ("scalar", "0-N-1", "0..N-1"),
+    ("scalar", ".1-.9", "0.1..0.9"),
+    ("scalar", "-inf-inf", "-inf..inf"),
+    ("scalar", "yes/no", "True or False"),
     ("scalar", "0,5", "0.5"),
     ("scalar", "0,1..0,9", "0.1..0.9"),
     ("scalar", "[0,5, 1,5]", "0.5 or 1.5"),
@@ -142,6 +146,10 @@ REFUSED = [
     ("dim", "16 32", "a list like [16, 32]"),
     ("dim", "1..64 step 8", "a range like 1..64"),
     ("dim", "{min: 1, max: 64}", "a range such as 1..64"),
+    ("dim", "[1, 2, ..., 64]", "List each value"),
+    ("scalar", "1,5", "One number is `1.5`"),
+    ("scalar", "cuda:0", "Text needs quotes"),
+    ("scalar", "1x10^-3", "2**12 or 1e-3"),
     ("scalar", "[y, n]", "[false, true]"),
     ("also", "[1-5]", "List each value"),
     ("shape", "[1..64]", "give the range to a dim"),
@@ -280,6 +288,21 @@ def test_advice_to_quote_works(line):
     text = f"op: x\ninputs:\n  x: {{shape: [4]}}\n{line}"
     quoted = re.search(r'[Qq]uote [^:]*: (".*")', message_for(text))[1]
     assert not first_failure(text.replace(quoted[1:-1], quoted), count=4)
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "pattern"),
+    [
+        (f"op: x\n{X}dims: {{B: 2, N:1..4}}", "N:1..4", "colon: (.*)"),
+        (f"op: x\n{X}atol: 1e-3", "atol: 1e-3", "give '(.*)'"),
+        ("op: out + 1\ninputs: {out: {shape: [4]}}", "out", "Use '(.*)' instead"),
+        (f"op: neg\n{X}", "neg", "callable as (.*?),"),
+        (f"op: x\n{X}dims: {{N: 1..9 / 2}}", "/", "Use (.*) to"),
+        (f"```yaml\nop: x\n{X}```", "```.*", "Remove ()Markdown"),
+    ],
+)
+def test_other_advice_works(text, old, pattern):
+    assert not first_failure(re.sub(old, re.search(pattern, message_for(text))[1], text), count=2)
 
 
 @pytest.mark.parametrize(

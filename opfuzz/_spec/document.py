@@ -208,7 +208,9 @@ def _explain(problem: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
     line = text.split("\n")[number]
     key = re.match(r"\s*(\w+):", line)
     message = f"{key[1] + ': ' if key else ''}not valid YAML: {problem.problem}."
-    if "\t" in line:
+    if line.lstrip().startswith("```"):
+        message += " Remove Markdown's ``` lines."
+    elif "\t" in line:
         message += " Use spaces, not tabs."
     elif in_flow and (advice := flow.unquoted_index(line)):
         message += f" {advice}"

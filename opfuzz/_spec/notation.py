@@ -51,7 +51,8 @@ def arithmetic(text: str, place: Place, flags: Collection[str] = ()) -> str:
         piece = re.sub(r"(?<![\w.,])0+(?=\d)", "", piece)
         piece = re.sub(_BASE + (r"\^" if is_of_bits else r"\s*\^\s*"), r"\1**", piece)
         if "^" in piece and not is_of_bits:
-            raise place.error(power_advice(text))
+            is_number = re.search(r"(?<![\w.])\d+[^\W\d]\w*\s*\^", piece)
+            raise place.error(advice(text, ()) if is_number else power_advice(text))
         return piece
 
     return outside_strings(plain(text), change)
@@ -75,7 +76,15 @@ def power_advice(text: str, is_code: bool = False) -> str:
 
 
 def range_advice(text: str, low: str, high: str) -> str:
-    low, high = (commas.as_numbers(end.strip()) for end in (low, high))
+    # A dot at an end of a number would run into the range's own.
+    low, high = (
+        re.sub(
+            r"^\.(?=\d)|(?<=\d)\.$",
+            lambda dot: ".0" if dot.start() else "0.",
+            commas.as_numbers(end.strip()),
+        )
+        for end in (low, high)
+    )
     return f"`{text}` looks like a range. Write `{low}..{high}`, which includes both ends."
 
 
@@ -102,7 +111,8 @@ def dashed(text: str) -> tuple[str, str] | None:
 
 def advice(text: str, names: Collection[str]) -> str:
     """For text that stands where a number should, and is none."""
-    if ends := spelt_range(text):
+    ends = spelt_range(text)
+    if ends and (re.match(NUMBER, ends[0]) or ends[0] in names):
         return range_advice(text, *ends)
     if (alone := re.fullmatch(rf"({NUMBER})\s*(%|[^\W\d]\w*)", text)) and len(text) < 40:
         number, unit = alone.groups()
@@ -116,5 +126,5 @@ def advice(text: str, names: Collection[str]) -> str:
             return f"`{text}` can mean two numbers. Write `{binary}` or `{decimal}`."
     return (
         f"`{text[:200]}` cannot be read. Numbers look like 4096, 2**12 or 1e-3, a range like "
-        "1..64, and a list like [16, 32]."
+        "1..64, and a list like [16, 32]. Text needs quotes."
     )

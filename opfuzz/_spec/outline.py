@@ -78,7 +78,7 @@ class Scope:
         low, high = map(self._largest, numbers)
         if low is None or high is None or low[1] or low[0] > high[0]:
             return None
-        is_plain = [bool(re.fullmatch(notation.NUMBER, end)) for end in numbers]
+        is_plain = [bool(re.fullmatch(rf"{notation.NUMBER}|-?inf", end)) for end in numbers]
         # A size cannot be negative, but a scalar can, so there it takes a dash without spaces.
         is_tight = is_alone and ends[0] == ends[0].strip() and (is_plain[0] or low[0] >= 0)
         # What is left of a total, as in `64 - N`, may be negative for some N.

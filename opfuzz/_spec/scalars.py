@@ -33,13 +33,14 @@ def read_range(node: Node, scope: Scope) -> Range:
 
 def _ends(node: Node) -> list[str]:
     text = node.text()
-    parts = commas.split(commas.unwrapped(text))
+    inner = commas.unwrapped(text)
+    parts = commas.split(inner)
     if DOTS.search(text) and "..=" not in text:
         if len(parts) > 1 and len(commas.split(commas.as_numbers(text))) == 1:
             raise node.place.error(commas.advice(text) + ".")
         if len(parts) > 1:
             raise node.place.error(f"`{text}`: give one range, such as 1..64, or list each value.")
-        return DOTS.split(text)
+        return DOTS.split(inner)
     if ends := notation.spelt_range(text) or (parts if len(parts) == 2 else notation.dashed(text)):
         raise node.place.error(notation.range_advice(text, *ends))
     return []
@@ -85,7 +86,9 @@ def refuse_false_arithmetic(
         text.startswith("range(") or ends[0] in scope.names or re.match(NUMBER, text)
     ):
         raise node.place.error(notation.range_advice(text, *ends))
-    options = re.split(r"\s+or\s+|\s*\|\s*" if is_size else r"\s+or\s+", text)
+    # Between other words and numbers, | and / may be operators.
+    signs = "|/" if re.match(r"(?i)(true|false|yes|no|on|off)\b", text) else "|" * is_size
+    options = re.split(r"\s+(?:or|and)\s+" + (rf"|\s*[{signs}]\s*" if signs else ""), text)
     are_plain = all(re.fullmatch(rf"{NUMBER}|[\w']+", option) for option in options)
     if options[1:] and are_plain and options[0] not in scope.names:
         raise node.place.error(f"`{text}` is no list. Write `[{', '.join(options)}]`.")
@@ -151,10 +154,9 @@ def _refuse_bare_list(node: Node, scope: Scope) -> None:
     if commas.may_part_a_number(text):
         raise node.place.error(f"{commas.advice(text)}, or `[{listed}]` for choices.")
     if len({*given}) == len(given):
-        raise node.place.error(
-            f"`{text}` needs brackets. Write `[{listed}]` for choices, or `[[{listed}]]` for one "
-            "tuple."
-        )
+        forms = f"`[{listed}]` for choices, or `[[{listed}]]` for one tuple."
+        number = f" One number is `{one}`." if "," not in (one := commas.as_numbers(text)) else ""
+        raise node.place.error(f"`{text}` needs brackets. Write {forms}{number}")
 
 
 def _with_flags(node: Node, scope: Scope, strings: Collection[str]) -> Node:

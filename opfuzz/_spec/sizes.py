@@ -49,7 +49,8 @@ def number(expression: Expression, known: Mapping[str, Any]) -> int | float:
 
 def _as_number(expression: Expression, value: object) -> int | float:
     if not isinstance(value, int | float):
-        raise expression.place.error(f"`{expression.text}` gives {value!r}, not a number.")
+        hint = " List each value." * (value is ... or isinstance(value, range))
+        raise expression.place.error(f"`{expression.text}` gives {value!r}, not a number.{hint}")
     return value
 
 
@@ -183,7 +184,10 @@ def _whole(expression: Expression, given: object) -> int:
         hint = " Use // to divide." if "/" in expression.text else ""
         raise expression.place.error(f"`{expression.text}` is not a usable whole number.{hint}")
     if value < 0:
-        raise _empty(expression.place, f"`{expression.text}` gives the negative size {value}.")
+        problem = f"`{expression.text}` gives the negative size {value}."
+        raise _empty(
+            expression.place, problem + " A range is LOW..HIGH." * ("-" in expression.text[1:])
+        )
     return int(value)
 
 
