@@ -49,7 +49,8 @@ def number(expression: Expression, known: Mapping[str, Any]) -> int | float:
 
 def _as_number(expression: Expression, value: object) -> int | float:
     if not isinstance(value, int | float):
-        raise expression.place.error(f"`{expression.text}` gives {value!r}, not a number.")
+        hint = " List each value." * (value is ... or isinstance(value, range))
+        raise expression.place.error(f"`{expression.text}` gives {value!r}, not a number.{hint}")
     return value
 
 
@@ -80,6 +81,13 @@ def dim_options(dim: Range | Choices, known: Mapping[str, Any]) -> Sequence[int]
     if not options:
         raise Empty("--dim leaves no size.")
     return options
+
+
+def largest(dims: Mapping[str, Range | Choices]) -> dict[str, int]:
+    known: dict[str, int] = {}
+    for name, dim in dims.items():
+        known[name] = dim_options(dim, known)[-1]
+    return known
 
 
 def scalar_options(
@@ -148,9 +156,9 @@ def check_sizes(spec: Spec) -> None:
             continue
         sizes = {name: math.prod(shape) for name, shape in shapes.items()}
         if len(at_top) <= 1 and sum(sizes.values()) > MAX_ELEMENTS:
-            largest = max(sizes, key=sizes.__getitem__)
+            biggest = max(sizes, key=sizes.__getitem__)
             when = f"with {at_top[0]} at its largest" if at_top else "at its smallest"
-            raise spec.tensors[largest].place.error(
+            raise spec.tensors[biggest].place.error(
                 f"{when}, a case has {sum(sizes.values()):,} elements. "
                 f"The limit is {MAX_ELEMENTS:,}."
             )
@@ -176,7 +184,10 @@ def _whole(expression: Expression, given: object) -> int:
         hint = " Use // to divide." if "/" in expression.text else ""
         raise expression.place.error(f"`{expression.text}` is not a usable whole number.{hint}")
     if value < 0:
-        raise _empty(expression.place, f"`{expression.text}` gives the negative size {value}.")
+        problem = f"`{expression.text}` gives the negative size {value}."
+        raise _empty(
+            expression.place, problem + " A range is LOW..HIGH." * ("-" in expression.text[1:])
+        )
     return int(value)
 
 
