@@ -9,10 +9,13 @@ import torch
 import yaml
 from helpers import first_failure, shrunk_failure, spec_of, write
 
+from opfuzz._engine.plan import plan
 from opfuzz._errors import SpecError
 from opfuzz._execute.call import wants_gradient
 from opfuzz._generate.build import build_case, in_domain
 from opfuzz._generate.recipe import make_recipe
+from opfuzz._results import Report, Target
+from opfuzz._settings import Judging, Settings
 from opfuzz._spec.keys import TENSOR, VALUE_KINDS
 from opfuzz._spec.load import load_spec
 
@@ -189,20 +192,24 @@ WITHOUT_EFFECT = {
     ),
     "inputs.x.grad": "op: x\ninputs: {x: {shape: [4], grad: true}}\nchecks: {gradient: false}",
     "inputs.y.grad": "op: y\ninputs: {y: {shape: [4], grad: true}}\ndtypes: [int32]",
-    "inputs.x.broadcast": "op: x\ninputs: {x: {shape: [4], values: mask, broadcast: true}}",
 }
 
 
 @pytest.mark.parametrize("path", WITHOUT_EFFECT)
-def test_a_key_that_another_turns_off_is_refused_and_can_be_dropped(path):
+def test_a_key_that_another_turns_off_is_pointed_out_and_can_be_dropped(path):
     *outer, key = path.split(".")
-    with pytest.raises(SpecError, match=rf"yaml:\d: {path}: .* Drop '{key}'"):
-        spec_of(WITHOUT_EFFECT[path])
+    (warning,) = spec_of(WITHOUT_EFFECT[path]).warnings
+    assert re.search(rf"yaml:\d: {path}: .* Drop '{key}'", warning)
     entries = document = yaml.safe_load(WITHOUT_EFFECT[path])
     for name in outer:
         entries = entries[name]
     del entries[key]
-    spec_of(yaml.dump(document))
+    assert not spec_of(yaml.dump(document)).warnings
+
+
+def test_a_tensor_with_no_dim_to_broadcast_is_refused():
+    with pytest.raises(SpecError, match="Drop 'broadcast'"):
+        spec_of("op: x\ninputs: {x: {shape: [4], values: mask, broadcast: true}}")
 
 
 def test_a_reference_loss_needs_a_loss():
@@ -217,7 +224,8 @@ def test_a_spec_may_turn_off_what_it_inherits(tmp_path):
     assert spec_of(f"{BASE}checks: {{{SAMPLE}}}", op="x.multinomial(1)").reference
 
 
-def test_a_misspelt_dim_of_the_parent_is_refused():
-    with pytest.raises(SpecError, match=r":2: dims\.n: .*Did you mean 'N'"):
-        spec_of("extends: softmax\ndims: {n: 1..8}")
-    assert spec_of("extends: softmax\ndims: {Block: 8}\nop: x * Block").dims["Block"]
+def test_a_misspelt_dim_of_the_parent_is_pointed_out(tmp_path):
+    path, report = write(tmp_path / "a.yaml", "extends: softmax\ndims: {n: 1..8}"), Report(0)
+    plan([Target(path)], Settings(Judging(), 0), report)
+    assert re.search(r":2: dims\.n: .*Did you mean 'N'", report.notes[0])
+    assert not spec_of("extends: softmax\ndims: {Block: 8}\nop: x * Block").warnings

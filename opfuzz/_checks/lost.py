@@ -25,6 +25,8 @@ def check_all(trial: Trial, is_owed: bool) -> None:
             "only, say 'checks: {gradient: false}'."
         )
         trial.report(Finding(*LOST, message))
+    elif trial.spec.checks["gradient"].get("requested") and not why:
+        trial.coverage.not_run["gradient"] = "no input takes a gradient"
     elif why and floats:
         trial.coverage.not_run["gradient"] = why
 

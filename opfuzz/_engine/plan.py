@@ -40,6 +40,7 @@ def plan(targets: Sequence[Target], settings: Settings, report: Report) -> list[
             results.append(Result(target, None, "error", str(spec)))
             continue
         report.domains[target.path] = domains_line(spec)
+        report.notes += spec.warnings
         for dtype in (dtype for dtype in settings.dtypes if dtype not in spec.dtypes):
             reason = f"the spec's dtypes are {', '.join(spec.dtypes)}."
             results.append(Result(target, dtype, "skipped", reason))

@@ -21,7 +21,7 @@ _LISTED = 6
 
 def survey(sandbox: Sandbox, job: Survey) -> Surveyed:
     spec, settings = sandbox.spec, job.settings
-    result = Surveyed(job.target, domains_line(spec))
+    result = Surveyed(job.target, domains_line(spec), notes={w: w for w in spec.warnings})
     sandbox.start()
     for dtype in (dtype for dtype in settings.dtypes if dtype not in spec.dtypes):
         result.notes[dtype] = f"{dtype} would be skipped: it is not among the spec's dtypes."

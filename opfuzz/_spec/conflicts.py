@@ -1,4 +1,4 @@
-"""Refuses keys that another key would leave without effect.
+"""Finds keys that another key would leave without effect.
 
 A spec may turn off what it inherits, so two keys conflict only if one file has both.
 """
@@ -52,7 +52,6 @@ def _is_of_rank_at_most(tensor: TensorSpec, rank: int) -> bool:
 
 def check_spec(spec: Spec, keys: Keys) -> None:
     checks = keys["checks"].mapping() if "checks" in keys else {}
-    _check_new_dims(spec, keys)
     if spec.reference_loss and not spec.loss:
         raise spec.reference_loss.place.error("this is the truth for 'loss'. Give 'loss' too.")
     laws = spec.checks.get("sample", {}).keys() & LAWS
@@ -60,10 +59,16 @@ def check_spec(spec: Spec, keys: Keys) -> None:
         raise checks["sample"].place.error(
             "give 'weights', 'logits' or 'follows', or invariants that every draw must keep."
         )
+
+
+def warnings(spec: Spec, keys: Keys) -> Iterator[str]:
+    """Such keys are only idle, and the rest of the spec still means what it says."""
+    checks = keys["checks"].mapping() if "checks" in keys else {}
+    yield from _of_new_dims(spec, keys)
     for node, other, why in (*_of_gradients(spec, keys, checks), *_of_checks(spec, keys, checks)):
         if node.place.file == other.place.file:
             name = node.place.key.rpartition(".")[2]
-            raise node.place.error(f"this has no effect, as {why}. Drop '{name}'.")
+            yield str(node.place.error(f"this has no effect, as {why}. Drop '{name}'."))
 
 
 def _of_gradients(spec: Spec, keys: Keys, checks: Keys) -> Iterator[tuple[Node, Node, str]]:
@@ -111,7 +116,7 @@ def _of_checks(spec: Spec, keys: Keys, checks: Keys) -> Iterator[tuple[Node, Nod
             yield node, node, "it is a part of 'distribution', which is off"
 
 
-def _check_new_dims(spec: Spec, keys: Keys) -> None:
+def _of_new_dims(spec: Spec, keys: Keys) -> Iterator[str]:
     """In a spec that extends another, a dim that nothing names is one of the parent's, misspelt."""
     # Another op may do without a dim, and a check may name one in its signature.
     if not keys.keys() >= {"extends", "dims"} or spec.op_override or spec.own_checks:
@@ -121,4 +126,4 @@ def _check_new_dims(spec: Spec, keys: Keys) -> None:
     for name, node in keys["dims"].mapping().items():
         if name not in used and node.place.file == keys["extends"].place.file:
             hint = suggest(name, used) or f" Drop '{name}'."
-            raise node.place.error(f"nothing here or in the parent uses this dim.{hint}")
+            yield str(node.place.error(f"nothing here or in the parent uses this dim.{hint}"))

@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -93,7 +94,7 @@ def load_spec(
     )
     conflicts.check_spec(spec, keys)
     check_sizes(spec)
-    return narrowed(spec, limits)
+    return narrowed(replace(spec, warnings=tuple(conflicts.warnings(spec, keys))), limits)
 
 
 def input_names(path: Path) -> list[str]:

@@ -136,6 +136,8 @@ class Spec:
     known: tuple[Known, ...]
     # The severities that do not fail.
     allow: tuple[str, ...]
+    # Each names a key that has no effect.
+    warnings: tuple[str, ...] = ()
     tensors: dict[str, TensorSpec] = field(init=False)
     scalars: dict[str, Range | Choices] = field(init=False)
 

@@ -24,8 +24,8 @@ def is_same_call(one: Expression, other: Expression) -> bool:
     """Whether both give the same arguments to the same functions, however that is spelt."""
 
     def call(expression: Expression) -> tuple[str, list[object]]:
-        source, arguments = _compile(expression)[0], expression.arguments
-        source = source if arguments is None else f"({source})({', '.join(arguments)})"
+        source = _compile(expression)[0]
+        source = f"({source})({expression.argument_list()})" if expression.arguments else source
         return ast.unparse(ast.parse(source)), list(map(_identity, _named(expression)))
 
     return call(one) == call(other)
