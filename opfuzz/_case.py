@@ -130,10 +130,12 @@ class Case:
 
 
 def as_array(tensor: Tensor) -> NDArray[Any]:
-    """The same bits, in NumPy, which has no bfloat16."""
-    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy(
-        force=True
-    )
+    """The same bits, in NumPy, which has neither bfloat16 nor float8."""
+    if tensor.dtype == torch.bfloat16:
+        tensor = tensor.view(torch.int16)
+    elif tensor.itemsize == 1 and tensor.is_floating_point():
+        tensor = tensor.view(torch.uint8)
+    return tensor.numpy(force=True)
 
 
 def as_bytes(tensor: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ Identity = tuple[str, str, str]
 Sighting = tuple[Identity, str]
 # Of a case without gradients, from an op that has them on others.
 LOST = "gradient", "out", "lost"
+IN_INFERENCE = "It passes where the inputs require grad, and fails where they do not."
 # By aspect (sizes, layouts or values) and by dim or input: how many judged cases had each.
 Census = dict[tuple[str, str], Counter[str]]
 

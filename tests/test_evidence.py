@@ -1,8 +1,10 @@
 """`passed` needs evidence."""
 
+import subprocess
+
 import pytest
 import torch
-from helpers import case_of, identities, judge_of, opfuzz, write
+from helpers import COMMAND, case_of, identities, judge_of, opfuzz, write
 
 from opfuzz._execute.device import is_out_of_memory
 
@@ -30,6 +32,14 @@ def copies(x):
     return x if x.is_contiguous() else x.detach().contiguous()
 
 
+def skips_a_step(x):
+    return torch.tanh(x) if x.requires_grad else x.clone()
+
+
+def through_the_op(x):
+    return wrong(x)
+
+
 def interrupts(x):
     raise KeyboardInterrupt
 
@@ -54,6 +64,9 @@ SPECS = {
     "fast_path_alone": "op: k.py:fast_path\n",
     "for_inference": f"op: k.py:for_inference\n{TANH}",
     "copies": "op: k.py:copies\nreference: x\n",
+    "skips_a_step": f"op: k.py:skips_a_step\n{TANH}",
+    "wrapped": "op: k.py:wrong\nreference: k.py:through_the_op\n",
+    "idle_invariant": "op: k.py:wrong\nchecks: {gradient: false}\ninvariants: x.dim() == 2\n",
     "interrupts": f"op: k.py:interrupts\n{TANH}",
     "bad_reference": "op: x.tanh()\nreference: k.py:bad_reference\n",
     "uncalled": f"op: k.py:wrong\n{TANH}known: {{reason: r, check: reference, when: x.any}}\n",
@@ -95,6 +108,9 @@ def ran(folder):
         ("fast_path_alone", "failed", "gradient"),
         ("for_inference", "passed", "gradient not run"),
         ("copies", "passed", "values"),
+        ("skips_a_step", "failed", "reference"),
+        ("wrapped", "passed", "the reference calls the op's code"),
+        ("idle_invariant", "inconclusive", "the op is its own reference"),
     ],
 )
 def test_a_line_says_what_it_rests_on(ran, name, status, words):
@@ -109,16 +125,30 @@ def test_the_report_counts_the_evidence(ran):
     assert right["caveats"] == [] and ran.result("empty")["evidence"] == {}
 
 
-def test_a_lost_gradient_is_shrunk_replayed_and_exported(ran, folder):
+def test_a_lost_gradient_is_shrunk_and_replayed(ran, folder):
     failure = ran.failure("fast_path")
     assert (failure["kind"], failure["shapes"]) == ("lost", {"x": [1, 41]})
     assert opfuzz(folder, "replay", failure["case"]).statuses == ["failing"]
     assert opfuzz(folder, "replay", failure["case"], "--op", "x.tanh()").statuses == ["fixed"]
 
 
+def test_a_fault_of_the_inference_path_is_named_and_replayed(ran, folder):
+    failure = ran.failure("skips_a_step")
+    assert "fails where they do not." in " ".join(failure["notes"])
+    assert opfuzz(folder, "replay", failure["case"], "--op", "x.tanh()").statuses == ["fixed"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["fast_path", "skips_a_step"])
+def test_the_script_fails_as_the_case_does(ran, folder, name):
+    command = [*COMMAND, "show", ran.failure(name)["case"], "--export", "-", "--device", "cpu"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0 and name in done.stdout, done.stderr
+
+
 def test_an_exception_has_its_type_and_a_mistake_its_line(ran):
     assert ran.failure("interrupts")["message"] == "The op raised KeyboardInterrupt"
-    assert "bad_reference.yaml:2" in ran.err and "(at k.py:30)" in ran.err
+    assert "bad_reference.yaml:2" in ran.err and "(at k.py:38)" in ran.err
     assert "uncalled.yaml:3: known.when: `x.any` gives a function" in ran.err
 
 

@@ -112,6 +112,12 @@ def test_an_import_cannot_switch_autograd_off(tmp_path, code):
     assert "The op's code changes grad mode." in " ".join(verdict.coverage.notes)
 
 
+def test_the_backward_is_torchs_own(tmp_path):
+    code = "torch.autograd.grad = lambda o, i, g, **_: [torch.ops.aten.silu_backward(*g, *i)]"
+    verdict = judge_in(tmp_path, code + WRONG_BACKWARD, SILU)(CASE)
+    assert identities(verdict) == [("gradient", "x", "values")]
+
+
 def test_flushing_subnormals_is_the_ops_own(tmp_path):
     judge = judge_in(
         tmp_path, "torch.set_flush_denormal(True)\nop = lambda x: x * 2.0**100", "x * 2.0**100"

@@ -69,6 +69,10 @@ def raises(x, w):
     return Mul.apply(torch.tanh(x), w, "raises")
 
 
+def hurries(x, w):
+    return torch.tanh(x) * w * (1 if FIXED or x.requires_grad else 1.1)
+
+
 def lenient(x, w):
     if FIXED and w.shape != x.shape:
         raise ValueError("w has another shape")
@@ -94,6 +98,7 @@ FAULTS = {
     "values": ("scaled", {}),
     "values by a file": ("scaled", {"reference": "k.py:truth"}),
     "values alone": ("scaled", {"checks": {"gradient": False}}),
+    "inference": ("hurries", {}),
     "dtype": ("widened", {}),
     "shape": ("flattened", {}),
     "changed input": ("spoils", {}),

@@ -28,6 +28,9 @@ def footing_of(spec: Spec, device: torch.device, judging: Judging) -> Footing:
     is_alone = is_same and not (spec.numpy_reference or spec.reference_loss)
     caveats = {
         "values compared only with the op's own": is_alone and "reference" in spec.checks,
+        "the reference calls the op's code": not is_same
+        and spec.reference
+        and sources.calls(spec.reference, spec.op),
         "values not checked": not spec.checks.keys()
         & {"reference", "sample", "searchsorted", "topk"},
         "within the spec's accuracy": spec.accuracy.absolute or spec.accuracy.relative,

@@ -42,6 +42,8 @@ def check(trial: Trial) -> None:
         ):
             message = f"`{invariant.text}` is false: {found[0]}"
             trial.report(Finding("invariant", invariant.text, "false", message), None, found[1])
+        elif "out" in invariant.names and ("invariant", invariant.text) in trial.judged:
+            count_property(trial)
 
 
 def broken(trial: Trial, rule: Rule, place: tuple[str, str]) -> tuple[str, Closeness] | None:
@@ -51,7 +53,6 @@ def broken(trial: Trial, rule: Rule, place: tuple[str, str]) -> tuple[str, Close
     if not is_true and trial.overflowed:
         return None
     trial.judged.add(place)
-    count_property(trial)
     if is_true or (close.differences and _holds_with_rounding(trial, rule, close)):
         return None
     shown = [values_text(t) for t in trial.outcome.outputs.values() if torch.is_tensor(t)]

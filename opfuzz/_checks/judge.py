@@ -40,7 +40,7 @@ from opfuzz._execute.guards import BAND
 from opfuzz._execute.isolation import Isolation
 from opfuzz._execute.modules import Modules, is_module
 from opfuzz._execute.repeat import Repeater
-from opfuzz._finding import LOST, Coverage, Finding
+from opfuzz._finding import IN_INFERENCE, LOST, Coverage, Finding
 from opfuzz._oracle.precision import FLOAT32, FLOAT64
 from opfuzz._oracle.shortcut import Shortcut
 from opfuzz._sampling.law import Law
@@ -65,6 +65,7 @@ _CIRCULAR = (
     "The op was compared with itself in float64, which cannot show a wrong formula. Add a "
     "'reference' that shares no code with it."
 )
+_INFERENCE_ONE_IN = 4
 _EAGER = "On some cases torch.compile ran no compiled code at all, and those are unjudged."
 _OWN_REFERENCE = (
     "The truth here is the op itself, in float64 on the CPU. If it cannot run that way, add "
@@ -234,7 +235,6 @@ class Judge:
         return Verdict((replace(finding, known=known),), Coverage(), case)
 
     def _judge(self, case: Case, pace: Pace) -> Verdict:
-        is_quick = pace in ("quick", "hasty")
         self._case = case = self.expanded(case)
         # Inputs that no op could take are the spec's mistake, whatever this op makes of them.
         law = self._sampler.law(case) if self._sampler else None
@@ -250,6 +250,21 @@ class Judge:
                 Coverage.of_unjudged_case(case.elements, _EAGER, "not compiled"),
                 self._as_given(case),
             )
+        verdict = self._judge_outcome(outcome, pace, law)
+        is_due = pace != "search" or case.seed % _INFERENCE_ONE_IN == 0
+        if verdict.findings or outcome.gradients is None or self._compiler or not is_due:
+            return verdict
+        # An op may take a faster path where it need not prepare for a backward.
+        if not (plain := self._runner.run_for_inference(outcome)):
+            return verdict
+        other, failed = self._judge_outcome(plain, pace, law), self.judging.revisits
+        if not other.findings and not (failed and IN_INFERENCE in failed.notes):
+            return verdict
+        findings = (replace(f, notes=(*f.notes, IN_INFERENCE)) for f in other.findings)
+        return replace(other, findings=tuple(findings))
+
+    def _judge_outcome(self, outcome: Outcome, pace: Pace, law: Law | None) -> Verdict:
+        case, is_quick = outcome.case, pace in ("quick", "hasty")
         if not is_quick and not law and expects_failures(self.spec, case, self.device.type):
             # Known failures can be frequent, and are not worth all the probes.
             met = self._met.setdefault(case.dtype, set())

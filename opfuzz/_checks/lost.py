@@ -25,7 +25,9 @@ def check_all(trial: Trial, is_owed: bool) -> None:
             "only, say 'checks: {gradient: false}'."
         )
         trial.report(Finding(*LOST, message))
-    elif trial.spec.checks["gradient"].get("requested") and not why:
+    elif trial.spec.checks["gradient"].get("requested") and not wants_gradient(
+        trial.spec, trial.case
+    ):
         trial.coverage.not_run["gradient"] = "no input takes a gradient"
     elif why and floats:
         trial.coverage.not_run["gradient"] = why

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from opfuzz._case import is_inexact, widen
 from opfuzz._checks import invariants
+from opfuzz._checks.grounds import count_property
 from opfuzz._checks.trial import Trial
 from opfuzz._errors import describe, describe_with_line
 from opfuzz._execute.call import OpRaised, Runner, pass_on_unless_the_ops
@@ -23,6 +24,8 @@ def check(trial: Trial, runner: Runner) -> None:
         if found := invariants.broken(trial, rule, (name, "out")):
             message = f"The check {name} fails: {next(iter(rule.said), '') or found[0]}"
             trial.report(Finding(name, "out", "false", message), None, found[1])
+        elif (name, "out") in trial.judged:
+            count_property(trial)
 
 
 @dataclass

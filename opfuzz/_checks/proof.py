@@ -9,7 +9,7 @@ from torch import Tensor
 from opfuzz._case import dtype_name
 from opfuzz._checks.demands import WrongElement, right_form, wrong_element
 from opfuzz._checks.trial import Trial, at
-from opfuzz._finding import Finding
+from opfuzz._finding import IN_INFERENCE, Finding
 from opfuzz._spec.terms import NONE, OWN_REFERENCE, changes
 
 _OF_ANY_CALL = ("exception", "crash", "timeout")
@@ -62,7 +62,9 @@ def _needed_backward(failed: Finding, trial: Trial) -> bool:
     if failed.check in _OF_ANY_CALL:
         return failed.message.startswith("The backward")
     # The case holds upstream gradients only if its backward had run.
-    return failed.may_need_backward and bool(trial.case.upstream)
+    return (
+        IN_INFERENCE not in failed.notes and failed.may_need_backward and bool(trial.case.upstream)
+    )
 
 
 def _rests_on(failed: Finding, term: str) -> bool:

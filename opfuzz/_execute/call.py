@@ -128,6 +128,20 @@ class Runner:
                 return replace(plain, no_gradient=why, has_backward=False)
         return outcome
 
+    def run_for_inference(self, outcome: Outcome) -> Outcome | None:
+        """The same call with no input that requires grad, if that turns out otherwise."""
+        plain = self._attempt(replace(outcome.case, between=()), [])
+        is_same = (
+            not plain.error
+            and plain.outputs.keys() == outcome.outputs.keys()
+            and all(map(_is_same, plain.outputs.values(), outcome.outputs.values()))
+            and all(
+                not any(damage) or damage == outcome.damage.get(name)
+                for name, damage in plain.damage.items()
+            )
+        )
+        return None if is_same else replace(plain, case=outcome.case)
+
     def differentiate(
         self, case: Case, derivative: Derivative, names: Sequence[str], along: Sequence[Tensor]
     ) -> list[Tensor | None] | BaseException:
@@ -290,9 +304,11 @@ class Runner:
         live.guards |= guards
         outcome.phase = "backward"
         _describe_graph(live, outcome)
+        # Looked up here, where the op's patches do not hold.
+        grad = torch.autograd.grad
         try:
             with self._calling("backward", case) as allocations:
-                gradients = torch.autograd.grad(
+                gradients = grad(
                     list(live.differentiable.values()),
                     list(live.roots.values()),
                     [guard.tensor for guard in guards.values()],
@@ -339,6 +355,13 @@ def or_written(result: Any, written: Mapping[str, Tensor]) -> Any:
     if result is not None or not written:
         return result
     return next(iter(written.values())) if len(written) == 1 else tuple(written.values())
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    if not (isinstance(one, Tensor) and isinstance(other, Tensor)):
+        return type(one) is type(other)
+    is_alike = (one.shape, one.dtype) == (other.shape, other.dtype)
+    return is_alike and torch.equal(as_bytes(one), as_bytes(other))
 
 
 def _either(leaf: Any, copy: Any) -> Any:

@@ -5,6 +5,7 @@ This guards the reference and the judge against accidents and lazy cheats, and n
 
 import contextlib
 import re
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -51,12 +52,15 @@ class Isolation:
         known_patches, known_settings = _from_imports.get(key, ({}, {}))
         self._patches, self._settings = dict(known_patches), dict(known_settings)
         self._kernels = len(self._stock.kernels)
-        self._set_aside(self._stock.all)
+        # A worker imports these after the stock was pinned.
+        loaded = [sys.modules[name] for name in spec.slow_imports if name in sys.modules]
+        self._all = self._stock.all + list(map(Namespace, loaded))
+        self._set_aside(self._all)
         for expression in spec.code():
             try:
                 expression.bind()
             finally:
-                self._set_aside(self._stock.all)
+                self._set_aside(self._all)
         if self.changes:
             self._leave_to_reference()
             _from_imports[key] = dict(self._patches), dict(self._settings)
@@ -81,7 +85,7 @@ class Isolation:
         finally:
             self._calls += 1
             is_thorough = self._calls <= _THOROUGH_FIRST or not self._calls % _THOROUGH_EVERY
-            self._set_aside(self._stock.all if is_thorough or self._patches else self._stock.usual)
+            self._set_aside(self._all if is_thorough or self._patches else self._stock.usual)
 
     def _set_aside(self, namespaces: list[Namespace]) -> None:
         for namespace in namespaces:
@@ -110,5 +114,5 @@ class Isolation:
         for name, patch in list(self._patches.items()):
             if patches.file_of(patch.new) in own:
                 del self._patches[name]
-                for namespace in self._stock.all:
+                for namespace in self._all:
                     namespace.keep(patch)

@@ -14,7 +14,7 @@ _TORCH = str(Path(torch.__file__).parent)
 _MODULES = (
     *("torch.nn", "torch.functional", "torch.linalg", "torch.special", "torch.fft", "torch._C._nn"),
     *("torch.autograd", "torch.autograd.forward_ad", "torch.func", "torch.testing", "torch.cuda"),
-    *("numpy", "numpy.linalg", "numpy.fft", "scipy.special", "math"),
+    *("numpy", "numpy.linalg", "numpy.fft", "math"),
 )
 _JUDGE = ("opfuzz._oracle", "opfuzz._checks", "opfuzz._sampling")
 # Stands for a method that a class inherits, and does not hold itself.

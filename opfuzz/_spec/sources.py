@@ -31,6 +31,11 @@ def is_same_call(one: Expression, other: Expression) -> bool:
     return call(one) == call(other)
 
 
+def calls(caller: Expression, callee: Expression) -> bool:
+    """Whether its code reaches a function or class of the user's that the other names."""
+    return not code_of(caller).isdisjoint(map(_definition, _named(callee)))
+
+
 def digest(expression: Expression, without: Collection[object] = ()) -> str:
     """Of the code that it reaches, less comments and layout. Empty if it is all a library's."""
     texts = sorted({_source(found) for found in _reached(expression, without)})
