@@ -1,15 +1,34 @@
+import itertools
+import math
+
 import pytest
 import torch
-from helpers import ROWS, rows_spec, shrunk_failure
+from helpers import ROWS, judge_of, rows_spec, shrunk_failure
 
+from opfuzz._case import widen
 from opfuzz._checks.patterns import patterns
 from opfuzz._oracle.comparison import Comparison
 from opfuzz._oracle.precision import Precision
 from opfuzz._shrink.describe import describe
 from opfuzz._shrink.diagnose import diagnose
+from opfuzz._shrink.outcome import outcome_of
 from opfuzz._spec.model import Accuracy
 
 COLUMNS = "dims: {B: 1..3, N: 1..2000}\ninputs: {x: {shape: [B, N]}}"
+ADVICE = "If the op needs that, set 'layout: contiguous' in the spec."
+FEW = "dims: {N: 1..4}\ninputs: {x: {shape: [N]}}\nchecks: {gradient: false}"
+SCALED = "dims: {N: 9}\ninputs: {x: {shape: [N]}, scale: [2, 3]}"
+
+
+def hints(spec, dtype="float32"):
+    shrinker = shrunk_failure(spec, dtype)
+    judge = judge_of(shrinker.spec)
+
+    def attempt(case):
+        verdict = judge(case, "search")
+        return outcome_of(verdict.findings, verdict.coverage, shrinker.finding)
+
+    return [*diagnose(shrinker, attempt), *describe(shrinker, attempt)]
 
 
 @pytest.mark.parametrize(
@@ -36,7 +55,7 @@ COLUMNS = "dims: {B: 1..3, N: 1..2000}\ninputs: {x: {shape: [B, N]}}"
         (
             rows_spec("x if x.is_contiguous() else x + 1", "x"),
             "float32",
-            ["Passes with x contiguous. If the op needs that, set 'layout' in the spec."],
+            [f"Passes with x contiguous. {ADVICE}"],
         ),
         (
             rows_spec("x + (x.dtype == torch.half)", "x"),
@@ -49,16 +68,52 @@ COLUMNS = "dims: {B: 1..3, N: 1..2000}\ninputs: {x: {shape: [B, N]}}"
             ["Off by a constant factor of 1.001."],
         ),
         (rows_spec("x.sin()", "x.cos()"), "float32", []),
+        (rows_spec("KERNELS:reads_40_columns"), "float32", ["Passes when N <= 40."]),
+        (
+            f"op: x.mean()\nreference: x.sum()\n{FEW}",
+            "float32",
+            ["At N = 4: off by a constant factor of 1/4."],
+        ),
+        (
+            f"op: x * scale\nreference: x\n{SCALED}",
+            "float32",
+            ["At scale = 2: off by a constant factor of 2."],
+        ),
+        (
+            rows_spec("x + x.storage_offset() % 2", "x"),
+            "float32",
+            ["Passes with x at storage offset 0."],
+        ),
     ],
-    ids=range(10),
+    ids=itertools.count(),
 )
 def test_a_failure_says_what_kind_it_is_and_nothing_else(spec, dtype, sentences):
-    shrinker = shrunk_failure(spec, dtype)
-    assert [*diagnose(shrinker), *describe(shrinker)] == sentences
+    assert hints(spec, dtype) == sentences
+
+
+def patterns_of(got, truth):
+    comparison = Comparison(got, truth, Precision.of([got.dtype], False, Accuracy()))
+    assert comparison.wrong.any()
+    return patterns(comparison)
 
 
 def test_noise_just_past_the_budget_is_not_called_a_permutation():
     truth = torch.linspace(1, 2, 500, dtype=torch.float64)
     got = (truth + 0.02 * (-1) ** torch.arange(500)).bfloat16()
-    comparison = Comparison(got, truth, Precision.of([got.dtype], False, Accuracy()))
-    assert comparison.wrong.any() and patterns(comparison) == ()
+    assert patterns_of(got, truth) == ()
+
+
+@pytest.mark.parametrize(
+    ("got", "truth", "seen"),
+    [
+        ([0.0, 0.0], [1.0, math.inf], ("It is all zeros.",)),
+        ([0.0, 1e-12], [1.0, 2.0], ()),
+        ([0.0, 5.0], [1.0, math.nan], ()),
+        ([2.0, 4.0, 5.0], [1.0, 2.0, math.inf], ()),
+        ([2.0, 4.0, math.inf], [1.0, 2.0, math.inf], ("Off by a constant factor of 2.",)),
+        ([1 - 2j, 3 + 1j], [1 + 2j, 3 - 1j], ("The right values, conjugated.",)),
+        ([1 + 6e-7j, 1 - 6e-7j], [1 + 0j, 1 + 0j], ()),
+    ],
+)
+def test_a_pattern_holds_for_every_element(got, truth, seen):
+    assert patterns_of(torch.tensor(got), widen(torch.tensor(truth))) == seen

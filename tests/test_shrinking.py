@@ -17,7 +17,6 @@ from opfuzz._generate.build import build_case, in_domain
 from opfuzz._generate.draw import Chunk
 from opfuzz._results import Target
 from opfuzz._settings import Judging, Settings
-from opfuzz._shrink.diagnose import diagnose
 from opfuzz._shrink.shrinker import Shrinker
 from opfuzz._shrink.stages import shrink_case, shrink_recipe
 
@@ -50,7 +49,6 @@ def x_of(case):
 def test_a_row_maximum_that_reads_40_columns_shrinks_to_41():
     shrinker = shrunk_failure(rows_spec("KERNELS:reads_40_columns"))
     assert x_of(shrinker.best).tolist() == [[0.0] * 40 + [1.0]]
-    assert list(diagnose(shrinker)) == ["Passes when N <= 40."]
 
 
 @settings(max_examples=10)
@@ -124,7 +122,7 @@ def test_when_time_is_up_the_best_so_far_stands():
 def test_where_quick_verdicts_mislead_shrinking_ends_at_the_real_limit(tmp_path, hasty, quick):
     class Misleading(Sandbox):
         def judge(self, case, limits=None, pace="full"):
-            least = {"hasty": hasty, "quick": quick, "full": 20}[pace]
+            least = {"hasty": hasty, "quick": quick}.get(pace, 20)
             return Answer((FINDING,) * (case.dims["N"] >= least), Coverage(), b"", case)
 
     recipes = Chunk(ROWS, "float32", 0, 0, 100).recipes()

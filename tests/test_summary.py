@@ -75,6 +75,21 @@ def test_one_cause_is_listed_once_across_dtypes_and_checks():
     assert headings(*coarse)[1] == "Likewise in bfloat16, on x [38]: bfloat16wrong"
 
 
+@pytest.mark.parametrize(
+    ("cause", "other", "finding"),
+    [
+        (LONG, "Passes when N <= 32, with B = 1.", GRADIENT),
+        (LONG, "Fails in this way only when N > 32.", GRADIENT),
+        (("Passes when N <= 9, with B = 13.",), "Passes when N <= 42, with B = 3.", VALUES),
+        ((), "Passes when N <= 42, with B = 3.", VALUES),
+        (("Passes with x contiguous.",), "Passes with x contiguous. If the op needs that.", NAN),
+    ],
+)
+def test_other_sizes_and_advice_do_not_split_a_fault(cause, other, finding):
+    results = failed("float32", VALUES, cause=cause), failed("float16", finding, cause=(other,))
+    assert [line.split()[0] for line in headings(*results)] == ["FAILED", "Likewise"]
+
+
 def only_here(finding, other):
     return replace(finding, notes=(f"The same case passes in {other}.",))
 
@@ -84,6 +99,10 @@ def only_here(finding, other):
     [
         [failed("float32", VALUES), failed("float16", GRADIENT, cause=("Passes when B <= 4.",))],
         [failed("float32", VALUES, cause=()), failed("float16", GRADIENT, cause=())],
+        [
+            failed("float32", VALUES, cause=("Passes when N <= 9, with B = 13.",)),
+            failed("float16", GRADIENT, cause=("Passes when B <= 4, with N = 1.",)),
+        ],
         [failed("float32", VALUES), failed("float16", Finding("crash", "forward", "SIGSEGV", ""))],
         [failed("float32", VALUES), failed("float16", VALUES, name="other")],
         [failed("float32", GRADIENT, VALUES)],

@@ -10,14 +10,9 @@ from opfuzz._oracle.comparison import Comparison
 
 def patterns(comparison: Comparison) -> tuple[str, ...]:
     if comparison.got.is_complex() or comparison.truth.is_complex():
-        is_conjugate = (
-            (comparison.got.conj() - comparison.truth).abs() <= 4 * comparison.allowed
-        ).all()
-        return (
-            ("The right values, conjugated.",)
-            if is_conjugate
-            else (*_factor(comparison), *_region(comparison))
-        )
+        if ((comparison.got.conj() - comparison.truth).abs() <= comparison.allowed).all():
+            return ("The right values, conjugated.",)
+        return (*_factor(comparison), *_region(comparison))
     return (*_factor(comparison), *_permutation(comparison), *_region(comparison))
 
 
@@ -33,14 +28,21 @@ def _factor(comparison: Comparison) -> Iterator[str]:
     got, truth = (t[judged] * 1.0 for t in (comparison.got, comparison.truth))
     if comparison.is_exact or not truth.any():
         return
+    if not comparison.got.any():
+        yield "It is all zeros."
+        return
+    if comparison.wrong[~judged].any():
+        # No factor makes a number of an infinity or a NaN.
+        return
     ratio = float(((got * truth.conj()).sum() / truth.abs().square().sum()).real)
     if not math.isfinite(ratio):
         return
+    underflow = comparison.precision.floor(comparison.dtype)
     candidates = [float(f"{ratio:.{digits}g}") for digits in range(1, 8)]
     for factor in [1 / round(1 / ratio), *candidates] if 1e-6 < abs(ratio) < 0.4 else candidates:
-        room = comparison.allowed[judged] * max(abs(factor), 1e-3)
-        if factor != 1 and ((got - factor * truth).abs() <= room).all():
-            yield off_by(factor) if factor else "It is all zeros."
+        room = comparison.allowed[judged] * abs(factor) + underflow
+        if factor not in (0, 1) and ((got - factor * truth).abs() <= room).all():
+            yield off_by(factor)
             return
 
 

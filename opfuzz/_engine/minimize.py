@@ -15,7 +15,7 @@ from opfuzz._corpus.record import NO_FOLDER, Record
 from opfuzz._engine import rates
 from opfuzz._engine.jobs import Folded, Shrink
 from opfuzz._engine.sandbox import Sandbox, Stopped
-from opfuzz._errors import JudgeError, OpfuzzError, Unsupported
+from opfuzz._errors import JudgeError, OpfuzzError
 from opfuzz._finding import Finding
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
@@ -24,8 +24,10 @@ from opfuzz._pictures import Histogram
 from opfuzz._preview import preview
 from opfuzz._results import Failure
 from opfuzz._settings import Judging
+from opfuzz._shrink import causes
 from opfuzz._shrink.describe import describe
 from opfuzz._shrink.diagnose import diagnose
+from opfuzz._shrink.outcome import Outcome, outcome_of
 from opfuzz._shrink.shrinker import OutOfTime, Shrinker
 from opfuzz._shrink.stages import shrink_case, shrink_recipe, shrink_within_graph
 
@@ -107,8 +109,8 @@ class _Minimizer:
         elif is_telling and self.is_finished and self.reproduced[0] == self.reproduced[1] > 0:
             self.shrinker.deadline = time.monotonic() + self.job.settings.shrink_time / 2
             with contextlib.suppress(OutOfTime):
-                self.cause += diagnose(self.shrinker)
-                self.description += describe(self.shrinker)
+                self.cause += diagnose(self.shrinker, self._outcome)
+                self.description += describe(self.shrinker, self._outcome)
 
     def failure(self) -> Failure:
         best, finding, remarks = self.shrinker.best, self.shrinker.finding, self.remarks
@@ -212,7 +214,8 @@ class _Minimizer:
         eager = self.sandbox.under(replace(self.sandbox.judging, compile=False))
         try:
             answer = eager.judge(self.shrinker.best)
-            if not answer.findings and not answer.coverage.mostly_unjudged:
+            outcome = outcome_of(answer.findings, answer.coverage, self.shrinker.finding)
+            if outcome is Outcome.PASSES:
                 self.description.append("The same case passes without --compile.")
         finally:
             eager.close()
@@ -235,10 +238,7 @@ class _Minimizer:
         self.reproduced = (1, 1) if failed else (1, 2)
 
     def _test(self, case: Case) -> tuple[Case, Finding] | None:
-        if self.pace == "full" or self.shrinker.trail[0][0].earlier:
-            self.sandbox.close()
-        if case.dtype != self.job.dtype:
-            return self._test_in_other_dtype(case)
+        self._forget_state()
         try:
             return self._judge(case, self.limits, self.pace)[0]
         except JudgeError:
@@ -247,12 +247,22 @@ class _Minimizer:
             # The reference may reject a candidate that the search would never have drawn.
             return None
 
-    def _test_in_other_dtype(self, case: Case) -> tuple[Case, Finding] | None:
-        """Raises unless it was judged. Any failure counts, as None is shown as a pass."""
-        answer = self.sandbox.judge(case, self.limits, self.pace if self.is_probed else "full")
-        if not answer.findings and answer.coverage.mostly_unjudged:
-            raise Unsupported(f"it is unjudged in {case.dtype}.")
-        return (case, answer.findings[0]) if answer.findings else None
+    def _outcome(self, case: Case) -> Outcome:
+        """By the search's verdict, as a hasty one may fail a right case. Draws are too dear."""
+        self.shrinker.check_time()
+        self._forget_state()
+        pace: Pace = self.pace if "sample" in self.spec.checks else "search"
+        try:
+            answer = self.sandbox.judge(case, self.limits, pace)
+        except JudgeError:
+            raise
+        except OpfuzzError:
+            return Outcome.UNJUDGED
+        return outcome_of(answer.findings, answer.coverage, self.shrinker.finding, self.allow)
+
+    def _forget_state(self) -> None:
+        if self.pace == "full" or self.shrinker.trail[0][0].earlier:
+            self.sandbox.close()
 
     def _afresh(self, case: Case, pace: Pace = "full") -> tuple[Case, Finding] | None:
         self.sandbox.close()
@@ -282,11 +292,12 @@ def _has_same_cause(earlier: Failure, later: Failure, is_same_case: bool) -> boo
     if first.kind == "poison" and second.is_numerical and later.is_flaky:
         # Memory that is not poisoned holds something else each time.
         return True
-    if not (first.is_numerical and second.is_numerical) or earlier.cause != later.cause:
+    cause = causes.shared(earlier.cause, later.cause)
+    if not (first.is_numerical and second.is_numerical) or cause is None:
         return False
     if is_same_case and first.check == second.check == "gradient":
         return True
-    return bool(earlier.cause) and (first.check != "gradient" or second.check != "reference")
+    return bool(cause) and (first.check != "gradient" or second.check != "reference")
 
 
 def _relative(path: Path) -> str | None:

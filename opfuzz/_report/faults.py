@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from opfuzz._results import PASSES_IN, PASSES_WHEN, Failure, Result
+from opfuzz._results import PASSES_IN, Failure, Result
+from opfuzz._shrink import causes
 
 Member = tuple[Result, Failure]
 
@@ -30,29 +31,33 @@ def _order(failure: Failure) -> tuple[int, bool, bool]:
 
 
 def _is_same(one: Failure, other: Failure) -> bool:
-    return (one.finding.identity, one.cause) == (other.finding.identity, other.cause)
+    return one.finding.identity == other.finding.identity and _agree(one, other)
+
+
+def _agree(one: Failure, other: Failure) -> bool:
+    return causes.shared(one.cause, other.cause) is not None
 
 
 def _is_akin(result: Result, failure: Failure, group: Sequence[Member]) -> bool:
     """Whether it is the group's fault, as another dtype meets it."""
     home, first = group[0]
     # Within a dtype, the search has told such failures apart on better evidence.
-    if home is result or any(r is result and f.cause == failure.cause for r, f in group):
+    if home is result or any(r is result and _agree(f, failure) for r, f in group):
         return False
     if not (first.finding.is_numerical and failure.finding.is_numerical):
         return False
-    if first.cause != failure.cause:
+    if (cause := causes.shared(first.cause, failure.cause)) is None:
         return _lies_past(failure, first) and not _passes_in(failure, home)
     if _passes_in(failure, home) and _passes_in(first, result):
         return False
     shared = {f.identity for f in first.findings} & {f.identity for f in failure.findings}
-    return bool(first.cause or shared) or first.finding.outranks(failure.finding)
+    return bool(cause or shared) or first.finding.outranks(failure.finding)
 
 
 def _lies_past(failure: Failure, first: Failure) -> bool:
     """A coarse dtype may show a fault only some way past the size at which it begins."""
-    is_bounded = bool(first.cause) and all(line.startswith(PASSES_WHEN) for line in first.cause)
-    if not is_bounded or failure.cause or failure.remarks or failure.is_flaky:
+    has_own_cause = bool(causes.firm(failure.cause))
+    if not causes.is_bounded(first.cause) or has_own_cause or failure.remarks or failure.is_flaky:
         return False
     pairs = [(shape, failure.shapes.get(name, [])) for name, shape in first.shapes.items()]
     return all(len(a) == len(b) and all(m <= n for m, n in zip(a, b)) for a, b in pairs)

@@ -1,75 +1,59 @@
 """Says what kind of wrong a failure is, if other cases bear that out."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
-
-import torch
 
 from opfuzz._case import Case, torch_dtype
 from opfuzz._dtypes import FLOATS
-from opfuzz._errors import NoRoom, SpecError, Unsupported
-from opfuzz._generate.build import build_case, in_domain
-from opfuzz._generate.recipe import Recipe
+from opfuzz._generate.build import in_domain
 from opfuzz._results import PASSES_IN
-from opfuzz._shrink.resize import settled
+from opfuzz._shrink import nearby
+from opfuzz._shrink.outcome import Outcome, Try
 from opfuzz._shrink.shrinker import Shrinker
-from opfuzz._spec.sizes import input_shapes
 
 _SAMPLES = 3
-_MOST_ELEMENTS = 2**18
 
 
-def describe(shrinker: Shrinker) -> Iterator[str]:
-    """A shrunk case is too small to show a pattern, so larger, ordinary ones are tried."""
-    spec, case = shrinker.spec, shrinker.best
-    larger, largest = (
-        settled(spec, case, {name: size * factor + extra for name, size in case.dims.items()})
-        for factor, extra in ((2, 3), (3, 6))
-    )
-    if larger and (seen := _common_patterns(shrinker, larger)):
-        general = _common_patterns(shrinker, largest) if largest else []
-        sizes = ", ".join(f"{name} = {larger[name]}" for name in spec.dims)
-        for pattern in seen:
-            if pattern in general:
-                yield pattern
-            elif sizes:
-                yield f"At {sizes}: {pattern[0].lower()}{pattern[1:]}"
-    if passing := list(_passing_dtypes(shrinker)):
+def describe(shrinker: Shrinker, attempt: Try) -> Iterator[str]:
+    yield from _patterns(shrinker)
+    if passing := list(_passing_dtypes(shrinker, attempt)):
         yield f"{PASSES_IN} {' and '.join(passing)}."
 
 
-def _common_patterns(shrinker: Shrinker, sizes: Mapping[str, Any]) -> list[str]:
+def _patterns(shrinker: Shrinker) -> Iterator[str]:
+    """Those of larger cases with ordinary values. One that other sizes lack names its own."""
     spec, case = shrinker.spec, shrinker.best
-    if (
-        sum(torch.Size(shape).numel() for shape in input_shapes(spec, sizes).values())
-        > _MOST_ELEMENTS
-    ):
-        return []
-    upstream = next((operand.layout for operand in case.upstream.values()), "contiguous")
-    layouts = [getattr(case.inputs[name], "layout", "contiguous") for name in spec.tensors]
-    layouts.append(upstream)
-    looks = tuple(("ordinary", layout) for layout in layouts)
-    common: list[str] | None = None
-    for seed in range(_SAMPLES):
-        recipe = Recipe(case.dtype, tuple(sizes.items()), looks, seed, seed)
-        failed = shrinker.run(build_case(spec, recipe, alone=True))
-        common = [p for p in failed[1].patterns if common is None or p in common] if failed else []
-        if not common:
-            break
-    return common or []
+
+    def patterns_at(known: nearby.Sizes, seed: int) -> tuple[str, ...] | None:
+        other = nearby.ordinary_case(spec, case, known, seed)
+        failed = other and shrinker.run(other)
+        return failed[1].patterns if failed else None
+
+    if not (larger := nearby.enlarged(spec, case, 2)):
+        return
+    seen = list(patterns_at(larger, 0) or ())
+    for seed in range(1, _SAMPLES):
+        again = patterns_at(larger, seed) if seen else None
+        seen = [pattern for pattern in seen if pattern in (again or ())]
+    general = [pattern for pattern in seen if pattern in shrinker.finding.patterns]
+    for known in (nearby.enlarged(spec, case, 3), *nearby.variations(spec, case, larger)):
+        if general and known and (there := patterns_at(known, 0)) is not None:
+            general = [pattern for pattern in general if pattern in there]
+    for pattern in seen:
+        if pattern in general:
+            yield pattern
+        elif sizes := ", ".join(nearby.spelt(spec, larger)):
+            yield f"At {sizes}: {pattern[0].lower()}{pattern[1:]}"
 
 
-def _passing_dtypes(shrinker: Shrinker) -> Iterator[str]:
+def _passing_dtypes(shrinker: Shrinker, attempt: Try) -> Iterator[str]:
     spec, case = shrinker.spec, shrinker.best
     if case.dtype not in FLOATS or case.earlier or case.between:
         return
     for dtype in (dtype for dtype in spec.dtypes if dtype != case.dtype and dtype in FLOATS):
         other = _cast(shrinker, dtype)
-        with contextlib.suppress(SpecError, Unsupported, NoRoom):
-            if other and in_domain(spec, other) and not shrinker.run(other):
-                yield dtype
+        if other and in_domain(spec, other) and attempt(other) is Outcome.PASSES:
+            yield dtype
 
 
 def _cast(shrinker: Shrinker, dtype: str) -> Case | None:
@@ -81,9 +65,7 @@ def _cast(shrinker: Shrinker, dtype: str) -> Case | None:
         tensor = shrinker.spec.tensors.get(str(key))
         if operand.values.is_floating_point() and not (tensor and tensor.dtype):
             values = operand.values.to(torch_dtype(dtype))
-            if not torch.allclose(
-                values.double(), operand.values.double(), 1e-6, 0, equal_nan=True
-            ):
+            if not values.double().allclose(operand.values.double(), 0, 0, equal_nan=True):
                 return None
             case = case.with_operand(key)(replace(operand, values=values))
     return case

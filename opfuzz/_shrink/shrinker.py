@@ -37,9 +37,12 @@ class Shrinker:
     def finding(self) -> Finding:
         return self.trail[-1][1]
 
-    def run(self, case: Case) -> tuple[Case, Finding] | None:
+    def check_time(self) -> None:
         if time.monotonic() > self.deadline:
             raise OutOfTime
+
+    def run(self, case: Case) -> tuple[Case, Finding] | None:
+        self.check_time()
         return self.test(case)
 
     def attempt(self, candidate: Case | None) -> bool:

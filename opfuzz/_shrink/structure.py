@@ -75,7 +75,7 @@ def _cut(shrinker: Shrinker, names: Sequence[str]) -> None:
 
 def simplify_layouts(shrinker: Shrinker) -> None:
     spec = shrinker.spec
-    shrinker.attempt(contiguous(shrinker.best))
+    shrinker.attempt(_contiguous(shrinker.best))
 
     def simplify(operand: Operand, support: str, put: Callable[[Operand], Case]) -> None:
         layouts = allowed_layouts(support)
@@ -89,7 +89,7 @@ def simplify_layouts(shrinker: Shrinker) -> None:
         simplify(operand, spec.layout, shrinker.best.with_operand(index))
 
 
-def contiguous(case: Case) -> Case:
+def _contiguous(case: Case) -> Case:
     return replace(
         case,
         inputs=case.inputs | {n: lay_out(o.values, "contiguous") for n, o in case.tensors.items()},

@@ -1,0 +1,35 @@
+"""What a further case shows about a failure. Not to fail in the same way is not yet to pass."""
+
+from collections.abc import Callable, Collection, Sequence
+from enum import Enum, auto
+
+from opfuzz._case import Case
+from opfuzz._finding import Coverage, Finding
+
+
+class Outcome(Enum):
+    PASSES = auto()
+    # A run would pass it, but some elements are unjudged, or wrong in a way that is allowed.
+    MOSTLY_PASSES = auto()
+    UNJUDGED = auto()
+    FAILS_ALIKE = auto()
+    FAILS_OTHERWISE = auto()
+
+
+Try = Callable[[Case], Outcome]
+
+FAILING = frozenset({Outcome.FAILS_ALIKE, Outcome.FAILS_OTHERWISE})
+
+
+def outcome_of(
+    findings: Sequence[Finding], coverage: Coverage, failure: Finding, allow: Collection[str] = ()
+) -> Outcome:
+    failing = [finding for finding in findings if finding.severity not in allow]
+    if any((f.identity, bool(f.known)) == (failure.identity, bool(failure.known)) for f in failing):
+        return Outcome.FAILS_ALIKE
+    if failing:
+        return Outcome.FAILS_OTHERWISE
+    elements, unjudged = coverage.checks.get(failure.check, (0, 0))
+    if coverage.mostly_unjudged or 2 * unjudged > elements or failure.check in coverage.never_run:
+        return Outcome.UNJUDGED
+    return Outcome.MOSTLY_PASSES if findings or coverage.unjudged else Outcome.PASSES
