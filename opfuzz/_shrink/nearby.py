@@ -32,7 +32,7 @@ def ordinary_case(spec: Spec, like: Case, known: Sizes, seed: int) -> Case | Non
         case = build_case(spec, recipe, alone=True)
     except sizes.Empty:
         return None
-    absent = {name: None for name in spec.tensors if name not in like.tensors}
+    absent = {name: like.inputs[name] for name in spec.tensors if name not in like.tensors}
     between = (ordinary_case(spec, call, known, seed + 1) for call in like.between)
     return replace(
         case,
