@@ -67,7 +67,8 @@ def _document(suite: Element) -> str:
     suite.set("tests", str(len(suite.findall("testcase"))))
     for tag, total in (("failure", "failures"), ("error", "errors"), ("skipped", "skipped")):
         suite.set(total, str(len(suite.findall(f"testcase/{tag}"))))
-    root = Element("testsuites", suite.attrib)
+    # Jenkins's schema allows this count on a suite, but not on the root.
+    root = Element("testsuites", {key: n for key, n in suite.items() if key != "skipped"})
     root.append(suite)
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n'
