@@ -6,7 +6,7 @@ from pathlib import Path
 from opfuzz._given import is_object
 from opfuzz._report.escape import has_controls
 from opfuzz._results import Failure, Target
-from opfuzz._spec.find import is_bundled
+from opfuzz._spec.find import is_bundled, specs_under
 
 DEFAULT_SPECS = Path("specs")
 
@@ -32,8 +32,16 @@ def replay_of(failure: Failure, target: Target, device: str) -> str | None:
 def specs_for(target: Target) -> Path | None:
     """What --specs must be for replay to find this spec. None if the default will do."""
     path = target.path
-    is_found = is_bundled(path) or path.resolve().is_relative_to(DEFAULT_SPECS.resolve())
-    return None if is_found else path
+    return None if is_bundled(path) or _is_found_by_default(path.resolve()) else path
+
+
+def _is_found_by_default(path: Path) -> bool:
+    """Replay skips hidden folders, and knows a spec only by its name and its folder's."""
+    if not path.is_relative_to(DEFAULT_SPECS.resolve()):
+        return False
+    found = {other.resolve() for other in specs_under(DEFAULT_SPECS) if other.stem == path.stem}
+    # A merged report may name a spec that only another machine has.
+    return not path.exists() or {p for p in found if p.parent.name == path.parent.name} == {path}
 
 
 def _argument(path: Path) -> str:
