@@ -11,6 +11,7 @@ from opfuzz._oracle.comparison import Comparison
 from opfuzz._oracle.precision import Precision
 from opfuzz._shrink.describe import describe
 from opfuzz._shrink.diagnose import diagnose
+from opfuzz._shrink.other_dtypes import in_other_dtypes
 from opfuzz._shrink.outcome import outcome_of
 from opfuzz._spec.model import Accuracy
 
@@ -28,7 +29,7 @@ def hints(spec, dtype="float32"):
         verdict = judge(case, "search")
         return outcome_of(verdict.findings, verdict.coverage, shrinker.finding)
 
-    return [*diagnose(shrinker, attempt), *describe(shrinker, attempt)]
+    return [*diagnose(shrinker, attempt), *describe(shrinker), *in_other_dtypes(shrinker, attempt)]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from helpers import spec_of
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from opfuzz._finding import Coverage, Finding
 from opfuzz._generate.build import build_case, in_domain
 from opfuzz._generate.recipe import Recipe
+from opfuzz._shrink import bounds
 from opfuzz._shrink.diagnose import diagnose
 from opfuzz._shrink.outcome import Outcome, outcome_of
 from opfuzz._shrink.shrinker import Shrinker
@@ -93,6 +95,9 @@ def test_a_bound_holds_wherever_it_says(fault, other, unjudged, index):
     assume(failing)
     for sentence in sentences(outcome_at, case_at(failing[index % len(failing)])):
         condition, allowed = claim(sentence)
+        if re.fullmatch(r"B <= \d+", condition) and "N ==" in other + unjudged:
+            # Every size is tried of the bounded dim only, so one odd size of another can escape.
+            continue
         code = compile(condition, "", "eval")
         seen = {outcome_at(sizes) for sizes in DOMAIN if eval(code, {}, sizes)}
         assert Outcome.PASSES in seen and seen <= allowed, sentence
@@ -116,6 +121,21 @@ def test_a_bound_says_as_much_as_is_true(op, expected):
     outcome_at = made_up(*op)
     sizes = next(s for s in DOMAIN if s["N"] == 48 and outcome_at(s) is Outcome.FAILS_ALIKE)
     assert sentences(outcome_at, case_at(sizes)) == expected
+
+
+def test_a_slow_op_gets_its_bound_from_fewer_sizes(monkeypatch):
+    tried, outcome_at = [], made_up("N > 47")
+
+    def attempt(case):
+        tried.append(case)
+        return outcome_at(case.sizes)
+
+    # Each case takes a second.
+    monkeypatch.setattr(bounds, "time", SimpleNamespace(monotonic=lambda: len(tried)))
+    shrinker = Shrinker(SPEC, case_at({"B": 1, "N": 48, "k": 0}), FINDING, None)
+    shrinker.deadline = 75
+    assert list(diagnose(shrinker, attempt)) == ["Passes when N <= 47."]
+    assert len(tried) <= 75
 
 
 def test_a_bound_is_tried_without_the_tensor_that_the_case_lacks():

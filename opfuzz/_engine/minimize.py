@@ -27,6 +27,7 @@ from opfuzz._settings import Judging
 from opfuzz._shrink import causes
 from opfuzz._shrink.describe import describe
 from opfuzz._shrink.diagnose import diagnose
+from opfuzz._shrink.other_dtypes import in_other_dtypes
 from opfuzz._shrink.outcome import Outcome, outcome_of
 from opfuzz._shrink.shrinker import OutOfTime, Shrinker
 from opfuzz._shrink.stages import shrink_case, shrink_recipe, shrink_within_graph
@@ -110,7 +111,8 @@ class _Minimizer:
             self.shrinker.deadline = time.monotonic() + self.job.settings.shrink_time / 2
             with contextlib.suppress(OutOfTime):
                 self.cause += diagnose(self.shrinker, self._outcome)
-                self.description += describe(self.shrinker, self._outcome)
+                self.description += describe(self.shrinker)
+                self.description += in_other_dtypes(self.shrinker, self._outcome)
 
     def failure(self) -> Failure:
         best, finding, remarks = self.shrinker.best, self.shrinker.finding, self.remarks

@@ -3,6 +3,7 @@
 import bisect
 import contextlib
 import random
+import time
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 
@@ -19,7 +20,7 @@ from opfuzz._spec.sizes import Empty
 
 # Very many faults need two or three elements, so such a bound says nothing about the cause.
 _TELLING_SIZE = 3
-_SIZES, _SIZES_AT_EACH_END = 128, 8
+_LEAST_SIZES, _MOST_SIZES, _AT_EACH_END = 24, 128, 8
 _RECIPES, _USUAL_SIZE = 12, 64
 _SEEDS = 3
 _AGAINST = frozenset({Outcome.FAILS_ALIKE, Outcome.UNJUDGED})
@@ -54,7 +55,7 @@ class _Below:
     def __init__(self, shrinker: Shrinker, attempt: Try, name: str, base: nearby.Sizes) -> None:
         self._spec, self._case, self._trail = shrinker.spec, shrinker.best, shrinker.trail
         self._attempt, self._name, self._base, self._limit = attempt, name, base, base[name]
-        self._rng = random.Random(name)
+        self._rng, self._deadline = random.Random(name), shrinker.deadline
         self._recipes = list(_recipes(self._spec, self._case, name, self._limit, self._rng))
 
     def with_these_sizes(self, options: Sequence[int]) -> Iterator[Outcome]:
@@ -63,7 +64,11 @@ class _Below:
             cut = resized(spec, case, self._base, start)
             if cut and in_domain(spec, cut := restored(spec, cut)):
                 yield from self._unusual([cut])
-        for size in _spread(options, self._rng):
+        # A slow op must leave time for the other cases, or it would get no hint at all.
+        enough = (self._deadline + 2 * time.monotonic()) / 3
+        for count, size in enumerate(_spread(options, self._rng)):
+            if count >= _LEAST_SIZES and time.monotonic() > enough:
+                break
             yield from self._ordinary(settled(spec, case, self._base | {self._name: size}))
         # The looks that other sizes get too, so that those alone can tell the two apart.
         sizes = tuple(self._base.items())
@@ -107,16 +112,16 @@ def _until(outcomes: Iterable[Outcome], last: Set[Outcome]) -> set[Outcome]:
 
 
 def _spread(options: Sequence[int], rng: random.Random) -> list[int]:
-    """All of them if they are few. Else both ends, the edges of blocks, and others at random."""
-    if len(options) <= _SIZES:
-        return list(options[::-1])
+    """The likeliest to fail come first: every remainder at both ends, and the edges of blocks."""
     edges = (2**power + extra for power in range(options[-1].bit_length()) for extra in (0, 1))
-    chosen = {*options[:_SIZES_AT_EACH_END], *options[-_SIZES_AT_EACH_END:]}
-    chosen.update(edge for edge in edges if edge in options)
-    while len(chosen) < _SIZES:
+    ends = *options[: -_AT_EACH_END - 1 : -1], *options[:_AT_EACH_END]
+    chosen = dict.fromkeys([*ends, *(edge for edge in edges if edge in options)])
+    if len(options) <= _MOST_SIZES:
+        return list(chosen | dict.fromkeys(rng.sample(options, len(options))))
+    while len(chosen) < _MOST_SIZES:
         # Log-uniform, as small cases are quick.
-        chosen.add(options[int(len(options) ** rng.random())])
-    return sorted(chosen, reverse=True)
+        chosen[options[int(len(options) ** rng.random())]] = None
+    return list(chosen)
 
 
 def _recipes(spec: Spec, case: Case, name: str, limit: int, rng: random.Random) -> Iterator[Recipe]:

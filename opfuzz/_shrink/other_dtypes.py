@@ -1,0 +1,41 @@
+"""Says in which other dtypes a failing case passes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from opfuzz._case import Case, torch_dtype
+from opfuzz._dtypes import FLOATS
+from opfuzz._generate.build import in_domain
+from opfuzz._results import PASSES_IN
+from opfuzz._shrink.outcome import Outcome, Try
+from opfuzz._shrink.shrinker import Shrinker
+
+
+def in_other_dtypes(shrinker: Shrinker, attempt: Try) -> Iterator[str]:
+    if passing := list(_passing_dtypes(shrinker, attempt)):
+        yield f"{PASSES_IN} {' and '.join(passing)}."
+
+
+def _passing_dtypes(shrinker: Shrinker, attempt: Try) -> Iterator[str]:
+    spec, case = shrinker.spec, shrinker.best
+    if case.dtype not in FLOATS or case.earlier or case.between:
+        return
+    for dtype in (dtype for dtype in spec.dtypes if dtype != case.dtype and dtype in FLOATS):
+        other = _cast(shrinker, dtype)
+        if other and in_domain(spec, other) and attempt(other) is Outcome.PASSES:
+            yield dtype
+
+
+def _cast(shrinker: Shrinker, dtype: str) -> Case | None:
+    """None if the values do not survive, as passing would then show nothing."""
+    case = replace(shrinker.best, dtype=dtype)
+    if not shrinker.finding.may_need_backward:
+        case = replace(case, upstream={})
+    for key, operand in case.operands.items():
+        tensor = shrinker.spec.tensors.get(str(key))
+        if operand.values.is_floating_point() and not (tensor and tensor.dtype):
+            values = operand.values.to(torch_dtype(dtype))
+            if not values.double().allclose(operand.values.double(), 0, 0, equal_nan=True):
+                return None
+            case = case.with_operand(key)(replace(operand, values=values))
+    return case
