@@ -34,6 +34,15 @@ def doubles_in_place(x):
 def doubles_and_returns(x):
     return x.mul_(2)
 
+class Scale(torch.nn.Module):
+    def __init__(self, is_detached=False, freeze=lambda weight: None):
+        super().__init__()
+        self.weight, self.is_detached = torch.nn.Parameter(torch.ones(1)), is_detached
+        freeze(self.weight)
+
+    def forward(self, x):
+        return x * (self.weight.detach() if self.is_detached else self.weight)
+
 def only_float32(x):
     assert x.dtype == torch.float32, "unsupported dtype"
     return x * 2
@@ -133,6 +142,7 @@ def test_a_bound_on_a_dim():
     [
         ("(x * 2).float()", "x * 2"),
         ("x.argmax(-1).int()", "x.argmax(-1)"),
+        ("(x * 2, x.float() * 3)", "(x * 2, x * 3)"),
     ],
 )
 def test_an_outputs_dtype(op, reference):
@@ -165,6 +175,12 @@ def test_an_input_without_a_gradient():
     text = said(spec)
     spec["inputs"][advised(r"No gradient reaches (\w+)\.", text)] |= keys("give it %s", text)
     run(spec).assert_passed()
+
+
+def test_a_parameter_without_a_gradient():
+    spec = spec_of("ops.py:Scale(True)", "ops.py:Scale()")
+    call = advised(r"call (\S+) on it", said(spec))
+    run(spec | {"op": f"ops.py:Scale(True, lambda weight: weight.{call})"}).assert_passed()
 
 
 def test_a_shape_in_place_of_a_tensor():

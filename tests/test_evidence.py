@@ -193,6 +193,11 @@ def test_a_result_without_values_is_the_ops_failure(op, kind):
     assert identities(verdict) == [("reference", "out", kind)]
 
 
+def test_a_result_in_float8_has_the_wrong_dtype():
+    judge = judge_of(f"op: (x * 3).to(torch.float8_e4m3fn)\nreference: x\n{ONE}")
+    assert ("reference", "out", "dtype") in identities(judge(case_of(x=[1.0, 2.0])))
+
+
 @pytest.mark.parametrize(
     ("words", "is_lack_of_room"),
     [

@@ -51,6 +51,9 @@ def folder(tmp_path_factory):
     (save(folder, "cut_json") / "case.json").write_text('{"format": 1, "sp')
     (save(folder, "cut_tensors") / "tensors.safetensors").write_bytes(b"\0" * 9)
     (save(folder, "foreign") / "case.json").write_text("[1, 2]")
+    write(folder / "specs" / "lfs.yaml", rows_spec(CORRECT))
+    pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 80\n"
+    (save(folder, "lfs") / "tensors.safetensors").write_text(pointer)
     write(folder / "specs" / "overflows.yaml", rows_spec("x * 4 / 8", "x * 4 / 8"))
     huge = case_of(dims={"B": 1, "N": 1}, x=[[3e38]])
     save(folder, "overflows", huge, judging=replace(RECORD.judging, strict=False))
@@ -91,6 +94,7 @@ def ran(folder):
         ("overflows", "inconclusive", "1 of 1 elements were left unjudged by the reference check"),
         ("cut_json", "error", "not valid JSON"),
         ("cut_tensors", "error", "checksum"),
+        ("lfs", "error", "tensors.safetensors is only a Git LFS pointer"),
         ("foreign", "error", "not a JSON object"),
         ("amax", "fixed", ""),
         ("softmax", "error", "no spec of yours named 'softmax'"),

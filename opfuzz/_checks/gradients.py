@@ -218,14 +218,20 @@ def _explained(trial: Trial, runner: Runner, finding: Finding) -> Finding:
     assert trial.outcome.gradients
     gradient = trial.outcome.gradients[finding.subject]
     if gradient is None:
-        hint = "If none is meant to, give it 'grad: false'."
+        # A module's parameters have no entry in the spec.
+        is_parameter = trial.spec.tensors[finding.subject].place is trial.spec.op.place
+        remedy = "call requires_grad_(False) on it" if is_parameter else "give it 'grad: false'"
+        hint = f"If none is meant to, {remedy}."
         return replace(
             finding, kind="missing", message=f"No gradient reaches {finding.subject}. {hint}"
         )
     if not gradient.any():
         return finding
     case = trial.case
-    upstream = {i: lay_out(1 - o.values * 2, o.layout) for i, o in case.upstream.items()}
+    upstream = {
+        i: lay_out((1 - widen(o.values) * 2).to(o.values.dtype), o.layout)
+        for i, o in case.upstream.items()
+    }
     other = (runner.run(replace(case, upstream=upstream)).gradients or {}).get(finding.subject)
     if (
         other is not None

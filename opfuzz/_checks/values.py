@@ -80,7 +80,7 @@ def check_form(trial: Trial, name: str, truths: Sequence[Tensor]) -> bool:
         expected = _expected_dtype(trial, index, label, truth)
         if output.dtype != expected and label not in plain:
             got = dtype_name(output.dtype)
-            hint = f"If that is meant, say 'output: {{dtype: {got}}}' in the spec."
+            hint = f"If that is meant, say 'output: {_declaration(trial, truths)}' in the spec."
             message = f"{label} is {got}, expected {dtype_name(expected)}. {hint}"
             fail(label, "dtype", message, expected)
         if label in trial.outcome.strays:
@@ -88,6 +88,18 @@ def check_form(trial: Trial, name: str, truths: Sequence[Tensor]) -> bool:
                 label, "device", f"{label} is on {trial.outcome.strays[label]}, unlike the inputs."
             )
     return comparable
+
+
+def _declaration(trial: Trial, truths: Sequence[Tensor]) -> str:
+    """The `output` that the op fits. A single entry would speak for all of a tuple."""
+    entries = []
+    for index, ((label, output), truth) in enumerate(zip(trial.outcome.outputs.items(), truths)):
+        is_named = isinstance(output, Tensor) and (
+            trial.spec.output(index).dtype
+            or output.dtype != _expected_dtype(trial, index, label, truth)
+        )
+        entries.append(f"{{dtype: {dtype_name(output.dtype)}}}" if is_named else "{}")
+    return entries[0] if len(set(entries)) == 1 else f"[{', '.join(entries)}]"
 
 
 def check_declared(trial: Trial, name: str) -> None:
