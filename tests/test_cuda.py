@@ -141,10 +141,16 @@ def test_a_convolution_passes_with_tf32_off_and_with_its_budget(tmp_path):
     assert ran.statuses == ["passed", "passed", "failed" if has_tf32 else "passed"]
 
 
-def test_a_lack_of_memory_is_no_failure(tmp_path):
-    op = "x.amax(-1) + x.new_empty(2**44 * (N > 99)).sum()"
-    ran = run(tmp_path, "--dtype", "fp32", huge=rows_spec(op))
+def test_a_lack_of_memory_is_no_failure_but_an_absurd_request_is(tmp_path):
+    # All of the device's bytes less a few, which its context alone leaves no room for.
+    nearly_all = "(torch.cuda.mem_get_info()[1] // 4 - 2**24)"
+    specs = {
+        name: rows_spec(f"x.amax(-1) + x.new_empty({count} * (N > 99))[:0].sum()")
+        for name, count in (("huge", nearly_all), ("absurd", "2**44"))
+    }
+    ran = run(tmp_path, "--dtype", "fp32", **specs)
     assert not ran.result("huge")["failures"] and "ran out of memory" in ran.out
+    assert ran.failure("absurd")["subject"] == "OutOfMemoryError"
 
 
 def test_atomics_pass_unless_determinism_is_demanded(tmp_path):

@@ -9,6 +9,7 @@ from opfuzz._case import dtype_name, is_inexact, torch_dtype
 from opfuzz._checks.evidence import Form
 from opfuzz._checks.mismatch import report_comparison
 from opfuzz._checks.trial import Trial
+from opfuzz._dtypes import NAMES
 from opfuzz._execute.results import leaves
 from opfuzz._finding import Finding
 from opfuzz._oracle.comparison import Comparison
@@ -81,6 +82,7 @@ def check_form(trial: Trial, name: str, truths: Sequence[Tensor]) -> bool:
         if output.dtype != expected and label not in plain:
             got = dtype_name(output.dtype)
             hint = f"If that is meant, say 'output: {_declaration(trial, truths)}' in the spec."
+            hint = hint if got in NAMES else "A spec cannot name that dtype."
             message = f"{label} is {got}, expected {dtype_name(expected)}. {hint}"
             fail(label, "dtype", message, expected)
         if label in trial.outcome.strays:

@@ -69,12 +69,14 @@ class Namespace:
         bases = getattr(self._owner, "__bases__", ())
         for name, new in list(self._live.items()):
             old = self._stock.get(name, _INHERITED)
+            if new is old:
+                continue
             if old is _INHERITED:
                 is_code = not name.startswith("__") or callable(new)
                 is_code &= any(hasattr(base, name) for base in bases)
             else:
                 is_code = callable(old) or hasattr(old, "__get__")
-            if is_code and new is not old and not _is_torchs_wrapper(new, old):
+            if is_code and not _is_torchs_wrapper(new, old):
                 yield Patch(self._owner, name, old, new)
 
 
