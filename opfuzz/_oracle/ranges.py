@@ -91,14 +91,23 @@ def _past_half(rounding: Rounding, values: Sequence[Value], share: float) -> See
 
 
 class Flushing(Probe):
-    """Flushes small values to zero. Index 1 takes products to the square root of the range."""
+    """Flushes small values to zero.
+
+    Index 1 takes products to the square root of the range. Index 2 keeps subnormals, as a CPU does,
+    so that it may divide by a square that is 0 where the others would have seen a plain 0.
+    """
+
+    @property
+    def _smallest(self) -> float:
+        work = self.rounding.work
+        return work.subnormal / 2 if self.index == 2 else work.smallest
 
     def source(self, value: Value) -> torch.Tensor:
         tensor = super().source(value)
-        return self._flush(tensor, self.rounding.work.smallest) if value.is_float else tensor
+        return self._flush(tensor, self._smallest) if value.is_float else tensor
 
     def compute(self, step: Step, operands: list[Tensor]) -> Sequence[Tensor]:
-        smallest = self.rounding.work.smallest
+        smallest = self._smallest
         if self.index == 1 and self.rounding.flow.products > 1 and is_product(step):
             smallest = math.sqrt(smallest)
         results = zip(step.results, step.call(operands))

@@ -147,7 +147,7 @@ class _Group:
             self._excuse("near overflow", {**decided, **ranges.stored_outputs(self.rounding)})
 
     def _underflow(self) -> None:
-        for index in range(2) if self.tape.rounds and not self.precision.strict else ():
+        for index in range(3) if self.tape.rounds and not self.precision.strict else ():
             flushed = ranges.Flushing(self.rounding, index, gain=0.0, is_free=True, has_half=False)
             for comparison, exact, probed in self._beside(flushed.run()):
                 moved = distance(probed, exact)

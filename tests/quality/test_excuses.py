@@ -27,6 +27,12 @@ VALUES = [
         [[1e-10], [1]],
     ),
     (
+        "underflow",
+        "float32",
+        *["torch.where(x == 0, 0, 0 * x / (x * x)) + (x >= 1)"] * 2,
+        [[1e-40], [1]],
+    ),
+    (
         "ill-conditioned",
         "float32",
         "x * 316.22775 - x.double().mul(316.22775).to(x.dtype) * 1.0000001",
