@@ -251,7 +251,7 @@ def test_a_sorter_that_does_not_sort():
     order = spec["inputs"]["order"] = {"shape": ["N"], "dtype": "int64", "range": "0..N-1"}
     (key,) = keys("Give the sorter %s and the name of the sequence", said(spec))
     order[key] = "s"
-    del order[keys("so drop %s", said(spec))]
+    del order[keys("Drop %s", said(spec))]
     run(spec).assert_passed()
 
 

@@ -147,7 +147,7 @@ def test_an_own_check_in_a_file_is_inherited_and_can_be_dropped(tmp_path):
         (abs, MAX | {"layout": object()}, {}, "layout: a spec cannot hold"),
         (abs, MAX | {"checks": {"crash": "True + 0"}}, {}, "cannot name a check"),
         (abs, MAX | {"checks": {"mine": lambda y: True}}, {}, "nothing named 'y'"),
-        (lambda x, y: x, MAX, {}, r"takes \(x, y\).* Wrap it in a lambda"),
+        (lambda x, y: x, MAX, {}, r"takes \(x, y\).* Add 'y' to the inputs"),
         (abs, MAX | {"dims": {"B": 1, "N": (1, 16)}}, {}, 'dims.N: write "1..16" for a range'),
         (abs, MAX, {"dims": {"N": (1, 16)}}, 'write "1..16" for a range'),
         (abs, MAX | {"atol": 0.1}, {}, "no tolerance to tune"),

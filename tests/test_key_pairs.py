@@ -120,6 +120,8 @@ def outcome(*settings):
     except SpecError as error:
         assert re.search(r"spec\.yaml:\d+: inputs\.t", str(error))
         return str(error)
+    if spec.warnings:
+        return spec.warnings[0]
     assert all(in_domain(spec, case) for case in cases[:10])
     assert all(shows(cases) for _, _, shows in settings if shows)
     assert "unmasked" not in keys or least_kept(spec, cases) == keys["unmasked"]

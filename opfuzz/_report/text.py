@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from opfuzz._finding import SEVERITIES, Coverage, Finding, Volume, rate_ruled_out
 from opfuzz._results import Failure, Result, Shapes
+from opfuzz._shrink.causes import listed
 
 
 def plural(count: int, noun: str) -> str:
@@ -60,7 +61,7 @@ def _evidence(counts: Counter[str]) -> str:
         "properties": counts["properties"],
     }
     each = [f"{_rounded(count)} {kind}" for kind, count in kinds.items() if count]
-    return f"{' and '.join(each)} judged" if each else ""
+    return f"{listed(each)} judged" if each else ""
 
 
 def allowed(counts: Counter[str]) -> str:
