@@ -19,10 +19,13 @@ from opfuzz._oracle.probe import MARGIN, Probe
 from opfuzz._oracle.recorder import Run
 from opfuzz._oracle.rounding import Rounding
 from opfuzz._oracle.shaking import settle_on_inputs
+from opfuzz._oracle.sums import finite_size
 from opfuzz._oracle.taint import Seeds, Taint
 from opfuzz._oracle.tape import Tape
 
 _FIRST_PROBES, _PROBES_FOR_GROSS = 4, 12
+# How much larger than their sum the parts of a gradient may be.
+_CANCELLATION = 16
 
 
 class Rule:
@@ -156,16 +159,24 @@ class _Group:
                 )
 
     def _regrouped(self) -> None:
-        """The range of the products that a chunked scan has, and its loop does not."""
+        """The products and partial sums that a chunked scan has, and its loop does not."""
         half, work = self.precision.half, self.precision.work
         if self.precision.strict or not scans.is_scan(self.tape):
             return
         for comparison in (c for c in self.comparisons.values() if c.is_wrong):
-            sizes = torch.broadcast_tensors(*scans.largest_inputs(self.tape, comparison.truth))
+            inputs = scans.largest_of(self.tape, self.tape.named.values(), comparison.truth)
+            sizes = torch.broadcast_tensors(*inputs)
             sizes = torch.stack(sizes).clamp(min=1).sort(0, descending=True).values
             terms = max(max(v.layout[0], default=1) for v in self.tape.named.values())
             comparison.excuse("overflow", sizes.prod(0) > math.sqrt(work.largest) / terms)
-            is_near = sizes[:2].prod(0) * terms > (half or work).largest
+            stored = sizes[:2].prod(0) * terms
+            if self.tape.gradients_of:
+                # A backward may store each chunk's share of a gradient in half precision.
+                for size in scans.largest_of(self.tape, self.tape.results, comparison.truth):
+                    stored = stored.maximum(size * _CANCELLATION)
+                if half and comparison.is_wide and self.tape.reduces:
+                    comparison.allow(finite_size(comparison.truth) * half.unit)
+            is_near = stored > (half or work).largest
             comparison.excuse("near overflow", is_near & ~comparison.got.isfinite())
             lost = sizes[:3].prod(0) * terms * max(work.smallest, (half or work).subnormal)
             comparison.excuse("underflow", comparison.error <= comparison.allowed + lost)

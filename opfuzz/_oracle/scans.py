@@ -1,7 +1,7 @@
 """Principle 3 for recurrences, which kernels compute in chunks and from running sums."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -74,13 +74,13 @@ def _over_time(shape: torch.Size, errors: Sequence[Tensor], lengths: set[int]) -
     return total.sqrt().nan_to_num(0.0, 0.0)
 
 
-def largest_inputs(tape: Tape, like: Tensor) -> list[Tensor]:
-    """For each input, its largest size in the sequence that each element of a result lies in.
+def largest_of(tape: Tape, values: Iterable[Value], like: Tensor) -> list[Tensor]:
+    """For each value, its largest size in the sequence that each element of a result lies in.
 
     A chunked kernel multiplies its inputs in other groups than the loop does, and across time.
     """
     sizes = [torch.ones((), dtype=torch.float64)]
-    for value in (value for value in tape.named.values() if value.data.numel()):
+    for value in (value for value in values if value.data.numel()):
         size, batch = finite_size(value.data), like.shape[:1]
         time = [dim for dim, length in enumerate(size.shape) if length in tape.slices.values()]
         lanes = size.amax(time, keepdim=True) if time else size

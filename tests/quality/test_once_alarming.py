@@ -1,11 +1,15 @@
 """Honest kernels that once raised an alarm, and wrong twins that no cure for that may excuse."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 from gate import assert_found, assert_quiet, zoo_spec
-from helpers import ZOO, case_of, judge_of, spec_of
+from helpers import ZOO, case_of, identities, judge_of, spec_of
+
+from opfuzz._corpus import store
+from opfuzz._generate.layouts import lay_out
 
 pytestmark = pytest.mark.slow
 
@@ -117,3 +121,21 @@ def test_a_kernel_may_round_large_logits_at_any_step(logits, is_honest):
         bool(judge(logits_case(seed)).findings) for seed in range(400 if is_honest else 40)
     )
     assert failures == 0 if is_honest else failures >= 30
+
+
+def test_a_chunked_backward_may_store_each_chunks_share_in_half():
+    honest = judge_of(zoo_spec("gated_attention", "gated_attention.py:good_tensor_cores"))
+    scaled = "initial_state * 1.02 - initial_state.detach() * 0.02"
+    wrong = judge_of(zoo_spec("gated_attention", f"gated_attention.py:good(q, k, v, g, {scaled})"))
+    # The terms are nearly equal, so the three chunks' shares all round the same way.
+    case = store.load(FILE.parent / "cases/chunk_shares")
+    assert identities(honest(case)) == []
+    assert identities(wrong(case, "quick")) == [("gradient", "initial_state", "values")]
+    # The last chunk's share of a key's gradient is past 65,504, and the whole is not.
+    q, v, dout = torch.zeros(1, 9, 1), torch.zeros(1, 9, 10), torch.zeros(1, 9, 10)
+    q[0, 7:, 0], v[0, 7], dout[0, 8], dout[0, 7, 8:] = torch.tensor([-10, 13]), 260, 1.9, 1.9
+    tensors = {"q": q.half(), "k": q.half() * 0, "v": v.half(), "g": q.half() * 0}
+    case = case_of("float16", {"B": 1, "T": 9, "K": 1, "V": 10}, **tensors, initial_state=None)
+    upstream = (lay_out(pull, "contiguous") for pull in (dout.half(), torch.ones(1, 1, 10)))
+    verdict = honest(replace(case, upstream=dict(enumerate(upstream))))
+    assert not verdict.findings and verdict.coverage.excused.keys() == {"near overflow"}
