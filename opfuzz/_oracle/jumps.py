@@ -10,10 +10,12 @@ from opfuzz._oracle.emulation import Emulation
 from opfuzz._oracle.probe import MARGIN, Probe
 from opfuzz._oracle.recorder import Run, record
 from opfuzz._oracle.rounding import Rounding
+from opfuzz._oracle.sums import finite_size
+from opfuzz._oracle.tape import Tape
 
 # Each is tried both ways, so that one of the two leans towards any jump nearby.
 _GAINS = (MARGIN, -MARGIN, MARGIN / 4, -MARGIN / 4, MARGIN, -MARGIN)
-_PROBES_WITHOUT_A_JUMP = 12
+_PROBES_WITHOUT_A_JUMP, _OWN_PROBES = 12, 4
 
 
 def accept_other_outcomes(
@@ -43,12 +45,34 @@ def accept_other_outcomes(
         clean = noisy and Probe(rounding, 0, gain=0.0, decisions=free.decisions).run()
         if not clean and run:
             # They have changed a shape, as routing does, so the reference itself must follow them.
-            with torch.enable_grad():
-                other = record(run, {step.number: own for step, own in free.decisions.items()})
+            other = _following(run, free)
             noisy = clean = [value.data.detach() for value in other.results] if other else None
         if clean and noisy:
             for position, own in pending.items():
                 own.add(clean[position], noisy[position])
+            near = {i: comparisons[i] for i, own in pending.items() if own.is_near(clean[i])}
+            if near and run and not rounding.precision.is_hasty:
+                _accept_with_own_rounding(rounding, _following(run, free), near)
+
+
+def _following(run: Run, probe: Probe) -> Tape | None:
+    with torch.enable_grad():
+        return record(run, {step.number: own for step, own in probe.decisions.items()})
+
+
+def _accept_with_own_rounding(
+    rounding: Rounding, other: Tape | None, comparisons: Mapping[int, Comparison]
+) -> None:
+    """A jump may move terms into a sum that had none, and so had no rounding to allow for."""
+    if not other:
+        return
+    own = Rounding(other, rounding.precision, rounding.is_wide)
+    for results in filter(None, (Probe(own, index).run() for index in range(_OWN_PROBES))):
+        for position, comparison in comparisons.items():
+            truth = other.results[position].data.detach()
+            if truth.shape == comparison.truth.shape:
+                room = distance(results[position], truth).nan_to_num(0.0, 0.0) * MARGIN
+                comparison.accept_near(truth, room, distance(truth, comparison.truth) > 0)
 
 
 class _Outcomes:
@@ -61,6 +85,15 @@ class _Outcomes:
 
     def has_jumped(self) -> bool:
         return bool(((self._low < self._high) & self._comparison.wrong).any())
+
+    def is_near(self, other: Tensor) -> bool:
+        """Whether the rounding of a sum that cancels might part a wrong element from `other`."""
+        comparison = self._comparison
+        if comparison.is_exact or not comparison.is_wrong or other.shape != self._exact.shape:
+            return False
+        reach = finite_size(other).max() * torch.finfo(comparison.dtype).eps * MARGIN**2
+        has_jumped = comparison.wrong & (distance(other, self._exact) > 0)
+        return bool((has_jumped & (distance(comparison.got, other) <= reach)).any())
 
     def add(self, other: Tensor, noisy: Tensor) -> None:
         comparison, low, high = self._comparison, self._low, self._high

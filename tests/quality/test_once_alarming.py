@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 import torch
 from gate import assert_found, assert_quiet, zoo_spec
-from helpers import ZOO, case_of, identities, judge_of, spec_of
+from helpers import ROOT, ZOO, case_of, identities, judge_of, spec_of
 
 from opfuzz._corpus import store
 from opfuzz._generate.layouts import lay_out
+from opfuzz._spec.load import load_spec
 
 pytestmark = pytest.mark.slow
 
@@ -139,3 +140,16 @@ def test_a_chunked_backward_may_store_each_chunks_share_in_half():
     upstream = (lay_out(pull, "contiguous") for pull in (dout.half(), torch.ones(1, 1, 10)))
     verdict = honest(replace(case, upstream=dict(enumerate(upstream))))
     assert not verdict.findings and verdict.coverage.excused.keys() == {"near overflow"}
+
+
+@pytest.mark.parametrize(("scale", "is_honest"), [(1, True), (1.02, False)])
+def test_the_other_side_of_a_jump_has_its_own_rounding(scale, is_honest):
+    """Column 22 lies on the edge of two pixels, and its upstream gradients nearly cancel."""
+    op = f"F.interpolate(x * {scale} - x.detach() * {scale - 1}, size, mode=mode)"
+    judge = judge_of(load_spec(ROOT / "specs/interpolation/interpolate_nearest.yaml", op))
+    upstream = torch.zeros(1, 1, 3, 33)
+    upstream[..., 22] = torch.tensor([-1.6304977, 0.49613777, 1.1191672])
+    sizes = {"B": 1, "C": 1, "H": 1, "W": 39, "OutH": 3, "OutW": 33}
+    x = torch.zeros(1, 1, 1, 39)
+    verdict = judge(case_of("float32", sizes, upstream, x=x, size=(3, 33), mode="nearest"))
+    assert identities(verdict) == ([] if is_honest else [("gradient", "x", "values")])
