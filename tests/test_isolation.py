@@ -180,11 +180,11 @@ def test_an_assertion_does_not_trust_a_torch_that_the_ops_file_has_patched(monke
         api.assert_correct(fast, lambda x: torch.nn.functional.silu(x), [torch.ones(2)])
 
 
-def test_an_assertion_needs_another_reference_than_the_op():
+def test_an_assertion_warns_if_the_op_is_its_own_reference():
     def op(x):
         return x.detach() * 2
 
-    with pytest.raises(api.OpfuzzError, match="its own reference"):
+    with pytest.warns(match="its own reference"):
         api.assert_correct(op, op, [torch.ones(2)])
 
 

@@ -1,6 +1,7 @@
 """`opfuzz.assert_correct`"""
 
 import inspect
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -75,6 +76,10 @@ def assert_correct(
         if hypothesis.currently_in_test_context():
             hypothesis.reject()
         raise OpfuzzError(f"this call cannot be judged: {visible(doubt)}")
+    # The caller chose these inputs, so empty and NaN results are what was asked about.
+    evidence = verdict.coverage.evidence
+    if not allowed and (not evidence or (+evidence).keys() == {"own values"}):
+        warnings.warn(f"opfuzz: {verdict.coverage.why_vacuous}", stacklevel=2)
 
 
 def _spec_for(reference: Callable[..., Any], inputs: Any) -> dict[str, Any]:
@@ -148,6 +153,4 @@ def _doubt(verdict: Verdict) -> str | None:
             why = f"In all checks there are {coverage.unjudged}{names}. {why}" if names else why
             why = why.strip() or "Overflow or rounding may explain them."
             return f"the {check} check left {unjudged} of {elements} elements unjudged. {why}"
-    # The caller chose these inputs, so empty and NaN results are what was asked about.
-    is_unchecked = not coverage.evidence or (+coverage.evidence).keys() == {"own values"}
-    return coverage.why_vacuous if is_unchecked else None
+    return None if coverage.checks else "no check applies to it."

@@ -56,11 +56,11 @@ def result_detail(result: Result) -> str:
 
 def _evidence(counts: Counter[str]) -> str:
     kinds = {
-        "values": counts["values"] + counts["own values"],
-        "gradients": counts["gradients"],
-        "properties": counts["properties"],
+        ("value", "values"): counts["values"] + counts["own values"],
+        ("gradient", "gradients"): counts["gradients"],
+        ("property", "properties"): counts["properties"],
     }
-    each = [f"{_rounded(count)} {kind}" for kind, count in kinds.items() if count]
+    each = [f"{_rounded(count)} {nouns[count > 1]}" for nouns, count in kinds.items() if count]
     return f"{listed(each)} judged" if each else ""
 
 
