@@ -1,5 +1,6 @@
 """The op cannot change its judge, and the Python API changes nothing of its host's."""
 
+import importlib
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -84,7 +85,8 @@ def state():
 
 @pytest.fixture(autouse=True)
 def warm():
-    """torch imports parts of itself on first use."""
+    """torch imports parts of itself on first use, and one of them wraps `manual_seed`."""
+    importlib.import_module("torch._dynamo")
     api.assert_correct(lambda x: x * 2, lambda x: x + x, [torch.ones(2)])
 
 
