@@ -242,6 +242,26 @@ def test_a_fix_may_take_another_side_of_a_kink():
     assert is_fixed(judge_of(spec.format("x.clamp(min=0)"), revisits=finding)(case))
 
 
+def test_a_fix_may_choose_another_of_two_ties():
+    spec = "op: {}\nreference: x.topk(1)\nchecks: {{topk: {{of: x}}}}\n"
+    spec += "inputs: {{x: {{shape: [2]}}}}"
+    case = case_of(x=[1.0, 1.0], upstream=[1.0])
+    to_both = "(x[:1] + x[1:] - x[1:].detach(), torch.tensor([0]))"
+    (finding,) = judge_of(spec.format(to_both))(case).findings
+    assert "x.grad[1] = 1.0, expected 0.0" in finding.message
+    second = "(x[1:] * 1, torch.tensor([1]))"
+    assert is_fixed(judge_of(spec.format(second), revisits=finding)(case))
+
+
+def test_an_index_that_was_blamed_on_memory_can_be_fixed():
+    spec = "op: {}\nchecks: {{searchsorted: {{sequence: s, values: v}}}}\n"
+    spec += "inputs: {{s: {{shape: [2], values: sorted}}, v: {{shape: [1]}}}}"
+    case = case_of(s=[0.0, 2.0], v=[1.0])
+    (finding,) = judge_of(spec.format("torch.empty(1, dtype=torch.int64)"))(case).findings
+    finding = replace(finding, check="memory", kind="poison")
+    assert is_fixed(judge_of(spec.format("torch.searchsorted(s, v)"), revisits=finding)(case))
+
+
 def test_every_element_that_failed_must_be_judged():
     spec = (
         "op: {}\nreference: x * 4 / 8\nchecks: {{gradient: false}}\ninputs: {{x: {{shape: [9]}}}}"

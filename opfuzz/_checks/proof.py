@@ -96,7 +96,7 @@ def _element_doubt(
     changed: Mapping[str, str],
 ) -> str | None:
     comparison, where = trial.compared.get(label), at(label, then.index)
-    is_exact = failed.check == "searchsorted"
+    is_exact = "searchsorted" in trial.spec.checks
     result = comparison.got if comparison else _results(trial).get(label) if is_exact else None
     if not isinstance(result, Tensor) or not _has(result, then.index):
         return f"{where}, which had failed, was not compared with a reference."
@@ -110,7 +110,8 @@ def _element_doubt(
     unmet = f"{where} is {got:.9g}, where the case expects {then.expected:.9g}"
     if edits:
         return f"{unmet}. It passes only as {edits[0]}."
-    is_own = (failed.terms or {}).get("reference") == OWN_REFERENCE
+    # Such a truth follows the op: its own values, or its own choice among ties.
+    is_own = (failed.terms or {}).get("reference") == OWN_REFERENCE or "topk" in trial.spec.checks
     truth = comparison.truth[then.index].item() if comparison else then.expected
     room = max(abs(then.expected) * _TRUTH_DIGITS, then.allowed / 4)
     if not is_own and not _is_near(truth, then.expected, room):
@@ -118,7 +119,8 @@ def _element_doubt(
     if failed.terms is None and terms["accuracy"] != NONE:
         return f"{unmet}. It may pass only by the spec's accuracy, which the case does not record."
     stored = torch.tensor(then.got, dtype=comparison.dtype if comparison else result.dtype)
-    if _is_near(got, stored.item(), 0):
+    has_new_truth = is_own and not _is_near(truth, then.expected, room)
+    if _is_near(got, stored.item(), 0) and not has_new_truth:
         return f"{unmet}, as when it failed. So the judge or the spec has changed, and not the op."
     return None
 
