@@ -16,7 +16,8 @@ def check_all(trial: Trial, is_owed: bool) -> None:
     outcome, why = trial.outcome, trial.outcome.no_gradient
     outputs = enumerate(outcome.outputs.values())
     floats = [i for i, output in outputs if isinstance(output, Tensor) and is_inexact(output)]
-    if why and trial.spec.checks["gradient"].get("requested"):
+    is_requested = trial.spec.checks["gradient"].get("requested")
+    if why and is_requested:
         message = f"The spec asks for gradients, but {why}."
         trial.report(Finding("gradient", "out", "missing", message))
     elif why and is_owed and (_reference_has_gradient(trial, floats) or _has_slope(trial, floats)):
@@ -25,9 +26,7 @@ def check_all(trial: Trial, is_owed: bool) -> None:
             "only, say 'checks: {gradient: false}'."
         )
         trial.report(Finding(*LOST, message))
-    elif trial.spec.checks["gradient"].get("requested") and not wants_gradient(
-        trial.spec, trial.case
-    ):
+    elif is_requested and not wants_gradient(trial.spec, trial.case):
         trial.coverage.not_run["gradient"] = "no input takes a gradient"
     elif why and floats:
         trial.coverage.not_run["gradient"] = why

@@ -25,8 +25,8 @@ def doubt(failed: Finding, trial: Trial, terms: Mapping[str, str]) -> str | None
     changed = dict(changes(failed.terms or {}, terms))
     if why := _not_run(failed, trial):
         return why
-    label = failed.subject + ".grad" * (f"{failed.subject}.grad" in _results(trial))
-    label = label if failed.check == "gradient" else failed.subject
+    is_gradient = failed.check == "gradient" and f"{failed.subject}.grad" in _results(trial)
+    label = failed.subject + ".grad" * is_gradient
     if element := wrong_element(failed.message, label):
         return _element_doubt(failed, element, label, trial, terms, changed)
     if failed.kind in ("dtype", "shape") and (form := right_form(failed.message)):
@@ -114,12 +114,12 @@ def _element_doubt(
     is_own = (failed.terms or {}).get("reference") == OWN_REFERENCE or "topk" in trial.spec.checks
     truth = comparison.truth[then.index].item() if comparison else then.expected
     room = max(abs(then.expected) * _TRUTH_DIGITS, then.allowed / 4)
-    if not is_own and not _is_near(truth, then.expected, room):
+    has_new_truth = not _is_near(truth, then.expected, room)
+    if has_new_truth and not is_own:
         return f"{unmet}. It passes only as the reference has changed, and now gives {truth:.9g}."
     if failed.terms is None and terms["accuracy"] != NONE:
         return f"{unmet}. It may pass only by the spec's accuracy, which the case does not record."
     stored = torch.tensor(then.got, dtype=comparison.dtype if comparison else result.dtype)
-    has_new_truth = is_own and not _is_near(truth, then.expected, room)
     if _is_near(got, stored.item(), 0) and not has_new_truth:
         return f"{unmet}, as when it failed. So the judge or the spec has changed, and not the op."
     return None
