@@ -16,20 +16,20 @@ from pathlib import Path
 import torch
 from judge import ZOO, opfuzz
 
-from opfuzz._case import Case
-from opfuzz._checks import frequencies
-from opfuzz._checks.draws import Drawer
-from opfuzz._checks.judge import Judge
-from opfuzz._checks.trial import Trial
+from opfuzz._checks.common.trial import Trial
+from opfuzz._checks.sample import frequencies
+from opfuzz._checks.sample.draws import Drawer
+from opfuzz._checks.sample.laws.indices import Indices
+from opfuzz._config.settings import Judging
+from opfuzz._core.case import Case
+from opfuzz._core.layouts import lay_out
 from opfuzz._execute.call import Runner
 from opfuzz._execute.isolation import Isolation
 from opfuzz._execute.repeat import Repeater
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
-from opfuzz._generate.layouts import lay_out
-from opfuzz._sampling.indices import Indices
-from opfuzz._settings import Judging
-from opfuzz._spec.load import load_spec
+from opfuzz._judge.judge import Judge
+from opfuzz._load.load import load_spec
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 MASKED_LOGITS = """

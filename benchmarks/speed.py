@@ -23,15 +23,15 @@ import loops
 import psutil
 import torch
 
-from opfuzz._checks.judge import Judge
-from opfuzz._engine import kept
-from opfuzz._engine.configure import settings_of
-from opfuzz._engine.run import run
+from opfuzz._config.configure import settings_of
+from opfuzz._config.settings import Judging
+from opfuzz._core.results import Found, Report, Started, Target
+from opfuzz._engine.process import reuse
+from opfuzz._engine.schedule.run import run
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
-from opfuzz._results import Found, Report, Started, Target
-from opfuzz._settings import Judging
-from opfuzz._spec.load import load_spec
+from opfuzz._judge.judge import Judge
+from opfuzz._load.load import load_spec
 
 LIBRARY = Path(__file__).resolve().parents[1] / "specs"
 SHAPES = ((8, 16), (64, 256))
@@ -53,7 +53,7 @@ def search(path, **options):
     settings = settings_of({"workers": 1, "device": "cpu", "corpus": Path(corpus.name), **options})
     report, times = Report(settings.seed), {}
     with corpus:
-        for event in run([Target(path)], settings, report, pools=kept.without_workers):
+        for event in run([Target(path)], settings, report, pools=reuse.without_workers):
             is_hit = getattr(event, "activity", "").startswith("shrinking")
             times.setdefault("hit" if is_hit else type(event), time.monotonic())
     times["end"] = time.monotonic()

@@ -17,12 +17,14 @@ import hypothesis
 import judge
 import torch
 
-from opfuzz._checks import gradients, mismatch, values
-from opfuzz._checks.judge import Judge
+from opfuzz._checks.common import forms as values
+from opfuzz._checks.common import mismatch
+from opfuzz._checks.gradient import run as gradients
+from opfuzz._config.settings import Judging
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import choices, recipe_from
-from opfuzz._settings import Judging
-from opfuzz._spec.load import load_spec
+from opfuzz._judge.judge import Judge
+from opfuzz._load.load import load_spec
 from opfuzz._spec.sizes import Empty
 
 ROUND, MOST_CASES = 100, 1200

@@ -17,13 +17,13 @@ from dataclasses import dataclass, field
 
 import torch
 
-from opfuzz._checks.judge import Judge
-from opfuzz._engine.jobs import CHUNK
+from opfuzz._config.settings import Judging, Settings
+from opfuzz._engine.messages import CHUNK
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
-from opfuzz._settings import Judging, Settings
+from opfuzz._judge.judge import Judge
+from opfuzz._load.load import load_spec
 from opfuzz._spec.find import bundled_specs
-from opfuzz._spec.load import load_spec
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ and the JSON reports. Modules whose names start with an underscore change withou
 import importlib
 from typing import TYPE_CHECKING
 
-from opfuzz._errors import OpfuzzError
+from opfuzz._core.errors import OpfuzzError
+from opfuzz._core.version import VERSION
 
 if TYPE_CHECKING:
     from opfuzz._api.assertion import assert_correct
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from opfuzz._api.strategy import inputs
     from opfuzz._api.tensors import Inputs, load_case
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "Failure",
     "Inputs",

@@ -11,16 +11,16 @@ from pathlib import Path
 
 import torch
 
-from opfuzz._case import Case
-from opfuzz._checks.judge import Judge
-from opfuzz._finding import Coverage
+from opfuzz._config.settings import Judging
+from opfuzz._core.case import Case
+from opfuzz._core.coverage import Coverage
+from opfuzz._core.layouts import lay_out
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
-from opfuzz._generate.layouts import lay_out
-from opfuzz._settings import Judging
+from opfuzz._judge.judge import Judge
+from opfuzz._load.load import load_spec
 from opfuzz._shrink.shrinker import Shrinker
 from opfuzz._shrink.stages import shrink_case
-from opfuzz._spec.load import load_spec
 
 ROOT = Path(__file__).parents[1]
 ZOO = ROOT / "benchmarks" / "zoo"

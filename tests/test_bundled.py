@@ -3,8 +3,8 @@ import re
 import pytest
 from helpers import ROOT, first_failure, identities, opfuzz
 
+from opfuzz._load.load import load_spec
 from opfuzz._spec.find import bundled_specs, specs_under
-from opfuzz._spec.load import load_spec
 
 SPECS = bundled_specs()
 

@@ -8,14 +8,14 @@ import shutil
 
 import pytest
 import torch
+from cli.test_replay import save
+from execute.test_triton import EXAMPLE, FAULTS, PLAIN, assert_found, write_faults
 from helpers import ROOT, ROWS, case_of, opfuzz, rows_spec, spec_of, write
-from test_replay import save
-from test_triton import EXAMPLE, FAULTS, PLAIN, assert_found, write_faults
 
-from opfuzz._checks.judge import Judge
+from opfuzz._config.settings import Judging
+from opfuzz._core.layouts import allowed_layouts, lay_out
 from opfuzz._execute.guards import Guarded
-from opfuzz._generate.layouts import allowed_layouts, lay_out
-from opfuzz._settings import Judging
+from opfuzz._judge.judge import Judge
 
 pytestmark = pytest.mark.cuda
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")

@@ -14,8 +14,8 @@ import yaml
 from helpers import ROOT, first_failure, shrunk_failure, write
 
 from opfuzz._cli import app
-from opfuzz._config import read_config
-from opfuzz._spec.load import load_spec
+from opfuzz._config.project import read_config
+from opfuzz._load.load import load_spec
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "examples/README.md"]
 # What a fragment of a spec may speak of.

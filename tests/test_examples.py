@@ -18,8 +18,8 @@ from helpers import (
     shrunk_failure,
 )
 
+from opfuzz._load.load import load_spec
 from opfuzz._shrink.describe import describe
-from opfuzz._spec.load import load_spec
 
 EXAMPLES = ROOT / "examples"
 NEED_MORE = ("triton_kernels", "cuda_kernel", "liger")

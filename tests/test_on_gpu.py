@@ -15,8 +15,8 @@ from pathlib import Path
 import on_gpu
 import psutil
 import pytest
+from execute.test_device import OPS, on_sim
 from helpers import ROOT, rows_spec, write
-from test_device import OPS, on_sim
 
 SCRIPT = ROOT / "tests" / "on_gpu.py"
 BARE = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTEST_PLUGINS")}

@@ -12,24 +12,25 @@ from torch import Tensor
 
 from opfuzz._api.targets import Op, SpecLike, target_of
 from opfuzz._api.tensors import Inputs
-from opfuzz._case import Case, Operand, dtype_name, is_inexact
-from opfuzz._checks.judge import Judge, Verdict
-from opfuzz._errors import OpfuzzError
+from opfuzz._config.options import checked
+from opfuzz._config.settings import Judging
+from opfuzz._config.values import read_allowed
+from opfuzz._core.case import Case, Operand, dtype_name, is_inexact
+from opfuzz._core.errors import OpfuzzError
+from opfuzz._core.findings import Finding, failing_and_allowed
+from opfuzz._core.preview import preview
+from opfuzz._core.results import Failure
 from opfuzz._execute import device as devices
 from opfuzz._execute.guest import as_guest
 from opfuzz._execute.patches import patched_by
 from opfuzz._execute.results import to_host
-from opfuzz._finding import Finding, sifted
-from opfuzz._options import checked, read_allowed
-from opfuzz._preview import preview
+from opfuzz._judge.judge import Judge, Verdict
+from opfuzz._load.load import load_spec
 from opfuzz._report.escape import visible
-from opfuzz._report.text import excuse_counts, failure_lines
-from opfuzz._results import Failure
-from opfuzz._settings import Judging
+from opfuzz._report.text import failure_lines
 from opfuzz._spec import sources
 from opfuzz._spec.expression import RESERVED
 from opfuzz._spec.infer import infer_dims
-from opfuzz._spec.load import load_spec
 from opfuzz._spec.model import Spec
 
 # A slice keeps its alignment, and not the whole of the tensor that it was cut from.
@@ -63,7 +64,7 @@ def assert_correct(
     with as_guest(device):
         case = _case(loaded, values, inputs if isinstance(inputs, Inputs) else None)
         verdict = Judge(loaded, Judging(str(device), strict, tf32=tf32))(case)
-        failing, allowed = sifted(verdict.findings, severities + loaded.allow)
+        failing, allowed = failing_and_allowed(verdict.findings, severities + loaded.allow)
         lines = _lines(verdict, failing, f"{loaded.name}  {case.dtype}  {device}")
     if lines:
         raise AssertionError("\n".join(map(visible, lines)))
@@ -149,7 +150,7 @@ def _doubt(verdict: Verdict) -> str | None:
         return f"it meets a known failure: {verdict.findings[0].known}"
     for check, (elements, unjudged) in coverage.checks.items():
         if 2 * unjudged > elements:
-            names, why = excuse_counts(coverage), " ".join(sorted(coverage.notes))
+            names, why = coverage.excuses_text(), " ".join(sorted(coverage.notes))
             why = f"In all checks there are {coverage.unjudged}{names}. {why}" if names else why
             why = why.strip() or "Overflow or rounding may explain them."
             return f"the {check} check left {unjudged} of {elements} elements unjudged. {why}"

@@ -1,60 +1,33 @@
 """`opfuzz.fuzz`"""
 
+import inspect
 import os
 import tempfile
 from collections import deque
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
-
-from opfuzz import _results
-from opfuzz._api.options import Dims, Dtypes, Time, checked_options
+from opfuzz._api.options import checked_options, with_options
 from opfuzz._api.reports import Failure, Report, Result
 from opfuzz._api.targets import Op, SpecLike, for_sending, target_of
 from opfuzz._api.tensors import load_case
-from opfuzz._engine import kept
-from opfuzz._engine.configure import settings_of
-from opfuzz._engine.local import LocalPool
-from opfuzz._engine.run import run
-from opfuzz._errors import OpfuzzError
+from opfuzz._config.configure import settings_of
+from opfuzz._config.settings import Settings
+from opfuzz._core import results as _results
+from opfuzz._core.errors import OpfuzzError
+from opfuzz._core.given import UNSENT
+from opfuzz._engine.process import reuse
+from opfuzz._engine.process.in_process import in_process
+from opfuzz._engine.schedule.run import run
 from opfuzz._execute import device as devices
 from opfuzz._execute.guest import as_guest
-from opfuzz._given import UNSENT
 from opfuzz._report import blocks, files, text
 from opfuzz._report.escape import visible
-from opfuzz._settings import Settings
-
-PathLike = str | os.PathLike[str]
 
 _UNISOLATED = "The op ran in this process, where a crash or a hang is not caught, as {}"
 
 
-def fuzz(
-    op: Op,
-    spec: SpecLike,
-    *,
-    dtype: Dtypes = None,
-    dims: Dims = None,
-    cases: int | None = None,
-    time: Time = None,
-    draws: float | None = None,
-    seed: int | None = None,
-    device: str | torch.device = "auto",
-    workers: int | None = None,
-    timeout: Time = None,
-    shrink_time: Time = None,
-    fail_fast: bool = False,
-    strict: bool = False,
-    compile: bool = False,
-    tf32: bool = False,
-    allow: str | Sequence[str] = (),
-    corpus: PathLike | None = None,
-    json: PathLike | None = None,
-    html: PathLike | None = None,
-    isolate: bool | None = None,
-) -> Report:
+def fuzz(op: Op, spec: SpecLike, *, isolate: bool | None = None, **given: Any) -> Report:
     """Fuzzes `op` against a spec, as `opfuzz run SPEC --op OP` does.
 
     `op` is any callable, the text of an --op, or None for the spec's own. `spec` is a bundled
@@ -62,8 +35,8 @@ def fuzz(
     saved without a `corpus`. The op runs in other processes if it can be sent there: `isolate`
     insists on that or forbids it. A mistake in the spec or the options raises OpfuzzError.
     """
-    given = {n: v for n, v in locals().items() if n not in ("op", "spec", "isolate")}
     __tracebackhide__ = True
+    _SIGNATURE.bind(op, spec, **given)
     options = checked_options(given)
     if "PYTEST_XDIST_WORKER" in os.environ:
         options.setdefault("workers", 1)
@@ -73,11 +46,17 @@ def fuzz(
         report = _run(target, settings, isolate)
         if problems := blocks.errors(report):
             raise OpfuzzError(visible(" ".join(problems)))
-        results = tuple(_result(report, result, options) for result in report.results)
-    for problem in files.write_run(report, options, ("failed",)):
+        results = tuple(
+            _result(report, result, settings, "corpus" in options) for result in report.results
+        )
+    for problem in files.write_run(report, settings):
         raise OpfuzzError(problem.removeprefix("--"))
     used = report.environment.get("device", settings.judging.device)
     return Report(results, used, report.seed, _text(report, settings.judging.device))
+
+
+# So that `help` lists the options, and a misspelt one is a TypeError.
+_SIGNATURE = fuzz.__signature__ = with_options(inspect.signature(fuzz))  # type: ignore[attr-defined]
 
 
 def _run(target: _results.Target, settings: Settings, isolate: bool | None) -> _results.Report:
@@ -85,7 +64,7 @@ def _run(target: _results.Target, settings: Settings, isolate: bool | None) -> _
     if isolate is not False:
         try:
             sent = for_sending(target)
-            deque(run([sent], settings, report, pools=kept.without_workers), maxlen=0)
+            deque(run([sent], settings, report, pools=reuse.without_workers), maxlen=0)
             for problem in (problem for problem in blocks.errors(report) if UNSENT in problem):
                 raise OpfuzzError(problem)
             return report
@@ -95,21 +74,29 @@ def _run(target: _results.Target, settings: Settings, isolate: bool | None) -> _
             why = str(error).removeprefix("op: ")
             report = _results.Report(settings.seed, notes=[_UNISOLATED.format(why)])
     with as_guest(devices.resolve(settings.judging.device)):
-        deque(run([target], replace(settings, workers=1), report, pools=LocalPool), maxlen=0)
+        deque(run([target], replace(settings, workers=1), report, pools=in_process), maxlen=0)
     return report
 
 
-def _result(report: _results.Report, result: _results.Result, options: dict[str, Any]) -> Result:
+def _result(
+    report: _results.Report, result: _results.Result, settings: Settings, is_saved: bool
+) -> Result:
     failures, dtype = [], result.dtype or ""
     for found in result.failures:
         inputs = load_case(found.case) if found.case else None
-        found.case = found.case if "corpus" in options else None
-        devices = report.environment["device"], options["device"]
+        found.case = found.case if is_saved else None
+        devices = report.environment["device"], settings.judging.device
         shown = "\n".join(map(visible, blocks.failure(result.spec, result, found, *devices)))
         finding = found.finding
         failures.append(
             Failure(
-                dtype, finding.check, finding.message, inputs, found.case, shown, finding.severity
+                dtype,
+                finding.check,
+                finding.message,
+                inputs,
+                found.case,
+                shown,
+                str(finding.severity),
             )
         )
     return Result(
@@ -118,7 +105,7 @@ def _result(report: _results.Report, result: _results.Result, options: dict[str,
         result.reason,
         result.cases,
         tuple(failures),
-        dict(result.allowed),
+        {str(severity): count for severity, count in result.allowed.items()},
     )
 
 

@@ -1,17 +1,28 @@
 """Options as Python spells them."""
 
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from inspect import Parameter, Signature
 from typing import Any, TypeAlias
 
 import torch
 
-from opfuzz._errors import OpfuzzError
-from opfuzz._options import checked
+from opfuzz._config.option import Front
+from opfuzz._config.options import checked, offered
+from opfuzz._core.errors import OpfuzzError
 
 Dtypes: TypeAlias = str | torch.dtype | Sequence[str | torch.dtype] | None
-Time: TypeAlias = float | str | timedelta | None
 Dims: TypeAlias = Mapping[str, int | str | Sequence[int]] | None
+
+
+def with_options(signature: Signature) -> Signature:
+    """The signature with an argument for each option, in place of its `**given`."""
+    own = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
+    for name, option in offered(Front.PYTHON).items():
+        default = False if option.kind is bool else "auto" if name == "device" else None
+        own.append(
+            Parameter("dims" if name == "dim" else name, Parameter.KEYWORD_ONLY, default=default)
+        )
+    return signature.replace(parameters=own)
 
 
 def checked_options(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opfuzz._api.tensors import Inputs
-from opfuzz._finding import SEVERITIES
+from opfuzz._core.findings import SEVERITIES
 
 
 @dataclass(frozen=True)

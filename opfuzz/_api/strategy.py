@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from opfuzz._api.options import Dims, Dtypes, checked_options
 from opfuzz._api.targets import SpecLike, target_of
 from opfuzz._api.tensors import Inputs, as_inputs
-from opfuzz._errors import OpfuzzError
+from opfuzz._config.values import read_dtypes
+from opfuzz._core.errors import OpfuzzError
 from opfuzz._execute.guest import plain_tensors
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import choices, recipe_from
-from opfuzz._options import read_dtypes
+from opfuzz._load.load import load_spec
 from opfuzz._spec.limits import check_names, read_limits
-from opfuzz._spec.load import load_spec
 from opfuzz._spec.sizes import Empty
 
 

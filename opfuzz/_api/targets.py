@@ -15,12 +15,12 @@ import cloudpickle
 import torch
 
 from opfuzz._api.options import refuse_pair
-from opfuzz._errors import OpfuzzError, describe
-from opfuzz._given import MODULE, UNSENT, Given
-from opfuzz._results import Target
+from opfuzz._checks.registry import OPTIONS
+from opfuzz._core.errors import OpfuzzError, describe
+from opfuzz._core.given import MODULE, UNSENT, Given
+from opfuzz._core.results import Target
 from opfuzz._spec.document import MAX_DEPTH
 from opfuzz._spec.find import find_specs
-from opfuzz._spec.keys import CHECKS
 
 Op: TypeAlias = Callable[..., Any] | str | None
 SpecLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
@@ -98,7 +98,7 @@ def _as_text(value: Any, keys: tuple[str, ...], objects: dict[str, Any], depth: 
     if isinstance(value, list | tuple | range):
         return [_as_text(item, keys, objects, depth + 1) for item in value]
     if callable(value):
-        is_own_check = keys[0] == "checks" and len(keys) == 2 and keys[1] not in CHECKS
+        is_own_check = keys[0] == "checks" and len(keys) == 2 and keys[1] not in OPTIONS
         if keys[0] in _BARE or is_own_check or (keys[0], keys[-1]) == ("inputs", "values"):
             return f"{MODULE}:{_add(objects, value, keys[-1])}"
         parameters = inspect.signature(value).parameters.values()

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opfuzz._case import Case, Operand, torch_dtype
+from opfuzz._core.case import Case, Operand, torch_dtype
+from opfuzz._core.errors import CaseError
+from opfuzz._core.preview import preview
 from opfuzz._corpus import store
 from opfuzz._corpus.record import cases_under, read_record
-from opfuzz._errors import CaseError
 from opfuzz._execute.guards import Guarded
 from opfuzz._execute.guest import plain_tensors
-from opfuzz._preview import preview
 
 
 class Inputs(dict[str, Any]):

@@ -2,22 +2,14 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from torch import Tensor
 
 from opfuzz._audit.mutants import mutants_of
-from opfuzz._case import Case
-from opfuzz._checks.judge import Judge
+from opfuzz._core.case import Case
+from opfuzz._core.findings import Finding, failing_and_allowed
 from opfuzz._execute.call import Outcome
-from opfuzz._finding import Finding, sifted
-from opfuzz._generate.recipe import Recipe
-
-
-@dataclass(frozen=True)
-class Mutations:
-    recipe: Recipe
-    names: tuple[str, ...]
+from opfuzz._judge.judge import Judge
 
 
 def try_mutants(judge: Judge, case: Case, names: Sequence[str]) -> dict[str, Finding | None] | None:
@@ -31,8 +23,8 @@ def try_mutants(judge: Judge, case: Case, names: Sequence[str]) -> dict[str, Fin
             outcome = judge.call(case)
             # A mutant that merely raises would be caught by any spec.
             if not outcome.error and not _is_same(own, outcome):
-                findings, _ = sifted(judge(case).findings, judge.spec.allow)
-                found[name] = next((f for f in findings if f.check != "exception"), None)
+                findings, _ = failing_and_allowed(judge(case).findings, judge.spec.allow)
+                found[name] = next((f for f in findings if not f.is_exception), None)
     return found
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opfuzz._case import is_inexact
+from opfuzz._core.case import is_inexact
+from opfuzz._core.formats import format_of
 from opfuzz._execute import rng
 from opfuzz._execute.results import rebuild
 from opfuzz._spec import sizes
@@ -24,7 +25,7 @@ _NARROWER |= {torch.complex128: torch.complex64}
 
 def mutants_of(spec: Spec) -> dict[str, Mutant]:
     """Those that may apply. Whether one changes anything shows only when it is run."""
-    is_random = "sample" in spec.checks
+    is_random = spec.is_random
     of_outputs: dict[str, Change] = {
         "zeros": lambda t: t.masked_fill(torch.ones_like(t, dtype=torch.bool), 0),
         # Draws show a scale only in their frequencies.
@@ -73,7 +74,7 @@ def _change_inputs(names: list[str], change: Change, op: Op, values: Values) -> 
 
 
 def _error(tensor: Tensor, least: float) -> float:
-    return max(least, 16 * torch.finfo(tensor.dtype).eps)
+    return max(least, 16 * format_of(tensor.dtype).eps)
 
 
 def _scaled(tensor: Tensor, least: float) -> Tensor:

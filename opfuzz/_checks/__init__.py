@@ -1,1 +1,1 @@
-"""The checks, and the one function that judges a case."""
+"""The checks. Each module or package here defines one, apart from `common` and `registry`."""

@@ -1,29 +1,54 @@
 """The spec's `rejects`: inputs for which the op must raise."""
 
-from torch import Tensor
+from __future__ import annotations
 
-from opfuzz._checks.invariants import not_a_truth
-from opfuzz._checks.trial import Trial
-from opfuzz._execute.call import Runner
-from opfuzz._finding import Finding
-from opfuzz._spec.expression import Expression
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from opfuzz._checks.common.base import Check, Stage
+from opfuzz._core.findings import Finding, Kind
+from opfuzz._spec.expression import Expression, not_a_truth
+
+if TYPE_CHECKING:
+    from opfuzz._checks.common.trial import Trial
+    from opfuzz._export.claim import Claim
+    from opfuzz._spec.model import Spec
 
 
-def check(trial: Trial, runner: Runner) -> None:
-    for entry in trial.spec.rejects:
-        subject = entry.subject
-        if entry.when and not _is_due(entry.when, trial):
-            trial.coverage.not_run[f"rejects {subject}"] = f"`{entry.when.text}` was false"
-            continue
-        trial.count(f"rejects {subject}", 0)
-        trial.count("contract", 0)
-        trial.judged.add(("contract", subject))
-        if runner.accepts(trial.case, entry.changes):
-            message = f"With {subject}, the op must raise, but it returned."
-            trial.report(Finding("contract", subject, "accepted", message))
+class ContractCheck(Check):
+    name, stage, keys = "contract", Stage.CONTRACT, None
+
+    @classmethod
+    def is_on(cls, spec: Spec) -> bool:
+        return bool(spec.rejects)
+
+    def run(self, trial: Trial) -> None:
+        for entry in trial.spec.rejects:
+            subject = entry.subject
+            if entry.when and not _is_due(entry.when, trial):
+                trial.coverage.not_run[f"rejects {subject}"] = f"`{entry.when.text}` was false"
+                continue
+            trial.count(f"rejects {subject}", 0)
+            trial.count("contract", 0)
+            trial.judged.add(("contract", subject))
+            if self.runner.accepts(trial.case, entry.changes):
+                message = f"With {subject}, the op must raise, but it returned."
+                trial.report(Finding("contract", subject, Kind("accepted"), message))
+
+    def assertion(self, claim: Claim) -> Iterator[str]:
+        calls = claim.calls
+        entry = next(e for e in calls.spec.rejects if e.subject == claim.finding.subject)
+        names = ", ".join(map(calls.name, entry.changes))
+        yield f"{names} = {', '.join(map(calls.source.of, entry.changes.values()))}"
+        yield f"try:\n    {calls.call()}"
+        if calls.device.type == "cuda":
+            yield "    torch.cuda.synchronize()"
+        yield "except Exception:\n    pass\nelse:\n    raise AssertionError('the op must raise')"
 
 
 def _is_due(when: Expression, trial: Trial) -> bool:
+    from torch import Tensor
+
     result = when.evaluate(trial.inputs)
     if callable(result):
         raise not_a_truth(when, result)

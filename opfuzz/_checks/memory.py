@@ -1,75 +1,121 @@
 """The `memory` check: the op touches only what is its own, and writes all that it returns."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING, ClassVar
 
-import torch
-from torch import Tensor
+from opfuzz._checks.common.base import Check, Stage
+from opfuzz._core.findings import Finding, Kind
+from opfuzz._spec.keys import word
 
-from opfuzz._case import Case, as_bytes
-from opfuzz._checks.trial import Trial
-from opfuzz._execute.call import Outcome
-from opfuzz._finding import Finding
-from opfuzz._generate.build import POISONS
+if TYPE_CHECKING:
+    from opfuzz._checks.common.trial import Reported, Trial
+    from opfuzz._execute.call import Outcome
+    from opfuzz._export.claim import Claim
+
 
 _ROUNDS = 4
 
 
-def check(trial: Trial) -> None:
-    trial.count("memory", 0)
-    spec = trial.spec
-    for name, (inside, outside) in trial.outcome.damage.items():
-        is_input = name in spec.tensors
-        may_change = spec.tensors[name].mutated if is_input else "upstream" in spec.checks["memory"]
-        subject = f"the {name}" if name.startswith("upstream gradient") else name
-        if not may_change:
-            trial.judged.add(("memory", name))
-        if outside:
-            message = f"The op wrote to {_elements(outside)} outside {subject}."
-            trial.report(Finding("memory", name, "out of bounds", message))
-        elif inside and not may_change:
-            remedy = "give it 'mutated: output' or 'mutated: scratch'"
-            remedy = remedy if is_input else "say 'memory: {upstream: scratch}' under checks"
-            message = (
-                f"The op changed {_elements(inside)} of {subject}. If that is meant, {remedy}."
-            )
-            trial.report(Finding("memory", name, "changed", message))
-    for label in trial.outcome.overwritten:
-        message = f"{label} changed when the op was called again with other inputs."
-        trial.report(Finding("memory", label, "overwritten", message))
+class MemoryCheck(Check):
+    name, stage, is_default = "memory", Stage.MEMORY, True
+    keys: ClassVar = {
+        "upstream": word("The backward may destroy the upstream gradient.", ["scratch"])
+    }
 
+    def run(self, trial: Trial) -> None:
+        trial.count("memory", 0)
+        spec = self.spec
+        for name, (inside, outside) in trial.outcome.damage.items():
+            is_input = name in spec.tensors
+            may_change = spec.tensors[name].mutated if is_input else "upstream" in self.options
+            subject = f"the {name}" if name.startswith("upstream gradient") else name
+            if not may_change:
+                trial.judged.add(("memory", name))
+            if outside:
+                message = f"The op wrote to {_elements(outside)} outside {subject}."
+                trial.report(Finding("memory", name, Kind.OUT_OF_BOUNDS, message))
+            elif inside and not may_change:
+                remedy = "give it 'mutated: output' or 'mutated: scratch'"
+                remedy = remedy if is_input else "say 'memory: {upstream: scratch}' under checks"
+                message = (
+                    f"The op changed {_elements(inside)} of {subject}. If that is meant, {remedy}."
+                )
+                trial.report(Finding("memory", name, Kind.CHANGED, message))
+        for label in trial.outcome.overwritten:
+            message = f"{label} changed when the op was called again with other inputs."
+            trial.report(Finding("memory", label, Kind.OVERWRITTEN, message))
 
-def blame_poison(trial: Trial, run: Callable[[Case], Outcome]) -> None:
-    """A wrong result that changes with the poison was read from memory that holds no input."""
-    suspects = [i for i, (f, _) in enumerate(trial.findings) if f.kind in ("values", "nonfinite")]
-    if not suspects:
-        return
-    other_poison = POISONS[trial.case.poison == POISONS[0]]
-    # An op that varies from run to run may change with the poison by chance, but not every time.
-    for poison in [other_poison, trial.case.poison] * _ROUNDS:
-        other, is_new = run(replace(trial.case, poison=poison)), poison == other_poison
-        suspects = [
-            i for i in suspects if _differs(trial.findings[i], trial.outcome, other) == is_new
-        ]
-        if not suspects:
-            return
-    for index in suspects:
-        finding, wrong = trial.findings[index]
+    def explain(self, trial: Trial) -> None:
+        """A wrong result that changes with the poison was read from memory that holds no input."""
+        from opfuzz._generate.build import POISONS
+
+        suspects = [e for e in trial.reported if e.finding.is_mismatch and not trial.outcome.error]
+        other_poison = POISONS[trial.case.poison == POISONS[0]]
+        # An op that varies from run to run may change with the poison by chance, but not always.
+        for poison in [other_poison, trial.case.poison] * _ROUNDS:
+            if not suspects:
+                return
+            other = self.runner.run(replace(trial.case, poison=poison))
+            is_new = poison == other_poison
+            suspects = [e for e in suspects if _differs(e, trial.outcome, other) == is_new]
         note = "It depends on memory that was never written, or that lies outside an input."
-        subject = f"{finding.subject}.grad" if finding.check == "gradient" else finding.subject
-        blamed = replace(finding, check="memory", subject=subject, kind="poison", notes=(note,))
-        trial.findings[index] = blamed, wrong
+        for entry in suspects:
+            subject = entry.finding.subject + ".grad" * entry.finding.is_about_gradient
+            entry.finding = replace(
+                entry.finding, check=self.name, subject=subject, kind=Kind.POISON, notes=(note,)
+            )
+
+    def assertion(self, claim: Claim) -> Iterator[str]:
+        calls, subject = claim.calls, claim.finding.subject
+        prefix = "upstream gradient of "
+        if claim.finding.kind == Kind.OVERWRITTEN:
+            yield from calls.forward(claim.case)
+            yield f"kept = bits({claim.reach(subject)})"
+            for other in claim.case.between:
+                yield from calls.other(other, has_backward=False)
+            yield f"assert bits({claim.reach(subject)}) == kept, 'a later call changed the result'"
+        elif subject.startswith(prefix):
+            index = list(claim.case.upstream).index(
+                claim.labels.index(subject.removeprefix(prefix))
+            )
+            *start, last = claim.call()
+            yield from start
+            yield from _unchanged(claim, f"upstream[{index}]", [last])
+        elif subject in claim.case.tensors:
+            yield from _unchanged(claim, calls.name(subject), list(claim.call()))
+        else:
+            yield from claim.call()
+            yield "for storage, size in tails:"
+            yield "    if storage.nbytes() == size + 4096:"
+            yield "        assert set(storage[size:].tolist()) == {POISON}, 'a store past the end'"
 
 
-def _differs(entry: tuple[Finding, Tensor | None], first: Outcome, second: Outcome) -> bool:
-    finding, wrong = entry
+def _unchanged(claim: Claim, tensor: str, calling: list[str]) -> Iterator[str]:
+    is_inside = claim.finding.kind == Kind.CHANGED
+    yield f"before, kept = {tensor}.memory.clone(), {tensor}.detach().clone()"
+    yield from calling
+    if is_inside:
+        yield f"assert bits({tensor}) == bits(kept), 'the op changed it'"
+        return
+    if (own := claim.calls.spec.tensors.get(claim.finding.subject)) and own.mutated:
+        yield f"{tensor}.detach().copy_(kept)"
+    yield f"assert torch.equal({tensor}.memory, before), 'the op wrote outside it'"
+
+
+def _differs(entry: Reported, first: Outcome, second: Outcome) -> bool:
+    from opfuzz._core.case import same_bits
+
+    finding, wrong = entry.finding, entry.wrong
     one, other = (
-        ((o.gradients or {}) if finding.check == "gradient" else o.outputs).get(finding.subject)
+        ((o.gradients or {}) if finding.is_about_gradient else o.outputs).get(finding.subject)
         for o in (first, second)
     )
     if one is None or other is None or wrong is None or not one.shape == other.shape == wrong.shape:
         return False
-    return not torch.equal(as_bytes(one[wrong]), as_bytes(other[wrong]))
+    return not same_bits(one[wrong], other[wrong])
 
 
 def _elements(count: int) -> str:

@@ -5,14 +5,14 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from opfuzz import __version__
 from opfuzz._cli.author import list_specs, new, schema
 from opfuzz._cli.inspect import audit, check
 from opfuzz._cli.merge import merge
 from opfuzz._cli.replay import replay
 from opfuzz._cli.run import run
 from opfuzz._cli.show import show
-from opfuzz._errors import OpfuzzError
+from opfuzz._core.errors import OpfuzzError
+from opfuzz._core.version import VERSION
 from opfuzz._report.screen import error
 
 app = typer.Typer(
@@ -26,7 +26,7 @@ app = typer.Typer(
 
 def _version(asked: bool) -> None:
     if asked:
-        print(f"opfuzz {__version__}")
+        print(f"opfuzz {VERSION}")
         raise typer.Exit
 
 

@@ -8,13 +8,13 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from opfuzz._errors import OpfuzzError, SpecError, suggest
+from opfuzz._core.errors import OpfuzzError, SpecError, suggest
+from opfuzz._load import starter
+from opfuzz._load.load import input_names, load_spec
+from opfuzz._load.schema import json_schema
 from opfuzz._report import inspection
 from opfuzz._report.screen import Screen, error
-from opfuzz._spec import starter
 from opfuzz._spec.find import bundled_specs, is_bundled, specs_under
-from opfuzz._spec.keys import json_schema
-from opfuzz._spec.load import input_names, load_spec
 from opfuzz._spec.model import signature
 
 _DETAILED = 4

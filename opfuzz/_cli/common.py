@@ -3,51 +3,54 @@
 import contextlib
 import signal
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn, TypeVar
 
 import typer
 from typer import Argument, Option
 
-from opfuzz._config import read_config
-from opfuzz._errors import OpfuzzError
-from opfuzz._options import HELP, Options, checked, overridden
+from opfuzz._config.options import OPTIONS, Options, as_flag, checked, overridden
+from opfuzz._config.project import read_config
+from opfuzz._config.settings import Settings
+from opfuzz._core.errors import OpfuzzError
+from opfuzz._core.results import Report, Target
 from opfuzz._report import files
 from opfuzz._report.commands import DEFAULT_SPECS
 from opfuzz._report.screen import error
-from opfuzz._results import Report, Target
 from opfuzz._spec.find import find_specs
 
+Command = TypeVar("Command", bound=Callable[..., None])
 Specs = Annotated[
     list[str], Argument(metavar="SPEC...", help="Spec files, folders, or names of bundled specs.")
-]
-Dtypes = Annotated[list[str] | None, Option(metavar="NAME", help="Only this dtype. Repeatable.")]
-Dims = Annotated[
-    list[str] | None,
-    Option(metavar="NAME=SIZES", help="Narrow a dim, as in N=1..128 or D=64,128. Repeatable."),
 ]
 Op = Annotated[
     str | None, Option("--op", metavar="OP", help="Test this op, as in kernels.py:softmax.")
 ]
-Device = Annotated[
-    str | None, Option(metavar="D", help="auto, cpu, cuda or cuda:1. [default: auto]")
-]
-Workers = Annotated[int | None, Option(metavar="N", help="Processes. [default: one a core, to 8]")]
-Corpus = Annotated[Path | None, Option(metavar="DIR", help="Where cases go. [default: corpus]")]
-Json = Annotated[Path | None, Option("--json", metavar="FILE", help="Also write a JSON report.")]
-Junit = Annotated[Path | None, Option(metavar="FILE", help="Also write JUnit XML.")]
-Html = Annotated[Path | None, Option(metavar="FILE", help="Also write an HTML page.")]
 OwnSpecs = Annotated[
     list[Path] | None, Option(metavar="PATH", help="Where your own specs are. [default: specs]")
 ]
-Allow = Annotated[list[str] | None, Option(metavar="SEVERITY", help=HELP["allow"])]
-Verbose = Annotated[
-    bool | None, Option("--verbose/--no-verbose", help=HELP["verbose"], show_default=False)
-]
-FailOn = Annotated[
-    list[str] | None,
-    Option(metavar="STATUS", help="Count this status, such as inconclusive, as a failure."),
-]
+
+
+def with_options(*names: str) -> Callable[[Command], Command]:
+    """Gives a command the flags of these options, whose values arrive in its `**given`."""
+
+    def add(command: Command) -> Command:
+        own = [p for p in signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+        command.__signature__ = Signature([*own, *map(_parameter, names)])  # type: ignore[attr-defined]
+        return command
+
+    return add
+
+
+def _parameter(name: str) -> Parameter:
+    option, flag = OPTIONS[name], as_flag(name)
+    kind: Any = list[str] if option.kind is list else option.flag_type
+    flag += f"/{as_flag('no_' + name)}" if kind is bool else ""
+    shown = Option(flag, metavar=option.metavar or None, help=option.help, show_default=False)
+    return Parameter(
+        name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, shown]
+    )
 
 
 def with_config(given: Options, inherited: Collection[str] | None = None) -> dict[str, Any]:
@@ -68,11 +71,11 @@ def read_targets(specs: Sequence[str], op: str | None) -> list[Target]:
     return [Target(path, op) for path in paths.values()]
 
 
-def finish_run(report: Report, failing: Collection[str], options: Options) -> NoReturn:
+def finish_run(report: Report, settings: Settings) -> NoReturn:
     statuses = [result.status for result in report.results] + ["error"] * len(report.errors)
     is_judged = any(status in ("passed", "known") for status in statuses)
-    code = exit_code(statuses, failing, is_judged, report.interrupted)
-    finish(code, files.write_run(report, options, failing))
+    code = exit_code(statuses, settings.failing, is_judged, report.interrupted)
+    finish(code, files.write_run(report, settings))
 
 
 def exit_code(

@@ -1,58 +1,52 @@
 """`opfuzz check` and `opfuzz audit`, which test specs and not ops."""
 
 from collections.abc import Callable, Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from opfuzz._cli.common import (
-    Device,
-    Dims,
-    Dtypes,
-    Json,
     Op,
     Specs,
-    Workers,
     exit_code,
     finish,
     interruptible,
     read_targets,
     with_config,
+    with_options,
 )
-from opfuzz._engine import batch
-from opfuzz._engine.jobs import Audit, Job, Problem, Survey
-from opfuzz._engine.plan import load_all
-from opfuzz._engine.pool import Pool
-from opfuzz._errors import SpecError
-from opfuzz._json import json_text
-from opfuzz._options import default_workers, read_dtypes
+from opfuzz._config.configure import settings_of
+from opfuzz._config.options import Options
+from opfuzz._config.settings import Settings
+from opfuzz._core.errors import SpecError
+from opfuzz._core.json_text import json_text
+from opfuzz._core.results import AUDIT_STATUSES, Audited, Surveyed, Target
+from opfuzz._engine.messages import Audit, Job, Problem, Reply, Survey
+from opfuzz._engine.process.pool import Pool
+from opfuzz._engine.schedule import batch
+from opfuzz._engine.schedule.plan import load_all
 from opfuzz._report import as_json, files, inspection, text
 from opfuzz._report.screen import Screen, error
-from opfuzz._results import AUDIT_STATUSES, Audited, Surveyed, Target
-from opfuzz._settings import Judging, Settings
-from opfuzz._spec.limits import read_limits
 
 Seed = Annotated[int, Option(metavar="N", help="Other cases.")]
 
 _SURVEYED_CASES, _EXAMPLES = 64, 3
 
 
+@with_options("dim", "dtype", "device", "workers")
 def check(
     specs: Specs,
     op: Op = None,
-    dim: Dims = None,
-    dtype: Dtypes = None,
     show: Annotated[
         int | None,
         Option(min=0, max=30, metavar="N", help="Cases to print. [default: 3 for a single spec]"),
     ] = None,
     seed: Seed = 0,
-    device: Device = None,
-    workers: Workers = None,
+    **given: Any,
 ) -> None:
     """Validate specs, and preview the cases that they generate."""
     targets = read_targets(specs, op)
-    settings = _settings(device, seed, workers, dtype, dim, _SURVEYED_CASES)
+    settings = _settings(given, seed, _SURVEYED_CASES)
     examples = _EXAMPLES * (len(targets) == 1) if show is None else show
     statuses: list[str] = []
     with interruptible() as is_interrupted, Screen() as screen:
@@ -68,22 +62,19 @@ def check(
     finish(exit_code(statuses, (), bool(statuses), is_interrupted()))
 
 
+@with_options("dim", "dtype", "device", "workers", "json")
 def audit(
     specs: Specs,
     op: Op = None,
-    dim: Dims = None,
-    dtype: Dtypes = None,
     cases: Annotated[
         int, Option(min=1, metavar="N", help="The most cases per spec and dtype.")
     ] = Settings.cases,
     seed: Seed = 0,
-    device: Device = None,
-    workers: Workers = None,
-    json: Json = None,
+    **given: Any,
 ) -> None:
     """Show whether specs can fail: run them against faulty forms of their ops."""
     targets = read_targets(specs, op)
-    settings = _settings(device, seed, workers, dtype, dim, cases)
+    settings = _settings(given, seed, cases)
     results: list[Audited] = []
     with interruptible() as is_interrupted, Screen() as screen:
         for target, answer in _answers(
@@ -99,30 +90,20 @@ def audit(
     is_judged = bool(statuses) and "inconclusive" not in statuses
     code = exit_code(statuses, ("failed",), is_judged, is_interrupted())
     makers = {"json": lambda: json_text(as_json.audit_json(results))}
-    finish(code, files.write({"json": json}, makers))
+    finish(code, files.write(given, makers))
 
 
-def _settings(
-    device: Device, seed: int, workers: int | None, dtype: Dtypes, dim: Dims, cases: int
-) -> Settings:
-    options = with_config({"device": device, "workers": workers}, ("device", "workers"))
-    return Settings(
-        Judging(options.get("device", "auto")),
-        seed,
-        options.get("workers") or default_workers(),
-        read_dtypes(dtype),
-        cases,
-        limits=read_limits(dim or ()),
-    )
+def _settings(given: Options, seed: int, cases: int) -> Settings:
+    return settings_of(with_config({**given, "seed": seed, "cases": cases}, ("device", "workers")))
 
 
 def _answers(
     targets: list[Target],
     settings: Settings,
-    job_for: Callable[[Target], Job],
+    job_for: Callable[[Target], Job[Reply]],
     screen: Screen,
     is_interrupted: Callable[[], bool],
-) -> Iterator[tuple[Target, object]]:
+) -> Iterator[tuple[Target, Reply | Problem]]:
     specs = load_all(targets, settings.limits)
     for target, spec in specs.items():
         if isinstance(spec, SpecError):
@@ -132,7 +113,7 @@ def _answers(
         return
     with Pool(settings.workers, draws=True) as pool:
         pool.describe(settings.judging.device, is_interrupted)
-        answers = batch.answers(pool, [job_for(target) for target in valid], is_interrupted)
+        answers = batch.replies(pool, [job_for(target) for target in valid], is_interrupted)
         for done, (target, answer) in enumerate(zip(valid, answers), 1):
             if answer is not None:
                 yield target, answer

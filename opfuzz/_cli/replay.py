@@ -1,36 +1,32 @@
 """`opfuzz replay`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from opfuzz._cli.common import (
-    Allow,
-    Device,
-    FailOn,
-    Json,
-    Junit,
     Op,
     OwnSpecs,
-    Workers,
     exit_code,
     finish,
     interruptible,
     own_specs,
     with_config,
+    with_options,
 )
+from opfuzz._config.settings import Settings
+from opfuzz._config.values import default_workers, read_allowed, read_statuses, split
+from opfuzz._core.errors import OpfuzzError, suggest
+from opfuzz._core.results import REPLAY_STATUSES
 from opfuzz._corpus.record import cases_under
-from opfuzz._engine import replay as replays
-from opfuzz._engine import sanitize as sanitizing
-from opfuzz._errors import OpfuzzError, suggest
-from opfuzz._options import default_workers, read_allowed, read_statuses, split
+from opfuzz._engine.jobs import sanitize as sanitizing
+from opfuzz._engine.schedule import replay as replays
 from opfuzz._report import files, terminal
 from opfuzz._report.screen import Screen, error
-from opfuzz._results import REPLAY_STATUSES
-from opfuzz._settings import Settings
 
 
+@with_options("device", "workers", "json", "junit", "fail_on", "allow")
 def replay(
     cases: Annotated[
         list[Path] | None,
@@ -38,8 +34,6 @@ def replay(
     ] = None,
     specs: OwnSpecs = None,
     op: Op = None,
-    device: Device = None,
-    workers: Workers = None,
     timeout: Annotated[
         str | None, Option(metavar="TIME", help="In place of the limit that a case records.")
     ] = None,
@@ -51,15 +45,12 @@ def replay(
         Option(metavar="NAME", help="Its tool: memcheck, racecheck, initcheck or synccheck."),
     ] = None,
     prune: Annotated[bool, Option("--prune", help="Delete the cases that are fixed.")] = False,
-    json: Json = None,
-    junit: Junit = None,
-    fail_on: FailOn = None,
-    allow: Allow = None,
+    **given: Any,
 ) -> None:
     """Judge saved cases again: fixed, failing or flaky."""
-    given = {"device": device, "workers": workers, "timeout": timeout, "json": json, "junit": junit}
+    fail_on = given.pop("fail_on")
     options = with_config(
-        given | {"allow": allow}, ("device", "workers", "specs", "corpus", "fail_on", "allow")
+        given | {"timeout": timeout}, ("device", "workers", "specs", "corpus", "fail_on", "allow")
     )
     inherited = [s for s in split(options.get("fail_on")) if s.lower() in REPLAY_STATUSES]
     failing = read_statuses(fail_on or inherited, REPLAY_STATUSES) | {"failing", "flaky"}

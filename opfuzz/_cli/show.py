@@ -1,22 +1,31 @@
 """`opfuzz show`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from opfuzz._cli.common import Device, Op, OwnSpecs, finish, interruptible, own_specs, with_config
+from opfuzz._cli.common import (
+    Op,
+    OwnSpecs,
+    finish,
+    interruptible,
+    own_specs,
+    with_config,
+    with_options,
+)
+from opfuzz._core.errors import CaseError, OpfuzzError
 from opfuzz._corpus.record import cases_under, read_record
-from opfuzz._engine import batch
-from opfuzz._engine.jobs import Problem, Replay, Reproduce
-from opfuzz._engine.pool import Pool
-from opfuzz._engine.replay import ReplaySettings, prepare
-from opfuzz._errors import CaseError, OpfuzzError
+from opfuzz._engine.messages import Export, Problem, Replay
+from opfuzz._engine.process.pool import Pool
+from opfuzz._engine.schedule import batch
+from opfuzz._engine.schedule.replay import ReplaySettings, prepare
 from opfuzz._report import blocks, files, scripts
 from opfuzz._report.commands import command
 from opfuzz._report.screen import Screen, error
 
 
+@with_options("device")
 def show(
     case: Annotated[Path, Argument(metavar="CASE", help="A saved case, or a folder of them.")],
     export: Annotated[
@@ -24,7 +33,7 @@ def show(
     ] = None,
     specs: OwnSpecs = None,
     op: Op = None,
-    device: Device = None,
+    **given: Any,
 ) -> None:
     """Print a saved case, or export it as a script that needs only torch and the op."""
     if not (folders := list(cases_under(case))):
@@ -33,7 +42,7 @@ def show(
         finish(0, _print(folders))
     if len(folders) > 1:
         raise OpfuzzError(f"--export takes one case, such as {folders[0]}.")
-    options = with_config({"device": device}, ("device", "specs"))
+    options = with_config(given, ("device", "specs"))
     settings = ReplaySettings(own_specs(specs, options), op, options.get("device", "auto"))
     if is_file := export != Path("-"):
         scripts.check_free(export)
@@ -68,9 +77,9 @@ def _script(folder: Path, settings: ReplaySettings, export: Path) -> str:
         finish(2)
     with interruptible() as is_interrupted, Pool(1, draws=False) as pool:
         pool.describe(settings.device, is_interrupted)
-        (answer,) = batch.answers(pool, [Reproduce(step, export.resolve())], is_interrupted)
+        (answer,) = batch.replies(pool, [Export(step, export.resolve())], is_interrupted)
     if isinstance(answer, Problem):
         raise OpfuzzError(f"{folder} cannot be exported: {answer.message}")
-    if not isinstance(answer, str):
+    if answer is None:
         finish(130)
-    return answer
+    return scripts.with_heading(answer)

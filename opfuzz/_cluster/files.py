@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from opfuzz._errors import OpfuzzError
-from opfuzz._results import Target
+from opfuzz._core.errors import OpfuzzError
+from opfuzz._core.results import Target
 from opfuzz._spec import find, imports
 from opfuzz._spec.document import Node, read_document
 

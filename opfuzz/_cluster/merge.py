@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from opfuzz._core.errors import CaseError
+from opfuzz._core.results import NOT_IN_SHARD, Failure, Report, Result, worst_first
 from opfuzz._corpus.transfer import Packed, unpack
-from opfuzz._errors import CaseError
-from opfuzz._results import NOT_IN_SHARD, Failure, Report, Result, worst_first
 
 # Of the shards' statuses for one spec and dtype, the first of these holds.
 _PRECEDENCE = ("failed", "error", "inconclusive", "skipped", "known", "passed")

@@ -9,15 +9,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from opfuzz import __version__
 from opfuzz._cluster.files import gather
 from opfuzz._cluster.merge import bring_home, merge_reports
 from opfuzz._cluster.shard import Cargo, Haul, run_shard
+from opfuzz._config.settings import Settings
+from opfuzz._config.values import MOST_DEFAULT_WORKERS
+from opfuzz._core.errors import CaseError, OpfuzzError, describe
+from opfuzz._core.results import Report, Target
+from opfuzz._core.version import VERSION
 from opfuzz._corpus.record import cases_under
 from opfuzz._corpus.transfer import pack
-from opfuzz._errors import CaseError, OpfuzzError, describe
-from opfuzz._results import Report, Target
-from opfuzz._settings import MOST_DEFAULT_WORKERS, Settings
 from opfuzz._spec.find import BUNDLED, is_bundled
 
 _CONNECT_SECONDS, _PATIENCE_SECONDS, _POLL_SECONDS = 15, 60.0, 0.25
@@ -109,9 +110,9 @@ class Cluster:
         # A lambda travels whole, and so runs where opfuzz is missing.
         versions = self._client.run(lambda: __import__("opfuzz").__version__, on_error="return")
         for address, version in versions.items():
-            if isinstance(version, str | ImportError) and version != __version__:
+            if isinstance(version, str | ImportError) and version != VERSION:
                 has = f"has opfuzz {version}" if isinstance(version, str) else "has no opfuzz"
-                raise OpfuzzError(f"the worker at {address} {has}. Install {__version__} there.")
+                raise OpfuzzError(f"the worker at {address} {has}. Install {VERSION} there.")
         return sorted(versions)
 
 

@@ -14,12 +14,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from opfuzz._config.settings import Settings
+from opfuzz._core.errors import OpfuzzError
+from opfuzz._core.results import Report, Target
 from opfuzz._corpus.record import cases_under
 from opfuzz._corpus.transfer import Packed, pack, unpack
-from opfuzz._engine.run import run
-from opfuzz._errors import OpfuzzError
-from opfuzz._results import Report, Target
-from opfuzz._settings import Settings
+from opfuzz._engine.schedule.run import run
 from opfuzz._spec.find import BUNDLED
 from opfuzz._spec.imports import MIRROR
 

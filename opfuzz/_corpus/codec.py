@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opfuzz import _dtypes
-from opfuzz._case import Case, Operand, Plant, Skip, UpstreamPlan, dtype_name
+from opfuzz._core import formats
+from opfuzz._core.case import Case, Operand, Plant, Skip, UpstreamPlan, dtype_name
+from opfuzz._core.errors import CaseError
+from opfuzz._core.formats import Scalar
 from opfuzz._corpus.fields import Fields
-from opfuzz._errors import CaseError
-from opfuzz._spec.model import Scalar
 from opfuzz._spec.sizes import MAX_ELEMENTS
 
 # Room for the sparsest layout of the largest input.
@@ -63,7 +63,7 @@ def encode(case: Case, tensors: dict[str, Tensor], prefix: str = "") -> dict[str
 def decode(fields: Fields, tensors: dict[str, Tensor], nested: bool = False) -> Case:
     dims, inputs, upstream, states = map(fields.part, ("dims", "inputs", "upstream", "rng_state"))
     parameters = fields.part("parameters")
-    if fields.get("dtype", str) not in _dtypes.NAMES:
+    if fields.get("dtype", str) not in formats.NAMES:
         raise fields.error("dtype")
     if not all(key.isdecimal() and len(key) < 9 for key in upstream.data):
         raise fields.error("upstream")
@@ -131,7 +131,7 @@ def _scalar(entry: Fields, value: Any, depth: int = 0) -> Scalar:
 
 def _tensor(fields: Fields, key: str, tensors: dict[str, Tensor], dtype: str) -> Tensor:
     values = tensors.get(fields.get(key, str))
-    if values is not None and dtype in _dtypes.COMPLEX and values.shape[-1:] == (2,):
+    if values is not None and dtype in formats.COMPLEX and values.shape[-1:] == (2,):
         is_pairs = values.dtype in (torch.float32, torch.float64)
         values = torch.view_as_complex(values.clone()) if is_pairs else None
     if values is None or dtype_name(values.dtype) != dtype:

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from opfuzz._errors import CaseError
+from opfuzz._core.errors import CaseError
 
 T = TypeVar("T")
 

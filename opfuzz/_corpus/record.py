@@ -6,19 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from opfuzz import _dtypes
+from opfuzz._config.options import SAVED_FLAGS
+from opfuzz._config.settings import MAX_TIMEOUT, Judging
+from opfuzz._core import formats
+from opfuzz._core.errors import CaseError
+from opfuzz._core.findings import SEVERITIES, Finding, Kind, Severity
 from opfuzz._corpus.fields import Fields
-from opfuzz._errors import CaseError
-from opfuzz._finding import SEVERITIES, Finding
-from opfuzz._settings import MAX_TIMEOUT, Judging
 
 FORMAT = 1
 RECORD_FILE, TENSOR_FILE = "case.json", "tensors.safetensors"
 # In place of a folder's name, for a spec that was a dict in Python.
 NO_FOLDER = "/dict"
 _MAX_BYTES = 4 * 2**20
-# Settings that a case may lack.
-_OPTIONAL_FLAGS = ("static_shapes", "tf32", "reduced_precision")
 
 
 @dataclass(frozen=True)
@@ -70,9 +69,7 @@ class Record:
             "terms": finding.terms,
             "preview": self.preview,
             "settings": {
-                "strict": judging.strict,
-                "compile": judging.compile,
-                **{name: getattr(judging, name) for name in _OPTIONAL_FLAGS},
+                **{name: getattr(judging, name) for name in SAVED_FLAGS},
                 "timeout": judging.timeout,
                 "memory": judging.memory,
             },
@@ -114,7 +111,7 @@ def read_record(folder: Path) -> Record:
     fields = read_json(folder)
     spec, failure, settings = map(fields.part, ("spec", "failure", "settings"))
     environment = fields.texts("environment")
-    if fields.get("dtype", str) not in _dtypes.NAMES:
+    if fields.get("dtype", str) not in formats.NAMES:
         raise fields.error("dtype")
     if not 0 < settings.get("timeout", float) <= MAX_TIMEOUT:
         raise settings.error("timeout")
@@ -135,7 +132,7 @@ def read_record(folder: Path) -> Record:
         op=fields.optional("op", str),
         dtype=fields.get("dtype", str),
         finding=Finding(
-            *(check, subject, kind, message),
+            *(check, subject, Kind(kind), message),
             notes=notes,
             rate=rate,
             severity=severity_in(failure),
@@ -147,22 +144,20 @@ def read_record(folder: Path) -> Record:
         preview=fields.texts("preview"),
         judging=Judging(
             device=fields.part("environment").get("device", str),
-            strict=settings.get("strict", bool),
-            compile=settings.get("compile", bool),
             timeout=settings.get("timeout", float),
             memory=settings.count("memory", 2**63),
             revisits=None,
-            **{name: bool(settings.optional(name, bool)) for name in _OPTIONAL_FLAGS},
+            **{name: bool(settings.optional(name, bool)) for name in SAVED_FLAGS},
         ),
         environment=environment,
         is_graded=failure.data.get("severity") is not None,
     )
 
 
-def severity_in(failure: Fields) -> str:
+def severity_in(failure: Fields) -> Severity:
     if (severity := failure.optional("severity", str)) not in (None, *SEVERITIES):
         raise failure.error("severity")
-    return severity or Finding.severity
+    return Severity(severity or Finding.severity)
 
 
 def cases_under(path: Path) -> Iterator[Path]:

@@ -7,7 +7,10 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from opfuzz._case import Case
+from opfuzz._config.options import SAVED_FLAGS
+from opfuzz._core.case import Case
+from opfuzz._core.errors import CaseError
+from opfuzz._core.json_text import json_text
 from opfuzz._corpus import codec
 from opfuzz._corpus.record import (
     RECORD_FILE,
@@ -18,8 +21,6 @@ from opfuzz._corpus.record import (
     read_record,
 )
 from opfuzz._corpus.transfer import place
-from opfuzz._errors import CaseError
-from opfuzz._json import json_text
 
 _MAX_BYTES = 8 * 2**30
 
@@ -58,10 +59,8 @@ def load(folder: Path) -> Case:
 
 def _setting(record: Record) -> tuple[object, ...]:
     """What makes equal inputs different cases."""
-    judging = record.judging
-    flags: tuple[object, ...] = judging.device.partition(":")[0], judging.strict, judging.compile
-    modes = judging.static_shapes, judging.tf32, judging.reduced_precision
-    flags += modes if any(modes) else ()
+    strict, is_compiled, *modes = (getattr(record.judging, name) for name in SAVED_FLAGS)
+    flags = record.judging.device.partition(":")[0], strict, is_compiled, *modes * any(modes)
     return record.bundled, record.spec_folder, record.op, record.finding.identity, flags
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from os import fsync
 from pathlib import Path
 
+from opfuzz._core.errors import CaseError
 from opfuzz._corpus.record import RECORD_FILE, TENSOR_FILE, content_of, read_record
-from opfuzz._errors import CaseError
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opfuzz._case import Case, Operand, as_bytes, is_inexact
-from opfuzz._errors import OpfuzzError
+from opfuzz._core.case import Case, Operand, is_inexact, same_bits
+from opfuzz._core.errors import OpfuzzError
 from opfuzz._execute import device as devices
 from opfuzz._execute import rng
 from opfuzz._execute.custom_ops import CustomCall, Recorder
@@ -61,6 +61,12 @@ class Outcome:
     phase: str = "forward"
     # Whether a random op drew from Python's or NumPy's generator.
     uses_library_rng: bool = False
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        """The outputs and the gradients, by label."""
+        gradients = {f"{name}.grad": value for name, value in (self.gradients or {}).items()}
+        return {k: v for k, v in (self.outputs | gradients).items() if isinstance(v, Tensor)}
 
 
 @dataclass
@@ -204,7 +210,7 @@ class Runner:
         rng.seed_all(self.device, case.seed)
         rng.restore(self.device, case.rng_state)
         outcome = Outcome(replace(case, rng_state=case.rng_state | rng.state(self.device)))
-        is_random = "sample" in self.spec.checks
+        is_random = self.spec.is_random
         position = is_random and rng.library_position()
         try:
             live = self._forward(case, wanted)
@@ -284,7 +290,7 @@ class Runner:
         for label, output in live.outputs.items():
             if isinstance(output, Tensor):
                 before, after = outcome.outputs[label], to_host(output)
-                if not torch.equal(as_bytes(before), as_bytes(after)):
+                if not same_bits(before, after):
                     outcome.overwritten.append(label)
 
     def _backward(self, live: _Live, outcome: Outcome) -> None:
@@ -360,8 +366,7 @@ def or_written(result: Any, written: Mapping[str, Tensor]) -> Any:
 def _is_same(one: Any, other: Any) -> bool:
     if not (isinstance(one, Tensor) and isinstance(other, Tensor)):
         return type(one) is type(other)
-    is_alike = (one.shape, one.dtype) == (other.shape, other.dtype)
-    return is_alike and torch.equal(as_bytes(one), as_bytes(other))
+    return same_bits(one, other)
 
 
 def _either(leaf: Any, copy: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from opfuzz._errors import OpfuzzError
+from opfuzz._core.errors import OpfuzzError
 from opfuzz._spec.expression import Expression
 
 

@@ -21,6 +21,10 @@ class CustomCall:
     def name(self) -> str:
         return str(self.operator).removesuffix(".default")
 
+    def detached(self) -> "CustomCall":
+        args, kwargs = tree_map_only(Tensor, Tensor.detach, (self.args, self.kwargs))
+        return CustomCall(self.operator, args, kwargs)
+
 
 class Recorder(TorchFunctionMode):
     """Keeps the first call of each such operator, with copies of its arguments."""

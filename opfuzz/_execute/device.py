@@ -10,9 +10,10 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from opfuzz._errors import OpfuzzError, suggest
+from opfuzz._config.settings import Judging
+from opfuzz._core.errors import OpfuzzError, suggest
+from opfuzz._core.findings import Kind
 from opfuzz._execute.backends import BACKENDS
-from opfuzz._settings import Judging
 from opfuzz._spec.model import Accuracy
 
 # Only the allocator's own has a class. The driver, cuBLAS, cuDNN and Triton each have their words.
@@ -34,7 +35,7 @@ UNCACHED = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"} | dict.fromkeys(
 def resolve(text: str) -> torch.device:
     """The device that `--device` names. This starts the driver, so never call it before a fork."""
     kind, colon, index = text.strip().lower().partition(":")
-    if kind == "auto" and not colon:
+    if kind == Kind("auto") and not colon:
         kind = next(kind for kind, backend in BACKENDS.items() if backend.count())
     if kind not in BACKENDS or (colon and not index.isdecimal()):
         hint = suggest(text, ("auto", *BACKENDS, "cuda:1"))
@@ -44,7 +45,7 @@ def resolve(text: str) -> torch.device:
         raise OpfuzzError(f"--device {text}: torch {torch.__version__} {why}.")
     if int(index or 0) >= count:
         raise OpfuzzError(f"--device {text}: the last visible device is {kind}:{count - 1}.")
-    return torch.device(kind) if kind == "cpu" else torch.device(kind, int(index or 0))
+    return torch.device(kind) if kind == Kind("cpu") else torch.device(kind, int(index or 0))
 
 
 def count_to_share(text: str) -> int:

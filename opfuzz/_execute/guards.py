@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.jit._builtins import _register_builtin
 
-from opfuzz._case import Operand, as_array
+from opfuzz._core.case import Operand, as_array
 
 # A multiple of every alignment that an allocator promises.
 BAND = 4096

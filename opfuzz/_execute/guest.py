@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from opfuzz._core.findings import Kind
 from opfuzz._execute import device as devices
 from opfuzz._execute import rng
 
@@ -40,7 +41,9 @@ def plain_tensors() -> Iterator[None]:
         torch.set_default_dtype(torch.float32)
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
-        for kind in (kind for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)):
+        for kind in (
+            kind for kind in (Kind("cpu"), Kind("cuda")) if torch.is_autocast_enabled(kind)
+        ):
             stack.enter_context(torch.autocast(kind, enabled=False))
         yield
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from opfuzz._errors import OpfuzzError, Unsupported
+from opfuzz._core.errors import OpfuzzError, Unsupported
 
 NOTE = "Its Triton kernels ran under Triton's interpreter, so the compiled ones were not tested."
 launches = 0

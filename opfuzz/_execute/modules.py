@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from opfuzz._case import Case, Operand, is_inexact, torch_dtype, widen
-from opfuzz._errors import describe_with_line
+from opfuzz._core.case import Case, Operand, is_inexact, torch_dtype, widen
+from opfuzz._core.errors import describe_with_line
+from opfuzz._core.layouts import lay_out
 from opfuzz._execute.compiled import Compiler
 from opfuzz._generate.build import fit
-from opfuzz._generate.layouts import lay_out
 from opfuzz._spec.expression import Expression
 from opfuzz._spec.model import Spec, TensorSpec
 from opfuzz._spec.sizes import settle

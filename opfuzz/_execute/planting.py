@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from opfuzz._case import Plant
+from opfuzz._core.case import Plant
+from opfuzz._core.formats import format_of
 
 _SOURCES = {"rand": "uniform", "rand_like": "uniform", "uniform_": "uniform"}
 _SOURCES |= {"exponential_": "exponential"}
@@ -31,7 +32,7 @@ class Site:
         """From 0 to 1, or at rate 1, before it is rounded to the dtype."""
         is_double = self.dtype == torch.float64
         if self.source == "uniform":
-            gap = max(torch.finfo(self.dtype).eps / 2, ODDS)
+            gap = max(format_of(self.dtype).eps / 2, ODDS)
             return 1 - gap if is_high else ODDS * is_double
         # A GPU makes it from a float32, and keeps it away from 0.
         least = ODDS if is_double or self.device.type == "cpu" else 2.0**-24

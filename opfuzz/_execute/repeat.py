@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opfuzz._case import Case
+from opfuzz._core.case import Case
 from opfuzz._execute import device as devices
 from opfuzz._execute import rng
 from opfuzz._execute.call import Outcome, Runner, or_written, pass_on_unless_the_ops

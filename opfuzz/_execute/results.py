@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch._subclasses import FakeTensor
 
+from opfuzz._core.findings import Kind
 from opfuzz._spec.sizes import MAX_ELEMENTS
 
 # A view that is expanded past this would exhaust the memory, and so leave its case unjudged.
@@ -17,7 +18,7 @@ _MOST_EXPANDED = 2 * MAX_ELEMENTS
 class Unreadable(Exception):
     """A result whose values cannot be had."""
 
-    def __init__(self, label: str, kind: str, problem: str) -> None:
+    def __init__(self, label: str, kind: Kind, problem: str) -> None:
         super().__init__(f"{label} {problem}.")
         self.label, self.kind = label, kind
 
@@ -26,11 +27,11 @@ def readable(label: str, leaf: Any) -> Any:
     if not isinstance(leaf, Tensor):
         return leaf
     if leaf.is_meta or isinstance(leaf, FakeTensor):
-        raise Unreadable(label, "device", "is a meta or fake tensor, which holds no values")
+        raise Unreadable(label, Kind.DEVICE, "is a meta or fake tensor, which holds no values")
     if leaf.is_nested or leaf.is_quantized:
-        raise Unreadable(label, "structure", "is a nested or quantized tensor, not a plain one")
+        raise Unreadable(label, Kind.STRUCTURE, "is a nested or quantized tensor, not a plain one")
     if leaf.layout == torch.strided and leaf.numel() > _MOST_EXPANDED and 0 in leaf.stride():
-        raise Unreadable(label, "shape", f"has shape {list(leaf.shape)}, too large to be right")
+        raise Unreadable(label, Kind.SHAPE, f"has shape {list(leaf.shape)}, too large to be right")
     return leaf
 
 

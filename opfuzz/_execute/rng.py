@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from opfuzz._errors import OpfuzzError
+from opfuzz._core.errors import OpfuzzError
+from opfuzz._core.findings import Kind
 from opfuzz._execute.backends import BACKENDS
 
 
@@ -44,7 +45,7 @@ def library_position() -> object:
 def restore(device: torch.device, states: Mapping[str, Tensor]) -> None:
     for kind, saved in states.items():
         try:
-            if kind in ("python", "numpy"):
+            if kind in (Kind("python"), Kind("numpy")):
                 _restore_library(kind, saved.numpy().view(np.float64).reshape(626).tolist())
             elif generator := generators(device).get(kind):
                 generator.set_state(saved)
@@ -56,7 +57,7 @@ def _restore_library(kind: str, state: list[float]) -> None:
     (*key, position), spare = map(int, state[:-1]), None if math.isnan(state[-1]) else state[-1]
     if not 0 <= position <= len(key):
         raise ValueError(position)
-    if kind == "python":
+    if kind == Kind("python"):
         random.setstate((3, (*key, position), spare))
     else:
         words = np.array(key, dtype=np.uint32)

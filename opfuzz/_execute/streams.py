@@ -8,7 +8,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from opfuzz._case import Case, Plant, Skip
+from opfuzz._core.case import Case, Plant, Skip
+from opfuzz._core.formats import format_of
 from opfuzz._execute.planting import Site
 
 # Together, 16 times the draws in which the rarest planted value comes once.
@@ -97,7 +98,7 @@ def _on_cuda(site: Site, plant: Plant, lead: int) -> Iterator[tuple[int, int]]:
             noise = unit.to(site.dtype)
             noise = noise.masked_fill(noise == 1, 0.0)
         else:
-            noise = (-unit.log()).clamp(min=torch.finfo(unit.dtype).eps / 2).to(site.dtype)
+            noise = (-unit.log()).clamp(min=format_of(unit.dtype).eps / 2).to(site.dtype)
         offsets = counters[site.is_extreme(noise, plant.is_high)] * 4 - lead
         yield from zip(itertools.repeat(0), offsets[offsets >= 0][:8].tolist())
 

@@ -12,6 +12,8 @@ from torch import overrides
 from torch.nn.modules import module
 from torch.utils import _python_dispatch as dispatch
 
+from opfuzz._core.findings import Kind
+
 # Inference mode lasts only as long as the object that has set it.
 _guards: list[object] = []
 
@@ -58,7 +60,7 @@ SWITCHES = (
             functools.partial(torch.is_autocast_enabled, kind),
             functools.partial(torch.set_autocast_enabled, kind),
         )
-        for kind in ("cpu", "cuda")
+        for kind in (Kind("cpu"), Kind("cuda"))
     ),
     Switch("anomaly detection", torch.is_anomaly_enabled, torch.set_anomaly_enabled),
     Switch(

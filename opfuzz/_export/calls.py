@@ -8,14 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from opfuzz._case import Case, Operand
+from opfuzz._config.settings import Judging
+from opfuzz._core.case import Case, Operand
+from opfuzz._core.findings import Kind
+from opfuzz._core.layouts import lay_out
 from opfuzz._execute import rng, streams
 from opfuzz._execute.call import wants_gradient
 from opfuzz._execute.modules import ModuleCall
 from opfuzz._export import literals
 from opfuzz._export.source import Source
-from opfuzz._generate.layouts import lay_out
-from opfuzz._settings import Judging
 from opfuzz._spec.model import Spec
 
 
@@ -55,7 +56,7 @@ class Calls:
             body = self._direct_call({}) if op.arguments else body
             yield f"\ndef op({self.arguments()}):\n    return {body}\n\n"
         if self.judging.compile:
-            if self.is_random and "sample" not in self.spec.checks:
+            if self.is_random and not self.spec.is_random:
                 yield "torch._inductor.config.fallback_random = True"
             yield f"op = torch.compile(op, dynamic={not self.judging.static_shapes})"
 
@@ -145,8 +146,12 @@ class Calls:
             yield f"np.random.set_state({(kind, np.asarray(words).tolist(), *rest)!a})"
         for kind, state in case.rng_state.items():
             is_skipped = case.skip and case.skip.device == kind
-            if kind in ("cpu", "cuda") and not is_skipped and not _same(state, seeded.get(kind)):
-                owner = "torch.cuda" if kind == "cuda" else "torch"
+            if (
+                kind in (Kind("cpu"), Kind("cuda"))
+                and not is_skipped
+                and not _same(state, seeded.get(kind))
+            ):
+                owner = "torch.cuda" if kind == Kind("cuda") else "torch"
                 yield f"{owner}.set_rng_state({literals.tensor(state, repr('cpu'))})"
 
     def _direct_call(self, changes: Mapping[str, str]) -> str:

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opfuzz._case import as_bytes
-from opfuzz._preview import number
+from opfuzz._core.case import as_bytes
+from opfuzz._core.preview import number
 
 _MOST_LISTED, _MOST_WRITTEN_OUT = 24, 600
 
@@ -46,6 +46,21 @@ def tensor(values: Tensor, device: str = "device") -> str:
         text, count = scalar(flat[start].item(), values.dtype), stop - start
         parts += [f"*[{text}] * {count}"] if count > 3 else [text] * count
     return f"torch.tensor({_wrapped('[' + ', '.join(parts) + ']')}, {tail}).view({shape})"
+
+
+def nested(value: Any) -> str:
+    """An operator's arguments, with the strides and the `requires_grad` of their tensors."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!a}: {nested(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, tuple | list):
+        items = "".join(f"{nested(item)}, " for item in value).rstrip()
+        return f"[{items}]" if isinstance(value, list) else f"({items})"
+    if not isinstance(value, Tensor):
+        return str(value) if isinstance(value, torch.dtype) else scalar(value)
+    made = tensor(value.detach().cpu().contiguous())
+    if not value.is_contiguous():
+        made = f"strided({made}, {list(value.stride())}, 0)"
+    return made + ".requires_grad_()" * value.requires_grad
 
 
 def rounded_up(error: float) -> str:

@@ -11,16 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from opfuzz._case import Case, Operand, UpstreamPlan
+from opfuzz._core.case import Case, Operand, UpstreamPlan
+from opfuzz._core.formats import Scalar
+from opfuzz._core.layouts import lay_out
 from opfuzz._generate import styles
 from opfuzz._generate.domain import bounds_of
 from opfuzz._generate.fill import rows_and_columns
 from opfuzz._generate.kinds import KINDS
-from opfuzz._generate.layouts import lay_out
 from opfuzz._generate.maker import Maker
 from opfuzz._generate.recipe import Recipe, vary, with_other_scalars
 from opfuzz._spec import sizes
-from opfuzz._spec.model import Scalar, Spec
+from opfuzz._spec.model import Spec
 
 # NaN shows up in any sum, and a huge number survives a maximum that skips NaN.
 POISONS = (0xFF, 0x7B)

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from opfuzz._finding import Census
-from opfuzz._generate.layouts import allowed_layouts, lay_out
+from opfuzz._core.coverage import Census
+from opfuzz._core.layouts import allowed_layouts, lay_out
 from opfuzz._generate.recipe import Recipe
 from opfuzz._generate.styles import STYLES
 from opfuzz._spec import sizes

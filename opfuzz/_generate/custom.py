@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opfuzz._case import is_inexact, widen
+from opfuzz._core.case import is_inexact, widen
+from opfuzz._core.formats import format_of
 from opfuzz._spec.expression import Expression
 
 
@@ -26,6 +27,6 @@ def holds(shaper: Expression, name: str, values: Tensor, known: Mapping[str, Any
     again = imposed(shaper, name, values, known)
     if not is_inexact(values):
         return torch.equal(again, values)
-    info, wide = torch.finfo(values.dtype), widen(values)
+    info, wide = format_of(values.dtype), widen(values)
     room = 4 * info.eps * (float(wide.abs().nan_to_num(0.0, 0.0).max()) + info.tiny)
     return torch.allclose(widen(again), wide, rtol=0, atol=room, equal_nan=True)

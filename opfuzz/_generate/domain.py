@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opfuzz._case import dtype_name, torch_dtype
-from opfuzz._errors import Unsupported
+from opfuzz._core.case import dtype_name, torch_dtype
+from opfuzz._core.errors import Unsupported
+from opfuzz._core.formats import format_of
 from opfuzz._spec import sizes
 from opfuzz._spec.model import TensorSpec
 
@@ -119,10 +120,10 @@ def _check_kind(
 @functools.lru_cache(maxsize=1024)
 def _representable(dtype: torch.dtype, low: float, high: float) -> tuple[Any, Any]:
     if not (dtype.is_floating_point or dtype.is_complex):
-        info = torch.iinfo(torch.uint8 if dtype == torch.bool else dtype)
-        most = 1 if dtype == torch.bool else info.max
+        info = format_of(dtype)
+        most = info.max
         return math.ceil(min(max(low, info.min), 2**64)), math.floor(max(min(high, most), -(2**64)))
-    largest = torch.finfo(dtype).max
+    largest = format_of(dtype).max
     wanted = torch.tensor([max(low, -largest), min(high, largest)], dtype=torch.float64)
     ends = wanted.to(dtype.to_real())
     inward = torch.tensor([math.inf, -math.inf], dtype=ends.dtype)

@@ -20,7 +20,7 @@ import hypothesis
 import numpy as np
 from hypothesis import strategies as st
 
-from opfuzz._errors import SpecError
+from opfuzz._core.errors import SpecError
 from opfuzz._generate.domain import bounds_of
 from opfuzz._generate.recipe import Recipe, for_same_graph, make_recipe, most_choices, vary
 from opfuzz._spec.model import Spec

@@ -8,6 +8,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from opfuzz._core.formats import format_of
 from opfuzz._generate import styles
 from opfuzz._generate.domain import Bounds
 from opfuzz._generate.kinds import KINDS, impose, with_extras
@@ -58,7 +59,7 @@ def fill(
 
 
 def _floats(rng: Generator, size: styles.Size, bounds: Bounds, style: str, is_tame: bool) -> Tensor:
-    info = torch.finfo(bounds.dtype)
+    info = format_of(bounds.dtype)
     largest = min(info.max, _TAME) if is_tame else info.max
     low, high = max(bounds.low, -largest), min(bounds.high, largest)
     if low >= high:

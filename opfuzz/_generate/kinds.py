@@ -9,6 +9,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from opfuzz._core.formats import format_of
 from opfuzz._generate import matrices, styles
 from opfuzz._generate.domain import Bounds
 
@@ -62,13 +63,9 @@ def _is_mask(rows: Tensor, bounds: Bounds) -> bool:
     return bool(((rows == 0) | (rows == 1)).all()) and _keeps_enough(rows, bounds)
 
 
-def _largest_sum(dtype: torch.dtype) -> float:
-    return torch.finfo(dtype).max if dtype.is_floating_point else torch.iinfo(dtype).max
-
-
 def _impose_weights(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
     masked, spared = _some_masked(rng, rows, bounds)
-    most = _largest_sum(rows.dtype) / 2 / rows.shape[1]
+    most = format_of(rows.dtype).max / 2 / rows.shape[1]
     weights = rows.double().abs().nan_to_num(0.0, 0.0).masked_fill(masked, 0.0).clamp(max=most)
     if rows.is_floating_point() and rng.random() < 0.3:
         weights = _normalised(weights)
@@ -78,7 +75,7 @@ def _impose_weights(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
 
 
 def _are_weights(rows: Tensor, bounds: Bounds) -> bool:
-    is_usable = (rows >= 0).all() and (rows.double().sum(-1) <= _largest_sum(rows.dtype)).all()
+    is_usable = (rows >= 0).all() and (rows.double().sum(-1) <= format_of(rows.dtype).max).all()
     return bounds.contains(rows[rows != 0]) and bool(is_usable) and _keeps_enough(rows, bounds)
 
 
@@ -86,7 +83,7 @@ def _impose_popularity(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
     """Zipf's law, in order of rank or shuffled, and often as whole counts."""
     ranks = np.tile(np.arange(1.0, rows.shape[1] + 1), (len(rows), 1))
     ranks = (ranks, ranks[:, ::-1], rng.permuted(ranks, axis=1))[rng.integers(3)]
-    most = max(_largest_sum(rows.dtype) / 2 / rows.shape[1], 1.0)
+    most = max(format_of(rows.dtype).max / 2 / rows.shape[1], 1.0)
     weights = min(10 ** rng.uniform(0, 7), most, bounds.high) * ranks ** -rng.uniform(0.3, 2)
     if most > 1 and (rng.random() < 0.5 or not rows.is_floating_point()):
         weights = np.ceil(weights)
@@ -100,12 +97,12 @@ def _normalised(rows: Tensor) -> Tensor:
 
 def _impose_probabilities(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
     weights = _impose_weights(rng, rows, bounds)
-    rows, info = _normalised(weights), torch.finfo(rows.dtype)
+    rows, info = _normalised(weights), format_of(rows.dtype)
     return torch.where((weights > 0) & (rows == 0), info.tiny * info.eps, rows)
 
 
 def _are_probabilities(rows: Tensor, bounds: Bounds) -> bool:
-    info = torch.finfo(rows.dtype)
+    info = format_of(rows.dtype)
     rounding = info.eps * (1 + rows.shape[1] * (info.tiny + (info.bits == 64)))
     return _are_weights(rows, bounds) and bool(
         ((rows.double().sum(-1) - 1).abs() <= rounding).all()

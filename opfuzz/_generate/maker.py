@@ -8,12 +8,12 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from opfuzz._case import Case, Operand
+from opfuzz._core.case import Case, Operand
+from opfuzz._core.layouts import allowed_layouts, lay_out
 from opfuzz._generate import custom
 from opfuzz._generate.domain import Bounds, bounds_of
 from opfuzz._generate.fill import fill
 from opfuzz._generate.kinds import KINDS, as_rows, foreign, is_member, is_sorter, sorter_of
-from opfuzz._generate.layouts import allowed_layouts, lay_out
 from opfuzz._spec import sizes
 from opfuzz._spec.model import Spec, TensorSpec
 

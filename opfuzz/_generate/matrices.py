@@ -5,7 +5,8 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from opfuzz._case import widen
+from opfuzz._core.case import widen
+from opfuzz._core.formats import format_of
 from opfuzz._generate.domain import Bounds
 
 
@@ -40,7 +41,7 @@ def are_positive_definite(matrices: Tensor, bounds: Bounds) -> bool:
 
 def _most_condition(dtype: torch.dtype) -> float:
     """Half precision is only stored, so its matrices are factorised in float32 too."""
-    return float(min(torch.finfo(dtype).eps, 2.0**-23) ** -0.6)
+    return float(min(format_of(dtype).eps, 2.0**-23) ** -0.6)
 
 
 def _split(matrices: Tensor) -> tuple[Tensor, Tensor]:
@@ -54,13 +55,13 @@ def _condition(matrices: Tensor) -> Tensor:
     """Infinite also where the inverse would pass the dtype's range."""
     unit, scale = _split(matrices)
     values = torch.linalg.svdvals(unit)
-    is_held = values[:, -1] * scale[:, 0, 0] > 4 * torch.finfo(matrices.dtype).tiny
+    is_held = values[:, -1] * scale[:, 0, 0] > 4 * format_of(matrices.dtype).tiny
     return torch.where(is_held, values[:, 0] / values[:, -1], torch.inf)
 
 
 def _shifted(rng: Generator, unit: Tensor, scale: Tensor, bounds: Bounds) -> Tensor:
     """Adds to the diagonal until the rounded matrices are well enough conditioned."""
-    info, size = torch.finfo(bounds.dtype), unit.shape[-1]
+    info, size = format_of(bounds.dtype), unit.shape[-1]
     reach = min(bounds.high, -bounds.low if bounds.low else bounds.high)
     scale = torch.where(scale < info.tiny / info.eps, 1.0, scale).clamp(max=abs(reach))
     shift = max(10 ** rng.uniform(-4, 0), size**0.5 * info.eps)

@@ -9,7 +9,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from opfuzz._case import Case, Operand, is_inexact
+from opfuzz._core.case import Case, Operand, is_inexact
+from opfuzz._core.formats import Format, format_of
 from opfuzz._generate.build import in_domain, restored
 from opfuzz._generate.maker import Maker
 from opfuzz._spec.model import Spec
@@ -49,7 +50,7 @@ def _twin(spec: Spec, case: Case, with_upstream: bool) -> Case:
 def _tamed(operand: Operand, maker: Maker | None) -> Operand | None:
     given, kind = operand.values, maker.tensor.values if maker else None
     parts = torch.view_as_real(given.resolve_conj()) if given.is_complex() else given
-    info, wide = torch.finfo(parts.dtype), parts.double()
+    info, wide = format_of(parts.dtype), parts.double()
     extreme = _is_extreme(wide, info.tiny)
     if kind == "logits":
         extreme &= wide != -math.inf
@@ -70,7 +71,7 @@ def _is_extreme(wide: Tensor, tiny: float) -> Tensor:
     return ~(size < _HUGE) | ((size > 0) & (size < tiny))
 
 
-def _stand_ins(wide: Tensor, extreme: Tensor, info: torch.finfo) -> Tensor:
+def _stand_ins(wide: Tensor, extreme: Tensor, info: Format) -> Tensor:
     """Signs, ties and, where there is room, the order are kept, as a fault may depend on them."""
     size = wide.abs().nan_to_num(math.inf, math.inf)
     usual = size[~extreme & (size > 0) & (size < _HUGE)]

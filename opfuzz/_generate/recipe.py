@@ -11,11 +11,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from opfuzz._core.formats import Scalar
+from opfuzz._core.layouts import allowed_layouts
 from opfuzz._generate.domain import bounds_of
-from opfuzz._generate.layouts import allowed_layouts
 from opfuzz._generate.styles import STYLES, UPSTREAM_STYLES
 from opfuzz._spec import sizes
-from opfuzz._spec.model import Scalar, Spec
+from opfuzz._spec.model import Spec
 from opfuzz._spec.sizes import Empty, Interval
 
 # Chooses among at most 256 options, of which 0 is the simplest.

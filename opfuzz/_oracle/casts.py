@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opfuzz._core.formats import FORMATS
 from opfuzz._oracle import aten
 
 _WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
-_BESIDE_FLOAT64 = dict.fromkeys((torch.float16, torch.bfloat16), torch.float64)
+_BESIDE_FLOAT64 = {f.dtype: torch.float64 for f in FORMATS if (f.family, f.bits) == ("float", 16)}
 
 
 class Widening(aten.DispatchMode):

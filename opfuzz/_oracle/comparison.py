@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from opfuzz._case import is_inexact, widen
+from opfuzz._core.case import is_inexact, widen
+from opfuzz._core.formats import format_of
 from opfuzz._oracle.precision import Precision
 from opfuzz._oracle.tape import Tape
 
@@ -49,7 +50,7 @@ class Comparison:
             self.dtype, self.got = torch.float32, got.double()
         if not is_inexact(truth):
             self.truth = truth.double()
-        relative = 2 * torch.finfo(self.dtype).eps + precision.accuracy.relative
+        relative = 2 * format_of(self.dtype).eps + precision.accuracy.relative
         floor = precision.floor(self.dtype) + precision.accuracy.absolute * slack
         z, y = self.got.numpy(force=True), self.truth.numpy(force=True)
         with np.errstate(all="ignore"):
@@ -58,7 +59,7 @@ class Comparison:
         self.error = torch.from_numpy(error)
         if not self.is_all_finite:
             allowed[~np.isfinite(allowed)] = floor
-            self.error = distance(self.got, self.truth, torch.finfo(self.dtype).max)
+            self.error = distance(self.got, self.truth, format_of(self.dtype).max)
         self.allowed = self._base = torch.from_numpy(allowed)
         self.wrong = _exceeds(self.error, self.allowed)
 
@@ -138,9 +139,9 @@ class Comparison:
         room = (
             self.allowed
             + room
-            + (other * 4.0).abs().nan_to_num(0.0, 0.0) * torch.finfo(self.dtype).eps
+            + (other * 4.0).abs().nan_to_num(0.0, 0.0) * format_of(self.dtype).eps
         )
-        self.accept(elements & (distance(self.got, other, torch.finfo(self.dtype).max) <= room))
+        self.accept(elements & (distance(self.got, other, format_of(self.dtype).max) <= room))
 
     def allow(self, error: Tensor) -> None:
         self.allowed = self._base = self._base + error
@@ -156,7 +157,7 @@ class Comparison:
         if self.truth.is_complex():
             truths = torch.stack([self.truth, *others])
             self.excuse("no derivative", ~truths.isfinite().all(0))
-            error = distance(self.got, self.truth, torch.finfo(self.dtype).max)
+            error = distance(self.got, self.truth, format_of(self.dtype).max)
             outside = (error - (truths - self.truth).abs().amax(0)).clamp(min=0)
         else:
             low, high = self.span or (self.truth, self.truth)
@@ -166,9 +167,9 @@ class Comparison:
             if not _is_finite(high - low):
                 self.excuse("no derivative", ~(low.isfinite() & high.isfinite()))
             nearest = self.got.clamp(*self.span)
-            outside = distance(self.got, nearest, torch.finfo(self.dtype).max)
+            outside = distance(self.got, nearest, format_of(self.dtype).max)
             # The op's result is rounded in proportion to the side that it took.
-            outside -= nearest.abs().nan_to_num(0.0, 0.0) * 2 * torch.finfo(self.dtype).eps
+            outside -= nearest.abs().nan_to_num(0.0, 0.0) * 2 * format_of(self.dtype).eps
         self.error = self.error.minimum(outside.nan_to_num(math.inf, math.inf))
         self.wrong &= _exceeds(self.error, self.allowed)
 

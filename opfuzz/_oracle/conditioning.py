@@ -49,9 +49,9 @@ class _Watching(Probe):
             size = size.amax((-2, -1), keepdim=True)
         if step.name == "_linalg_det":
             # It is a sum of products, and so has an estimate as long as that is finite.
-            size = torch.full_like(exact.abs(), self.rounding.work.largest)
+            size = torch.full_like(exact.abs(), self.rounding.work.max)
         is_factor = is_solver or step.name in _FACTORS
-        floor = self.rounding.work.smallest if is_factor else 1.0
+        floor = self.rounding.work.tiny if is_factor else 1.0
         mask = ~((moved - exact).abs() <= size.clamp(min=floor) / 4) & exact.isfinite()
         if mask.any():
             self.lost[value] = mask.expand(value.layout[0]) | self.lost.get(value, False)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from opfuzz._core.formats import Format
 from opfuzz._oracle import aten
-from opfuzz._oracle.precision import Format
 from opfuzz._oracle.probe import Probe
 from opfuzz._oracle.rounding import Rounding
 from opfuzz._oracle.sums import as_rows, finite_size
@@ -56,7 +56,7 @@ class Emulation(Probe):
         own = narrow or (is_stored and rounding.stored_in(step)) or rounding.work
         results = zip(step.results, step.call(operands))
         return [
-            r.copy_(own.round(r).where(r.abs() < own.largest, r)) if v.is_float else r
+            r.copy_(own.round(r).where(r.abs() < own.max, r)) if v.is_float else r
             for v, r in results
         ]
 

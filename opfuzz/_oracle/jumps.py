@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from opfuzz._core.formats import format_of
 from opfuzz._oracle.comparison import Comparison, distance
 from opfuzz._oracle.emulation import Emulation
 from opfuzz._oracle.probe import MARGIN, Probe
@@ -91,7 +92,7 @@ class _Outcomes:
         comparison = self._comparison
         if comparison.is_exact or not comparison.is_wrong or other.shape != self._exact.shape:
             return False
-        reach = finite_size(other).max() * torch.finfo(comparison.dtype).eps * MARGIN**2
+        reach = finite_size(other).max() * format_of(comparison.dtype).eps * MARGIN**2
         has_jumped = comparison.wrong & (distance(other, self._exact) > 0)
         return bool((has_jumped & (distance(comparison.got, other) <= reach)).any())
 

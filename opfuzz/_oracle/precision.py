@@ -1,49 +1,20 @@
 """The number formats that a case is computed in."""
 
-import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from opfuzz._core.formats import FLOAT32, FLOAT64, Format, format_of
 from opfuzz._spec.model import Accuracy
 
 TF32_UNIT = 2.0**-11
 
 
-@dataclass(frozen=True)
-class Format:
-    dtype: torch.dtype
-    # The largest relative error of one rounding.
-    unit: float
-    largest: float
-    # The smallest normal value, and the distance between subnormal ones.
-    smallest: float
-    subnormal: float
-
-    def round(self, tensor: Tensor) -> Tensor:
-        if tensor.is_complex():
-            return torch.complex(self.round(tensor.real), self.round(tensor.imag))
-        return tensor.to(self.dtype).to(tensor.dtype)
-
-    def holds(self, tensor: Tensor) -> Tensor:
-        """Float64 holds whatever the reference made, so there only short values count as exact."""
-        return (FLOAT32 if self is FLOAT64 else self).round(tensor) == tensor
-
-
-@functools.cache
-def format_of(dtype: torch.dtype) -> Format:
-    if dtype.is_complex:
-        return format_of(dtype.to_real())
-    info = torch.finfo(dtype)
-    # In float64 the reference rounds too, and a smaller disturbance would be rounded away.
-    unit = info.eps if info.bits == 64 else info.eps / 2
-    return Format(dtype, unit, info.max, info.tiny, info.tiny * info.eps)
-
-
-FLOAT64, FLOAT32 = format_of(torch.float64), format_of(torch.float32)
-FLOAT16, BFLOAT16 = format_of(torch.float16), format_of(torch.bfloat16)
+def is_held(own: Format, tensor: Tensor) -> Tensor:
+    """Float64 holds whatever the reference made, so there only short values count as exact."""
+    return (FLOAT32 if own is FLOAT64 else own).round(tensor) == tensor
 
 
 @dataclass(frozen=True)
@@ -83,4 +54,4 @@ class Precision:
 
     def floor(self, dtype: torch.dtype) -> float:
         """The error that underflow explains in a result of this dtype."""
-        return max(self.work.smallest, format_of(dtype).subnormal)
+        return max(self.work.tiny, format_of(dtype).subnormal)

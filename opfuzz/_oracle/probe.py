@@ -139,7 +139,7 @@ class Probe:
 
     def _constant(self, step: Step, arg: object) -> object:
         """A threshold such as 0.1 is rounded too."""
-        if not isinstance(arg, float) or abs(arg) > self.rounding.work.largest:
+        if not isinstance(arg, float) or abs(arg) > self.rounding.work.max:
             return arg
         half = self.rounding.precision.half if self.has_half else None
         own = (half or self.rounding.work).round(torch.tensor(arg, dtype=torch.float64)).item()

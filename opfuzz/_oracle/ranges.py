@@ -7,10 +7,10 @@ from itertools import zip_longest
 import torch
 from torch import Tensor
 
-from opfuzz._case import widen
+from opfuzz._core.case import widen
+from opfuzz._core.formats import FLOAT64
 from opfuzz._oracle import aten
 from opfuzz._oracle.flow import CONSTANT, is_product
-from opfuzz._oracle.precision import FLOAT64
 from opfuzz._oracle.probe import Probe
 from opfuzz._oracle.rounding import Rounding
 from opfuzz._oracle.sums import finite_size
@@ -32,7 +32,7 @@ def overflows(rounding: Rounding) -> Seeds:
     products, one past the square root of the range counts too.
     """
     tape, strict = rounding.tape, rounding.precision.strict
-    largest = FLOAT64.largest if strict else rounding.work.largest
+    largest = FLOAT64.max if strict else rounding.work.max
     product = math.sqrt(largest) if rounding.flow.products > 1 and not strict else largest
     levels = {}
     if product < largest or tape.has(aten.SOLVERS | aten.TRANSFORMS | aten.CHAINS):
@@ -52,22 +52,20 @@ def overflows(rounding: Rounding) -> Seeds:
 def near_overflows(rounding: Rounding) -> Seeds:
     """Where a kernel may overflow only by a constant factor, or by storing a value in float16."""
     tape, accumulator = rounding.tape, rounding.precision.accumulator
-    levels = _inputs(rounding, rounding.work.largest / _HEADROOM)
+    levels = _inputs(rounding, rounding.work.max / _HEADROOM)
     half = accumulator or rounding.precision.half
-    if not half or half.largest > rounding.work.largest / 2:
+    if not half or half.max > rounding.work.max / 2:
         return _seeds(levels)
     # A forward that overflows on moderate inputs, as a square of 256 does, must be wider inside.
-    is_large = _seeds(_inputs(rounding, half.largest / 64))
+    is_large = _seeds(_inputs(rounding, half.max / 64))
     if not (accumulator or is_large or any(step.is_backward for step in tape.steps)):
         return {**_seeds(levels), **stored_matmuls(rounding)}
     for step in (step for step in tape.steps if step.rounds and step.floats):
         for value, terms in zip_longest(step.results, rounding.terms(step)):
-            levels[value] = (
-                _is_past(rounding, step, value, half.largest * _NEARLY, half.largest) * SUSPECT
-            )
+            levels[value] = _is_past(rounding, step, value, half.max * _NEARLY, half.max) * SUSPECT
             if terms:
                 size = terms.size * (terms.divisor if accumulator else 1)
-                levels[value].masked_fill_(size > half.largest * _NEARLY, UNKNOWN)
+                levels[value].masked_fill_(size > half.max * _NEARLY, UNKNOWN)
     return _seeds(levels)
 
 
@@ -86,7 +84,7 @@ def stored_outputs(rounding: Rounding) -> Seeds:
 def _past_half(rounding: Rounding, values: Sequence[Value], share: float) -> Seeds:
     half = rounding.precision.half
     return _seeds(
-        {v: finite_size(v.data) > half.largest * share for v in values if half and v.is_float}
+        {v: finite_size(v.data) > half.max * share for v in values if half and v.is_float}
     )
 
 
@@ -100,7 +98,7 @@ class Flushing(Probe):
     @property
     def _smallest(self) -> float:
         work = self.rounding.work
-        return work.subnormal / 2 if self.index == 2 else work.smallest
+        return work.subnormal / 2 if self.index == 2 else work.tiny
 
     def source(self, value: Value) -> torch.Tensor:
         tensor = super().source(value)

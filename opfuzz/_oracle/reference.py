@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opfuzz._case import Case, is_inexact, widen
+from opfuzz._core.case import Case, is_inexact, widen
 from opfuzz._execute import rng
 from opfuzz._execute.derivatives import Call, Derivative, directions, pull_back
 from opfuzz._execute.results import as_tensor, leaves

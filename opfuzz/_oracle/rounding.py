@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from opfuzz._case import widen
+from opfuzz._core.case import widen
+from opfuzz._core.formats import FLOAT32, Format
 from opfuzz._oracle import aten, scans
 from opfuzz._oracle.flow import CONSTANT, HALF, flow_of
-from opfuzz._oracle.precision import FLOAT32, Format, Precision
+from opfuzz._oracle.precision import Precision, is_held
 from opfuzz._oracle.sums import Terms, finite_size, terms_of
 from opfuzz._oracle.tape import Step, Tape, Value
 
@@ -81,7 +82,7 @@ class Rounding:
         if not value.is_float or (is_input and is_strict):
             return None
         error = self._once(self._size(value))
-        return error if is_input else error.masked_fill_(self.work.holds(value.data), 0)
+        return error if is_input else error.masked_fill_(is_held(self.work, value.data), 0)
 
     @_cached
     def of_operand(self, step: Step, value: Value, has_half: bool) -> Tensor | None:
@@ -103,7 +104,7 @@ class Rounding:
         half, is_fused = self.precision.half, self.flow.roles[step].is_fused
         if has_half and half and (is_fused or self.flow.origins[value].is_computed):
             error = self._once(self._size(value), half, is_unscaled=True)
-            return error if is_fused else error.masked_fill_(half.holds(value.data), 0)
+            return error if is_fused else error.masked_fill_(is_held(half, value.data), 0)
         unit = self.precision.operands
         return finite_size(value.data) * (unit / 2) if unit else None
 
@@ -118,7 +119,7 @@ class Rounding:
         if is_strict or not step.floats:
             error.masked_fill_(self._is_exact(step, index), 0)
         if is_strict and half:
-            error += self._once(size, half, is_final).masked_fill_(half.holds(value.data), 0)
+            error += self._once(size, half, is_final).masked_fill_(is_held(half, value.data), 0)
         return error
 
     @_cached
@@ -128,13 +129,13 @@ class Rounding:
     def _size(self, value: Value) -> Tensor:
         """What lies past the range, such as a mask, is left alone."""
         size = widen(value.data).abs()
-        is_held = not size.numel() or float(size.max()) <= self.work.largest
-        return size if is_held else size.masked_fill_(~(size <= self.work.largest), 0)
+        fits = not size.numel() or float(size.max()) <= self.work.max
+        return size if fits else size.masked_fill_(~(size <= self.work.max), 0)
 
     def _once(self, size: Tensor, half: Format | None = None, is_unscaled: bool = False) -> Tensor:
         """One rounding. Near the bottom of the range, a value may be flushed to zero."""
         unit = self.work.unit + (half.unit / (8 if self.is_wide else 4) if half else 0)
-        floor, share = self.work.smallest, 1 / 8
+        floor, share = self.work.tiny, 1 / 8
         if half and half.subnormal > floor:
             # A fused kernel may scale a value down before it stores it.
             floor, share = half.subnormal / 2, 1 / 4 if is_unscaled else 1
@@ -155,7 +156,7 @@ class Rounding:
         if index < len(self.terms(step)):
             terms = self.terms(step)[index]
             # Any term may be flushed to zero.
-            error = terms.size.clamp(max=terms.count * self.work.smallest) / 4
+            error = terms.size.clamp(max=terms.count * self.work.tiny) / 4
             if name in aten.MATMULS:
                 error += terms.size * (precision.partial_sums / 8)
             if own := precision.accumulator:
@@ -182,9 +183,9 @@ class Rounding:
     def _is_exact(self, step: Step, index: int) -> Tensor:
         """Where any honest kernel gets this very result from exact operands."""
         work, result = self.work, step.results[index].data
-        is_exact = work.holds(result)
+        is_exact = is_held(work, result)
         numbers = [a for a in (*step.args, *step.kwargs.values()) if isinstance(a, float)]
-        if step.floats and not work.holds(torch.tensor(numbers, dtype=torch.float64)).all():
+        if step.floats and not is_held(work, torch.tensor(numbers, dtype=torch.float64)).all():
             return torch.zeros_like(is_exact)
         if step.name in aten.ADDS:
             # Float64 too loses a term that is small enough.
@@ -196,7 +197,7 @@ class Rounding:
             terms = self.terms(step)[index]
             # With eight bits to spare, the partial sums are exact too.
             divisor = terms.divisor
-            is_exact &= work.holds(terms.size * divisor * 257)
+            is_exact &= is_held(work, terms.size * divisor * 257)
         # It may multiply by the reciprocal.
         reciprocal = work.round(1 / torch.as_tensor(divisor, dtype=result.dtype))
         return is_exact & (work.round(result * divisor * reciprocal) == result)

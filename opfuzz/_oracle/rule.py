@@ -168,7 +168,7 @@ class _Group:
             sizes = torch.broadcast_tensors(*inputs)
             sizes = torch.stack(sizes).clamp(min=1).sort(0, descending=True).values
             terms = max(max(v.layout[0], default=1) for v in self.tape.named.values())
-            comparison.excuse("overflow", sizes.prod(0) > math.sqrt(work.largest) / terms)
+            comparison.excuse("overflow", sizes.prod(0) > math.sqrt(work.max) / terms)
             stored = sizes[:2].prod(0) * terms
             if self.tape.gradients_of:
                 # A backward may store each chunk's share of a gradient in half precision.
@@ -176,9 +176,9 @@ class _Group:
                     stored = stored.maximum(size * _CANCELLATION)
                 if half and comparison.is_wide and self.tape.reduces:
                     comparison.allow(finite_size(comparison.truth) * half.unit)
-            is_near = stored > (half or work).largest
+            is_near = stored > (half or work).max
             comparison.excuse("near overflow", is_near & ~comparison.got.isfinite())
-            lost = sizes[:3].prod(0) * terms * max(work.smallest, (half or work).subnormal)
+            lost = sizes[:3].prod(0) * terms * max(work.tiny, (half or work).subnormal)
             comparison.excuse("underflow", comparison.error <= comparison.allowed + lost)
 
     def _stored_in_half(self) -> None:

@@ -43,7 +43,7 @@ def settle_on_inputs(comparisons: Sequence[Comparison], run: Run) -> None:
             for comparison in fulls.keys() & hairs.keys():
                 far, near = (distance(own[comparison], comparison.truth) for own in (fulls, hairs))
                 comparison.accept_near(fulls[comparison], 0.0, (near < far / 2) & far.isfinite())
-    flushed = () if precision.strict else _observed(run, _Flushed(precision.work.smallest))
+    flushed = () if precision.strict else _observed(run, _Flushed(precision.work.tiny))
     for comparison, result in _beside(comparisons, flushed).items():
         if not comparison.is_exact:
             moved = distance(result, comparison.truth).nan_to_num(0.0, 0.0)

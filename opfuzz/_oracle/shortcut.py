@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from opfuzz._case import widen
+from opfuzz._core.case import widen
 from opfuzz._oracle.comparison import Comparison
 from opfuzz._oracle.probe import MARGIN
 from opfuzz._oracle.recorder import Run

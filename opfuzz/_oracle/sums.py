@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from opfuzz._case import widen
+from opfuzz._core.case import widen
 from opfuzz._oracle import aten
 from opfuzz._oracle.tape import Step
 

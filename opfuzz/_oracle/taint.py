@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from opfuzz._case import widen
+from opfuzz._core.case import widen
 from opfuzz._oracle import aten
 from opfuzz._oracle.tape import Step, Tape, Undefined, Value
 

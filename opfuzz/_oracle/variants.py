@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opfuzz._case import dtype_name
+from opfuzz._core.case import dtype_name
+from opfuzz._core.formats import BFLOAT16, FLOAT16, format_of
 from opfuzz._oracle import aten
 from opfuzz._oracle.comparison import Comparison, distance
 from opfuzz._oracle.emulation import Emulation
 from opfuzz._oracle.flow import flow_of
-from opfuzz._oracle.precision import BFLOAT16, FLOAT16, TF32_UNIT, Precision
+from opfuzz._oracle.precision import TF32_UNIT, Precision
 from opfuzz._oracle.rounding import Rounding
 from opfuzz._oracle.rule import Rule
 from opfuzz._oracle.tape import Tape
@@ -59,7 +60,7 @@ def explanations(comparison: Comparison, index: tuple[int, ...]) -> Iterator[str
     if (honest := emulated()) is not None and (
         own := (comparison.got - comparison.truth)[index].abs()
     ).isfinite():
-        error = distance(honest, tape.results[position].data, torch.finfo(comparison.dtype).max)[
+        error = distance(honest, tape.results[position].data, format_of(comparison.dtype).max)[
             index
         ]
         yield (

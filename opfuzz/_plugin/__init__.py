@@ -2,35 +2,27 @@
 
 import pytest
 
-from opfuzz._config import read_config, turns_pytest_on
-from opfuzz._errors import OpfuzzError
-from opfuzz._options import HELP, KINDS, TIMES, as_flag, checked, overridden
+from opfuzz._config.option import Front, Option
+from opfuzz._config.options import as_flag, checked, offered, overridden
+from opfuzz._config.project import read_config, turns_pytest_on
+from opfuzz._core.errors import OpfuzzError
 
-_HELP = {
-    "op": "Test this op in place of each spec's.",
-    "device": "auto, cpu, cuda or cuda:1.",
-    "dtype": "Only this dtype. Repeatable.",
-    "dim": "Narrow a dim, as in N=1..128. Repeatable.",
-    "corpus": "Where cases are saved.",
-    "json": "Also write a JSON report.",
-    "html": "Also write an HTML page.",
-    "fail_on": "Count this status, such as inconclusive, as a failure. Repeatable.",
-    **HELP,
-}
-_KINDS = KINDS | {"op": str}
+_OPTIONS = {"op": Option(str, "OP", "Test this op in place of each spec's.")} | offered(
+    Front.PYTEST
+)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("opfuzz", "fuzzing ops against their specs")
     group.addoption("--opfuzz", action="store_true", help="Collect specs and saved cases.")
-    for name, text in _HELP.items():
-        kind = _KINDS[name]
-        if kind is bool:
-            group.addoption(_flag(name), action="store_true", default=None, help=text)
+    for name, option in _OPTIONS.items():
+        if option.kind is bool:
+            group.addoption(_flag(name), action="store_true", default=None, help=option.help)
         else:
-            action = "append" if kind is list else "store"
-            read = str if kind is list or name in TIMES else kind
-            group.addoption(_flag(name), action=action, type=read, metavar=name.upper(), help=text)
+            action, kind = ("append", str) if option.kind is list else ("store", option.flag_type)
+            group.addoption(
+                _flag(name), action=action, type=kind, metavar=option.metavar, help=option.help
+            )
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -40,10 +32,10 @@ def pytest_configure(config: pytest.Config) -> None:
     from opfuzz._plugin.session import Fuzzing
 
     config.addinivalue_line("markers", "opfuzz: a spec in one dtype, or a saved case")
-    given = {name: config.getoption(f"opfuzz_{name}") for name in _HELP}
+    given = {name: config.getoption(f"opfuzz_{name}") for name in _OPTIONS}
     try:
         configured = read_config(starts[0]) or read_config(starts[1])
-        options = overridden(configured, checked(given, _flag, _KINDS))
+        options = overridden(configured, checked(given, _flag, _OPTIONS))
         config.pluginmanager.register(Fuzzing(config, options), "opfuzz-session")
     except OpfuzzError as error:
         raise pytest.UsageError(str(error)) from None

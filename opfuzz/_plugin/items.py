@@ -9,17 +9,17 @@ from typing import Any
 
 import pytest
 
+from opfuzz._config.settings import Settings
+from opfuzz._core.errors import CaseError, OpfuzzError, SpecError
+from opfuzz._core.results import Report, Target
 from opfuzz._corpus.record import cases_under, read_record
-from opfuzz._engine import kept
-from opfuzz._engine.jobs import Replay
-from opfuzz._engine.replay import ReplaySettings, prepare, replay
-from opfuzz._engine.run import run
-from opfuzz._errors import CaseError, OpfuzzError, SpecError
+from opfuzz._engine.messages import Replay
+from opfuzz._engine.process import reuse
+from opfuzz._engine.schedule.replay import ReplaySettings, prepare, replay
+from opfuzz._engine.schedule.run import run
+from opfuzz._load.load import load_spec
 from opfuzz._report import blocks, text
 from opfuzz._report.escape import visible
-from opfuzz._results import Report, Target
-from opfuzz._settings import Settings
-from opfuzz._spec.load import load_spec
 from opfuzz._spec.model import Spec
 
 
@@ -76,7 +76,7 @@ class SearchItem(Item):
         limits = tuple(limit for limit in settings.limits if not spec or limit[0] in spec.dims)
         settings = replace(settings, dtypes=(self.dtype,) if self.dtype else (), limits=limits)
         report = Report(settings.seed)
-        deque(run([self.target], settings, report, pools=kept.with_workers), maxlen=0)
+        deque(run([self.target], settings, report, pools=reuse.with_workers), maxlen=0)
         # A case that cannot be read fails as an item of its own.
         self.report, result = replace(report, errors=[]), report.results[0]
         lines = list(blocks.failures(report, result, settings.judging.device))
@@ -98,7 +98,7 @@ class CaseItem(Item):
         return self.dtype in (None, *self.plan.settings.dtypes) or not self.plan.settings.dtypes
 
     def verdict(self) -> tuple[str, str, list[str]]:
-        (verdict,) = replay([self.case], self._replays, pools=kept.with_workers)
+        (verdict,) = replay([self.case], self._replays, pools=reuse.with_workers)
         details = blocks.replayed(verdict, self._replays.op)
         lines = [blocks.replay_heading(verdict), *(f"  {detail}" for detail in details)]
         return verdict.status, " ".join(details), lines

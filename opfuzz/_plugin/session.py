@@ -11,20 +11,20 @@ from typing import Any
 
 import pytest
 
+from opfuzz._config.configure import settings_of
+from opfuzz._config.values import read_statuses
+from opfuzz._core.errors import CaseError, OpfuzzError
+from opfuzz._core.results import REPLAY_STATUSES, RUN_STATUSES, Report
 from opfuzz._corpus.record import RECORD_FILE, TENSOR_FILE, read_record
-from opfuzz._engine import kept
-from opfuzz._engine.configure import settings_of
-from opfuzz._engine.jobs import Replay
-from opfuzz._engine.plan import shared_out
-from opfuzz._engine.replay import ReplaySettings, prepare
-from opfuzz._errors import CaseError, OpfuzzError
-from opfuzz._options import read_statuses
+from opfuzz._engine.messages import Replay
+from opfuzz._engine.process import reuse
+from opfuzz._engine.schedule.plan import shared_out
+from opfuzz._engine.schedule.replay import ReplaySettings, prepare
 from opfuzz._plugin.items import CaseFile, Item, Plan, SearchItem, SpecFile
 from opfuzz._report import as_json, blocks, files, summary
 from opfuzz._report.commands import DEFAULT_SPECS
 from opfuzz._report.escape import visible
 from opfuzz._report.from_json import parse_report
-from opfuzz._results import REPLAY_STATUSES, RUN_STATUSES, Report
 from opfuzz._spec.document import MAX_BYTES
 from opfuzz._spec.find import SUFFIXES, bundled_specs
 from opfuzz._spec.limits import check_names
@@ -36,15 +36,13 @@ _SPEC_KEY = re.compile(rb"^(op|extends|dims|dtypes|reference|numpy_reference)\s*
 class Fuzzing:
     def __init__(self, config: pytest.Config, options: dict[str, Any]) -> None:
         self._config, self._began = config, time.monotonic()
-        # pytest has its own XML.
-        self._options = {name: value for name, value in options.items() if name != "junit"}
         shared = getattr(config, "workerinput", {})
         self._is_worker, self._sharers = bool(shared), shared.get("workercount", 1)
         statuses = options.get("fail_on", ())
         failing = read_statuses(statuses, list(dict.fromkeys(RUN_STATUSES + REPLAY_STATUSES)))
         options = options | {"fail_on": sorted(failing & set(RUN_STATUSES))}
         options |= {"seed": shared["opfuzz_seed"], "workers": self._sharers} if shared else {}
-        settings = settings_of(options)
+        settings = replace(settings_of(options), junit=None)
         settings = replace(settings, workers=1) if shared else settings
         self._places = [_place(text) for text in options.get("specs", [str(DEFAULT_SPECS)])]
         replays = ReplaySettings(
@@ -160,7 +158,7 @@ class Fuzzing:
             whole.notes += [note for note in part.notes if note not in whole.notes]
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        kept.close()
+        reuse.close()
         report = self._report
         if self._has_skipped and not (self._has_judged or self._is_worker or session.exitstatus):
             report.notes.append("Nothing was judged.")
@@ -171,13 +169,13 @@ class Fuzzing:
         report.seconds = time.monotonic() - self._began
         report.interrupted = session.exitstatus == pytest.ExitCode.INTERRUPTED
         with contextlib.chdir(self._plan.folder):
-            report.errors += files.write_run(report, self._options, self._plan.failing)
+            report.errors += files.write_run(report, self._plan.settings)
         if report.errors and not session.exitstatus:
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         report, asked = self._report, self._plan.settings.judging.device
-        is_verbose = self._options.get("verbose")
+        is_verbose = self._plan.settings.verbose
         lines = list(
             blocks.notes(report) if is_verbose else summary.notes(report, "--opfuzz-verbose")
         )

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from opfuzz._finding import rate_ruled_out
-from opfuzz._results import Audited, Failure, Replayed, Report, Result
+from opfuzz._core.coverage import rate_ruled_out
+from opfuzz._core.results import Audited, Failure, Replayed, Report, Result
 from opfuzz._spec.find import is_bundled
 
 FORMAT = 1

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from opfuzz._config.options import SAVED_FLAGS, as_flag
+from opfuzz._core.given import FROM_PYTHON, is_object
+from opfuzz._core.results import Failure, Replayed, Report, Result, device_line
 from opfuzz._corpus.record import NO_FOLDER, Record
-from opfuzz._given import FROM_PYTHON, is_object
-from opfuzz._options import as_flag
 from opfuzz._report import text
 from opfuzz._report.commands import DEFAULT_SPECS, replay_command, replay_of
 from opfuzz._report.faults import by_fault
-from opfuzz._results import Failure, Replayed, Report, Result
 
 
 def spec_names(results: Sequence[Result]) -> dict[Path, str]:
@@ -47,7 +47,7 @@ def all_failures(report: Report, asked_device: str, has_inputs: bool = False) ->
         yield from failure(name, result, first, device, asked_device)
         for result, found in others:
             finding, shapes = found.finding, text.shapes_text(found.shapes)
-            is_same = finding.sighting == first.finding.sighting
+            is_same = finding.graded_identity == first.finding.graded_identity
             how = "" if is_same else f", in {text.subjects([finding])}, {finding.severity}"
             where = f": {found.case}" if found.case else ""
             yield f"  Likewise in {result.dtype}, on {shapes}{how}{where}"
@@ -80,9 +80,8 @@ def saved(folder: Path, record: Record) -> Iterator[str]:
     severity = f"  {record.finding.severity}" * record.is_graded
     yield f"{folder}  {record.spec}  {record.dtype}  {record.finding.check}{severity}"
     yield from (f"  {detail}" for detail in text.failure_lines(found))
-    names = ("strict", "compile", "static_shapes", "tf32", "reduced_precision")
-    flags = "".join(f", with {as_flag(name)}" for name in names if getattr(judging, name))
-    where = text.device_line({"hardware": "unknown", "torch": "unknown"} | environment)
+    flags = "".join(f", with {as_flag(name)}" for name in SAVED_FLAGS if getattr(judging, name))
+    where = device_line({"hardware": "unknown", "torch": "unknown"} | environment)
     yield f"  Found on {where}{flags}"
     path = Path(record.spec_path or DEFAULT_SPECS)
     specs = None if path.is_relative_to(DEFAULT_SPECS) else path
@@ -117,6 +116,6 @@ def errors(report: Report) -> list[str]:
 
 
 def closing(report: Report, asked_device: str, seed: str = "--seed ") -> Iterator[str]:
-    yield f"Tested on {text.device_line(report.environment)}, with {seed}{report.seed}"
+    yield f"Tested on {device_line(report.environment)}, with {seed}{report.seed}"
     if report.environment["device"] == "cpu" and asked_device == "auto":
         yield "No GPU was found, so nothing here says how the ops behave on one."

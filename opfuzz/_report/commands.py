@@ -3,9 +3,9 @@
 import shlex
 from pathlib import Path
 
-from opfuzz._given import is_object
+from opfuzz._core.given import is_object
+from opfuzz._core.results import Failure, Target
 from opfuzz._report.escape import has_controls
-from opfuzz._results import Failure, Target
 from opfuzz._spec.find import is_bundled, specs_under
 
 DEFAULT_SPECS = Path("specs")

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from opfuzz._results import PASSES_IN, Failure, Result
-from opfuzz._shrink import causes
+from opfuzz._core import causes
+from opfuzz._core.results import PASSES_IN, Failure, Result
 
 Member = tuple[Result, Failure]
 
@@ -27,7 +27,7 @@ def by_fault(results: Sequence[Result], has_inputs: bool) -> list[list[Member]]:
 
 def _order(failure: Failure) -> tuple[int, bool, bool]:
     """The one that is printed in full should have a cause, and show in the values."""
-    return failure.finding.rank, not failure.cause, failure.finding.check == "gradient"
+    return failure.finding.rank, not failure.cause, failure.finding.is_about_gradient
 
 
 def _is_same(one: Failure, other: Failure) -> bool:

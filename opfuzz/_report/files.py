@@ -4,14 +4,15 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from opfuzz._json import json_text
+from opfuzz._config.settings import Settings
+from opfuzz._core.json_text import json_text
+from opfuzz._core.results import Replayed, Report
 from opfuzz._report import as_json, junit
-from opfuzz._results import Replayed, Report
 
 
-def write_run(report: Report, options: Mapping[str, Any], failing: Collection[str]) -> list[str]:
+def write_run(report: Report, settings: Settings) -> list[str]:
     """Gives what went wrong. One file that cannot be written does not cost the others."""
-    device = options.get("device", "auto")
+    device = settings.judging.device
 
     def page() -> str:
         # Imported here, as Jinja takes longer to import than most commands take to run.
@@ -21,10 +22,10 @@ def write_run(report: Report, options: Mapping[str, Any], failing: Collection[st
 
     makers = {
         "json": lambda: json_text(as_json.run_json(report, device)),
-        "junit": lambda: junit.of_run(report, failing, device),
+        "junit": lambda: junit.of_run(report, settings.failing, device),
         "html": page,
     }
-    return list(write(options, makers))
+    return list(write(vars(settings), makers))
 
 
 def write_replay(

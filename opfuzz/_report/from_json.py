@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from opfuzz._core.charts import Bar, Heat, Histogram
+from opfuzz._core.coverage import Coverage, Volume
+from opfuzz._core.errors import OpfuzzError
+from opfuzz._core.findings import Finding, Kind
+from opfuzz._core.results import RUN_STATUSES, Failure, Report, Result, Shapes, Target
 from opfuzz._corpus.fields import Fields
 from opfuzz._corpus.record import severity_in
-from opfuzz._errors import OpfuzzError
-from opfuzz._finding import Coverage, Finding, Volume
-from opfuzz._pictures import Bar, Heat, Histogram
 from opfuzz._report.as_json import FORMAT
-from opfuzz._results import RUN_STATUSES, Failure, Report, Result, Shapes, Target
 from opfuzz._spec.find import bundled_specs
 
 
@@ -90,7 +91,9 @@ def _failure(fields: Fields) -> Failure:
             part.get(key, str) for key in ("check", "subject", "kind", "message")
         )
         rate, severity = part.optional("rate", float), severity_in(part)
-        return Finding(check, subject, kind, message, notes=notes, rate=rate, severity=severity)
+        return Finding(
+            check, subject, Kind(kind), message, notes=notes, rate=rate, severity=severity
+        )
 
     case, found = fields.optional("case", str), _part(fields, "found_shapes")
     notes = fields.each("notes", str)

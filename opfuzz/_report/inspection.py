@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from opfuzz._core.results import Audited, Surveyed
 from opfuzz._report.screen import Screen, error
 from opfuzz._report.text import plural
-from opfuzz._results import Audited, Surveyed
 from opfuzz._spec.document import leading_comment
 from opfuzz._spec.expression import Expression
 from opfuzz._spec.model import Choices, Range, Spec, TensorSpec

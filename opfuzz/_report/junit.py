@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from opfuzz._core.results import Failure, Replayed, Report
 from opfuzz._report import blocks, text
 from opfuzz._report.escape import visible
-from opfuzz._results import Failure, Replayed, Report
 
 
 def of_run(report: Report, failing: Collection[str], asked_device: str) -> str:

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import jinja2
 
-from opfuzz._finding import Coverage
-from opfuzz._pictures import Heat
+from opfuzz._core.charts import Heat
+from opfuzz._core.coverage import Coverage
+from opfuzz._core.results import RUN_STATUSES, Failure, Report, Result
 from opfuzz._report import blocks, text
 from opfuzz._report.commands import replay_of
 from opfuzz._report.escape import visible
-from opfuzz._results import RUN_STATUSES, Failure, Report, Result
 
 _ASPECTS = ("sizes", "layouts", "values")
 

@@ -1,10 +1,21 @@
-"""Where an exported script goes."""
+"""The heading of an exported script, and where the script may go."""
 
 from pathlib import Path
 
-from opfuzz._errors import OpfuzzError
+from opfuzz._core.errors import OpfuzzError
+from opfuzz._core.results import Script, device_line
+from opfuzz._report.escape import visible
 
 HEADING = "# Written by opfuzz. This fails while the fault is there."
+
+
+def with_heading(script: Script) -> str:
+    comments = (
+        f"{script.spec} in {script.dtype}, on {device_line(script.environment)}:",
+        script.message,
+    )
+    # Python looks for an encoding in the first two lines, so those hold nothing of the case's.
+    return f"{HEADING}\n#\n" + "".join(f"# {visible(line)}\n" for line in comments) + script.source
 
 
 def check_free(path: Path) -> None:

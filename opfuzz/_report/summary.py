@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
+from opfuzz._core.results import RUN_STATUSES, Report, Result
 from opfuzz._report import blocks, text
-from opfuzz._results import RUN_STATUSES, Report, Result
 
 _MOST_NOTES, _MOST_NAMES = 8, 4
 _ADVICE = {

@@ -1,12 +1,11 @@
 """What `run` and `replay` print."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from opfuzz._report import blocks, summary, text
-from opfuzz._report.screen import Screen, error
-from opfuzz._results import (
+from opfuzz._config.settings import Settings
+from opfuzz._core.results import (
     REPLAY_STATUSES,
     Event,
     Found,
@@ -16,8 +15,10 @@ from opfuzz._results import (
     Result,
     Settled,
     Started,
+    device_line,
 )
-from opfuzz._settings import Settings
+from opfuzz._report import blocks, summary, text
+from opfuzz._report.screen import Screen, error
 
 _STATUS_WIDTH = len("inconclusive")
 # A larger run says how its specs were read only with --verbose.
@@ -25,11 +26,8 @@ _MOST_DOMAINS = 4
 
 
 class RunPrinter:
-    def __init__(
-        self, screen: Screen, settings: Settings, report: Report, verbose: bool = False
-    ) -> None:
+    def __init__(self, screen: Screen, settings: Settings, report: Report) -> None:
         self._screen, self._settings, self._report = screen, settings, report
-        self._verbose = verbose
         self._names: dict[Path, str] = {}
 
     def show(self, event: Event) -> None:
@@ -52,11 +50,11 @@ class RunPrinter:
         for result in self._report.results if self._report.environment else ():
             self.show(Settled(result))
 
-    def finish(self, failing: Collection[str] = (), verbose: bool = False) -> None:
+    def finish(self) -> None:
         report, line = self._report, self._screen.line
         for shown in blocks.all_failures(report, self._settings.judging.device):
             line(shown, "failed" if shown.startswith("FAILED") else "")
-        notes = list(blocks.notes(report) if verbose else summary.notes(report))
+        notes = list(blocks.notes(report) if self._settings.verbose else summary.notes(report))
         for note in [""] * bool(notes) + notes:
             line(note)
         for message in blocks.errors(report):
@@ -68,18 +66,20 @@ class RunPrinter:
         line(summary.totals(report))
         for closing in blocks.closing(report, self._settings.judging.device):
             line(closing)
-        for action in summary.actions(report, failing):
+        for action in summary.actions(report, self._settings.failing):
             line(action)
 
     def _start(self) -> None:
         report = self._report
         specs = text.plural(len({result.target for result in report.results}), "spec")
         workers = text.plural(self._settings.workers, "worker")
-        device = text.device_line(report.environment)
+        device = device_line(report.environment)
         specs += " (shard {} of {})".format(*report.shard) if report.shard[1] > 1 else ""
         self._screen.line(f"Testing {specs} on {device}, with {workers} and --seed {report.seed}")
         read = {r.target.path: r for r in report.results if r.target.path in report.domains}
-        for path, result in read.items() if self._verbose or len(read) <= _MOST_DOMAINS else ():
+        for path, result in (
+            read.items() if self._settings.verbose or len(read) <= _MOST_DOMAINS else ()
+        ):
             self._screen.line(f"  {self._name(result)}: {report.domains[path]}")
         for result in report.results:
             if result.status:
@@ -112,6 +112,6 @@ def show_replayed(screen: Screen, verdict: Replayed, op: str | None) -> None:
 def show_replay_summary(screen: Screen, verdicts: Sequence[Replayed], interrupted: bool) -> None:
     screen.line()
     counts = text.tally((verdict.status for verdict in verdicts), REPLAY_STATUSES)
-    allowed = Counter(verdict.allowed.severity for verdict in verdicts if verdict.allowed)
+    allowed = Counter[str](verdict.allowed.severity for verdict in verdicts if verdict.allowed)
     counts += f", with {text.allowed(allowed)}" if allowed else ""
     screen.line(f"{'Interrupted. ' * interrupted}{counts}")

@@ -3,26 +3,16 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from opfuzz._finding import SEVERITIES, Coverage, Finding, Volume, rate_ruled_out
-from opfuzz._results import Failure, Result, Shapes
-from opfuzz._shrink.causes import listed
+from opfuzz._core.causes import listed
+from opfuzz._core.coverage import Volume, rate_ruled_out
+from opfuzz._core.findings import SEVERITIES, Finding, Kind
+from opfuzz._core.results import Failure, Result, Shapes
 
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def device_line(environment: dict[str, str]) -> str:
-    others = (
-        f" and {int(count) - 1} more"
-        if (count := environment.get("devices", "")).isdecimal()
-        else ""
-    )
-    return (
-        f"{environment['device']} ({environment['hardware']}){others}, torch {environment['torch']}"
-    )
 
 
 def tally(statuses: Iterable[str | None], order: Sequence[str]) -> str:
@@ -42,7 +32,7 @@ def result_detail(result: Result) -> str:
     if result.status in ("passed", "known"):
         parts += sorted(coverage.caveats)
     if coverage.unjudged:
-        why = _excuses(coverage, lambda count: _share(count, coverage.elements))
+        why = coverage.excuses_text(lambda count: _share(count, coverage.elements))
         parts.append(f"{_share(coverage.unjudged, coverage.elements)} unjudged{why}")
     if result.allowed:
         parts.append(allowed(result.allowed))
@@ -67,16 +57,6 @@ def _evidence(counts: Counter[str]) -> str:
 def allowed(counts: Counter[str]) -> str:
     each = ", ".join(f"{severity} {count:,}" for severity, count in sorted(counts.items())[::-1])
     return f"{counts.total():,} allowed ({each})"
-
-
-def excuse_counts(coverage: Coverage) -> str:
-    return _excuses(coverage, str)
-
-
-def _excuses(coverage: Coverage, amount: Callable[[int], str]) -> str:
-    """In brackets after a space, or nothing if none has a name."""
-    each = ", ".join(f"{name} {amount(count)}" for name, count in coverage.excuses.items())
-    return f" ({each})" if coverage.excuses.keys() - {"other"} else ""
 
 
 def _share(part: int, whole: int) -> str:
@@ -144,13 +124,15 @@ def _also(related: Sequence[Finding]) -> Iterator[str]:
 
 
 def subjects(findings: Sequence[Finding]) -> str:
-    parts = list(dict.fromkeys(_subject(f) for f in findings if f.check != "gradient"))
-    if names := dict.fromkeys(f.subject for f in findings if f.check == "gradient"):
+    parts = list(dict.fromkeys(_subject(f) for f in findings if not f.is_about_gradient))
+    if names := dict.fromkeys(f.subject for f in findings if f.is_about_gradient):
         parts.append(f"the gradient of {', '.join(names)}")
     return "; ".join(parts)
 
 
 def _subject(finding: Finding) -> str:
-    kind = "NaN or infinity in " if finding.kind == "nonfinite" else ""
-    kind = f"the {finding.kind} of " if finding.kind in ("dtype", "shape", "device") else kind
+    kind = "NaN or infinity in " if finding.kind == Kind.NONFINITE else ""
+    kind = (
+        f"the {finding.kind} of " if finding.kind in (Kind.DTYPE, Kind.SHAPE, Kind.DEVICE) else kind
+    )
     return f"{kind}{finding.subject} ({finding.check})"

@@ -7,10 +7,11 @@ import time
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 
-from opfuzz._case import Case
+from opfuzz._core import causes
+from opfuzz._core.case import Case
 from opfuzz._generate.build import build_case, in_domain, restored
 from opfuzz._generate.recipe import Recipe, make_recipe
-from opfuzz._shrink import causes, nearby
+from opfuzz._shrink import nearby
 from opfuzz._shrink.outcome import FAILING, Outcome, Try
 from opfuzz._shrink.resize import resized, settled
 from opfuzz._shrink.shrinker import Shrinker

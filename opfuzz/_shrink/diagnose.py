@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from opfuzz._case import Case
-from opfuzz._generate.layouts import allowed_layouts, lay_out
+from opfuzz._core.case import Case
+from opfuzz._core.causes import listed
+from opfuzz._core.layouts import allowed_layouts, lay_out
 from opfuzz._shrink import nearby
 from opfuzz._shrink.bounds import bound
-from opfuzz._shrink.causes import listed
 from opfuzz._shrink.outcome import FAILING, Outcome, Try
 from opfuzz._shrink.shrinker import Shrinker
 from opfuzz._spec.model import Spec

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from opfuzz._case import Case
+from opfuzz._core.case import Case
 from opfuzz._generate.build import build_case
 from opfuzz._generate.recipe import Recipe
 from opfuzz._shrink.resize import settled

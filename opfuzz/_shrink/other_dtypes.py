@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from opfuzz._case import Case, torch_dtype
-from opfuzz._dtypes import FLOATS
+from opfuzz._core.case import Case, torch_dtype
+from opfuzz._core.formats import FLOATS
+from opfuzz._core.results import PASSES_IN
 from opfuzz._generate.build import in_domain
-from opfuzz._results import PASSES_IN
 from opfuzz._shrink.outcome import Outcome, Try
 from opfuzz._shrink.shrinker import Shrinker
 

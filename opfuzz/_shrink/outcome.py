@@ -3,8 +3,9 @@
 from collections.abc import Callable, Collection, Sequence
 from enum import Enum, auto
 
-from opfuzz._case import Case
-from opfuzz._finding import Coverage, Finding
+from opfuzz._core.case import Case
+from opfuzz._core.coverage import Coverage
+from opfuzz._core.findings import Finding
 
 
 class Outcome(Enum):

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opfuzz._case import Case, Operand, is_inexact
+from opfuzz._core.case import Case, Operand, is_inexact
+from opfuzz._core.layouts import lay_out
 from opfuzz._generate.build import fit
 from opfuzz._generate.domain import Bounds, bounds_of
-from opfuzz._generate.layouts import lay_out
 from opfuzz._spec import sizes
 from opfuzz._spec.model import Spec
 from opfuzz._spec.sizes import Interval, Shape

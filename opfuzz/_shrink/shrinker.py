@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable
 
-from opfuzz._case import Case, as_bytes
-from opfuzz._finding import Finding
+from opfuzz._core.case import Case, as_bytes
+from opfuzz._core.findings import Finding
 from opfuzz._generate.build import in_domain, restored
 from opfuzz._spec.model import Spec
 

@@ -5,7 +5,7 @@ import math
 import time
 from dataclasses import replace
 
-from opfuzz._case import Case
+from opfuzz._core.case import Case
 from opfuzz._generate.build import build_case, shapes_of
 from opfuzz._generate.draw import Chunk
 from opfuzz._generate.ordinary import ordinary_twin

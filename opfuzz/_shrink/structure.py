@@ -4,8 +4,8 @@ import bisect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from opfuzz._case import Case, Operand, UpstreamPlan
-from opfuzz._generate.layouts import allowed_layouts, lay_out
+from opfuzz._core.case import Case, Operand, UpstreamPlan
+from opfuzz._core.layouts import allowed_layouts, lay_out
 from opfuzz._shrink.resize import merged_free_dims, resized
 from opfuzz._shrink.shrinker import Shrinker
 from opfuzz._shrink.values import rounder_numbers

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from opfuzz._case import is_inexact, widen
+from opfuzz._core.case import is_inexact, widen
+from opfuzz._core.layouts import lay_out
 from opfuzz._generate.domain import bounds_of
-from opfuzz._generate.layouts import lay_out
 from opfuzz._shrink.shrinker import Shrinker
 
 _BLOCK_ATTEMPTS = 96

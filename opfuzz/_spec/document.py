@@ -14,8 +14,8 @@ from pathlib import Path
 
 import yaml
 
-from opfuzz._errors import SpecError, suggest
-from opfuzz._given import Given
+from opfuzz._core.errors import SpecError, suggest
+from opfuzz._core.given import Given
 from opfuzz._spec import commas, flow
 from opfuzz._spec.find import is_bundled
 

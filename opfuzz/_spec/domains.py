@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from opfuzz import _dtypes
-from opfuzz._errors import OpfuzzError, suggest
+from opfuzz._core import formats
+from opfuzz._core.errors import OpfuzzError, suggest
 from opfuzz._spec import commas, conflicts, notation
 from opfuzz._spec.calling import as_parsed
 from opfuzz._spec.document import Node
@@ -31,7 +31,7 @@ _ARITHMETIC = re.compile(r"-?\.?\d[\d.eE*^+\- ]*")
 def read_dtype(node: Node) -> str:
     text = node.text()
     try:
-        return _dtypes.canonical(text)
+        return formats.canonical(text)
     except OpfuzzError as error:
         raise node.place.error(str(error)) from None
 

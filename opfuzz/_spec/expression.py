@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
-from opfuzz._errors import SpecError, describe, suggest
-from opfuzz._given import MODULE, is_object
+from opfuzz._core.errors import SpecError, describe, suggest
+from opfuzz._core.given import MODULE, is_object
 from opfuzz._spec import calling, imports, notation
 from opfuzz._spec.calling import as_parsed, by_parsed_name
 from opfuzz._spec.document import Place
@@ -280,3 +280,9 @@ def _compile(expression: Expression) -> tuple[str, CodeType, dict[str, Any]]:
 def _keywords(expression: Expression) -> tuple[str, ...]:
     inputs = expression.arguments
     return calling.keywords_of(expression.target({}), inputs) if inputs else ()
+
+
+def not_a_truth(expression: Expression, result: object) -> SpecError:
+    kind = "function" if callable(result) else type(result).__name__
+    hint = " Call it, by adding its brackets." * callable(result)
+    return expression.place.error(f"`{expression.text}` gives a {kind}, not true or false.{hint}")

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from opfuzz._errors import SpecError, suggest
+from opfuzz._core.errors import SpecError, suggest
 
 SUFFIXES = (".yaml", ".yml")
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from opfuzz._errors import SpecError, describe_with_line, suggest
+from opfuzz._core.errors import SpecError, describe_with_line, suggest
 
 ALIASES = {"torch": "torch", "F": "torch.nn.functional", "np": "numpy", "math": "math"}
 

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from opfuzz._errors import OpfuzzError, SpecError
+from opfuzz._core.errors import OpfuzzError, SpecError
 from opfuzz._spec import sizes
 from opfuzz._spec.model import Choices, Range, Spec
 

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from opfuzz._errors import OpfuzzError, SpecError, suggest
-from opfuzz._settings import Limits
+from opfuzz._core.errors import OpfuzzError, SpecError, suggest
 from opfuzz._spec import commas
 from opfuzz._spec.document import Node, Place
 from opfuzz._spec.model import Range, Spec
@@ -13,6 +12,9 @@ from opfuzz._spec.notation import DOTS
 from opfuzz._spec.outline import Scope
 from opfuzz._spec.scalars import read_dim
 from opfuzz._spec.sizes import Empty, check_sizes, dim_options
+
+# For each dim that --dim narrows, the sizes that it leaves.
+Limits = tuple[tuple[str, Sequence[int]], ...]
 
 _FORMS = "give N=1..128, N=64 or N=64,128."
 

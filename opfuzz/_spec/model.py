@@ -4,13 +4,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-from opfuzz._settings import Judging
+from opfuzz._core.formats import Scalar
 from opfuzz._spec.document import Place
 from opfuzz._spec.expression import Expression
-
-Scalar: TypeAlias = "bool | int | float | str | tuple[Scalar, ...] | None"
 
 
 @dataclass(frozen=True)
@@ -64,13 +62,10 @@ class Accuracy:
     # Whether a half-precision matmul may add up its partial sums in half precision.
     reduced_precision: bool = False
 
-    def under(self, judging: Judging) -> "Accuracy":
+    def under(self, tf32: bool, reduced_precision: bool) -> "Accuracy":
         """A flag turns on what the spec leaves off."""
-        return replace(
-            self,
-            tf32=self.tf32 or judging.tf32,
-            reduced_precision=self.reduced_precision or judging.reduced_precision,
-        )
+        tf32, reduced = self.tf32 or tf32, self.reduced_precision or reduced_precision
+        return replace(self, tf32=tf32, reduced_precision=reduced)
 
 
 @dataclass(frozen=True)
@@ -150,6 +145,11 @@ class Spec:
     @property
     def signature(self) -> str:
         return signature(self.name, self.inputs)
+
+    @property
+    def is_random(self) -> bool:
+        """Whether the op is a sampler, whose draws are judged in place of its values."""
+        return "sample" in self.checks
 
     @property
     def has_free_dims(self) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from opfuzz._errors import SpecError
+from opfuzz._core.errors import SpecError
 from opfuzz._spec import commas, notation
 from opfuzz._spec.document import Place
 from opfuzz._spec.expression import IMPORTED, QUALIFIED, Expression, NotPython, parse_expression

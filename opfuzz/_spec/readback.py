@@ -3,10 +3,11 @@
 import contextlib
 from collections.abc import Sequence
 
-from opfuzz._errors import SpecError
+from opfuzz._core.errors import SpecError
+from opfuzz._core.formats import Scalar
 from opfuzz._spec import sizes
 from opfuzz._spec.expression import IMPORTED, Expression
-from opfuzz._spec.model import Choices, Range, Scalar, Spec, TensorSpec
+from opfuzz._spec.model import Choices, Range, Spec, TensorSpec
 
 
 def domains_line(spec: Spec) -> str:

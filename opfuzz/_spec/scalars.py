@@ -4,11 +4,12 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from opfuzz._errors import suggest
+from opfuzz._core.errors import suggest
+from opfuzz._core.formats import Scalar
 from opfuzz._spec import commas, notation
 from opfuzz._spec.document import Node
 from opfuzz._spec.expression import Expression
-from opfuzz._spec.model import Choices, Range, Scalar
+from opfuzz._spec.model import Choices, Range
 from opfuzz._spec.notation import DOTS, NUMBER
 from opfuzz._spec.outline import Scope
 

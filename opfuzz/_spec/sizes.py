@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opfuzz._errors import SpecError
+from opfuzz._core.errors import SpecError
+from opfuzz._core.formats import Scalar
 from opfuzz._spec.document import Place
 from opfuzz._spec.expression import Expression
-from opfuzz._spec.model import Choices, Range, Scalar, Spec
+from opfuzz._spec.model import Choices, Range, Spec
 
 MAX_ELEMENTS = 2**26
 MAX_FREE_DIMS = 4

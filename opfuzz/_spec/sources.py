@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from types import CodeType
 from typing import Any
 
-from opfuzz._errors import is_library_file
+from opfuzz._core.errors import is_library_file
 from opfuzz._spec.expression import Expression, _compile
 
 _CONSTANT = bool | int | float | str | None

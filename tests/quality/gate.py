@@ -4,12 +4,12 @@ import itertools
 
 from helpers import ZOO, judge_of
 
-from opfuzz._engine.jobs import CHUNK
-from opfuzz._finding import Coverage
+from opfuzz._config.settings import Settings
+from opfuzz._core.coverage import Coverage
+from opfuzz._engine.messages import CHUNK
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
-from opfuzz._settings import Settings
-from opfuzz._spec.load import load_spec
+from opfuzz._load.load import load_spec
 
 
 def zoo_spec(name, op):

@@ -12,8 +12,8 @@ from helpers import case_of, judge_of, spec_of
 from torch import tensor
 
 from opfuzz._api.targets import target_of
-from opfuzz._case import dtype_name
-from opfuzz._spec.load import load_spec
+from opfuzz._core.case import dtype_name
+from opfuzz._load.load import load_spec
 
 
 @dataclass

@@ -6,8 +6,8 @@ import pytest
 import torch
 from helpers import assert_passes, case_of, first_failure, identities, judge_of, spec_of
 
+from opfuzz._load.load import load_spec
 from opfuzz._spec.find import bundled_specs
-from opfuzz._spec.load import load_spec
 
 SPECS = bundled_specs()
 

@@ -8,9 +8,9 @@ import torch
 from gate import assert_found, assert_quiet, zoo_spec
 from helpers import ROOT, ZOO, case_of, identities, judge_of, spec_of
 
+from opfuzz._core.layouts import lay_out
 from opfuzz._corpus import store
-from opfuzz._generate.layouts import lay_out
-from opfuzz._spec.load import load_spec
+from opfuzz._load.load import load_spec
 
 pytestmark = pytest.mark.slow
 

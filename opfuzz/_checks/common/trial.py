@@ -1,0 +1,186 @@
+"""What every check is given, and where it leaves its findings."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from torch import Tensor
+
+from opfuzz._core.case import Case, Operand, torch_dtype, widen
+from opfuzz._core.coverage import Coverage
+from opfuzz._core.errors import SpecError, describe_with_line
+from opfuzz._core.findings import Finding, Kind
+from opfuzz._core.formats import Scalar
+from opfuzz._execute.call import Outcome
+from opfuzz._execute.guest import is_for_host
+from opfuzz._oracle.comparison import Comparison
+from opfuzz._oracle.precision import Precision
+from opfuzz._oracle.recorder import Run
+from opfuzz._oracle.reference import Reference
+from opfuzz._oracle.shortcut import Shortcut
+from opfuzz._spec.expression import Expression
+from opfuzz._spec.model import Spec
+
+T = TypeVar("T")
+
+_precision_of = functools.lru_cache(maxsize=256)(Precision.of)
+
+
+@dataclass
+class Reported:
+    finding: Finding
+    # The elements that it concerns.
+    wrong: Tensor | None
+    # What its check needs to write an assertion.
+    evidence: object
+    # The check that found it, whichever one it is put down to later.
+    origin: str
+
+
+@dataclass
+class Trial:
+    spec: Spec
+    outcome: Outcome
+    strict: bool
+    watch: Callable[[str, None], None]
+    # Whether the op, or a part of it, stands as its own reference.
+    is_own_reference: bool
+    # Fewer than the rule allows, for a quick verdict.
+    probes: int | None = None
+    # None at the full pace, as in a replay.
+    shortcut: Shortcut | None = None
+    # Patterns take sorting, and only those of shrunk cases are shown.
+    seeks_patterns: bool = True
+    # So does trying the variants that may explain a failure.
+    explains: bool = True
+    # Whether such a finding would only repeat a known failure.
+    is_known_already: Callable[[Finding], bool] = field(
+        default_factory=lambda: lambda finding: False
+    )
+    coverage: Coverage = field(default_factory=Coverage)
+    reported: list[Reported] = field(default_factory=list)
+    # Whether values were let off because an intermediate overflowed.
+    overflowed: bool = False
+    # The kind of evidence that its values are. See `Coverage.evidence`.
+    values_are: str = "values"
+    # For a replay: each check and subject that got a verdict, and the comparisons by label.
+    judged: set[tuple[str, str]] = field(default_factory=set)
+    compared: dict[str, Comparison] = field(default_factory=dict)
+
+    @property
+    def is_quick(self) -> bool:
+        return self.probes is not None
+
+    @property
+    def case(self) -> Case:
+        return self.outcome.case
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """Dims and inputs, as the op got them."""
+        return self.case.sizes | {n: o.values.clone() for n, o in self.case.tensors.items()}
+
+    @property
+    def wide_inputs(self) -> dict[str, Any]:
+        return self.case.sizes | {n: t.clone() for n, t in self.reference.inputs.items()}
+
+    @functools.cached_property
+    def upstream(self) -> dict[int, Tensor]:
+        return {index: widen(operand.values) for index, operand in self.case.upstream.items()}
+
+    @functools.cached_property
+    def reference(self) -> Reference:
+        reference = Reference(self.spec, self.case, self.outcome.buffers)
+        reference.widens = not (self.shortcut and self.kind in self.shortcut.stays_wide)
+        return reference
+
+    @functools.cached_property
+    def kind(self) -> tuple[object, ...]:
+        """Flags and absent tensors can choose another path through the reference."""
+        flags = [_as_flag(v) for v in self.case.inputs.values() if not isinstance(v, Operand)]
+        return *self.case.tensors, *flags
+
+    @functools.cached_property
+    def precision(self) -> Precision:
+        dtypes = [operand.values.dtype for operand in self.case.tensors.values()]
+        dtypes.append(torch_dtype(self.case.dtype))
+        dtypes += [torch_dtype(output.dtype) for output in self.spec.outputs if output.dtype]
+        precision = _precision_of(tuple(dtypes), self.strict, self.spec.accuracy)
+        return replace(precision, probes=self.probes) if self.probes else precision
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [entry.finding for entry in self.reported]
+
+    def has_wrong(self, since: int = 0) -> bool:
+        """A slight error must not stop the checks that may find a worse one."""
+        return any(entry.finding.is_wrong for entry in self.reported[since:])
+
+    def has_unseen_cast(self) -> bool:
+        is_compared = any(
+            finding.kind in (Kind.VALUES, Kind.NONFINITE) for finding in self.findings
+        )
+        tape = is_compared and not self.reference.widens and self.reference.tape
+        return bool(tape and tape.narrows)
+
+    def report(
+        self, finding: Finding, wrong: Tensor | None = None, evidence: object = None
+    ) -> None:
+        self.reported.append(Reported(finding, wrong, evidence, finding.check))
+
+    def count(self, check: str, elements: int, unjudged: int = 0) -> None:
+        self.coverage.count(check, elements, unjudged)
+
+    def count_property(self) -> None:
+        """Anything is true of all the elements of an empty output, and little is shown by NaN."""
+        outputs = self.outcome.outputs.values()
+        if any(not isinstance(output, Tensor) or output.isfinite().any() for output in outputs):
+            self.coverage.evidence["properties"] += 1
+
+    def count_judged(self, check: str, comparison: Comparison, elements: int) -> None:
+        self.count(check, elements, comparison.excuses.total())
+        if comparison.excuses:
+            self.coverage.excused.update(comparison.excuses)
+
+    def settle(
+        self,
+        what: str,
+        comparisons: Sequence[Comparison],
+        run: Run,
+        by_the_rule: Callable[[], bool],
+    ) -> None:
+        """See `Shortcut.settle`."""
+        if not self.shortcut:
+            by_the_rule()
+            return
+        self.shortcut.settle((what, self.kind), comparisons, run, by_the_rule)
+
+    def truth(self, expression: Expression, compute: Callable[[], T]) -> T:
+        """Runs a reference. If it raises, that is the spec's mistake and not the op's."""
+        self.watch("reference", None)
+        try:
+            return compute()
+        except SpecError:
+            raise
+        except BaseException as error:
+            if is_for_host(error):
+                raise
+            raise self.blame(expression, error) from None
+        finally:
+            self.watch("judge", None)
+
+    def blame(self, expression: Expression, error: BaseException) -> SpecError:
+        shapes = [f"{name} {list(o.shape)}" for name, o in self.case.tensors.items()]
+        scalars = [f"{name}={self.case.inputs[name]!r}" for name in self.spec.scalars]
+        problem = f"raised {describe_with_line(error)} (on {', '.join(shapes + scalars)})."
+        if expression.place is self.spec.op.place:
+            return expression.place.error(
+                f"with no 'reference', the op is run in float64 on the CPU as its own, and there "
+                f"it {problem} Add 'reference:' with a plain PyTorch version."
+            )
+        return expression.place.error(f"the reference `{expression.text}` {problem}")
+
+
+def _as_flag(value: Scalar) -> Scalar:
+    return "a number" if isinstance(value, int | float) and value not in range(-4, 5) else value

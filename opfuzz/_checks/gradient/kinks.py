@@ -1,0 +1,188 @@
+"""At a kink or a tie there is no one gradient, and any valid subgradient is right."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from opfuzz._core.formats import format_of
+from opfuzz._oracle.comparison import Comparison
+
+Point = Mapping[str, Tensor]
+
+_HAIR = 2.0**-36
+# In hairs. Wide enough to part the ties of a large tensor.
+_FINER_THAN_FLOAT32, _BELOW_ANY_VALUE = 2.0**7, 1e-100
+_GUIDED_ROUNDS, _SHUFFLES = 12, 4
+
+
+class Sides:
+    """The derivatives a hair to either side of the inputs."""
+
+    def __init__(
+        self,
+        point: Point,
+        derivatives: Callable[[Point], Sequence[Tensor] | None],
+        comparisons: Sequence[Comparison],
+    ) -> None:
+        self._point, self._derivatives, self._comparisons = point, derivatives, comparisons
+        self._seen: list[Sequence[Tensor]] = []
+        # Equal values must move by different amounts, within a tensor and between tensors.
+        self._ramps = [
+            index + torch.linspace(1, 1.5, x.numel(), dtype=torch.float64).view(x.shape)
+            for index, x in enumerate(point.values())
+        ]
+        self._look(self._ramps)
+        self._noted = self._used = 0
+        self.jumps = [torch.zeros_like(comparison.wrong) for comparison in comparisons]
+        self.is_kink = self._note_jumps()
+        # A median of ties stays the middle one, whichever way a ramp runs.
+        shuffler = torch.Generator().manual_seed(0)
+        for _ in range(_SHUFFLES):
+            if not self.is_kink:
+                self._side([r + torch.rand(r.shape, generator=shuffler) for r in self._ramps])
+                self.is_kink = self._note_jumps()
+
+    def both(self) -> list[Point]:
+        return [self._moved([sign * ramp for ramp in self._ramps]) for sign in (1, -1)]
+
+    def accept_subgradients(self) -> None:
+        """Lets each element lie anywhere between its one-sided values."""
+        self._look([1 / ramp for ramp in self._ramps])
+        self._stretch()
+        for dim in range(max(x.dim() for x in self._point.values())):
+            if self._count_wrong():
+                self._follow_picks(-1 - dim)
+        # Of many tied entries, an op may pick any. Those that it gave a gradient move first.
+        for _ in range(_GUIDED_ROUNDS):
+            if not (wrong := self._count_wrong()):
+                return
+            picked = [c.wrong * (c.got != 0) for c in self._comparisons]
+            self._look([mask * ramp for mask, ramp in zip(picked, self._ramps)])
+            self._stretch()
+            if self._count_wrong() == wrong:
+                return
+        # Still making headway: the op spreads its gradient over more entries than were tried.
+        for comparison, jump in zip(self._comparisons, self.jumps):
+            comparison.excuse("near ties", jump | (comparison.got != 0) & _in_line_with(jump))
+
+    def excuse_jumps(self, has_ties: bool) -> None:
+        """A higher derivative has no value at a kink, nor at the entries that tie with one."""
+        for comparison, jump in zip(self._comparisons, self.jumps):
+            comparison.excuse("no derivative", _in_line_with(jump) if has_ties else jump)
+
+    def tie_sums(self) -> tuple[Comparison, Callable[[Sequence[Tensor]], Tensor], Tensor] | None:
+        """Tied entries share one gradient, however it is split, so their sum is still judged.
+
+        Gives that comparison, the way to sum, and each entry's group.
+        """
+        values = torch.cat([x.reshape(-1) for x in self._point.values()])
+        if values.is_complex():
+            return None
+        groups = values.nan_to_num().unique(return_inverse=True)[1]
+        first = self._comparisons[0]
+
+        def sums(gradients: Sequence[Tensor]) -> Tensor:
+            flat = torch.cat([gradient.reshape(-1).double() for gradient in gradients])
+            return torch.bincount(groups, flat)
+
+        got, truths = ([getattr(c, side) for c in self._comparisons] for side in ("got", "truth"))
+        comparison = Comparison(sums(got), sums(truths), first.precision)
+        rounding = sums(
+            [c.allowed + c.got.abs() * format_of(c.dtype).eps for c in self._comparisons]
+        )
+        comparison.allow(rounding.nan_to_num(torch.inf))
+        # At a kink, unlike a tie, the sum has no one value either.
+        is_open = (sums(self.jumps) == 0) | (torch.bincount(groups) < 2)
+        for side in self._seen:
+            is_open |= comparison.is_far_from(sums(side))
+        comparison.accept(is_open)
+        return comparison, sums, groups
+
+    def _note_jumps(self) -> bool:
+        for side in self._seen[self._noted :]:
+            for jump, one_sided, comparison in zip(self.jumps, side, self._comparisons):
+                # A pole is no kink, and is left unjudged anyway.
+                jump |= comparison.is_far_from(one_sided) & comparison.truth.isfinite()
+        self._noted = len(self._seen)
+        if any(jump.any() for jump in self.jumps):
+            for jump, is_steep in zip(self.jumps, self._steep):
+                jump &= ~is_steep
+        return any(jump.any() for jump in self.jumps)
+
+    @functools.cached_property
+    def _steep(self) -> list[Tensor]:
+        """Where a derivative is smooth, though steep, it moves further with a longer step."""
+        steep = [torch.zeros_like(comparison.wrong) for comparison in self._comparisons]
+        abrupt = [mask.clone() for mask in steep]
+        for sign in (1, -1):
+            near, far = (
+                self._at([ramp * sign * hairs for ramp in self._ramps]) for hairs in (1, 16)
+            )
+            for index, (one, other, c) in enumerate(zip(near or (), far or (), self._comparisons)):
+                grows = ((other - c.truth).abs() > 8 * (one - c.truth).abs()) & (one != c.truth)
+                steep[index] |= grows
+                abrupt[index] |= c.is_far_from(one) & ~grows
+        return [one & ~other for one, other in zip(steep, abrupt)]
+
+    def _follow_picks(self, dim: int) -> None:
+        """Breaks the ties along a dim in such a way that the reference picks what the op picked.
+
+        A median's pick is neither the first nor the last of its ties, so moving it alone fails.
+        """
+        amounts = [ramp * _FINER_THAN_FLOAT32 for ramp in self._ramps]
+        if not (side := self._side(amounts, at_zero=_BELOW_ANY_VALUE)):
+            return
+        for x, amount, picked, ours in zip(self._point.values(), amounts, side, self._comparisons):
+            if x.dim() < -dim or x.is_complex():
+                continue
+            order = torch.arange(x.numel()).view(x.shape).movedim(dim, -1).reshape(-1)
+            picks = []
+            for one, other in ((picked, ours.got), (ours.got, picked)):
+                found = order[((one != 0) & (other == 0)).reshape(-1)[order]]
+                picks.append(found[x.reshape(-1)[found].argsort(stable=True)])
+            if torch.equal(*(x.reshape(-1)[found] for found in picks)):
+                flat = amount.view(-1)
+                flat[picks[0]], flat[picks[1]] = flat[picks[1]], flat[picks[0]]
+        self._side(amounts, at_zero=_BELOW_ANY_VALUE)
+        self._stretch()
+
+    def _look(self, amounts: Sequence[Tensor]) -> None:
+        self._side(amounts)
+        self._side([-amount for amount in amounts])
+
+    def _side(self, amounts: Sequence[Tensor], at_zero: float = 1.0) -> Sequence[Tensor] | None:
+        if side := self._at(amounts, at_zero):
+            self._seen.append(side)
+        return side
+
+    def _moved(self, amounts: Sequence[Tensor], at_zero: float = 1.0) -> Point:
+        return {
+            name: x + x.abs().nan_to_num(0.0, 0.0).masked_fill(x == 0, at_zero) * amount * _HAIR
+            for (name, x), amount in zip(self._point.items(), amounts)
+        }
+
+    def _at(self, amounts: Sequence[Tensor], at_zero: float = 1.0) -> Sequence[Tensor] | None:
+        moved = self._moved(amounts, at_zero)
+        try:
+            side = self._derivatives(moved)
+        except Exception:
+            # That side lies outside the reference's domain.
+            return None
+        if not side or [t.shape for t in side] != [c.truth.shape for c in self._comparisons]:
+            return None
+        return side
+
+    def _stretch(self) -> None:
+        unused, self._used = self._seen[self._used :], len(self._seen)
+        for index, comparison in enumerate(self._comparisons):
+            comparison.accept_between([side[index] for side in unused])
+
+    def _count_wrong(self) -> int:
+        return sum(int(comparison.wrong.sum()) for comparison in self._comparisons)
+
+
+def _in_line_with(mask: Tensor) -> Tensor:
+    """The elements that share a row, a column or the like with one of these."""
+    return functools.reduce(torch.logical_or, (mask.any(d, True) for d in range(mask.dim())), mask)

@@ -1,0 +1,86 @@
+"""The `sample` check: a random op draws only what it may, as often as it should, and repeatably."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from opfuzz._checks.common.base import Check, Stage
+from opfuzz._core.errors import suggest
+from opfuzz._spec.document import Node
+from opfuzz._spec.domains import read_constant, read_expression
+from opfuzz._spec.keys import code, flag
+
+if TYPE_CHECKING:
+    from opfuzz._checks.common.trial import Trial
+    from opfuzz._checks.sample.run import Sampler
+    from opfuzz._core.case import Case
+    from opfuzz._export.claim import Claim
+
+
+LAWS = ("weights", "logits", "follows")
+_OF_INDICES = ("mask", "replacement", "top_k", "top_p", "ordered")
+
+
+class SampleCheck(Check):
+    name, stage, replaces = "sample", Stage.DRAWS, ("reference", "gradient")
+    keys: ClassVar = {
+        "weights": code("Indices are drawn in proportion to these."),
+        "logits": code("Indices are drawn from the softmax of these."),
+        "follows": code("A frozen distribution of scipy.stats."),
+        "mask": code("True for the entries that may be drawn."),
+        "replacement": code("Whether an index may come again in a row."),
+        "top_k": code("Only so many of the likeliest entries may be drawn."),
+        "top_p": code("Only the likeliest entries with this total may be drawn."),
+        "of": code("The draws, as an expression over `out`."),
+        "rate": code("The rate of bad draws that must be ruled out."),
+        "seed": code("The scalar input that is the op's seed."),
+        "ordered": flag("Whether a row's draws are in the order of drawing."),
+        "distribution": flag("false: frequencies are not tested."),
+        "independent": flag("false: draws may depend on each other."),
+        "repeatable": flag("false: torch's seed does not decide the draws."),
+        "planting": flag("false: no extreme random numbers are planted."),
+    }
+
+    @classmethod
+    def read(cls, node: Node, scope: Sequence[str], scalars: Sequence[str]) -> dict[str, Any]:
+        keys = dict(node.mapping(cls.keys))
+        laws, options = keys.keys() & LAWS, dict[str, Any]()
+        if len(laws) > 1:
+            raise node.place.error("give just one of 'weights', 'logits' and 'follows'.")
+        if laws <= {"follows"} and (others := keys.keys() & _OF_INDICES):
+            raise keys[min(others)].place.error("this needs 'weights' or 'logits'.")
+        if of := keys.pop("of", None):
+            options["of"] = read_expression(of, [*scope, "out"])
+        if rate := keys.pop("rate", None):
+            options["rate"] = read_constant(rate)
+            if not isinstance(options["rate"], float) or not 1e-300 < options["rate"] < 1:
+                raise rate.place.error("give a rate of bad draws between 0 and 1, such as 1e-7.")
+        if seed := keys.pop("seed", None):
+            options["seed"] = name = seed.text()
+            if name not in scalars:
+                raise seed.place.error(f"'{name}' is not a scalar input.{suggest(name, scalars)}")
+        return options | super().read(Node(keys, node.place), scope, scalars)
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        from opfuzz._checks.sample.run import Sampler
+
+        return Sampler(self.runner, self.judging)
+
+    def prepare(self, case: Case) -> None:
+        self._law = self.sampler.law(case)
+
+    def run(self, trial: Trial) -> None:
+        self._caught = self.sampler.check(trial, self._law)
+
+    def explain(self, trial: Trial) -> None:
+        if self._caught:
+            for entry in trial.reported:
+                entry.finding = self._caught.explained(entry.finding)
+
+    def assertion(self, claim: Claim) -> Iterator[str]:
+        from opfuzz._checks.sample.script import Draws
+
+        return Draws.of(claim).lines()

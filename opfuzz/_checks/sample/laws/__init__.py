@@ -1,0 +1,1 @@
+"""What a random op may draw, and how often."""

@@ -1,0 +1,1 @@
+"""A run's options, wherever they are given."""

@@ -1,0 +1,175 @@
+"""The plain data that moves between generating, judging, shrinking and the corpus."""
+
+import hashlib
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from opfuzz._core.formats import Scalar, format_of
+
+_HASHED_BYTES = 512
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor's values, contiguous on the CPU, and how the op finds them laid out in memory."""
+
+    values: Tensor
+    layout: str
+    strides: tuple[int, ...]
+    offset: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.values.shape)
+
+    @property
+    def extent(self) -> int:
+        """How many elements the storage needs."""
+        if not self.values.numel():
+            return self.offset
+        return self.offset + 1 + sum((n - 1) * s for n, s in zip(self.shape, self.strides))
+
+
+@dataclass(frozen=True)
+class UpstreamPlan:
+    """How to make upstream gradients, whose shapes are unknown until the op has run."""
+
+    style: str
+    layout: str
+    seed: int
+
+
+@dataclass(frozen=True)
+class Plant:
+    """An extreme value, to be put into one of the tensors of noise that a random op draws."""
+
+    site: int
+    position: int
+    is_high: bool
+
+
+@dataclass(frozen=True)
+class Skip:
+    """How far one type of device's generator is from its seed."""
+
+    device: str
+    count: int
+
+
+@dataclass(frozen=True)
+class Case:
+    dtype: str
+    dims: dict[str, int]
+    inputs: dict[str, "Operand | Scalar"]
+    # By position among the op's outputs.
+    upstream: dict[int, Operand] = field(default_factory=dict)
+    upstream_plan: UpstreamPlan | None = None
+    # A module's, by name. Those that are missing follow from `seed`.
+    parameters: dict[str, Operand] = field(default_factory=dict)
+    seed: int = 0
+    # By device type, from just before the call. Where it is missing, `seed` decides.
+    rng_state: dict[str, Tensor] = field(default_factory=dict)
+    # For a random op: a short way to its RNG state, the value to plant where no real seed is
+    # known, and how many draws to make at the least.
+    skip: Skip | None = None
+    plant: Plant | None = None
+    draws: int = 0
+    # The byte that fills guard bands and fresh allocations.
+    poison: int = 0xFF
+    # Whether torch's deterministic mode is on, which also poisons what C++ code allocates.
+    deterministic: bool = False
+    # Calls made before this one, and between its forward and its backward.
+    earlier: tuple["Case", ...] = ()
+    between: tuple["Case", ...] = ()
+
+    @property
+    def tensors(self) -> dict[str, Operand]:
+        return {name: v for name, v in self.inputs.items() if isinstance(v, Operand)}
+
+    @property
+    def operands(self) -> dict[str | int, Operand]:
+        """Tensor inputs and parameters by name, and upstream gradients by position."""
+        return dict([*self.tensors.items(), *self.parameters.items(), *self.upstream.items()])
+
+    def with_operand(self, key: str | int) -> Callable[[Operand], "Case"]:
+        if isinstance(key, str) and key in self.parameters:
+            return lambda operand: replace(self, parameters=self.parameters | {key: operand})
+        if isinstance(key, str):
+            return lambda operand: replace(self, inputs=self.inputs | {key: operand})
+        return lambda operand: replace(self, upstream=self.upstream | {key: operand})
+
+    @property
+    def sizes(self) -> dict[str, Any]:
+        """The dims and scalars, which are what shapes and ranges depend on."""
+        return self.dims | {n: v for n, v in self.inputs.items() if not isinstance(v, Operand)}
+
+    @property
+    def shapes(self) -> dict[str, list[int]]:
+        return {name: list(operand.shape) for name, operand in self.tensors.items()}
+
+    @property
+    def elements(self) -> int:
+        return sum(operand.values.numel() for operand in self.tensors.values())
+
+    def fingerprint(self) -> bytes:
+        """Equal for cases whose inputs are equal, bit for bit."""
+        digest = hashlib.blake2b(repr((self.dtype, self.sizes)).encode(), digest_size=8)
+        for operand in self.tensors.values():
+            # A checksum is ten times as fast, and cases seldom agree in all that is hashed.
+            data = np.ascontiguousarray(as_array(operand.values)).reshape(-1).view(np.uint8).data
+            facts = operand.shape, operand.strides, operand.offset, zlib.crc32(data)
+            digest.update(repr(facts).encode() + data[:_HASHED_BYTES])
+        return digest.digest()
+
+
+def as_array(tensor: Tensor) -> NDArray[Any]:
+    """The same bits, in NumPy, which has neither bfloat16 nor float8."""
+    if tensor.is_floating_point() and not format_of(tensor.dtype).is_in_numpy:
+        tensor = tensor.view(torch.int16 if tensor.itemsize == 2 else torch.uint8)
+    return tensor.numpy(force=True)
+
+
+def as_bytes(tensor: Tensor) -> Tensor:
+    """A flat uint8 tensor of the values' bits."""
+    flat = tensor.detach().resolve_conj().resolve_neg().contiguous().view(-1)
+    return flat.as_strided(flat.shape, (1,)).view(torch.uint8)
+
+
+def same_bits(one: Tensor, other: Tensor) -> bool:
+    is_alike = (one.shape, one.dtype) == (other.shape, other.dtype)
+    return is_alike and torch.equal(as_bytes(one), as_bytes(other))
+
+
+def torch_dtype(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, name)
+    return dtype
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def is_inexact(tensor: Tensor) -> bool:
+    return tensor.dtype.is_floating_point or tensor.dtype.is_complex
+
+
+def widen(tensor: Tensor) -> Tensor:
+    """The tensor in float64 or complex128. Integers stay as they are."""
+    if tensor.dtype.is_floating_point:
+        return tensor.double()
+    return tensor.to(torch.complex128) if tensor.dtype.is_complex else tensor
+
+
+def first_index(mask: Tensor) -> tuple[int, ...]:
+    return tuple(mask.nonzero()[0].cpu().tolist())
+
+
+def is_index(output: Any) -> bool:
+    return isinstance(output, Tensor) and not is_inexact(output) and output.dtype != torch.bool

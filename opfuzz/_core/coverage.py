@@ -1,0 +1,119 @@
+"""How much was judged, and what a pass rests on."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from opfuzz._core.findings import Kind
+
+# By aspect (sizes, layouts or values) and by dim or input: how many judged cases had each.
+Census = dict[tuple[str, str], Counter[str]]
+
+
+@dataclass
+class Volume:
+    """How much a random op was drawn from."""
+
+    calls: int = 0
+    draws: int = 0
+    # Impossible entries that the calls had to pass over.
+    masked: int = 0
+    # Draws whose frequencies were counted.
+    tested: int = 0
+    # Calls with a planted value, and cases in which that reached every random number.
+    planted: int = 0
+    fully_planted: int = 0
+
+    def __add__(self, other: "Volume") -> "Volume":
+        return Volume(*(a + b for a, b in zip(vars(self).values(), vars(other).values())))
+
+
+def rate_ruled_out(trials: int) -> float:
+    """The rate above which so many trials show at least one failure, 99 times in 100."""
+    return -math.expm1(math.log(0.01) / trials) if trials else 1.0
+
+
+def trials_to_rule_out(rate: float) -> int:
+    return math.ceil(math.log(0.01) / math.log1p(-rate)) if rate < 1 else 1
+
+
+@dataclass
+class Coverage:
+    """How much was really judged."""
+
+    # For each check that ran, how many elements it was given, and how many it left unjudged.
+    checks: dict[str, tuple[int, int]] = field(default_factory=dict)
+    # The unjudged elements, by the name of their excuse.
+    excused: Counter[str] = field(default_factory=Counter)
+    # Checks that did not run on some case, each with its reason.
+    not_run: dict[str, str] = field(default_factory=dict)
+    notes: set[str] = field(default_factory=set)
+    volume: Volume = field(default_factory=Volume)
+    census: Census = field(default_factory=dict)
+    # What a pass rests on: "values" and "gradients" that were judged, and "properties" that held.
+    # "own values" were compared only with the same code on the same device, and show nothing.
+    evidence: Counter[str] = field(default_factory=Counter)
+    # What a reader of a pass must know, each in a few words.
+    caveats: set[str] = field(default_factory=set)
+
+    @classmethod
+    def of_unjudged_case(cls, elements: int, why: str, excuse: str = "not run") -> "Coverage":
+        size = max(elements, 1)
+        return cls({"reference": (size, size)}, Counter({excuse: size}), notes={why})
+
+    def count(self, check: str, elements: int, unjudged: int = 0) -> None:
+        before = self.checks.get(check, (0, 0))
+        self.checks[check] = before[0] + elements, before[1] + unjudged
+
+    def add(self, other: "Coverage") -> None:
+        for check, counts in other.checks.items():
+            self.count(check, *counts)
+        if other.excused:
+            self.excused.update(other.excused)
+        for kind, count in other.evidence.items():
+            self.evidence[kind] += count
+        self.caveats |= other.caveats
+        self.not_run |= other.not_run
+        self.notes |= other.notes
+        self.volume += other.volume
+        for key, labels in other.census.items():
+            self.census.setdefault(key, Counter()).update(labels)
+
+    @property
+    def elements(self) -> int:
+        return sum(elements for elements, _ in self.checks.values())
+
+    @property
+    def unjudged(self) -> int:
+        return sum(unjudged for _, unjudged in self.checks.values())
+
+    @property
+    def excuses(self) -> dict[str, int]:
+        """The commonest first. They add up to `unjudged`, even for a report that names none."""
+        nameless = Counter(other=max(self.unjudged - self.excused.total(), 0))
+        return dict(sorted((self.excused + nameless).items(), key=lambda item: (-item[1], item[0])))
+
+    def excuses_text(self, amount: Callable[[int], str] = str) -> str:
+        """In brackets after a space, or nothing if none has a name."""
+        each = ", ".join(f"{name} {amount(count)}" for name, count in self.excuses.items())
+        return f" ({each})" if self.excuses.keys() - {"other"} else ""
+
+    @property
+    def never_run(self) -> dict[str, str]:
+        return {check: why for check, why in self.not_run.items() if check not in self.checks}
+
+    @property
+    def mostly_unjudged(self) -> bool:
+        return 2 * self.unjudged > self.elements
+
+    @property
+    def why_vacuous(self) -> str | None:
+        """Why passing shows nothing about the op's values, if it does not."""
+        if any(count for kind, count in self.evidence.items() if kind != Kind("own values")):
+            return None
+        if self.evidence["own values"]:
+            return "no value was judged, as the op is its own reference. Give it another."
+        if self.evidence:
+            return "no value was judged, as all were empty, NaN, infinite or within the accuracy."
+        return "no value was judged, as no check of values is on."

@@ -1,0 +1,130 @@
+"""Judges one chunk of generated cases."""
+
+import math
+import pickle
+import time
+from collections import defaultdict, deque
+from dataclasses import replace
+
+from opfuzz._core.errors import DeviceFullError, OpfuzzError, Unsupported
+from opfuzz._core.findings import (
+    LOST_GRADIENT,
+    Finding,
+    GradedIdentity,
+    Kind,
+    Severity,
+    failing_and_allowed,
+)
+from opfuzz._engine.messages import AFFORDABLE_HANG, CHUNK, Hit, Search, Searched
+from opfuzz._engine.sandbox.forking import long_turns
+from opfuzz._engine.sandbox.host import Stopped
+from opfuzz._engine.sandbox.requests import Answer
+from opfuzz._engine.sandbox.sandbox import Sandbox
+from opfuzz._generate.build import build_case
+from opfuzz._generate.census import count_case
+from opfuzz._generate.draw import Chunk
+from opfuzz._generate.recipe import Recipe
+
+# An op that fails this often has little more to show, and a failing case is slow to judge.
+_FAILING_CASES = 8
+# Milder failures may hide a wrong one, so they end a chunk only once it has also taken this long.
+_MILD_SECONDS = 30.0
+
+
+def run(sandbox: Sandbox, job: Search) -> Searched:
+    sandbox.start()
+    sandbox.on_search()
+    searched = Searched()
+    try:
+        with long_turns(sandbox.judging.timeout):
+            _search(sandbox, job, searched)
+    except Stopped:
+        pass
+    except (Unsupported, DeviceFullError):
+        raise
+    except OpfuzzError as error:
+        searched.error = str(error)
+    return searched
+
+
+def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
+    settings, seen, began = job.settings, set(job.seen), time.monotonic()
+    failing = wrong = 0
+    deadline = began + (math.inf if job.seconds is None else job.seconds)
+    chunk = Chunk(
+        sandbox.spec, job.dtype, settings.seed, job.number, job.count, settings.judging.graphs
+    )
+    own, parts = job.part
+    recipes: dict[int, Recipe] = {}
+    others: deque[tuple[int, bytes]] = deque()
+    for index, recipe in enumerate(chunk.recipes()):
+        if (job.number * CHUNK + index) // chunk.fills % parts == own:
+            recipes[index] = recipe
+        elif job.seconds is None:
+            # Every shard must know which cases came twice, as those are made up for.
+            others.append((index, build_case(sandbox.spec, recipe).fingerprint()))
+    answers = sandbox.judge_each(list(recipes.values()), deadline)
+    backwards: dict[bool | None, list[int]] = defaultdict(list)
+    for (index, recipe), answer in zip(recipes.items(), answers):
+        backwards[answer.has_backward].append(index)
+        while others and others[0][0] < index:
+            searched.fingerprints.append((others.popleft()[1], False))
+        searched.fingerprints.append((answer.fingerprint, True))
+        searched.coverage.add(answer.coverage)
+        is_judged = bool(answer.findings) or not answer.coverage.mostly_unjudged
+        count_case(searched.coverage.census, sandbox.spec, recipe, answer.layouts, is_judged)
+        findings, allowed = _take(sandbox, job, index, answer, seen, searched)
+        failing += bool(findings)
+        wrong += any(finding.is_wrong for finding in findings)
+        # Confirming a wrong frequency can take as long as a hang.
+        is_slow = any(f.is_timeout or f.kind == Kind.FREQUENCY for f in findings if not f.rank)
+        if settings.judging.timeout > AFFORDABLE_HANG:
+            is_slow |= any(finding.is_timeout for finding in findings + allowed)
+        is_slow |= failing >= _FAILING_CASES and time.monotonic() - began > _MILD_SECONDS
+        if is_slow or wrong >= (1 if settings.fail_fast else _FAILING_CASES):
+            searched.is_cut_short = True
+            return
+    searched.fingerprints += [(fingerprint, False) for _, fingerprint in others]
+    if backwards[True] and backwards[False] and (LOST_GRADIENT, Severity.WRONG) not in seen:
+        _seek_lost_gradient(sandbox, job, {i: recipes[i] for i in backwards[False]}, seen, searched)
+
+
+def _take(
+    sandbox: Sandbox,
+    job: Search,
+    index: int,
+    answer: Answer,
+    seen: set[GradedIdentity],
+    into: Searched,
+) -> tuple[list[Finding], list[Finding]]:
+    """Gives the findings that fail, and those that are allowed."""
+    allow = job.settings.allow + sandbox.spec.allow
+    into.known.update({finding.known for finding in answer.findings if finding.known})
+    findings, allowed = failing_and_allowed(answer.findings, allow, job.settings.report_known)
+    if allowed and not findings:
+        into.allowed[answer.fingerprint] = allowed[0]
+    for finding in (finding for finding in findings if finding.graded_identity not in seen):
+        seen |= finding.covers
+        history = pickle.dumps(list(sandbox.history))
+        case = pickle.dumps(answer.case if answer.coverage.volume.calls else None)
+        into.hits.append(Hit(finding, job.number, job.count, index, history, case))
+    return findings, allowed
+
+
+def _seek_lost_gradient(
+    sandbox: Sandbox,
+    job: Search,
+    recipes: dict[int, Recipe],
+    seen: set[GradedIdentity],
+    into: Searched,
+) -> None:
+    """No case alone tells an op that has lost its backward from one that never has any."""
+    with sandbox.under(replace(sandbox.judging, revisits=Finding(*LOST_GRADIENT, ""))) as owing:
+        for index, recipe in recipes.items():
+            answer = owing.judge(recipe)
+            lost = tuple(
+                finding for finding in answer.findings if finding.identity == LOST_GRADIENT
+            )
+            _take(owing, job, index, replace(answer, findings=lost), seen, into)
+            if (LOST_GRADIENT, Severity.WRONG) in seen:
+                return

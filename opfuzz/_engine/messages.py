@@ -1,0 +1,185 @@
+"""What the supervisor asks of a worker, and what comes back. Nothing here needs torch."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from opfuzz._config.settings import Judging, Settings
+from opfuzz._core.coverage import Coverage
+from opfuzz._core.findings import LOST_GRADIENT, Finding, GradedIdentity
+from opfuzz._core.results import Audited, Failure, Replayed, Script, Surveyed, Target
+from opfuzz._corpus.record import Record
+from opfuzz._spec.limits import Limits
+
+Reply = TypeVar("Reply")
+
+CHUNK = 100
+# Past this --timeout, another hang costs more than the rest of the search is worth.
+AFFORDABLE_HANG = 5.0
+
+
+class Job(Generic[Reply]):
+    """`jobs/NAME.py` does the job whose class has that name.
+
+    The reply is of the given type, or a Problem, or None if the job was stopped.
+    """
+
+    @property
+    def setup(self) -> tuple[Target, Judging, Limits]:
+        """What its sandbox is made from."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Describe(Job[dict[str, str]]):
+    """Asks for the environment of a device. It needs no sandbox."""
+
+    device: str
+
+
+@dataclass(frozen=True)
+class SpecJob(Job[Reply]):
+    target: Target
+    settings: Settings
+
+    @property
+    def setup(self) -> tuple[Target, Judging, Limits]:
+        return self.target, self.settings.judging, self.settings.limits
+
+
+@dataclass(frozen=True)
+class Hit:
+    """A case that failed, and is yet to be shrunk."""
+
+    finding: Finding
+    number: int
+    count: int
+    index: int
+    # The pickled recipes that the process had run, this one last. They are opaque without torch.
+    recipes: bytes
+    # The pickled case, or None. A random op's holds the RNG state of the call that failed.
+    case: bytes
+
+
+@dataclass
+class Searched:
+    # Each with whether it was judged here, and not in another shard.
+    fingerprints: list[tuple[bytes, bool]] = field(default_factory=list)
+    coverage: Coverage = field(default_factory=Coverage)
+    known: Counter[str] = field(default_factory=Counter)
+    hits: list[Hit] = field(default_factory=list)
+    # A spec's mistake that ended the search. What was found before it still counts.
+    error: str | None = None
+    # By fingerprint, the worst finding of each case that fails only in ways that are allowed.
+    allowed: dict[bytes, Finding] = field(default_factory=dict)
+    # Whether its failures ended it early.
+    is_cut_short: bool = False
+
+
+@dataclass(frozen=True)
+class Search(SpecJob[Searched]):
+    dtype: str
+    # Which chunk, and how many cases it has.
+    number: int
+    count: int
+    # Findings that need no further example.
+    seen: frozenset[GradedIdentity] = frozenset()
+    seconds: float | None = None
+    # Which of how many shards that share its cases, from 0.
+    part: tuple[int, int] = (0, 1)
+
+
+@dataclass(frozen=True)
+class SameCause:
+    """The hit has the same cause as an earlier failure."""
+
+    position: int
+    finding: Finding
+
+
+@dataclass(frozen=True)
+class Shrink(SpecJob[Failure | SameCause]):
+    dtype: str
+    hit: Hit
+    environment: dict[str, str]
+    # The failures of this spec and dtype so far, each with whether it came from the same case.
+    earlier: tuple[tuple[Failure, bool], ...]
+    # False when the run is being stopped: the case is then saved as it was found.
+    has_time: bool = True
+
+    @property
+    def setup(self) -> tuple[Target, Judging, Limits]:
+        target, judging, limits = super().setup
+        if self.hit.finding.identity == LOST_GRADIENT:
+            judging = replace(judging, revisits=self.hit.finding)
+        return target, judging, limits
+
+
+@dataclass(frozen=True)
+class Replay(Job[Replayed]):
+    target: Target
+    folder: Path
+    record: Record
+    judging: Judging
+    # Whether a case that passes gets all its attempts. A run's search will look further anyway.
+    thorough: bool = True
+    report_known: bool = False
+    # The tools of compute-sanitizer to run as well.
+    sanitizers: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+
+    @property
+    def setup(self) -> tuple[Target, Judging, Limits]:
+        return self.target, replace(self.judging, revisits=self.record.finding), ()
+
+
+@dataclass(frozen=True)
+class Export(Job[Script]):
+    replay: Replay
+    # Where the script is to be saved.
+    path: Path
+
+    @property
+    def setup(self) -> tuple[Target, Judging, Limits]:
+        return self.replay.setup
+
+
+class Audit(SpecJob[Audited]):
+    pass
+
+
+@dataclass(frozen=True)
+class Survey(SpecJob[Surveyed]):
+    examples: int
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The answer to any job that could not be done."""
+
+    message: str
+    status: str = "error"
+
+
+@dataclass(frozen=True)
+class DeviceFull(Problem):
+    """The device has no memory for this worker, though it may have for the others."""
+
+
+@dataclass(frozen=True)
+class DeviceIndex:
+    """Sent to a worker before its job: which of several devices is its own."""
+
+    kind: str
+    index: int
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Sent to a busy worker, which then answers with what it has."""
+
+
+@dataclass(frozen=True)
+class SearchStarted:
+    """Sent by a worker once the op is imported, which starts the clock of --time."""

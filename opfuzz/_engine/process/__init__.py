@@ -1,0 +1,1 @@
+"""The workers, and the pools that hand them jobs."""

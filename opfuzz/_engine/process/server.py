@@ -1,0 +1,88 @@
+"""The fork server: imports torch once, and forks a worker for each socket that it is sent.
+
+It never touches a device or runs a backward, since neither survives a fork.
+"""
+
+import contextlib
+import gc
+import importlib
+import os
+import shutil
+import signal
+import socket
+import sys
+import time
+from multiprocessing.connection import Connection
+
+from opfuzz._engine.sandbox.forking import fork, preload
+
+_GRACE_SECONDS = 5.0
+_REQUEST_BYTES = 2**16
+# torch imports these on first use, which would take seconds in every fresh process.
+_LAZY_MODULES = ("torch._dynamo", "torch._inductor.config", "torch.fx.experimental.symbolic_shapes")
+
+
+def main(lifeline: socket.socket, scratch: str, draws: bool) -> None:
+    try:
+        os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = scratch
+        # One of them seeds all of torch for each example.
+        os.environ["HYPOTHESIS_NO_PLUGINS"] = "1"
+        # Lets a library ask whether there is a GPU without starting the driver.
+        os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+        _serve(lifeline, draws)
+        _wait_for_workers()
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        # The whole group: whatever an op has started goes too.
+        os.killpg(0, signal.SIGKILL)
+
+
+def _serve(lifeline: socket.socket, draws: bool) -> None:
+    import torch
+
+    from opfuzz._engine.process import worker
+    from opfuzz._execute import isolation
+    from opfuzz._oracle import aten, probe
+
+    torch.set_num_threads(1)
+    preload((*_LAZY_MODULES, "opfuzz._engine.jobs.replay"))
+    aten.decompositions()
+    for is_firm in (False, True):
+        probe.noise_table(is_firm)
+    if draws:
+        preload(("opfuzz._engine.jobs.search", "opfuzz._engine.jobs.shrink"))
+        importlib.import_module("opfuzz._generate.draw").warm_up()
+    isolation.pin_stock()
+    gc.freeze()
+    gc.enable()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+
+    def work(descriptor: int) -> None:
+        lifeline.close()
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        worker.serve(Connection(descriptor))
+
+    with contextlib.suppress(ConnectionError):
+        while (request := socket.recv_fds(lifeline, _REQUEST_BYTES, 1))[1]:
+            names, (descriptor,) = request[:2]
+            preload(names.decode().split())
+            # The collector would otherwise write to, and so copy, every shared page.
+            gc.freeze()
+            fork(work, descriptor)
+            os.close(descriptor)
+
+
+def _wait_for_workers() -> None:
+    """Gives them time to save the cases that they hold."""
+    deadline = time.monotonic() + _GRACE_SECONDS
+    with contextlib.suppress(ChildProcessError):
+        while time.monotonic() < deadline:
+            os.waitpid(-1, os.WNOHANG)
+            time.sleep(0.005)
+
+
+if __name__ == "__main__":
+    gc.disable()
+    main(socket.socket(fileno=int(sys.argv[1])), sys.argv[2], draws=sys.argv[3] == "draws")

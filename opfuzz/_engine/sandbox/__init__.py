@@ -1,0 +1,1 @@
+"""The child process in which the op runs, and a worker's hold on it."""

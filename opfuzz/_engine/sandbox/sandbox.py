@@ -1,0 +1,230 @@
+"""A worker's hold on the process in which the op runs. However that ends, it is an answer."""
+
+import contextlib
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar, TypeVarTuple
+
+from opfuzz._config.settings import Judging
+from opfuzz._core.case import Case
+from opfuzz._core.charts import Histogram
+from opfuzz._core.coverage import Coverage
+from opfuzz._core.errors import OpfuzzError, SpecError
+from opfuzz._core.findings import CRASH, TIMEOUT, Finding, Kind
+from opfuzz._engine.sandbox import crash_log, requests
+from opfuzz._engine.sandbox.child import OP_PHASES
+from opfuzz._engine.sandbox.host import Died, Host, Stopped
+from opfuzz._engine.sandbox.journal import Journal
+from opfuzz._engine.sandbox.requests import Answer, Session, as_case
+from opfuzz._generate.build import build_case
+from opfuzz._generate.recipe import Recipe
+from opfuzz._judge.judge import Pace
+from opfuzz._judge.known import known_reason
+from opfuzz._judge.severity import graded
+from opfuzz._spec.model import Spec
+
+Arguments = TypeVarTuple("Arguments")
+Reply = TypeVar("Reply")
+
+_HISTORY = 512
+# After so long the worker gets its answers, and looks at what the op has leaked.
+_SERIES_SECONDS = 0.2
+_BACK_OFF_SECONDS = 0.5
+_BACKED_OFF = "The device ran out of memory, so a worker freed all of its own and tried again."
+_WHO = {"backward": "The backward", "rejection": "Given what it must reject, the op"}
+
+
+class Sandbox:
+    def __init__(
+        self, spec: Spec, judging: Judging, host: Host, on_search: Callable[[], None] = lambda: None
+    ) -> None:
+        """`on_search` tells the supervisor that a search has begun."""
+        self.spec, self.judging, self._host, self.on_search = spec, judging, host, on_search
+        self.environment: dict[str, str] = {}
+        self.terms: dict[str, str] = {}
+        # The recipes that the present child has run. An op may keep state.
+        self.history: deque[Recipe] = deque(maxlen=_HISTORY)
+        self._journal = Journal()
+        # The fewest elements for which even a fresh process found no memory on the device.
+        self._too_many = math.inf
+
+    @contextlib.contextmanager
+    def under(self, judging: Judging) -> Iterator["Sandbox"]:
+        """Another sandbox, which meanwhile takes this one's place."""
+        self.close()
+        try:
+            yield Sandbox(self.spec, judging, self._host)
+        finally:
+            self.close()
+
+    def start(self) -> None:
+        if self._host.is_running:
+            return
+        self.history.clear()
+        try:
+            self.environment, self.terms = self._host.start(self.spec, self.judging, self._journal)
+        except Died as died:
+            how = "did not end" if died.why == "time" else f"ended the process ({died.ending})"
+            words = "".join(f" {line}" for line in crash_log.last_words(died.log))
+            raise self.spec.op.place.error(f"importing the spec's code {how}.{words}") from None
+
+    def close(self) -> None:
+        """The next request gets a fresh process."""
+        self._host.close()
+
+    def call(
+        self,
+        function: Callable[[Session, *Arguments], Reply],
+        *arguments: *Arguments,
+        limits: Judging | None = None,
+    ) -> Reply:
+        """Calls the function inside. Raises Died or Stopped."""
+        self.start()
+        reply: Reply = self._host.ask((function, arguments), limits or self.judging)
+        return reply
+
+    def judge(
+        self, work: Recipe | Case, limits: Judging | None = None, pace: Pace = "full"
+    ) -> Answer:
+        """`limits` can tighten the timeout and the memory for this case."""
+        limits = limits or self.judging
+        return self._retried_if_full(self._judge(work, limits, pace), work, limits, pace)
+
+    def judge_each(self, recipes: Sequence[Recipe], deadline: float) -> Iterator[Answer]:
+        """As `judge` on each, without a round trip for each. None starts after the deadline."""
+        done = 0
+        while done < len(recipes) and (not done or time.monotonic() < deadline):
+            self._start_afresh_if_leaking()
+            seconds = min(deadline - time.monotonic(), _SERIES_SECONDS)
+            try:
+                ending: Answer | Exception = self.call(
+                    requests.judge_series, recipes[done:], seconds, not done
+                )
+            except (Died, Stopped, OpfuzzError) as problem:
+                ending = problem
+            for answer in (earlier := self._journal.take()):
+                self.history.append(recipes[done])
+                done += 1
+                yield answer
+            self.history.append(recipe := recipes[done])
+            done += 1
+            if isinstance(ending, Died) and ending.why == "memory" and earlier:
+                # The limit is for one case, and those before it may have leaked.
+                yield self.judge(recipe)
+            elif isinstance(ending, Died):
+                died = self._explain(ending, build_case(self.spec, recipe), self.judging)
+                yield self._graded(died, self.judging)
+            elif isinstance(ending, Exception):
+                raise ending
+            else:
+                yield self._retried_if_full(self._cleared_up(ending), recipe, self.judging, "full")
+
+    def chart(self, case: Case, finding: Finding) -> Histogram | None:
+        """None unless it is a sampler's failure, and the op lasts through further draws."""
+        with contextlib.suppress(Died, OpfuzzError):
+            if finding.is_about_draws:
+                return self.call(requests.histogram, case)
+        return None
+
+    def _retried_if_full(
+        self, answer: Answer, work: Recipe | Case, limits: Judging, pace: Pace
+    ) -> Answer:
+        if not answer.is_out_of_memory:
+            return answer
+        elements = as_case(self.spec, work).elements
+        if 2 * elements < self._too_many:
+            # A fresh process holds nothing, and meanwhile the other workers get on.
+            self.close()
+            time.sleep(_BACK_OFF_SECONDS)
+            answer = self._judge(work, limits, pace)
+            self._too_many = elements if answer.is_out_of_memory else self._too_many
+            answer.coverage.notes.add(_BACKED_OFF)
+        return answer
+
+    def _start_afresh_if_leaking(self) -> None:
+        # A slow leak is not the fault of the case that happens to cross the limit.
+        if self._host.leaked() > self.judging.memory / 2:
+            self.close()
+        self.start()
+
+    def _judge(self, work: Recipe | Case, limits: Judging, pace: Pace) -> Answer:
+        self._start_afresh_if_leaking()
+        if isinstance(work, Recipe):
+            self.history.append(work)
+        try:
+            answer = self.call(requests.judge_one, work, pace, limits=limits)
+        except Died as died:
+            case = died.case or as_case(self.spec, work)
+            return self._graded(self._explain(died, case, limits), limits)
+        return self._cleared_up(answer)
+
+    def _graded(self, answer: Answer, limits: Judging) -> Answer:
+        """For a crash or a hang, which the judge did not live to grade."""
+
+        def afresh(case: Case) -> tuple[Finding, ...]:
+            try:
+                return self.call(requests.judge_one, case, "hasty", limits=limits).findings
+            except Died as died:
+                return self._explain(died, case, limits).findings
+            finally:
+                self.close()
+
+        assert answer.case
+        history = list(self.history)
+        findings = graded(self.spec, answer.case, answer.findings, afresh)
+        # A search asks next for the calls that led to the loss.
+        self.history.clear()
+        self.history.extend(history)
+        return replace(answer, findings=findings)
+
+    def _cleared_up(self, answer: Answer) -> Answer:
+        if answer.case and answer.findings and (printed := crash_log.printed(self._host.printed())):
+            findings = (replace(f, notes=f.notes + printed) for f in answer.findings)
+            answer = replace(answer, findings=tuple(findings))
+        if any(finding.corrupts_process for finding in answer.findings):
+            self.close()
+        return answer
+
+    def _explain(self, died: Died, case: Case, limits: Judging) -> Answer:
+        who = _WHO.get(died.phase, "The op")
+        if died.phase not in OP_PHASES:
+            if died.why == "memory" or (died.why == "time" and died.phase == "judge"):
+                note = f"Cases that need too much {died.why} to judge are unjudged."
+                coverage = Coverage.of_unjudged_case(case.elements, note, f"too much {died.why}")
+                doubt = f"nothing was judged. {note}"
+                return Answer((), coverage, case.fingerprint(), case, doubt=doubt)
+            self._blame_reference(died, case)
+            who = "The op returned, but may have damaged memory, as something later"
+        limit = f"{limits.memory / 2**30:.3g} GiB"
+        check, kind, message = {
+            "death": (CRASH, Kind(died.ending), f"{who} ended the process with {died.ending}."),
+            "memory": (CRASH, Kind.MEMORY, f"{who} took more than {limit} of host memory."),
+            "time": (TIMEOUT, Kind.TIME, f"{who} did not return within {limits.timeout:g} s."),
+        }[died.why]
+        subject = died.phase if died.phase in OP_PHASES else "forward"
+        finding = Finding(check, subject, kind, message, notes=crash_log.last_words(died.log))
+        known = known_reason(self.spec, case, self.environment["device"], finding)
+        layouts = {name: operand.layout for name, operand in case.tensors.items()}
+        findings = (replace(finding, known=known, terms=self.terms),)
+        return Answer(findings, Coverage(), case.fingerprint(), case, layouts=layouts)
+
+    def _blame_reference(self, died: Died, case: Case) -> None:
+        """Raises if it was the reference, and not the op, that hung or crashed."""
+        history = list(self.history)
+        with contextlib.suppress(Died):
+            if died.why != "time":
+                self.start()
+                with contextlib.suppress(OpfuzzError):
+                    self.call(requests.run_reference, case)
+                self.close()
+                self.history.extend(history)
+                return
+        reference = self.spec.numpy_reference or self.spec.reference or self.spec.op
+        how = "did not return" if died.why == "time" else f"ended the process with {died.ending}"
+        shapes = ", ".join(f"{name} {list(o.shape)}" for name, o in case.tensors.items())
+        raise SpecError(
+            str(reference.place.error(f"as the reference, in float64, this {how} (on {shapes})."))
+        )

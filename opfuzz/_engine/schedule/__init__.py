@@ -1,0 +1,1 @@
+"""What the supervisor does: it plans the jobs, and gathers their replies."""

@@ -1,0 +1,1 @@
+"""Runs the op and the checks on one case, and gives the verdict."""

@@ -1,0 +1,71 @@
+"""Tells whether a finding is one of the spec's known failures."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from opfuzz._checks.common.evidence import Compared
+from opfuzz._core.case import Case, Operand, torch_dtype, widen
+from opfuzz._core.findings import Finding
+from opfuzz._execute.guards import Guarded
+from opfuzz._oracle.variants import unexplained
+from opfuzz._spec.expression import not_a_truth
+from opfuzz._spec.model import Known, Spec
+from opfuzz._spec.sizes import broadcasts
+
+
+def expects_failures(spec: Spec, case: Case, device: str) -> bool:
+    return any(entry.is_expected(case.dtype, device, torch.__version__) for entry in spec.known)
+
+
+def known_reason(
+    spec: Spec,
+    case: Case,
+    device: str,
+    finding: Finding,
+    wrong: Tensor | None = None,
+    evidence: object = None,
+) -> str | None:
+    """Entries that speak of single elements must cover every wrong one between them."""
+    uncovered = wrong
+    for entry in (entry for entry in spec.known if _applies(entry, case, device, finding)):
+        covered = _when(entry, case)
+        if uncovered is None or not broadcasts(covered.shape, uncovered.shape):
+            covered = covered.any()
+        if entry.cause and covered.any():
+            if not isinstance(evidence, Compared):
+                continue
+            covered = covered & ~unexplained(evidence.comparison, entry.cause)
+        if covered.all() if uncovered is None else not (uncovered := uncovered & ~covered).any():
+            return entry.reason
+    return None
+
+
+def _when(entry: Known, case: Case) -> Tensor:
+    if entry.when is None:
+        return torch.tensor(True)
+    inputs: dict[str, Any] = {"upstream": [_wide_view(o) for o in case.upstream.values()]}
+    if (dtype := torch_dtype(case.dtype)).is_floating_point or dtype.is_complex:
+        inputs["finfo"] = torch.finfo(dtype)
+    inputs |= case.sizes | {name: _wide_view(o) for name, o in case.tensors.items()}
+    result = entry.when.evaluate(inputs)
+    if not isinstance(result, Tensor | np.ndarray | np.generic | bool | int | float):
+        raise not_a_truth(entry.when, result)
+    return torch.as_tensor(result).bool()
+
+
+def _wide_view(operand: Operand) -> Tensor:
+    """With the strides that the op met, since a bug may depend on them."""
+    return Guarded(replace(operand, values=widen(operand.values)), torch.device("cpu"), 0).tensor
+
+
+def _applies(entry: Known, case: Case, device: str, finding: Finding) -> bool:
+    return (
+        finding.check in entry.checks
+        and (not entry.subjects or finding.subject in entry.subjects)
+        and (not entry.kinds or finding.kind in entry.kinds)
+        and entry.is_expected(case.dtype, device, torch.__version__)
+    )

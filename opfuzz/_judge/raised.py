@@ -1,0 +1,66 @@
+"""What an exception from the op means: a failure, a spoilt device, or the wrong device."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from opfuzz._checks.common.trial import Trial
+from opfuzz._core.errors import NeedsGpu, describe, users_frame
+from opfuzz._core.findings import CRASH, EXCEPTION, Finding, Kind
+from opfuzz._core.given import UNSENT
+from opfuzz._execute import device as devices
+from opfuzz._execute.compiled import check_tools
+from opfuzz._execute.results import Unreadable
+from opfuzz._spec.model import Spec
+
+
+def report(trial: Trial, error: BaseException, device: torch.device) -> None:
+    spec, phase = trial.spec, trial.outcome.phase
+    check_tools(error)
+    given = spec.op.place.given
+    if given and given.pickled and "'_OpNamespace'" in str(error):
+        # The program had registered this operator in its own process only.
+        raise spec.op.place.error(f"{spec.op.text} {UNSENT}: {describe(error)}")
+    if device.type == "cpu" and devices.needs_gpu(error):
+        reference = "" if spec.reference else " Add 'reference:' too, with a plain PyTorch version."
+        problem = spec.op.place.error(
+            f"the op needs a GPU, as on the CPU it raised {describe(error).rstrip('.')}. Run it on "
+            f"one, or for a Triton kernel set TRITON_INTERPRET=1.{reference}"
+        )
+        raise NeedsGpu(str(problem))
+    fault = devices.fault(device)
+    if phase == "forward" and spec.reference and not spec.is_random:
+        # Inputs that the reference rejects too are the spec's mistake.
+        trial.truth(trial.reference.expression, trial.reference.values)
+    if isinstance(error, Unreadable):
+        trial.report(Finding("reference", error.label, error.kind, str(error)))
+        return
+    who = "The op" if phase == "forward" else "The backward"
+    if fault:
+        # Such an error comes late, so the line that raised it tells nothing.
+        trial.report(spoilt(who, phase, fault))
+        return
+    frame = users_frame(error)
+    where = f"{Path(frame.filename).name}:{frame.lineno}" if frame else ""
+    words = " ".join(re.findall(r"[A-Za-z_]+", re.sub(r"'\w+'", "", str(error)))[:3])
+    message = f"{who} raised {describe(error)}"
+    notes: tuple[str, ...] = (f"At {where} in {frame.name}: {frame.line}",) if frame else ()
+    if re.search(r"'int'|not int\b", str(error)):
+        notes += tuple(_mistaken_shapes(spec))
+    trial.report(
+        Finding(EXCEPTION, type(error).__name__, Kind(where or words), message, notes=notes)
+    )
+
+
+def _mistaken_shapes(spec: Spec) -> Iterator[str]:
+    for name, scalar in spec.scalars.items():
+        texts = [getattr(option, "text", "") for option in getattr(scalar, "options", ())]
+        if texts and all(text in spec.dims for text in texts):
+            shape = ", ".join(texts)
+            yield f"{name} is a number here. For a tensor, write {name}: {{shape: [{shape}]}}."
+
+
+def spoilt(who: str, phase: str, fault: str) -> Finding:
+    return Finding(CRASH, phase, Kind(fault), f"{who} left the device unusable: {fault}")

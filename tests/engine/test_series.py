@@ -1,0 +1,55 @@
+"""A sandbox judges many recipes for each message, and each answer is still its own case's."""
+
+import math
+from multiprocessing.connection import Pipe
+
+import pytest
+from helpers import rows_spec, spec_of
+
+from opfuzz._config.settings import Judging
+from opfuzz._engine.sandbox.forked import ForkedHost
+from opfuzz._engine.sandbox.journal import Journal
+from opfuzz._engine.sandbox.sandbox import Sandbox
+from opfuzz._generate.build import build_case
+from opfuzz._generate.draw import Chunk
+
+
+@pytest.fixture
+def judged():
+    def judged(op, deadline=math.inf):
+        spec = spec_of(rows_spec(op, more="checks: {gradient: false, memory: false}"))
+        recipes = Chunk(spec, "float32", 0, 0, 16).recipes()
+        sandboxes.append(Sandbox(spec, Judging("cpu"), ForkedHost(ends[0])))
+        answers = list(sandboxes[-1].judge_each(recipes, deadline))
+        return [build_case(spec, recipe) for recipe in recipes], answers
+
+    sandboxes, ends = [], Pipe()
+    yield judged
+    for owner in (*sandboxes, *ends):
+        owner.close()
+
+
+def test_a_crash_is_put_down_to_its_case_and_loses_no_other_answer(judged):
+    cases, answers = judged("KERNELS:segfaults")
+    crashes = [case.dims["N"] > 17 for case in cases]
+    assert (False, False, True) in zip(crashes, crashes[1:], crashes[2:])
+    assert [answer.fingerprint for answer in answers] == [case.fingerprint() for case in cases]
+    assert [[f.check for f in a.findings] for a in answers] == [["crash"] * c for c in crashes]
+
+
+def test_a_crash_shows_only_what_its_own_case_printed(judged):
+    cases, answers = judged("(os.write(1, b'%d\\n' % N), os.abort() if N > 17 else x.amax(-1))[1]")
+    notes = [(case.dims, a.findings[0].notes) for case, a in zip(cases, answers) if a.findings]
+    assert notes and all(own[1:] == (f"It printed: {dims['N']}",) for dims, own in notes)
+
+
+def test_past_the_deadline_just_one_case_is_judged(judged):
+    assert len(judged("x.amax(-1)", deadline=0)[1]) == 1
+
+
+def test_a_journal_leaves_out_an_entry_that_was_cut_short():
+    journal = Journal()
+    journal.write("whole")
+    journal.write("x" * 100)
+    journal._file.truncate(journal._file.tell() - 50)
+    assert (journal.take(), journal.take()) == (["whole"], [])
