@@ -4,6 +4,7 @@ One step cannot tell a wrong backward from a staircase or a kink. How the differ
 step to step can.
 """
 
+import itertools
 import math
 import statistics
 from collections.abc import Callable
@@ -70,7 +71,8 @@ def read(line: Line, centre: Tensor, claim: Claim) -> Reading:
     def matches(rung: _Rung) -> bool:
         return abs(rung.slope - claim.slope) <= _ERRORS * rung.error + slack
 
-    if best.bend > _ERRORS * best.error and finer and 0.5 < finer[0].bend / best.bend < 2:
+    # Two kinks close together, as of a narrow clamp, show only at the finer steps.
+    if any(_is_kink(*pair) for pair in itertools.pairwise([best, *finer])):
         return Reading("kink")
     if matches(best):
         return _smooth_or_stepped(best, has_treads=any(rung.size == 0 for rung in finer))
@@ -85,6 +87,10 @@ def read(line: Line, centre: Tensor, claim: Claim) -> Reading:
     if (has_treads and claim.means_treads) or has_detail or any(map(matches, rivals)):
         return Reading("unclear")
     return Reading("wrong", best.slope, _ERRORS * best.error + slack, best.step)
+
+
+def _is_kink(rung: "_Rung", finer: "_Rung") -> bool:
+    return rung.bend > _ERRORS * rung.error and 0.5 < finer.bend / rung.bend < 2
 
 
 def _smooth_or_stepped(rung: "_Rung", has_treads: bool) -> Reading:
@@ -109,7 +115,7 @@ class _Rung:
 
 def _estimate_errors(rungs: list[_Rung], magnitude: float) -> None:
     gaps = []
-    for rung, following in zip(rungs, rungs[1:]):  # noqa: RUF007
+    for rung, following in itertools.pairwise(rungs):
         change = rung.differences - following.differences
         # Errors of one sign add up to more than their norm.
         gaps.append(max(_norm(change), abs(float(change.sum().nan_to_num(math.inf)))))

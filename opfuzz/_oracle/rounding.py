@@ -116,6 +116,9 @@ class Rounding:
         error = self._once(size, None if is_strict else half, is_final)
         if (inside := self._inside(step, index)) is not None:
             error += inside
+        if half and step.is_sum and not is_strict:
+            # Partial sums may be stored too, and their subnormal steps do not cancel.
+            error += self.terms(step)[index].size.clamp(max=half.subnormal) / 8
         if is_strict or not step.floats:
             error.masked_fill_(self._is_exact(step, index), 0)
         if is_strict and half:

@@ -1,5 +1,6 @@
 """Principle 2: the order of a reduction is free. This sizes up the terms of each sum."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -11,6 +12,8 @@ from opfuzz._oracle.tape import Step
 
 # Shorter sums are covered by the size of their terms alone.
 _LONG, _VERY_LONG = 32, 1024
+# For a convolution or a scatter, where each partial sum costs a further call.
+_LONG_ENOUGH = 128
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,21 @@ def terms_of(step: Step) -> list[Terms]:
         return [Terms(sizes[0], most, results[0], most)]
     if name == "cumsum" and first.numel():
         results[0] = results[0].cummax(step.args[1]).values
-    return [Terms(*own) for own in zip(sizes, step.on_floats(torch.ones_like), results)]
+    counts = step.on_floats(torch.ones_like)
+    if name != "cumsum" and any(count.numel() and count.max() > _LONG_ENOUGH for count in counts):
+        for halves in _half_sums(step):
+            results = [peak.maximum(half) for peak, half in zip(results, halves)]
+    return [Terms(*own) for own in zip(sizes, counts, results)]
+
+
+def _half_sums(step: Step) -> Iterator[list[Tensor]]:
+    """For each dim of the terms, the sizes of the sums when its second half is left out."""
+    terms = step.floats[0 if step.name in aten.CONTRACTIONS else -1]
+    for dim, length in enumerate(terms.layout[0]):
+        if length > 1:
+            first_half = terms.data.index_fill(dim, torch.arange(length // 2, length), 0)
+            operands = [first_half if v is terms else v.data.clone() for v in step.operands]
+            yield [finite_size(result) for result in step.call(operands)]
 
 
 def as_rows(step: Step, operand: Tensor) -> Tensor:

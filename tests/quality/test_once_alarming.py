@@ -153,3 +153,42 @@ def test_the_other_side_of_a_jump_has_its_own_rounding(scale, is_honest):
     x = torch.zeros(1, 1, 1, 39)
     verdict = judge(case_of("float32", sizes, upstream, x=x, size=(3, 33), mode="nearest"))
     assert identities(verdict) == ([] if is_honest else [("gradient", "x", "values")])
+
+
+@pytest.mark.parametrize(("scale", "is_honest"), [(1, True), (1.001, False)])
+def test_a_convolutions_long_sum_rounds_with_its_partial_sums(scale, is_honest):
+    """Runs of equal terms round the same way, and the total is far below the partial sums."""
+    op = f"F.conv1d(x, weight[:, None], bias * {scale} - bias.detach() * {scale - 1}, padding=1)"
+    judge = judge_of(load_spec(ROOT / "specs/convolution/causal_conv1d.yaml", f"{op}[..., :L]"))
+    upstream = torch.zeros(3, 1, 295)
+    upstream[0, 0, :247], upstream[1, 0, 79:294], upstream[2, 0, 73:] = -1.004, -0.2057, 1.1
+    inputs = {"x": torch.zeros(3, 1, 295), "weight": torch.zeros(1, 2), "bias": torch.zeros(1)}
+    verdict = judge(case_of("float32", {"B": 3, "C": 1, "L": 295, "K": 2}, upstream, **inputs))
+    assert identities(verdict) == ([] if is_honest else [("gradient", "bias", "values")])
+
+
+@pytest.mark.parametrize(("scale", "is_honest"), [(1, True), (2, False)])
+def test_two_kinks_closer_than_any_coarse_step_are_kinks(scale, is_honest):
+    judge = judge_of(f"""
+        op: torch.clamp(x * {scale} - x.detach() * {scale - 1}, low, high)
+        inputs:
+          x: {{shape: [3]}}
+          low: {{shape: [3], grad: false}}
+          high: {{shape: [3], grad: false}}
+    """)
+    bounds = {"low": [0.0, 0.9489624, -1.0], "high": [-1.0, 0.94896245, 1.0]}
+    verdict = judge(case_of(upstream=[-100.0, 1.0, 1.0], x=[0.0, 0.9489624, 0.0], **bounds))
+    assert identities(verdict) == ([] if is_honest else [("gradient", "x", "slope")])
+
+
+@pytest.mark.parametrize(("steps", "is_honest"), [(2, True), (8, False)])
+def test_a_half_sum_that_cancels_may_be_off_by_a_few_subnormal_steps(steps, is_honest):
+    """As when each block's share is rounded before it is added."""
+    judge = judge_of(f"""
+        op: x @ w + {steps} * 2.0**-24
+        reference: x @ w
+        checks: {{gradient: false}}
+        inputs: {{x: {{shape: [1, 2]}}, w: {{shape: [2, 1]}}}}
+    """)
+    verdict = judge(case_of("float16", x=[[2.0**-20, -(2.0**-20)]], w=[[1.0], [1.0]]))
+    assert identities(verdict) == ([] if is_honest else [("reference", "out", "values")])
