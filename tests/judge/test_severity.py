@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import ROOT, case_of, judge_of, opfuzz, spec_of, write
+from helpers import ROOT, case_of, judge_of, opfuzz, rows_spec, spec_of, write
 
 import opfuzz as api
 from opfuzz._core.errors import CaseError, SpecError
@@ -261,3 +261,10 @@ def test_python():
         api.fuzz(op, spec | {"allow": ["extreme"]}, **options),
     ):
         assert report.passed and report.results[0].allowed["extreme"] > 0
+
+
+def test_an_unjudged_neighbour_does_not_make_an_error_slight():
+    judge = judge_of(rows_spec("x.square().sum(-1).sqrt() + 1", "x.square().sum(-1).sqrt()"))
+    verdict = judge(case_of(dims={"B": 2, "N": 2}, x=[[3e19, 4e19], [3.0, 4.0]]))
+    assert verdict.coverage.excused["overflow"]
+    assert [finding.severity for finding in verdict.findings] == ["wrong"]

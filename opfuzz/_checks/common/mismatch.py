@@ -84,6 +84,8 @@ def _is_slight(trial: Trial, check: str, comparison: Comparison) -> bool:
     ones = [pull if pull.shape == size.shape else pull.max() for pull in pulls]
     one = functools.reduce(torch.maximum, ones) if ones else torch.ones(())
     if comparison.origin and comparison.origin[0].reduces:
+        # An unjudged element, such as one that overflows, says nothing about its neighbours.
+        size = size.masked_fill(comparison.unjudged, 0.0)
         room = size.amax(-1, keepdim=True) * unit + one * comparison.precision.work.unit
     else:
         inputs = [x for x in trial.reference.inputs.values() if x.shape == size.shape]
