@@ -56,9 +56,9 @@ _OWN_REFERENCE = (
 )
 
 
-# A search gives the full verdict, but takes the shortcut to a pass. The last two do too, and may
-# fail a case that the full rule passes: "hasty" takes any gross error at its word.
-Pace = Literal["full", "search", "quick", "hasty"]
+# "full" is the rule as it stands. "search" gives the same verdict, but may take the shortcut to a
+# pass. "quick" has fewer probes too, and so may fail a case that the others pass.
+Pace = Literal["full", "search", "quick"]
 
 
 @dataclass(frozen=True)
@@ -242,7 +242,7 @@ class Judge:
         return replace(other, findings=tuple(findings))
 
     def _judge_outcome(self, outcome: Outcome, pace: Pace) -> Verdict:
-        case, is_quick = outcome.case, pace in ("quick", "hasty")
+        case, is_quick = outcome.case, pace == "quick"
         if (
             not is_quick
             and not self.spec.is_random
@@ -270,8 +270,6 @@ class Judge:
         trial.values_are = self._footing.values_are
         trial.shortcut = None if pace == "full" else self.shortcut
         trial.seeks_patterns, trial.explains = pace != "search", pace == "full" and not probes
-        if pace == "hasty":
-            trial.precision = replace(trial.precision, is_hasty=True)
         if met:
             # Naming the trial here would make a cycle, and keep its tensors until a collection.
             case = outcome.case

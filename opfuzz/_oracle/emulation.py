@@ -108,7 +108,7 @@ def half_emulations(rounding: Rounding) -> Iterator[Emulation]:
             coarse += [step] * bool(finite_size(step.results[0].data).max() * half.unit > _COARSE)
         if is_exponent or step.name in aten.EXPONENTIALS:
             exponents |= {value.storage for value in step.floats}
-    for step in coarse[:_MOST_STORED] if not rounding.precision.is_hasty else ():
+    for step in coarse[:_MOST_STORED]:
         yield Emulation(rounding, stores_half=True, only=step)
 
 

@@ -52,7 +52,7 @@ def accept_other_outcomes(
             for position, own in pending.items():
                 own.add(clean[position], noisy[position])
             near = {i: comparisons[i] for i, own in pending.items() if own.is_near(clean[i])}
-            if near and run and not rounding.precision.is_hasty:
+            if near and run:
                 _accept_with_own_rounding(rounding, _following(run, free), near)
 
 

@@ -35,8 +35,6 @@ class Precision:
     has_one_pass_variance: bool = False
     # The most probes before a comparison fails.
     probes: int = 64
-    # Whether a gross error ends the probes as soon as the excuses are ruled out.
-    is_hasty: bool = False
 
     @classmethod
     def of(cls, dtypes: Iterable[torch.dtype], strict: bool, accuracy: Accuracy) -> "Precision":

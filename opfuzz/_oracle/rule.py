@@ -79,9 +79,7 @@ class _Group:
     def _go_on(self) -> None:
         precision = self.precision
         self._in_turn(self._overflow, self._near_overflow)
-        self.probe_up_to(
-            _FIRST_PROBES if precision.is_hasty and self._is_gross() else _PROBES_FOR_GROSS
-        )
+        self.probe_up_to(_PROBES_FOR_GROSS)
         self._in_turn(self._jumps, self._stored_in_half, self._underflow, self._regrouped)
         self.probe_up_to(0 if self._is_gross() else precision.probes)
         # An error that is as large as the results does not pass on an estimate that has blown up.

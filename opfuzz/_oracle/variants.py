@@ -36,7 +36,7 @@ class _Variant:
 
 def unexplained(comparison: Comparison, cause: str) -> Tensor:
     """The wrong elements that this cause cannot account for."""
-    precision = replace(comparison.precision, probes=Precision.probes, is_hasty=False)
+    precision = replace(comparison.precision, probes=Precision.probes)
     wrong = comparison.wrong
     for variant in _variants(comparison.origin[0], precision) if comparison.origin else ():
         if variant.cause == cause:
@@ -50,7 +50,7 @@ def explanations(comparison: Comparison, index: tuple[int, ...]) -> Iterator[str
     if not comparison.origin or comparison.is_exact or not comparison.origin[0].rounds:
         return
     tape, position = comparison.origin
-    precision = replace(comparison.precision, probes=8, is_hasty=True)
+    precision = replace(comparison.precision, probes=8)
     rounding = Rounding(tape, precision, comparison.is_wide)
 
     def emulated(**options: Any) -> Tensor | None:

@@ -120,11 +120,11 @@ def test_when_time_is_up_the_best_so_far_stands():
     assert shrinker.best is case
 
 
-@pytest.mark.parametrize(("hasty", "quick"), [(3, 20), (3, 9), (9, 9)])
-def test_where_quick_verdicts_mislead_shrinking_ends_at_the_real_limit(tmp_path, hasty, quick):
+@pytest.mark.parametrize("quick", [3, 9, 20])
+def test_where_quick_verdicts_mislead_shrinking_ends_at_the_real_limit(tmp_path, quick):
     class Misleading(Sandbox):
         def judge(self, case, limits=None, pace="full"):
-            least = {"hasty": hasty, "quick": quick}.get(pace, 20)
+            least = quick if pace == "quick" else 20
             return Answer((FINDING,) * (case.dims["N"] >= least), Coverage(), b"", case)
 
     recipes = Chunk(ROWS, "float32", 0, 0, 100).recipes()

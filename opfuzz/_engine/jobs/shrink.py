@@ -73,7 +73,7 @@ class _Minimizer:
             self.limits = replace(limits, memory=min(limits.memory, _LITTLE_MEMORY))
         # Such verdicts differ from pace to pace only in how many probes they get.
         self.is_probed = job.hit.finding.is_mismatch
-        self.pace: Pace = "hasty" if self.is_probed else "quick"
+        self.pace: Pace = "quick"
         self.is_finished = False
         self.reproduced = (0, 0)
         self.cause: list[str] = []
@@ -90,12 +90,7 @@ class _Minimizer:
             self.remarks.append("Not shrunk, as it did not fail again.")
             return
         seconds = self.job.settings.shrink_time
-        deadline = time.monotonic() + seconds
         self._shrink(*start, seconds)
-        if self.pace == "hasty" and not self._judge(self.shrinker.best, pace="quick")[0]:
-            # It has strayed to where rounding explains even a gross error.
-            self.pace = "quick"
-            self._shrink(*self._last_sound_step(start), deadline - time.monotonic())
         if self.is_runaway:
             self._confirm_runaway()
         elif not self._confirm():
@@ -201,7 +196,7 @@ class _Minimizer:
             # The op does the same again, and it was the quick verdict that erred.
             return False
         # Once the rule has had its say, the question is only whether the op does it every time.
-        pace: Pace = "hasty" if first and self.is_probed else "full"
+        pace: Pace = "quick" if first and self.is_probed else "full"
         further = (self._afresh(self.shrinker.best, pace) for _ in range(_CONFIRMATIONS - 1))
         failures = sum(map(bool, (first, *further)))
         self.reproduced = (failures, _CONFIRMATIONS)
@@ -246,7 +241,7 @@ class _Minimizer:
             return None
 
     def _outcome(self, case: Case) -> Outcome:
-        """By the search's verdict, as a hasty one may fail a right case. Draws are too dear."""
+        """By the search's verdict, as a quick one may fail a right case. Draws are too dear."""
         self.shrinker.check_time()
         self._forget_state()
         pace: Pace = self.pace if self.spec.is_random else "search"

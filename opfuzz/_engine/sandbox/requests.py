@@ -1,7 +1,7 @@
 """What a sandbox can be asked: any function of its `Session`. Those that judge are here."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from opfuzz._core.case import Case
@@ -17,7 +17,6 @@ from opfuzz._oracle.shortcut import Shortcut
 from opfuzz._spec.model import Spec
 
 _CHART_SECONDS = 2.0
-_CASES_AHEAD, _ELEMENTS_AHEAD = 10, 4096
 
 
 @dataclass(frozen=True)
@@ -69,8 +68,8 @@ def judge_series(
         # What it has learnt must not depend on which chunks this worker had before.
         judge.shortcut = Shortcut()
     with long_turns(judge.judging.timeout):
-        for count, case in enumerate(_built(judge.spec, recipes), 1):
-            last = _answer(judge, case, "search", is_given=False)
+        for count, recipe in enumerate(recipes, 1):
+            last = _answer(judge, build_case(judge.spec, recipe), "search", is_given=False)
             is_over = count == len(recipes) or time.monotonic() > deadline
             if is_over or last.findings or last.is_out_of_memory:
                 break
@@ -93,19 +92,6 @@ def histogram(session: Session, case: Case) -> Histogram | None:
 
 def as_case(spec: Spec, work: Recipe | Case) -> Case:
     return build_case(spec, work) if isinstance(work, Recipe) else work
-
-
-def _built(spec: Spec, recipes: Sequence[Recipe]) -> Iterator[Case]:
-    """Small cases are made several at a time, while the code for that is in the cache."""
-    # A spec's own code may hang or crash, which must be put down to the right case.
-    most = 1 if any(tensor.shaper for tensor in spec.tensors.values()) else _CASES_AHEAD
-    ahead: list[Case] = []
-    for recipe in recipes:
-        ahead.append(build_case(spec, recipe))
-        if len(ahead) == most or ahead[-1].elements > _ELEMENTS_AHEAD:
-            yield from ahead
-            ahead = []
-    yield from ahead
 
 
 def _answer(judge: Judge, case: Case, pace: Pace, is_given: bool) -> Answer:

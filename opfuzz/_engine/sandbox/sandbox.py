@@ -166,7 +166,7 @@ class Sandbox:
 
         def afresh(case: Case) -> tuple[Finding, ...]:
             try:
-                return self.call(requests.judge_one, case, "hasty", limits=limits).findings
+                return self.call(requests.judge_one, case, "quick", limits=limits).findings
             except Died as died:
                 return self._explain(died, case, limits).findings
             finally:
