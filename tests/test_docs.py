@@ -1,5 +1,7 @@
 """The docs' commands, specs and code work, and their links lead somewhere."""
 
+import doctest
+import inspect
 import os
 import re
 import shlex
@@ -13,6 +15,7 @@ import typer
 import yaml
 from helpers import ROOT, first_failure, shrunk_failure, write
 
+import opfuzz
 from opfuzz._cli import app
 from opfuzz._config.project import read_config
 from opfuzz._load.load import load_spec
@@ -66,6 +69,17 @@ def test_the_python_page(tmp_path, monkeypatch):
     assert len(tests) == 2
     for function in tests:
         function()
+
+
+def test_the_worked_examples_of_rounding():
+    results = doctest.testfile(str(ROOT / "docs/rounding.md"), module_relative=False)
+    assert results.attempted and not results.failed
+
+
+def test_the_python_page_names_every_option():
+    page = (ROOT / "docs/python.md").read_text()
+    names = inspect.signature(opfuzz.fuzz).parameters
+    assert [name for name in names if f"`{name}`" not in page] == []
 
 
 def test_the_readmes_spec_gives_the_readmes_failure(tmp_path):
