@@ -1,1 +1,1 @@
-"""Reads a spec file. It stands above the checks, as each of them reads its own keys."""
+"""Loads a spec file. This package is above the checks, because each check reads its own keys."""

@@ -1,35 +1,64 @@
-"""The keys at the top of a spec, and the JSON Schema of a whole one."""
+"""Every key of a spec, as JSON Schema. The readers take their valid keys from here too."""
+
+from collections.abc import Iterable, Mapping
 
 from opfuzz._checks.registry import CHECKS, OPTIONS
+from opfuzz._core import formats
 from opfuzz._core.findings import ALLOWABLE, CALL_FAILURES
-from opfuzz._spec.keys import (
-    CAUSES,
-    DTYPE,
-    LAYOUTS,
-    MODES,
-    SHAPE,
-    TENSOR,
-    VALUE,
-    Schema,
-    code,
-    flag,
-    mapping,
-    named,
-    some,
-    word,
-)
+from opfuzz._spec.keys import LAYOUTS, MUTATIONS, VALUE, VALUE_KINDS, Schema, code, flag, word
 
-# The names that a finding's check can have, beside those of a spec's own checks.
-FAILURES = (*(name for name in CHECKS if name.isidentifier()), *CALL_FAILURES)
-OWN_CHECK = "[A-Za-z_][A-Za-z0-9_]{0,63}"
+ACCURACY_FLAGS = ("tf32", "reduced_precision")
+CAUSES = ("tf32", "half_operands", "one_pass_variance", "half_accumulation", "half_arithmetic")
+# What a failure's `check` can be, apart from the names of a spec's own checks.
+CHECK_NAMES = (*(name for name in CHECKS if name.isidentifier()), *CALL_FAILURES)
+
+
+def _one_or_list(description: str, item: Schema = VALUE) -> Schema:
+    return {"description": description, "anyOf": [item, {"type": "array", "items": item}]}
+
+
+def _mapping(keys: Mapping[str, Schema], required: Iterable[str] = ()) -> Schema:
+    return {
+        "type": "object",
+        "properties": keys,
+        "required": list(required),
+        "additionalProperties": False,
+    }
+
+
+def _by_name(description: str, *forms: Schema) -> Schema:
+    return {"description": description, "type": "object", "additionalProperties": {"anyOf": forms}}
+
+
+DTYPE = {"anyOf": [{"enum": list(formats.NAMES)}, {"type": "string", "pattern": formats.PATTERN}]}
+SHAPE = _one_or_list("Dims, integers and expressions. `...` stands for zero to four free dims.")
+
+TENSOR = {
+    "shape": SHAPE,
+    "dtype": {"description": "Default: the dtype under test.", **DTYPE},
+    "range": _one_or_list("Inclusive bounds, LOW..HIGH. Default: every finite value."),
+    "also": _one_or_list("Values mixed in beside the range, such as [inf, nan]."),
+    "values": {
+        "description": "A kind of structure, or an expression that imposes one on this tensor.",
+        "anyOf": [{"enum": list(VALUE_KINDS)}, {"type": "string", "pattern": r"[^\w\s]"}],
+    },
+    "unmasked": code("The minimum number of unmasked entries in each row."),
+    "near": code("Another input. Values are its entries, beside them and between them."),
+    "sorts": code("Another input. Values are indices that sort it."),
+    "optional": flag("Some cases give None in its place."),
+    "broadcast": flag("Some cases set its dims to 1, or drop leading dims."),
+    "layout": word("The layouts that the op supports for this tensor.", LAYOUTS),
+    "grad": flag("false: no gradient is expected."),
+    "mutated": word("The op writes its result here, or may destroy it.", MUTATIONS),
+}
 KNOWN = {
     "reason": code("What the bug is."),
-    "check": some(
-        "The checks that it fails.", {"anyOf": [{"enum": list(FAILURES)}, {"type": "string"}]}
+    "check": _one_or_list(
+        "The checks that it fails.", {"anyOf": [{"enum": list(CHECK_NAMES)}, {"type": "string"}]}
     ),
-    "of": some("The failure's subject, as in the JSON report.", VALUE),
-    "kind": some("The failure's kind, as in the JSON report.", VALUE),
-    "dtypes": some("The dtypes in which it was seen.", DTYPE),
+    "of": _one_or_list("The failure's subject, as in the JSON report."),
+    "kind": _one_or_list("The failure's kind, as in the JSON report."),
+    "dtypes": _one_or_list("The dtypes in which it was seen.", DTYPE),
     "device": code("The kind of device on which it was seen."),
     "torch": code("The versions in which it was seen, such as 2.11..2.14."),
     "cause": word("It covers only the errors that this explains.", CAUSES),
@@ -38,32 +67,32 @@ KNOWN = {
 REQUIRED_OF_KNOWN = ("reason", "check")
 OUTPUT = {"dtype": DTYPE, "shape": SHAPE}
 ACCURACY = {
-    "absolute": code("An error that any element may have."),
-    "relative": code("An error in proportion to each element."),
-    "tf32": flag("Matmul operands have 10 bits."),
-    "reduced_precision": flag("A half matmul adds its partial sums in half."),
+    "absolute": code("The absolute error that any element may have."),
+    "relative": code("The relative error that any element may have."),
+    "tf32": flag("Matmul operands have 10 mantissa bits."),
+    "reduced_precision": flag("A half-precision matmul may accumulate in half precision."),
 }
 SPEC = {
     "op": code("What is tested: a callable, such as kernels.py:name, or an expression."),
-    "reference": code("The truth, run in float64 on the CPU. Default: the op."),
-    "numpy_reference": code("A truth for values only, which is given NumPy arrays."),
-    "dtypes": some("Default: [float32, float16, bfloat16].", DTYPE),
-    "dims": named("Sizes by name: a range, a list or an expression.", some("", VALUE)),
-    "inputs": named(
-        "Tensors and scalars, by name.", mapping(TENSOR), VALUE, {"type": ["array", "null"]}
+    "reference": code("The correct result, computed in float64 on the CPU. Default: the op."),
+    "numpy_reference": code("A reference for values only, which is given NumPy arrays."),
+    "dtypes": _one_or_list("Default: [float32, float16, bfloat16].", DTYPE),
+    "dims": _by_name("Sizes by name: a range, a list or an expression.", _one_or_list("")),
+    "inputs": _by_name(
+        "Tensors and scalars, by name.", _mapping(TENSOR), VALUE, {"type": ["array", "null"]}
     ),
-    "output": some("The dtype or shape of each output.", mapping(OUTPUT)),
+    "output": _one_or_list("The dtype or shape of each output.", _mapping(OUTPUT)),
     "layout": word("The layouts that the op supports.", LAYOUTS),
     "accuracy": {
         "description": "For an op that is approximate by design.",
-        "anyOf": [mapping(ACCURACY), some("", {"enum": list(MODES)})],
+        "anyOf": [_mapping(ACCURACY), _one_or_list("", {"enum": list(ACCURACY_FLAGS)})],
     },
-    "invariants": some("Expressions over the inputs and `out` that must be true.", VALUE),
+    "invariants": _one_or_list("Expressions over the inputs and `out` that must be true."),
     "checks": {
         "description": "Turns checks on or off, configures them, or adds your own.",
-        **mapping(
+        **_mapping(
             {
-                name: {"anyOf": [{"type": "boolean"}, mapping(own, CHECKS[name].required)]}
+                name: {"anyOf": [{"type": "boolean"}, _mapping(own, CHECKS[name].required)]}
                 for name, own in OPTIONS.items()
             }
         ),
@@ -72,12 +101,16 @@ SPEC = {
             "anyOf": [{"type": "string"}, {"const": False}],
         },
     },
-    "rejects": some("Changes to the inputs for which the op must raise.", named("", VALUE)),
-    "known": some("Failures that are expected.", mapping(KNOWN, REQUIRED_OF_KNOWN)),
-    "allow": some("Severities that are counted, and do not fail.", {"enum": list(ALLOWABLE)}),
+    "rejects": _one_or_list(
+        "Changes to the inputs for which the op must raise.", _by_name("", VALUE)
+    ),
+    "known": _one_or_list("Failures that are expected.", _mapping(KNOWN, REQUIRED_OF_KNOWN)),
+    "allow": _one_or_list(
+        "Severities that are counted, and do not fail.", {"enum": list(ALLOWABLE)}
+    ),
     "extends": code("A bundled spec's name, or a path."),
     "loss": code("For a module, applied to its output."),
-    "reference_loss": code("The truth for `loss`."),
+    "reference_loss": code("The reference for `loss`."),
 }
 REQUIRED = ("op", "inputs")
 
@@ -86,6 +119,6 @@ def json_schema() -> Schema:
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "An opfuzz spec",
-        **mapping(SPEC),
+        **_mapping(SPEC),
         "anyOf": [{"required": list(REQUIRED)}, {"required": ["extends"]}],
     }

@@ -1,1 +1,1 @@
-"""YAML files to validated specs. Nothing here imports torch until an expression needs it."""
+"""What a spec is, and how its values are read. Only evaluating an expression may import torch."""

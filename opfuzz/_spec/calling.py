@@ -1,4 +1,4 @@
-"""How a bare callable gets a spec's inputs."""
+"""How inputs are passed to a bare callable: one that a spec names without writing the call."""
 
 import inspect
 import unicodedata
@@ -7,56 +7,61 @@ from inspect import Parameter, Signature
 from typing import Any
 
 
-def as_parsed(name: str) -> str:
-    """Python reads the micro sign in a name as a Greek mu, and so on."""
+def python_name(name: str) -> str:
+    """The name as Python's parser normalises it: the micro sign becomes a Greek mu, say."""
     return unicodedata.normalize("NFKC", name)
 
 
-def by_parsed_name(names: Iterable[str]) -> dict[str, str]:
-    return {as_parsed(name): name for name in names}
+def by_python_name(names: Iterable[str]) -> dict[str, str]:
+    return {python_name(name): name for name in names}
 
 
 def keywords_of(target: Any, inputs: Sequence[str]) -> tuple[str, ...]:
-    """The inputs that go by name, as the target has no position for them."""
+    """The inputs that the target accepts only by keyword."""
     try:
-        signature, outer = (inspect.signature(target, follow_wrapped=f) for f in (True, False))
+        signature = inspect.signature(target)
+        wrapper = inspect.signature(target, follow_wrapped=False)
     except (TypeError, ValueError):
         return ()
-    only = {p.name for p in signature.parameters.values() if p.kind is p.KEYWORD_ONLY}
-    named = [name for name in inputs if as_parsed(name) in only]
+    keyword_only = {p.name for p in signature.parameters.values() if p.kind is p.KEYWORD_ONLY}
+    named = [name for name in inputs if python_name(name) in keyword_only]
     others = [name for name in inputs if name not in named]
-    # The last ones may be meant for **kwargs.
+    # The last inputs may be meant for **kwargs, so try ever more of them by keyword.
     for count in range(len(others), -1, -1):
         keywords = (*named, *others[count:])
-        if takes(signature, inputs, keywords) and takes(outer, inputs, keywords):
+        if accepts(signature, inputs, keywords) and accepts(wrapper, inputs, keywords):
             return keywords
     return ()
 
 
-def takes(signature: Signature, inputs: Sequence[str], keywords: Sequence[str]) -> bool:
+def accepts(signature: Signature, inputs: Sequence[str], keywords: Sequence[str]) -> bool:
     positional = [name for name in inputs if name not in keywords]
     try:
-        signature.bind(*positional, **by_parsed_name(keywords))
+        signature.bind(*positional, **by_python_name(keywords))
     except TypeError:
         return False
     return True
 
 
-def fitting_call(
+def suggested_call(
     signature: Signature, inputs: Sequence[str], scope: Sequence[str]
 ) -> tuple[list[str], list[str]]:
-    """Arguments that the signature takes, and the parameters for which there is nothing."""
-    named = by_parsed_name(scope)
-    spare = [name for name in inputs if as_parsed(name) not in signature.parameters]
-    arguments, missing, has_gap = [], [], False
+    """The arguments of a call that would work, and the required parameters that nothing fills."""
+    named = by_python_name(scope)
+    spare = [name for name in inputs if python_name(name) not in signature.parameters]
+    arguments, missing, by_keyword = [], [], False
     for parameter in signature.parameters.values():
-        is_needed = parameter.default is Parameter.empty
-        has_gap |= parameter.kind is Parameter.KEYWORD_ONLY
+        is_required = parameter.default is Parameter.empty
+        by_keyword |= parameter.kind is Parameter.KEYWORD_ONLY
         if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
             continue
-        if given := named.get(parameter.name) or (is_needed and spare and spare.pop(0)):
-            arguments.append(f"{parameter.name}={given}" if has_gap else given)
+        given = named.get(parameter.name)
+        if not given and is_required and spare:
+            given = spare.pop(0)
+        if given:
+            arguments.append(f"{parameter.name}={given}" if by_keyword else given)
         else:
-            missing += [parameter.name] * is_needed
-            has_gap = True
+            by_keyword = True
+            if is_required:
+                missing.append(parameter.name)
     return arguments, missing

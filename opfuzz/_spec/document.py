@@ -4,7 +4,6 @@ Scalars stay text. YAML's own typing would turn an input called `on` into True a
 string, so each key's reader decides what its text means.
 """
 
-import codecs
 import itertools
 import json
 import re
@@ -16,7 +15,7 @@ import yaml
 
 from opfuzz._core.errors import SpecError, suggest
 from opfuzz._core.given import Given
-from opfuzz._spec import commas, flow
+from opfuzz._spec import flow, notation
 from opfuzz._spec.find import is_bundled
 
 MAX_BYTES = 64 * 1024
@@ -30,17 +29,19 @@ _CURLY_QUOTED = re.compile("[\u201c\u201e\u2018]([^\u201c\u201d\u2018\u2019]*)[\
 
 @dataclass(frozen=True)
 class Place:
-    """Where something was written. Text from the command line has line 0."""
+    """Where something was written. Text from the command line or from Python has line 0."""
 
     file: str
     line: int
+    # Such as `inputs.x.shape`.
     key: str
+    # Where its relative paths start.
     folder: Path
     given: Given | None = None
 
-    def error(self, message: str) -> SpecError:
+    def error(self, message: str, kind: type[SpecError] = SpecError) -> SpecError:
         where = f"{self.file}:{self.line}" if self.line else self.file
-        return SpecError(": ".join(part for part in (where, self.key, message) if part))
+        return kind(": ".join(part for part in (where, self.key, message) if part))
 
 
 @dataclass(frozen=True)
@@ -79,17 +80,24 @@ class Node:
             return self.value
         return [] if self.is_null else [self]
 
+    def only_item(self) -> "Node":
+        """Unwraps a list of one, such as `[1..64]`. Any other node is returned as it is."""
+        return self.value[0] if isinstance(self.value, list) and len(self.value) == 1 else self
+
     def entries(self) -> "list[Node]":
-        """Like `items`, for a key whose list may also come without its brackets."""
-        if not isinstance(self.value, str) or len(parts := commas.split(self.value)) == 1:
+        """Like `items`, but also splits a list that was written without brackets."""
+        if not isinstance(self.value, str) or len(parts := notation.split_list(self.value)) == 1:
             return self.items()
-        if commas.may_part_a_number(self.value) and not set(self.value) & set("()[]"):
+        is_number = notation.has_comma_in_number(self.value, is_bracketed=False)
+        if is_number and not set(self.value) & set("()[]"):
             listed = ", ".join(parts)
-            raise self.place.error(f"{commas.advice(self.value)}, or `[{listed}]` for a list.")
+            raise self.place.error(
+                f"{notation.comma_advice(self.value)}, or `[{listed}]` for a list."
+            )
         return [replace(self, value=part) for part in parts if part]
 
     def words(self) -> "list[Node]":
-        """Like `items`, for single words, which any comma or space parts."""
+        """Like `items`, but also splits at every comma and space."""
         return [
             replace(item, value=word)
             for item in self.items()
@@ -119,6 +127,9 @@ class Node:
         return entries
 
 
+Keys = dict[str, Node]
+
+
 def read_document(path: Path) -> Node:
     def error(line: int, message: str) -> SpecError:
         return Place(str(path), line, "", path.parent).error(message)
@@ -131,8 +142,13 @@ def read_document(path: Path) -> Node:
     if len(data) > MAX_BYTES:
         raise error(1, f"is larger than the limit for a spec, {MAX_BYTES // 1024} KiB.")
     text = _decode(data)
+    # libyaml is ten times faster, but deep nesting crashes it, and its errors are worded otherwise.
+    loader = yaml.CBaseLoader if is_bundled(path) and yaml.__with_libyaml__ else yaml.BaseLoader
     try:
-        roots = _compose(text, is_trusted=is_bundled(path))
+        # A trailing `---` starts a document with nothing in it.
+        roots = [root for root in yaml.compose_all(text, loader) if root.value != ""]
+    except RecursionError:
+        raise error(1, f"is nested deeper than the limit of {MAX_DEPTH} levels.") from None
     except yaml.MarkedYAMLError as problem:
         raise error(*_explain(problem, text)) from None
     except yaml.reader.ReaderError as problem:
@@ -147,13 +163,16 @@ def read_document(path: Path) -> Node:
 
 
 def given_document(given: Given) -> Node:
+    """For a spec that a Python program gave as a dict."""
+
     def convert(value: object, key: str) -> Node:
         place = Place("spec", 0, key, Path.cwd(), given)
         if isinstance(value, dict):
             entries = {n: convert(v, f"{key}.{n}".removeprefix(".")) for n, v in value.items()}
             return Node(entries, place)
-        is_list = isinstance(value, list)
-        return Node([convert(v, key) for v in value] if is_list else str(value), place)  # type: ignore[attr-defined]
+        if isinstance(value, list):
+            return Node([convert(item, key) for item in value], place)
+        return Node(str(value), place)
 
     return convert(json.loads(given.document or "{}"), "")
 
@@ -164,44 +183,18 @@ def leading_comment(path: Path) -> list[str]:
 
 
 def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
     try:
-        text = data.decode(encoding)
+        # YAML allows the same encodings as JSON, and tells them apart in the same way.
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
         text = data.decode("cp1252", errors="replace")
-    # Web pages put no-break spaces into what is copied from them.
+    # Text that is copied from a web page often has these.
     text = text.replace("\N{NO-BREAK SPACE}", " ").replace("\N{MINUS SIGN}", "-")
     return re.sub(r"[ \t]*(\r\n?|\n|\Z)", "\n", text)
 
 
-def _compose(text: str, is_trusted: bool) -> list[yaml.Node]:
-    """libyaml is ten times as fast, but words its errors otherwise and is not always there."""
-    if not is_trusted:
-        _check_depth(text)
-    loader = yaml.CBaseLoader if is_trusted and yaml.__with_libyaml__ else yaml.BaseLoader
-    # A closing `---` starts a document with nothing in it.
-    return [root for root in yaml.compose_all(text, loader) if root.value != ""]
-
-
-def _check_depth(text: str) -> None:
-    """Refuses deep nesting before the composer, which recurses, meets it."""
-    depth = 0
-    for event in yaml.parse(text, yaml.BaseLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_DEPTH:
-            problem = f"nested deeper than the limit of {MAX_DEPTH} levels"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)  # type: ignore[arg-type]
-
-
 def _explain(problem: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
+    """The line and the message for a syntax error."""
     in_flow = "flow" in (problem.context or "")
     mark = (problem.context_mark if in_flow else None) or problem.problem_mark
     number = mark.line if mark else 0
@@ -212,7 +205,7 @@ def _explain(problem: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
         message += " Remove Markdown's ``` lines."
     elif "\t" in line:
         message += " Use spaces, not tabs."
-    elif in_flow and (advice := flow.unquoted_index(line)):
+    elif in_flow and (advice := flow.unquoted_index_advice(line)):
         message += f" {advice}"
     elif problem.problem == "mapping values are not allowed here":
         message += " Quote an expression that has ': ' in it, and check the indentation."
@@ -222,35 +215,39 @@ def _explain(problem: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
 
 
 class _Converter:
-    """Expands aliases and merge keys, within a budget of nodes."""
+    """Turns PyYAML's nodes into ours. It expands aliases and merge keys, up to MAX_NODES."""
 
     def __init__(self, path: Path, source: str) -> None:
-        self.path, self.source, self.folder, self.nodes = path, source, path.parent.resolve(), 0
+        self.path, self.source, self.folder = path, source, path.parent.resolve()
+        self.nodes = 0
 
     def convert(self, node: yaml.Node, key: str, line: int, depth: int) -> Node:
         place = Place(str(self.path), line, key, self.folder)
         self.nodes += 1
         if self.nodes > MAX_NODES or depth > MAX_DEPTH:
             raise place.error(
-                f"with its aliases expanded, the spec is past the limit of {MAX_NODES:,} values "
-                f"or {MAX_DEPTH} levels."
+                f"the spec is past the limit of {MAX_NODES:,} values or {MAX_DEPTH} levels, "
+                "with any aliases expanded."
             )
         if isinstance(node, yaml.ScalarNode):
             curly = None if node.style else _CURLY_QUOTED.fullmatch(node.value)
             return Node(curly[1] if curly else node.value, place, quoted=bool(node.style or curly))
         if isinstance(node, yaml.CollectionNode) and node.flow_style:
-            self._mend_commas(node, place)
+            self._handle_commas(node, place)
         if isinstance(node, yaml.SequenceNode):
             items = [self.convert(n, key, n.start_mark.line + 1, depth + 1) for n in node.value]
             return Node(items, place)
-        entries: dict[str, Node] = {}
-        merged: dict[str, Node] = {}
+        return Node(self._convert_mapping(node, place, depth), place)
+
+    def _convert_mapping(self, node: yaml.Node, place: Place, depth: int) -> Keys:
+        entries: Keys = {}
+        merged: Keys = {}
         for name_node, value_node in node.value:
             name = name_node.value
             if not isinstance(name, str):
                 raise place.error("a key must be a plain name.")
-            path = key if name == "<<" else f"{key}.{name}".removeprefix(".")
-            child = self.convert(value_node, path, name_node.start_mark.line + 1, depth + 1)
+            key = place.key if name == "<<" else f"{place.key}.{name}".removeprefix(".")
+            child = self.convert(value_node, key, name_node.start_mark.line + 1, depth + 1)
             if name == "<<":
                 for source in child.items():
                     merged = source.mapping() | merged
@@ -262,13 +259,14 @@ class _Converter:
                 raise child.place.error(f"YAML needs a space after the colon: {spaced}")
             else:
                 entries[name] = child
-        return Node(merged | entries, place)
+        return merged | entries
 
-    def _mend_commas(self, node: yaml.CollectionNode, place: Place) -> None:
+    def _handle_commas(self, node: yaml.CollectionNode, place: Place) -> None:
         if isinstance(node, yaml.SequenceNode):
-            advice = flow.split_expression(node.value) or flow.split_number(node, self.source)
+            advice = flow.split_expression_advice(node.value)
+            advice = advice or flow.split_number_advice(node, self.source)
         else:
-            node.value = flow.rejoined(node.value, self.source)
-            advice = flow.split_expression([part for pair in node.value for part in pair])
+            node.value = flow.rejoin_values(node.value, self.source)
+            advice = flow.split_expression_advice([part for pair in node.value for part in pair])
         if advice:
             raise place.error(advice)

@@ -16,16 +16,19 @@ from typing import Any
 from opfuzz._core.errors import SpecError, describe, suggest
 from opfuzz._core.given import MODULE, is_object
 from opfuzz._spec import calling, imports, notation
-from opfuzz._spec.calling import as_parsed, by_parsed_name
+from opfuzz._spec.calling import by_python_name, python_name
 from opfuzz._spec.document import Place
 
 _CONSTANTS = {"inf": math.inf, "nan": math.nan}
 RESERVED = frozenset({*imports.ALIASES, *_CONSTANTS, "out"})
 
+# The `file.py:` or `module:` at the start of an expression.
 QUALIFIED = re.compile(r"([^()\[\]'\"]+?\.py|[A-Za-z_][\w.]*):(?=[A-Za-z_])")
-# A dotted name is imported when it is evaluated, and the supervisor must do without torch.
-IMPORTED = re.compile(r"(?<![\w.])[^\W\d]\w*[.:]")
-_YAML_SPECIAL = re.compile(r"(?<![\w)\].])\.(inf|nan)\b|^[-+]?(inf|nan)(?:inity)?$", re.IGNORECASE)
+# Text that matches is not evaluated just to display or check it: the supervisor has no torch.
+MAY_IMPORT = re.compile(r"(?<![\w.])[^\W\d]\w*[.:]")
+_YAML_INF_OR_NAN = re.compile(
+    r"(?<![\w)\].])\.(inf|nan)\b|^[-+]?(inf|nan)(?:inity)?$", re.IGNORECASE
+)
 
 
 class NotPython(SpecError):
@@ -38,12 +41,13 @@ class Expression:
     place: Place
     # The inputs and dims that it reads.
     names: frozenset[str]
-    # For a bare callable, the inputs that it gets: in this order, but for its `keywords`.
+    # The inputs to pass, if this is a bare callable such as `torch.sin`. Otherwise None.
     arguments: tuple[str, ...] | None
+    # The names that it may read.
     scope: tuple[str, ...]
 
     def bind(self) -> None:
-        """Imports what the expression names, so that a mistake is not taken for the op's."""
+        """Imports what the expression names, so that a bad import is not blamed on the op."""
         _compile(self)
 
     @property
@@ -56,12 +60,21 @@ class Expression:
         positional = [spell(name) for name in self.arguments or () if name not in self.keywords]
         return ", ".join([*positional, *(f"{name}={spell(name)}" for name in self.keywords)])
 
+    def source(self) -> str:
+        """Python code for the result, in which each imported object has a generated name."""
+        source, _, _ = _compile(self)
+        return f"({source})({self.argument_list()})" if self.arguments else source
+
+    def imported(self) -> list[Any]:
+        """The objects that it names from outside the spec."""
+        _, _, namespace = _compile(self)
+        return [found for name, found in namespace.items() if name.startswith("__imported")]
+
     def as_function(self) -> tuple[Any, tuple[str, ...]]:
         """A plain function that torch.compile can trace, and the names that it takes."""
-        source, _, namespace = _compile(self)
+        _, _, namespace = _compile(self)
         names = self.arguments or tuple(sorted(self.names))
-        body = f"({source})({self.argument_list()})" if self.arguments else source
-        return eval(f"lambda {', '.join(names)}: {body}", dict(namespace)), names
+        return eval(f"lambda {', '.join(names)}: {self.source()}", dict(namespace)), names
 
     def target(self, values: Mapping[str, Any]) -> Any:
         """The expression's value. A bare callable is not called."""
@@ -74,12 +87,12 @@ class Expression:
             return result
         keywords = self.keywords
         positional = (values[name] for name in self.arguments if name not in keywords)
-        return result(*positional, **{as_parsed(name): values[name] for name in keywords})
+        return result(*positional, **{python_name(name): values[name] for name in keywords})
 
     def evaluate(self, values: Mapping[str, Any]) -> Any:
-        """Like a call, but an exception is the spec's mistake."""
-        # Shapes and ranges are read many times for each case, and are mostly this plain.
-        if (number := _number_in(self.text)) is not None:
+        """Like a call, but reports an exception as a mistake in the spec."""
+        # Fast paths: shapes and ranges are evaluated often, and most are a number or a dim.
+        if (number := _literal_number(self.text)) is not None:
             return number
         if type(number := values.get(self.text)) is int and self.arguments is None:
             return number
@@ -91,12 +104,13 @@ class Expression:
             raise self.place.error(f"`{self.text}` raised {describe(error)}") from None
 
     def check_parameters(self, target: Any) -> None:
+        """Refuses a bare function that cannot take the inputs, and suggests a call that works."""
         if not inspect.isfunction(target) or self.arguments is None:
             return
         signature, inputs = inspect.signature(target, follow_wrapped=False), self.arguments
-        if calling.takes(signature, inputs, calling.keywords_of(target, inputs)):
+        if calling.accepts(signature, inputs, calling.keywords_of(target, inputs)):
             return
-        arguments, missing = calling.fitting_call(signature, inputs, self.scope)
+        arguments, missing = calling.suggested_call(signature, inputs, self.scope)
         if missing:
             remedy = f"Add {' and '.join(map(repr, missing))} to the inputs."
         elif is_object(self.text):
@@ -113,14 +127,14 @@ class Expression:
 
 
 @dataclass(frozen=True, eq=False)
-class ByName(Expression):
-    """A bare callable is given what its parameters name."""
+class CalledByName(Expression):
+    """A spec's own check. As a bare callable, it gets only the values that its parameters name."""
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
         target = self.target(values)
         if self.arguments is None:
             return target
-        return target(**{as_parsed(n): values[n] for n in parameters_among(target, self.scope)})
+        return target(**{python_name(n): values[n] for n in parameters_among(target, self.scope)})
 
     def check_parameters(self, target: Any) -> None:
         try:
@@ -130,18 +144,20 @@ class ByName(Expression):
 
 
 @functools.lru_cache(maxsize=4096)
-def _number_in(text: str) -> int | float | None:
+def _literal_number(text: str) -> int | float | None:
     if not re.fullmatch(r"-?(0|[1-9]\d{0,30})(\.\d+)?(e-?\d+)?", text, re.ASCII):
         return None
     return int(text) if text.lstrip("-").isdecimal() else float(text)
 
 
 def parameters_among(function: Any, scope: Sequence[str]) -> Sequence[str]:
-    parameters, named = inspect.signature(function).parameters.values(), by_parsed_name(scope)
+    """The names in `scope` that the function has parameters for."""
+    parameters, named = inspect.signature(function).parameters.values(), by_python_name(scope)
     for parameter in parameters:
-        is_needed = parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD
-        if is_needed and parameter.name not in named:
-            problem = f"there is nothing named '{parameter.name}' to give it."
+        if parameter.default is not parameter.empty or parameter.kind == parameter.VAR_KEYWORD:
+            continue
+        if parameter.name not in named:
+            problem = f"the spec has nothing named '{parameter.name}' to pass to it."
             raise SpecError(problem + suggest(parameter.name, scope))
     takes_all = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters)
     return scope if takes_all else [named[p.name] for p in parameters if p.name in named]
@@ -151,14 +167,13 @@ def parse_expression(
     text: str, place: Place, scope: Sequence[str], inputs: Sequence[str] | None = None
 ) -> Expression:
     """Reads an expression over `scope`. With `inputs`, it may also be a bare callable."""
-    text = _YAML_SPECIAL.sub(_respell, text) if text not in scope else text
+    text = _YAML_INF_OR_NAN.sub(_python_inf_or_nan, text) if text not in scope else text
     module, tree = parse_text(text, place, scope)
-    if notation.has_power_as_caret(text):
+    if notation.has_caret_power(text):
         raise place.error(notation.power_advice(text, is_code=True))
-    own = {_first_name(tree)} if module else set()
-    dotted = {n.value.id for n in ast.walk(tree) if _is_dotted_root(n)}  # type: ignore[attr-defined]
     used = {n.id for n in ast.walk(tree) if isinstance(n, ast.Name)} - local_names(tree)
-    for name in sorted(used - own - dotted - {*scope, *_CONSTANTS, *imports.ALIASES}):
+    known = {*scope, *_CONSTANTS, *imports.ALIASES, *_import_roots(tree, bool(module))}
+    for name in sorted(used - known):
         if not hasattr(builtins, name):
             hint = suggest(name, scope)
             if re.fullmatch(r"\w+", text) and inputs is not None:
@@ -172,7 +187,7 @@ def parse_expression(
     return Expression(text, place, frozenset(used & set(scope)), arguments, tuple(scope))
 
 
-def _respell(match: re.Match[str]) -> str:
+def _python_inf_or_nan(match: re.Match[str]) -> str:
     return match[1].lower() if match[1] else match[0].lower().removesuffix("inity")
 
 
@@ -185,18 +200,19 @@ def parse_text(text: str, place: Place, scope: Sequence[str] = ()) -> tuple[str,
     if not module and re.fullmatch(r"\S+\.py", text):
         raise place.error(f"name a function in the file: {text}:my_kernel")
     try:
-        tree = ast.parse(" ".join(notation.plain(rest).splitlines()), mode="eval")
+        tree = ast.parse(" ".join(notation.ascii_signs(rest).splitlines()), mode="eval")
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else "too complex"
         reason = "a number starts with 0" if "leading zeros" in reason else reason.rstrip(".?")
-        problem = place.error(f"`{text[:200]}` is not a Python expression: {reason}.")
-        raise NotPython(str(problem)) from None
+        problem = f"`{text[:200]}` is not a Python expression: {reason}."
+        raise place.error(problem, NotPython) from None
     if not "".join(scope).isascii():
-        _restore_names(tree, by_parsed_name(scope), is_qualified=bool(module))
+        _restore_names(tree, by_python_name(scope), is_qualified=bool(module))
     return module, tree
 
 
 def _restore_names(tree: ast.AST, written: Mapping[str, str], is_qualified: bool) -> None:
+    """Undoes the parser's normalising of names, so that they match the spec's again."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Name) and (node.col_offset or not is_qualified):
             node.id = written.get(node.id, node.id)
@@ -204,13 +220,13 @@ def _restore_names(tree: ast.AST, written: Mapping[str, str], is_qualified: bool
             node.arg = written.get(node.arg, node.arg)
 
 
-def _is_dotted_root(node: ast.AST) -> bool:
-    return isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)
-
-
-def _first_name(tree: ast.AST) -> str:
+def _import_roots(tree: ast.AST, is_qualified: bool) -> set[str]:
+    """Names that only an import can check: `a` in `a.b`, and `f` in `file.py:f(x)`."""
+    roots = [node.value for node in ast.walk(tree) if isinstance(node, ast.Attribute)]
     names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
-    return min(names, key=lambda node: node.col_offset).id if names else ""
+    if is_qualified and names:
+        roots.append(min(names, key=lambda node: node.col_offset))
+    return {root.id for root in roots if isinstance(root, ast.Name)}
 
 
 def local_names(tree: ast.AST) -> set[str]:
@@ -265,6 +281,7 @@ class _Importer(ast.NodeTransformer):
 
 @functools.lru_cache(maxsize=4096)
 def _compile(expression: Expression) -> tuple[str, CodeType, dict[str, Any]]:
+    """Its source and its code, and the globals that they need."""
     module, tree = parse_text(expression.text, expression.place, expression.scope)
     importer = _Importer(expression, module, tree)
     code = compile(ast.fix_missing_locations(importer.visit(tree)), "<spec>", "eval")
@@ -284,5 +301,5 @@ def _keywords(expression: Expression) -> tuple[str, ...]:
 
 def not_a_truth(expression: Expression, result: object) -> SpecError:
     kind = "function" if callable(result) else type(result).__name__
-    hint = " Call it, by adding its brackets." * callable(result)
+    hint = " Add () to call it." if callable(result) else ""
     return expression.place.error(f"`{expression.text}` gives a {kind}, not true or false.{hint}")

@@ -10,9 +10,8 @@ SUFFIXES = (".yaml", ".yml")
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A checkout keeps the bundled specs beside the package, and a wheel inside it.
-BUNDLED = (
-    _PACKAGE.parent / "specs" if not (_PACKAGE / "_bundled").is_dir() else _PACKAGE / "_bundled"
-)
+_IN_WHEEL = _PACKAGE / "_bundled"
+BUNDLED = _IN_WHEEL if _IN_WHEEL.is_dir() else _PACKAGE.parent / "specs"
 
 
 def specs_under(path: Path) -> Iterator[Path]:

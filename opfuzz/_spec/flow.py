@@ -1,20 +1,20 @@
-"""Inside {} and [], YAML cuts at every comma, also at one in an expression or a number."""
+"""In YAML's flow style, {} and [], every comma splits, even one in an expression or a number."""
 
 import re
 
 import yaml
 
-from opfuzz._spec import commas
+from opfuzz._spec import notation
 
 Pairs = list[tuple[yaml.Node, yaml.Node]]
 
 
-def rejoined(pairs: Pairs, source: str) -> Pairs:
-    """`{N: 1..1,024}` arrives as `N: 1..1` and a key `024` without a value."""
+def rejoin_values(pairs: Pairs, source: str) -> Pairs:
+    """`{N: 1..1,024}` arrives as `N: 1..1` and a key `024` with no value. Joins them again."""
     whole: Pairs = []
     for key, value in pairs:
         last = whole[-1][1] if whole else None
-        if last and _is_plain(last) and _is_rest(key, value, last, source):
+        if last and _is_unquoted(last) and _continues(key, value, last, source):
             text = source[last.start_mark.index : key.end_mark.index]
             joined = yaml.ScalarNode(last.tag, text, last.start_mark, key.end_mark)
             whole[-1] = whole[-1][0], joined
@@ -23,11 +23,11 @@ def rejoined(pairs: Pairs, source: str) -> Pairs:
     return whole
 
 
-def _is_plain(node: yaml.Node) -> bool:
+def _is_unquoted(node: yaml.Node) -> bool:
     return isinstance(node, yaml.ScalarNode) and not node.style
 
 
-def _is_rest(key: yaml.Node, value: yaml.Node, last: yaml.Node, source: str) -> bool:
+def _continues(key: yaml.Node, value: yaml.Node, last: yaml.Node, source: str) -> bool:
     return (
         isinstance(key, yaml.ScalarNode)
         and value.value == ""
@@ -36,8 +36,8 @@ def _is_rest(key: yaml.Node, value: yaml.Node, last: yaml.Node, source: str) -> 
     )
 
 
-def split_expression(parts: list[yaml.Node]) -> str | None:
-    """Advice, if `f(a, b)` arrived as the two pieces `f(a` and `b)`."""
+def split_expression_advice(parts: list[yaml.Node]) -> str | None:
+    """For when `f(a, b)` arrived as the two pieces `f(a` and `b)`."""
     pieces: list[str] = []
     for part in parts:
         if not isinstance(part, yaml.ScalarNode) or not part.value or (part.style and not pieces):
@@ -52,27 +52,30 @@ def split_expression(parts: list[yaml.Node]) -> str | None:
     return None
 
 
-def split_number(node: yaml.SequenceNode, source: str) -> str | None:
-    """Advice, if `1,024` arrived as the two entries `1` and `024`."""
-    if not node.value or not all(map(_is_plain, node.value)):
+def split_number_advice(node: yaml.SequenceNode, source: str) -> str | None:
+    """For when `1,024` arrived as the two entries `1` and `024`."""
+    if not node.value or not all(map(_is_unquoted, node.value)):
         return None
     entries = source[node.value[0].start_mark.index : node.value[-1].end_mark.index]
     entries = " ".join(re.sub(r"\s#.*", "", entries).split())
-    # A tuple's entries may be grouped for the eye, as the pairs of `[[1,1, 2,2]]` are.
+    # In a tuple such as `[[1,1, 2,2]]`, the spacing only groups pairs: those are not decimals.
     is_tuple = source[: node.start_mark.index].rstrip().endswith(("[", ",", "-"))
-    if not commas.parts_a_number(entries) or (is_tuple and not re.search(r",\d{3}", entries)):
+    if not notation.has_comma_in_number(entries) or (
+        is_tuple and not re.search(r",\d{3}", entries)
+    ):
         return None
-    return f"{commas.advice(entries)}, or put a space after each comma that parts two values."
+    return f"{notation.comma_advice(entries)}, or put a space after each comma between two values."
 
 
-def unquoted_index(line: str) -> str | None:
-    """Advice, if the line has an expression such as `x.shape[0]`, whose bracket YAML trips on."""
+def unquoted_index_advice(line: str) -> str | None:
+    """For when YAML failed at the bracket of an expression such as `x.shape[0]`."""
     for start in reversed([mark.end() for mark in re.finditer(r"(?::|^\s*-)\s+", line)]):
         rest = line[start:].rstrip()
-        value = commas.split(rest[: max((i + 1 for i, _ in commas.outermost(rest)), default=0)])[0]
-        entries = commas.split(commas.unwrapped(value)) if value.startswith("[") else [value]
-        for entry in entries:
-            if re.search(r"[\w)]\[", commas.STRING.sub("", entry)) and not entry.startswith("{"):
+        end = max((index + 1 for index, _ in notation.top_level(rest)), default=0)
+        value = notation.split_list(rest[:end])[0]
+        is_list = value.startswith("[")
+        for entry in notation.split_list(notation.strip_brackets(value)) if is_list else [value]:
+            if re.search(r"[\w)]\[", notation.STRING.sub("", entry)) and not entry.startswith("{"):
                 return f"Inside {{}} or [], quote an expression: {_quoted(entry)}"
     return None
 

@@ -15,13 +15,15 @@ from opfuzz._core.errors import SpecError, describe_with_line, suggest
 
 ALIASES = {"torch": "torch", "F": "torch.nn.functional", "np": "numpy", "math": "math"}
 
-# On a cluster's machine, names the folder that stands for the root of the user's own.
+# On a cluster's worker, this variable names the folder that holds copies of the user's files.
 MIRROR = "_OPFUZZ_MIRROR"
 
+# For each folder, the modules that its files have imported from it.
 _siblings: dict[Path, dict[str, ModuleType]] = {}
 
 
 def located(folder: Path, name: str) -> Path:
+    """The file that a spec in `folder` means by `name`."""
     path = Path(name).expanduser()
     if path.is_absolute() and MIRROR in os.environ:
         mirrored = os.environ[MIRROR] / path.relative_to(path.anchor)
@@ -52,6 +54,7 @@ def resolve(module: str, attributes: Sequence[str], folder: Path, names: Collect
 
 
 def _import(name: str) -> ModuleType | None:
+    """None if there is no such module."""
     try:
         return importlib.import_module(name)
     except (Exception, SystemExit) as error:
@@ -92,7 +95,7 @@ def _is_in(folder: Path, module_name: str) -> bool:
 
 
 def _enter_folder(folder: Path) -> None:
-    """Makes `import helpers` find this folder's helpers, though another folder has its own."""
+    """Makes `import helpers` find this folder's helpers, even if another folder has its own."""
     for modules in _siblings.values():
         for name in modules:
             if _is_in(folder, name):

@@ -10,13 +10,21 @@ from opfuzz._core.formats import Scalar
 from opfuzz._spec.document import Place
 from opfuzz._spec.expression import Expression
 
+# A shape as the spec writes it. None stands for `...`.
+ShapeSpec = tuple[Expression | None, ...]
+
 
 @dataclass(frozen=True)
 class Range:
     low: Expression
     high: Expression
-    # For a dim, the sizes that --dim leaves it.
+    # For a dim, the sizes that --dim allows.
     within: Sequence[int] | None = None
+
+    @property
+    def names(self) -> frozenset[str]:
+        """The dims and inputs that it depends on."""
+        return self.low.names | self.high.names
 
 
 @dataclass(frozen=True)
@@ -24,17 +32,20 @@ class Choices:
     options: tuple["Scalar | Expression", ...]
     within: Sequence[int] | None = None
 
+    @property
+    def names(self) -> frozenset[str]:
+        return frozenset(n for o in self.options if isinstance(o, Expression) for n in o.names)
+
 
 @dataclass(frozen=True)
 class TensorSpec:
     place: Place
-    # None stands for `...`.
-    shape: tuple[Expression | None, ...] = ()
+    shape: ShapeSpec = ()
     dtype: str | None = None
     range: Range | None = None
     also: tuple[Expression, ...] = ()
     values: str | None = None
-    # The spec's own kind of values, in place of a named one.
+    # `values` as an expression: it turns a generated tensor into one of the spec's own kind.
     shaper: Expression | None = None
     unmasked: Expression | None = None
     near: str | None = None
@@ -49,7 +60,7 @@ class TensorSpec:
 @dataclass(frozen=True)
 class OutputSpec:
     dtype: str | None = None
-    shape: tuple[Expression | None, ...] | None = None
+    shape: ShapeSpec | None = None
 
 
 @dataclass(frozen=True)
@@ -63,14 +74,14 @@ class Accuracy:
     reduced_precision: bool = False
 
     def under(self, tf32: bool, reduced_precision: bool) -> "Accuracy":
-        """A flag turns on what the spec leaves off."""
+        """Adds the flags of the command line. They can turn these on, but not off."""
         tf32, reduced = self.tf32 or tf32, self.reduced_precision or reduced_precision
         return replace(self, tf32=tf32, reduced_precision=reduced)
 
 
 @dataclass(frozen=True)
 class Known:
-    """A bug of the spec's own op, and the cases that it explains."""
+    """A known bug of the spec's op, and the failures that it covers."""
 
     reason: str
     checks: tuple[str, ...]
@@ -78,6 +89,7 @@ class Known:
     kinds: tuple[str, ...]
     dtypes: tuple[str, ...]
     device: str | None
+    # The first and the last version, each as (major, minor).
     torch: tuple[tuple[int, ...], tuple[int, ...]] | None
     when: Expression | None
     cause: str | None = None
@@ -157,11 +169,11 @@ class Spec:
 
     @property
     def slow_imports(self) -> set[str]:
-        """Those that it names, and that are safe to make before a fork."""
+        """The SciPy modules that its code names. They are safe to import before a fork."""
         return set(re.findall(r"\bscipy\.\w+", " ".join(code.text for code in self.code())))
 
     def output(self, index: int) -> OutputSpec:
-        """What the spec says of an output. A single entry stands for them all."""
+        """What the spec says of an output. A single entry applies to every output."""
         if len(self.outputs) == 1:
             return self.outputs[0]
         return self.outputs[index] if index < len(self.outputs) else OutputSpec()

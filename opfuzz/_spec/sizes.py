@@ -9,11 +9,11 @@ from typing import Any
 
 from opfuzz._core.errors import SpecError
 from opfuzz._core.formats import Scalar
-from opfuzz._spec.document import Place
 from opfuzz._spec.expression import Expression
 from opfuzz._spec.model import Choices, Range, Spec
 
 MAX_ELEMENTS = 2**26
+# The dims that `...` stands for in a shape are called free.
 MAX_FREE_DIMS = 4
 FREE_SIZES = range(1, 2**16 + 2)
 
@@ -21,7 +21,7 @@ Shape = tuple[int, ...]
 
 
 class Empty(SpecError):
-    """These dims leave nothing to choose from. Other dims may."""
+    """With the sizes chosen so far, a range is empty or a size negative. Others may work."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Interval:
 
 
 def free_name(index: int) -> str:
-    """The key under which one of the dims of `...` is kept beside the named ones."""
+    """The name of a free dim, so that it can be stored with the named ones."""
     return f"...{index}"
 
 
@@ -50,7 +50,7 @@ def number(expression: Expression, known: Mapping[str, Any]) -> int | float:
 
 def _as_number(expression: Expression, value: object) -> int | float:
     if not isinstance(value, int | float):
-        hint = " List each value." * (value is ... or isinstance(value, range))
+        hint = " List each value." if value is ... or isinstance(value, range) else ""
         raise expression.place.error(f"`{expression.text}` gives {value!r}, not a number.{hint}")
     return value
 
@@ -59,8 +59,8 @@ def bounds(span: Range, known: Mapping[str, Any]) -> tuple[int | float, int | fl
     low, high = number(span.low, known), number(span.high, known)
     if not low <= high:
         text = f"{span.low.text}..{span.high.text}"
-        values = f" ({low}..{high})" if span.low.names or span.high.names else ""
-        raise _empty(span.low.place, f"the range {text} is empty{values}.")
+        values = f" ({low}..{high})" if span.names else ""
+        raise span.low.place.error(f"the range {text} is empty{values}.", Empty)
     return low, high
 
 
@@ -68,7 +68,7 @@ def dim_options(dim: Range | Choices, known: Mapping[str, Any]) -> Sequence[int]
     """The sizes that a dim can have, ascending."""
     options: Sequence[int]
     if isinstance(dim, Range):
-        bounds(dim, known)
+        bounds(dim, known)  # Raises if it is empty.
         options = range(_size(dim.low, known), _size(dim.high, known) + 1)
     else:
         options = sorted({_size(o, known) for o in dim.options if isinstance(o, Expression)})
@@ -85,6 +85,7 @@ def dim_options(dim: Range | Choices, known: Mapping[str, Any]) -> Sequence[int]
 
 
 def largest(dims: Mapping[str, Range | Choices]) -> dict[str, int]:
+    """Each dim at its largest."""
     known: dict[str, int] = {}
     for name, dim in dims.items():
         known[name] = dim_options(dim, known)[-1]
@@ -95,7 +96,7 @@ def scalar_options(
     scalar: Range | Choices, known: Mapping[str, Any]
 ) -> Sequence[Scalar] | Interval:
     if isinstance(scalar, Choices):
-        return [_plain(o, known) if isinstance(o, Expression) else o for o in scalar.options]
+        return [_scalar(o, known) if isinstance(o, Expression) else o for o in scalar.options]
     low, high = bounds(scalar, known)
     if isinstance(low, int) and isinstance(high, int):
         return range(low, high + 1)
@@ -108,9 +109,9 @@ def shape_of(shape: Sequence[Expression | None], known: Mapping[str, Any]) -> Sh
         if entry is None:
             sizes += free_sizes(known)
         elif isinstance(value := entry.evaluate(known), tuple | list):
-            sizes += [_whole(entry, item) for item in value]
+            sizes += [_as_size(entry, item) for item in value]
         else:
-            sizes.append(_whole(entry, value))
+            sizes.append(_as_size(entry, value))
     return tuple(sizes)
 
 
@@ -138,27 +139,28 @@ def settle(
         known[name] = pick_scalar(name, scalar_options(scalar, known))
     for tensor in spec.tensors.values():
         if tensor.range:
-            bounds(tensor.range, known)
+            bounds(tensor.range, known)  # Raises if it is empty.
     return known
 
 
 def check_sizes(spec: Spec) -> None:
-    """Refuses a spec that has no case, or that names a size which no case may reach."""
+    """Refuses a spec that allows no case, or in which one dim alone exceeds MAX_ELEMENTS."""
     names = [*spec.dims, *spec.scalars]
+    # The names that are at their largest: none, each alone, and each with all before it.
     corners = [[], *([name] for name in names), *(names[: i + 1] for i in range(len(names)))]
     problems: list[SpecError] = []
-    # An axis needs a dim to name.
+    # With no free dims, `axis(x)` may be empty, so try with some too.
     ranks = (0, MAX_FREE_DIMS) if spec.has_free_dims else (0,)
-    for rank, at_top in itertools.product(ranks, corners):
+    for rank, maxed in itertools.product(ranks, corners):
         try:
-            shapes = _corner(spec, rank, at_top)
+            shapes = _shapes_at(spec, rank, maxed)
         except Empty as problem:
             problems.append(problem)
             continue
         sizes = {name: math.prod(shape) for name, shape in shapes.items()}
-        if len(at_top) <= 1 and sum(sizes.values()) > MAX_ELEMENTS:
+        if len(maxed) <= 1 and sum(sizes.values()) > MAX_ELEMENTS:
             biggest = max(sizes, key=sizes.__getitem__)
-            when = f"with {at_top[0]} at its largest" if at_top else "at its smallest"
+            when = f"with {maxed[0]} at its largest" if maxed else "at its smallest"
             raise spec.tensors[biggest].place.error(
                 f"{when}, a case has {sum(sizes.values()):,} elements. "
                 f"The limit is {MAX_ELEMENTS:,}."
@@ -167,32 +169,33 @@ def check_sizes(spec: Spec) -> None:
         raise SpecError(str(problems[0]))
 
 
-def _corner(spec: Spec, rank: int, at_top: Sequence[str]) -> dict[str, Shape]:
+def _shapes_at(spec: Spec, rank: int, maxed: Sequence[str]) -> dict[str, Shape]:
+    """With the names in `maxed` at their largest, and the rest at their smallest."""
+
     def pick(name: str, options: Any) -> Any:
         ends = (options.low, options.high) if isinstance(options, Interval) else options
-        return ends[-1 if name in at_top else 0]
+        return ends[-1 if name in maxed else 0]
 
     return input_shapes(spec, settle(spec, rank, pick, pick))
 
 
 def _size(expression: Expression, known: Mapping[str, Any]) -> int:
-    return _whole(expression, expression.evaluate(known))
+    return _as_size(expression, expression.evaluate(known))
 
 
-def _whole(expression: Expression, given: object) -> int:
+def _as_size(expression: Expression, given: object) -> int:
     value = _as_number(expression, given)
     if abs(value) > 2**62 or value != value or value != int(value):
         hint = " Use // to divide." if "/" in expression.text else ""
         raise expression.place.error(f"`{expression.text}` is not a usable whole number.{hint}")
     if value < 0:
-        problem = f"`{expression.text}` gives the negative size {value}."
-        raise _empty(
-            expression.place, problem + " A range is LOW..HIGH." * ("-" in expression.text[1:])
-        )
+        hint = " A range is LOW..HIGH." if "-" in expression.text[1:] else ""
+        problem = f"`{expression.text}` gives the negative size {value}.{hint}"
+        raise expression.place.error(problem, Empty)
     return int(value)
 
 
-def _plain(expression: Expression, known: Mapping[str, Any]) -> Scalar:
+def _scalar(expression: Expression, known: Mapping[str, Any]) -> Scalar:
     def convert(value: Any) -> Scalar:
         if isinstance(value, list | tuple):
             return tuple(map(convert, value))
@@ -200,11 +203,7 @@ def _plain(expression: Expression, known: Mapping[str, Any]) -> Scalar:
             return value
         raise expression.place.error(
             f"`{expression.text}` is not a number, a string or a list of them. "
-            "Write other objects into the op's expression."
+            "Put any other object directly in the op's expression."
         )
 
     return convert(expression.evaluate(known))
-
-
-def _empty(place: Place, message: str) -> Empty:
-    return Empty(str(place.error(message)))

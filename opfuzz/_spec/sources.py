@@ -10,45 +10,41 @@ from types import CodeType
 from typing import Any
 
 from opfuzz._core.errors import is_library_file
-from opfuzz._spec.expression import Expression, _compile
+from opfuzz._spec.expression import Expression
 
 _CONSTANT = bool | int | float | str | None
 
 
 def files(expression: Expression | None) -> set[str]:
-    """Those of the functions and classes that it names."""
-    return {file for found in _named(expression) if (file := _file(found))}
+    """The user's files that define the functions and classes that it names."""
+    imported = expression.imported() if expression else []
+    return {file for found in imported if (file := _file(found))}
 
 
 def is_same_call(one: Expression, other: Expression) -> bool:
     """Whether both give the same arguments to the same functions, however that is spelt."""
 
     def call(expression: Expression) -> tuple[str, list[object]]:
-        source = _compile(expression)[0]
-        source = f"({source})({expression.argument_list()})" if expression.arguments else source
-        return ast.unparse(ast.parse(source)), list(map(_identity, _named(expression)))
+        normalised = ast.unparse(ast.parse(expression.source()))
+        return normalised, list(map(_identity, expression.imported()))
 
     return call(one) == call(other)
 
 
 def calls(caller: Expression, callee: Expression) -> bool:
-    """Whether its code reaches a function or class of the user's that the other names."""
-    return not code_of(caller).isdisjoint(map(_definition, _named(callee)))
+    """Whether the caller's code reaches a user's function or class that the callee names."""
+    return not code_of(caller).isdisjoint(map(_definition, callee.imported()))
 
 
 def digest(expression: Expression, without: Collection[object] = ()) -> str:
-    """Of the code that it reaches, less comments and layout. Empty if it is all a library's."""
+    """A hash of the user's code that it reaches, ignoring comments and layout. Empty if none."""
     texts = sorted({_source(found) for found in _reached(expression, without)})
     return hashlib.sha256("\n".join(texts).encode()).hexdigest()[:12] if texts else ""
 
 
 def code_of(expression: Expression) -> set[object]:
+    """The user's functions and classes that it reaches."""
     return {found for found in _reached(expression, ()) if not isinstance(found, str)}
-
-
-def _named(expression: Expression | None) -> list[Any]:
-    namespace = _compile(expression)[2] if expression else {}
-    return [found for name, found in namespace.items() if name.startswith("__imported")]
 
 
 def _definition(found: Any) -> Any:
@@ -59,14 +55,14 @@ def _definition(found: Any) -> Any:
 
 
 def _file(found: Any) -> str | None:
-    """None for what is not the user's."""
+    """Where it is defined, or None if that is in a library."""
     with contextlib.suppress(TypeError, OSError):
         return None if is_library_file(file := inspect.getfile(_definition(found))) else file
     return None
 
 
 def _identity(found: Any) -> object:
-    """A file may be imported twice, by its path and by its name."""
+    """Equal for the same function, even if its file was imported both by path and by name."""
     is_named = inspect.isfunction(found) and "<" not in found.__qualname__
     if is_named and _file(found):
         return _file(found), found.__qualname__
@@ -74,24 +70,31 @@ def _identity(found: Any) -> object:
 
 
 def _reached(expression: Expression, without: Collection[object]) -> Iterator[Any]:
-    """The user's functions and classes, and as text the constants that those read."""
-    pending, seen = _named(expression), set(without)
+    """The user's functions and classes that it reaches, and their constants as `name = value`."""
+    pending, seen = expression.imported(), set(without)
     while pending:
-        if not _file(found := _definition(pending.pop())) or found in seen:
+        found = _definition(pending.pop())
+        if not _file(found) or found in seen:
             continue
         seen.add(found)
         yield found
         members = vars(found).values() if inspect.isclass(found) else [found]
         for function in filter(inspect.isfunction, (getattr(m, "__func__", m) for m in members)):
-            names = set(_names(function.__code__))
-            scopes = [function.__globals__]
-            used = [scopes[0][name] for name in names & scopes[0].keys()]
-            scopes += [vars(m) for m in used if inspect.ismodule(m) and _is_users_module(m)]
-            for name, value in ((n, scope[n]) for scope in scopes for n in names & scope.keys()):
+            for name, value in _globals_used(function):
                 if isinstance(value, _CONSTANT):
                     yield f"{name} = {value!r}"
                 else:
                     pending.append(value)
+
+
+def _globals_used(function: Any) -> Iterator[tuple[str, Any]]:
+    """With the attributes that it may use of the user's other modules, as in `helpers.scale`."""
+    names = set(_names(function.__code__))
+    for name in names & function.__globals__.keys():
+        value = function.__globals__[name]
+        yield name, value
+        if inspect.ismodule(value) and _is_users_module(value):
+            yield from ((inner, vars(value)[inner]) for inner in names & vars(value).keys())
 
 
 def _source(found: Any) -> str:

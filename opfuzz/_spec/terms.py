@@ -1,4 +1,8 @@
-"""A spec's terms as text. A saved case keeps them, so that a replay can say what has changed."""
+"""A spec's terms: what it demands of the op, as text.
+
+A saved case keeps them, so that a replay can say what has changed. Rewording one makes every saved
+case report a change.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -9,13 +13,13 @@ from opfuzz._spec.model import Spec
 
 OWN_REFERENCE, NONE = "the op itself", "none"
 
-# A case gets shared, so it holds no path that leads out of the project.
+# Saved cases are passed around, so they must not reveal absolute paths.
 _FOLDERS = re.compile(r"^[/~].*/(?=[^/]*\.py:)")
 
 
 def terms_of(spec: Spec) -> dict[str, str]:
-    """This imports the spec's code. Domains are left out, as a case holds its own inputs."""
-    # A fix of the op changes no term, even where a check calls the op's code.
+    """This imports the spec's code. Dims and ranges are left out: a case holds its own inputs."""
+    # Fixing the op must not change a term, even if a check calls the op's code.
     op_code = sources.code_of(spec.op)
 
     def shown(*parts: object) -> str:
@@ -51,7 +55,7 @@ def terms_of(spec: Spec) -> dict[str, str]:
 
 
 def changes(then: Mapping[str, str], now: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """Each term that is gone or different, and that in words. A new one only adds a demand."""
+    """Each term that is gone or changed, with a description. A new term cannot hide a failure."""
     for name, old in then.items():
         if name not in now:
             yield name, f"the spec no longer has the {name}"

@@ -17,27 +17,28 @@ from opfuzz._execute.call import wants_gradient
 from opfuzz._generate.build import build_case, in_domain
 from opfuzz._generate.recipe import make_recipe
 from opfuzz._load.load import load_spec
-from opfuzz._spec.keys import TENSOR, VALUE_KINDS
+from opfuzz._load.schema import TENSOR
+from opfuzz._spec.keys import VALUE_KINDS
 
 N = 5
 
 
-def given(cases):
+def operands(cases):
     return [case.tensors["t"] for case in cases if "t" in case.tensors]
 
 
 def values(cases):
-    return [operand.values for operand in given(cases)]
+    return [operand.values for operand in operands(cases)]
 
 
-def of(t, *extras):
-    """Where it has one of these."""
+def equals_any(t, *extras):
+    """A mask of the entries that are one of `extras`, NaN included."""
     return sum((t.isnan() if v != v else t == v for v in extras), torch.zeros_like(t).bool()).bool()
 
 
-def own(t):
+def without_also(t):
     """Rows in float64, with 0 where `also` has put something."""
-    return t.masked_fill(of(t, -7, torch.nan), 0).double()
+    return t.masked_fill(equals_any(t, -7, torch.nan), 0).double()
 
 
 def rows_differ(t):
@@ -45,9 +46,11 @@ def rows_differ(t):
     return all(len(set(row)) == len(row) for row in rows)
 
 
-def least_kept(spec, cases):
+def fewest_unmasked(spec, cases):
     is_logits = spec.tensors["t"].values == "logits"
-    return min((t.isfinite() if is_logits else own(t) != 0).sum(-1).min() for t in values(cases))
+    return min(
+        (t.isfinite() if is_logits else without_also(t) != 0).sum(-1).min() for t in values(cases)
+    )
 
 
 def has_near_values(cases):
@@ -63,16 +66,27 @@ def sometimes(holds):
     return lambda cases: any(map(holds, values(cases)))
 
 
+def always_within(low, high, *extras):
+    """Apart from `extras`, and from what `also` or the mask of logits puts in."""
+    extras = (-7, torch.nan, -torch.inf, *extras)
+    return always(lambda t: (equals_any(t, *extras) | (t.real >= low) & (t.real <= high)).all())
+
+
+def sorts_s(cases):
+    pairs = [(c.tensors["t"].values, c.tensors["s"].values) for c in cases if "t" in c.tensors]
+    return all((s.gather(-1, t.long()).diff() >= 0).all() for t, s in pairs)
+
+
 HOLDS = {
     "logits": sometimes(lambda t: (t == -torch.inf).any()),
-    "weights": always(lambda t: (own(t) >= 0).all()),
-    "probabilities": always(lambda t: ((own(t).sum(-1) - 1).abs() < 0.01).all()),
-    "popularity": always(lambda t: (own(t) >= 0).all()),
-    "mask": always(lambda t: of(own(t), 0, 1).all()),
+    "weights": always(lambda t: (without_also(t) >= 0).all()),
+    "probabilities": always(lambda t: ((without_also(t).sum(-1) - 1).abs() < 0.01).all()),
+    "popularity": always(lambda t: (without_also(t) >= 0).all()),
+    "mask": always(lambda t: equals_any(without_also(t), 0, 1).all()),
     "sorted": always(lambda t: not (t[..., 1:] < t[..., :-1]).any()),
     "cdf": always(lambda t: (t.diff() >= 0).all() and (t[..., -1] == 1).all()),
     "distinct": always(rows_differ),
-    "permutation": always(lambda t: rows_differ(t) and of(t, -7, *range(N)).all()),
+    "permutation": always(lambda t: rows_differ(t) and equals_any(t, -7, *range(N)).all()),
     "positive_definite": always(lambda t: torch.equal(t, t.mH)),
     "invertible": always(lambda t: t.isnan().any() or t.cdouble().slogdet().sign.abs().all()),
     "t.tril()": always(lambda t: not t.triu(1).any()),
@@ -83,26 +97,22 @@ SETTINGS = [
     ("dtype", "float16", always(lambda t: t.dtype == torch.float16)),
     ("dtype", "int32", always(lambda t: t.dtype == torch.int32)),
     ("dtype", "complex64", always(lambda t: t.dtype == torch.complex64)),
-    ("range", "0..900", always(lambda t: of(t, -7, torch.nan, -torch.inf).logical_or(
-        (t.real >= 0) & (t.real <= 900)).all())),
-    ("range", "100..900", always(lambda t: of(t, -7, torch.nan, -torch.inf, 0).logical_or(
-        (t.real >= 100) & (t.real <= 900)).all())),
+    ("range", "0..900", always_within(0, 900)),
+    ("range", "100..900", always_within(100, 900, 0)),
     ("also", [-7], sometimes(lambda t: (t == -7).sum() > 1)),
     ("also", ["nan"], sometimes(lambda t: t.isnan().any())),
     ("unmasked", 3, None),
     ("unmasked", 0, None),
     ("near", "s", has_near_values),
-    ("sorts", "s", lambda cases: all(
-        (c.tensors["s"].values.gather(-1, c.tensors["t"].values.long()).diff() >= 0).all()
-        for c in cases if "t" in c.tensors)),
-    ("optional", True, lambda cases: 0 < len(given(cases)) < len(cases)),
+    ("sorts", "s", sorts_s),
+    ("optional", True, lambda cases: 0 < len(operands(cases)) < len(cases)),
     ("broadcast", True, sometimes(lambda t: t.shape != (2, N, N))),
-    ("layout", "contiguous", lambda cases: all(o.strides[-1:] in ((1,), ()) for o in given(cases))),
+    ("layout", "contiguous", lambda cs: all(o.strides[-1:] in ((1,), ()) for o in operands(cs))),
     ("grad", False, None),
     ("grad", True, None),
-    ("mutated", "output", lambda cases: all(0 not in o.strides for o in given(cases))),
-    ("mutated", "scratch", lambda cases: all(0 not in o.strides for o in given(cases))),
-]  # fmt: skip
+    ("mutated", "output", lambda cases: all(0 not in o.strides for o in operands(cases))),
+    ("mutated", "scratch", lambda cases: all(0 not in o.strides for o in operands(cases))),
+]
 PAIRS = [(a, b) for a, b in itertools.combinations(SETTINGS, 2) if a[0] != b[0]]
 
 
@@ -124,7 +134,7 @@ def outcome(*settings):
         return spec.warnings[0]
     assert all(in_domain(spec, case) for case in cases[:10])
     assert all(shows(cases) for _, _, shows in settings if shows)
-    assert "unmasked" not in keys or least_kept(spec, cases) == keys["unmasked"]
+    assert "unmasked" not in keys or fewest_unmasked(spec, cases) == keys["unmasked"]
     for case in (case for case in cases if "grad" in keys and "t" in case.tensors):
         assert ("t" in wants_gradient(spec, case)) == keys["grad"]
     return None

@@ -1,3 +1,5 @@
+"""A mistake in a spec gets one line that says where it is and how to fix it."""
+
 import contextlib
 
 import pytest
@@ -41,6 +43,7 @@ MISTAKES = {
     "large file": ("#" * 70_000, ":1:", "64 KiB"),
     "aliases": (f"a0: &a0 [1]\n{ALIASES}", "spec.yaml:", "10,000 values"),
     "nesting": ("op: " + "[" * 5000 + "]" * 5000, ":1:", "20 levels"),
+    "slight nesting": (f"{X}op: " + "[" * 20 + "x" + "]" * 20, ":3: op:", "20 levels"),
     "elements": ("op: x\ndims: {N: 1..10**10}\ninputs: {x: {shape: [N]}}", ":3:", "67,108,864"),
 }
 
@@ -71,7 +74,7 @@ PIECES = [*":,[]{}-#&*!|>'\"\n\t .", "..", "...", "N", "0", "-1", "1e999", "null
 
 
 @given(st.sampled_from(sorted(ZOO.glob("*.yaml"))), st.data())
-def test_any_slip_of_the_hand_gives_a_spec_or_a_spec_error(tmp_path_factory, source, data):
+def test_any_typo_gives_a_spec_or_a_spec_error(tmp_path_factory, source, data):
     path = tmp_path_factory.getbasetemp() / "slip.yaml"
     for _ in range(8):
         text = source.read_text()

@@ -1,3 +1,5 @@
+"""Valid specs load as their authors mean them."""
+
 import math
 import subprocess
 import sys
@@ -115,7 +117,7 @@ def test_the_command_reads_every_bundled_spec_without_torch():
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"
 
 
-def test_the_quick_reader_of_bundled_specs_reads_what_the_careful_one_does(monkeypatch):
+def test_libyaml_reads_the_bundled_specs_as_pure_python_does(monkeypatch):
     quick = {path: document.read_document(path) for path in bundled_specs().values()}
     monkeypatch.setattr(document, "is_bundled", lambda path: False)
     assert quick == {path: document.read_document(path) for path in quick}

@@ -22,7 +22,7 @@ from opfuzz._report.terminal import RunPrinter
 from opfuzz._spec.limits import read_limits
 from opfuzz._spec.readback import domains_line
 
-# Each has the value on line 4 or before it, in block form and in flow form.
+# Specs with a slot for the value of D, each in YAML's block style and in its flow style.
 PLACES = {
     "dim": (
         "op: x\ndims:\n  N: 1..64\n  D: %s\ninputs: {x: {shape: [D]}}",
@@ -41,6 +41,7 @@ PLACES = {
     },
 }
 
+# Where it is typed, what is typed, and how it is read.
 READ = [
     ("dim", "1..2^12", "1..4096"),
     ("dim", "2^4..2 ^ 12 - 1", "16..4095"),
@@ -92,7 +93,8 @@ READ = [
     ("shape", "[3,224,224]", "[3, 224, 224]"),
     ("shape", "[\N{HORIZONTAL ELLIPSIS}, N]", "[..., N]"),
 ]
-MENDED = [
+# The same for forms that are refused, and read so once the advice is followed.
+ADVISED = [
     *[
         ("dim", typed, "1..64")
         for typed in ("1-64", "1 - 64", "1\N{EN DASH}64", "[1-64]", "1...64", "1 to 64", "1:64")
@@ -140,6 +142,7 @@ MENDED = [
     ("also", "[1,024]", "[] or 1024"),
     ("shape", "[N, 4,096]", "[N, 4096]"),
 ]
+# Forms with no single fix, and a part of their message.
 REFUSED = [
     ("dim", "[1..8, 16]", "List each value"),
     ("dim", "1..8, 16", "give one range"),
@@ -169,7 +172,7 @@ def message_for(text):
     return message
 
 
-def followed(text, message):
+def with_advice(text, message):
     old, new = re.search(r"`(.*?)`.* Write `(.*?)`", message).groups()
     assert old in text
     return new.join(text.rsplit(old, 1))
@@ -180,10 +183,10 @@ def test_read_as_meant(place, typed, meant):
     assert [reading(form % typed) for form in PLACES[place]] == [meant] * 2
 
 
-@pytest.mark.parametrize(("place", "typed", "meant"), MENDED)
+@pytest.mark.parametrize(("place", "typed", "meant"), ADVISED)
 def test_the_advice_gives_what_was_meant(place, typed, meant):
     for text in (form % typed for form in PLACES[place]):
-        assert reading(followed(text, message_for(text))) == meant
+        assert reading(with_advice(text, message_for(text))) == meant
 
 
 @pytest.mark.parametrize(("place", "typed", "words"), REFUSED)
@@ -203,7 +206,7 @@ def test_no_spelling_of_a_range_is_misread(low, high, between, digits, form):
     try:
         spec_of(text)
     except SpecError as error:
-        text = followed(text, str(error))
+        text = with_advice(text, str(error))
     assert reading(text) == f"{low}..{high}"
 
 
@@ -242,7 +245,7 @@ def test_an_exclusive_or_of_flags_stays_one():
 @pytest.mark.parametrize("op", ["x < 2^12", "x < 2 ^ 12", "(x ^ 1) < 10^3"])
 def test_a_power_in_code_gets_advice(op):
     text = f"op: {op}\n{X}"
-    assert spec_of(followed(text, message_for(text))).op({"x": 100}) is True
+    assert spec_of(with_advice(text, message_for(text))).op({"x": 100}) is True
 
 
 def test_words_that_the_code_quotes_or_python_gives_stay_text():
@@ -254,7 +257,7 @@ def test_words_that_the_code_quotes_or_python_gives_stay_text():
 
 
 @pytest.mark.parametrize("end", ["---", "...", "--- # the end\n", "...\n---\n"])
-def test_a_closing_mark(end):
+def test_a_trailing_document_marker_is_ignored(end):
     assert spec_of(f"---\nop: -x\n{X}{end}").op.text == "-x"
 
 
@@ -271,7 +274,7 @@ inputs: {{{mu}: {{shape: [K], range: 2..3}}}}"""
     spec = spec_of(text)
     assert spec.op({mu: torch.tensor(5.0), ell: 2}) == 2
     assert not first_failure(spec, count=4)
-    assert "for one name" in message_for(text.replace("K", "\N{GREEK SMALL LETTER MU}"))
+    assert "the same name" in message_for(text.replace("K", "\N{GREEK SMALL LETTER MU}"))
 
 
 @pytest.mark.parametrize(
@@ -320,10 +323,10 @@ def test_the_dim_flag(typed, sizes):
 def test_advice_on_the_dim_flag_works(typed, sizes):
     with pytest.raises(OpfuzzError, match=f"--dim N={typed}: ") as caught:
         read_limits([f"N={typed}"])
-    assert read_limits([followed(f"N={typed}", str(caught.value))]) == (("N", sizes),)
+    assert read_limits([with_advice(f"N={typed}", str(caught.value))]) == (("N", sizes),)
 
 
-def test_a_python_list_of_sizes_is_no_number():
+def test_a_python_list_of_sizes_is_not_read_as_one_number():
     assert read_limits(checked_options({"dims": {"N": [65, 536]}})["dim"]) == (("N", (65, 536)),)
 
 
@@ -334,13 +337,13 @@ def test_a_python_list_of_sizes_is_no_number():
         *[("1.5 hours", 5400), ("2 min 5 sec", 125), (timedelta(minutes=2), 120), (7, 7)],
     ],
 )
-def test_times(time, seconds):
+def test_durations_with_units(time, seconds):
     names = "time", "timeout", "shrink_time"
     assert checked(dict.fromkeys(names, time)) == dict.fromkeys(names, seconds)
 
 
 @pytest.mark.parametrize("time", ["", "5 months", "1m30", "1:30", "-5s", "0s", "1,5m", "nan"])
-def test_what_is_no_time(time):
+def test_invalid_times_are_refused(time):
     with pytest.raises(OpfuzzError, match="--timeout"):
         checked({"timeout": time})
 

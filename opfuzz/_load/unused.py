@@ -1,6 +1,6 @@
-"""Finds keys that another key would leave without effect.
+"""Warns of keys that have no effect.
 
-A spec may turn off what it inherits, so two keys conflict only if one file has both.
+A spec may turn off what it inherits, so a key is reported only if its own file turns it off.
 """
 
 import re
@@ -10,33 +10,24 @@ from opfuzz._checks.registry import CHECKS
 from opfuzz._checks.sample import LAWS
 from opfuzz._core import formats
 from opfuzz._core.errors import suggest
-from opfuzz._spec.conflicts import Keys
-from opfuzz._spec.document import Node
+from opfuzz._spec.document import Keys, Node
 from opfuzz._spec.model import Spec
 
-
-def check_spec(spec: Spec, keys: Keys) -> None:
-    checks = keys["checks"].mapping() if "checks" in keys else {}
-    if spec.reference_loss and not spec.loss:
-        raise spec.reference_loss.place.error("this is the truth for 'loss'. Give 'loss' too.")
-    laws = spec.checks.get("sample", {}).keys() & LAWS
-    if spec.is_random and not laws and not spec.invariants:
-        raise checks["sample"].place.error(
-            "give 'weights', 'logits' or 'follows', or invariants that every draw must keep."
-        )
+# A key without effect, the key that makes it so, and why.
+Unused = tuple[Node, Node, str]
 
 
 def warnings(spec: Spec, keys: Keys) -> Iterator[str]:
-    """Such keys are only idle, and the rest of the spec still means what it says."""
     checks = keys["checks"].mapping() if "checks" in keys else {}
-    yield from _of_new_dims(spec, keys)
-    for node, other, why in (*_of_gradients(spec, keys, checks), *_of_checks(spec, keys, checks)):
-        if node.place.file == other.place.file:
+    yield from _unused_dims(spec, keys)
+    unused = (*_unused_grads(spec, keys, checks), *_unused_checks(spec, keys, checks))
+    for node, cause, why in unused:
+        if node.place.file == cause.place.file:
             name = node.place.key.rpartition(".")[2]
             yield str(node.place.error(f"this has no effect, as {why}. Drop '{name}'."))
 
 
-def _of_gradients(spec: Spec, keys: Keys, checks: Keys) -> Iterator[tuple[Node, Node, str]]:
+def _unused_grads(spec: Spec, keys: Keys, checks: Keys) -> Iterator[Unused]:
     for name, tensor in spec.tensors.items():
         own = keys["inputs"].mapping()[name].mapping()
         if "grad" not in own or not tensor.grad:
@@ -50,8 +41,8 @@ def _of_gradients(spec: Spec, keys: Keys, checks: Keys) -> Iterator[tuple[Node, 
             yield own["grad"], off, "the gradient check is off"
 
 
-def _of_checks(spec: Spec, keys: Keys, checks: Keys) -> Iterator[tuple[Node, Node, str]]:
-    def asked(entries: Keys, *names: str) -> list[Node]:
+def _unused_checks(spec: Spec, keys: Keys, checks: Keys) -> Iterator[Unused]:
+    def turned_on(entries: Keys, *names: str) -> list[Node]:
         nodes = [entries[name] for name in names if name in entries]
         return [node for node in nodes if not node.is_flag or node.flag()]
 
@@ -60,29 +51,30 @@ def _of_checks(spec: Spec, keys: Keys, checks: Keys) -> Iterator[tuple[Node, Nod
         return node.value if node and isinstance(node.value, dict) else {}
 
     for name in (name for name in spec.checks if CHECKS[name].replaces):
-        nodes = asked(checks, *CHECKS[name].replaces) + asked(keys, "numpy_reference")
+        nodes = turned_on(checks, *CHECKS[name].replaces) + turned_on(keys, "numpy_reference")
         if name == "sample":
-            # A check of the spec's own may call the reference. An inherited op becomes one.
-            truths = [] if spec.own_checks else asked(keys, "reference", "reference_loss")
-            nodes += [node for node in truths if "reference" in node.place.key]
+            # A check of the spec's own may still call the reference.
+            references = [] if spec.own_checks else turned_on(keys, "reference", "reference_loss")
+            # An op or loss that became the reference by being overridden was not written as one.
+            nodes += [node for node in references if "reference" in node.place.key]
         if name == "topk":
-            nodes += asked(options("gradient"), "differences")
-        yield from ((node, checks[name], f"'{name}' takes its place") for node in nodes)
+            nodes += turned_on(options("gradient"), "differences")
+        yield from ((node, checks[name], f"the '{name}' check replaces it") for node in nodes)
     if not spec.checks.keys() & {"reference", "gradient"} and "reference" in checks:
-        for node in asked(keys, "numpy_reference"):
+        for node in turned_on(keys, "numpy_reference"):
             yield node, checks["reference"], "the reference check is off"
     sample = options("sample")
     if not sample.keys() & LAWS:
-        for node in asked(sample, "distribution", "independent"):
+        for node in turned_on(sample, "distribution", "independent"):
             yield node, node, "there is no 'weights', 'logits' or 'follows' to test against"
     elif spec.checks["sample"].get("distribution") == "false":
-        for node in asked(sample, "independent"):
+        for node in turned_on(sample, "independent"):
             yield node, node, "it is a part of 'distribution', which is off"
 
 
-def _of_new_dims(spec: Spec, keys: Keys) -> Iterator[str]:
-    """In a spec that extends another, a dim that nothing names is one of the parent's, misspelt."""
-    # Another op may do without a dim, and a check may name one in its signature.
+def _unused_dims(spec: Spec, keys: Keys) -> Iterator[str]:
+    """In a spec that extends another, a dim that nothing uses is likely a typo for the parent's."""
+    # --op may have replaced the dim's only use, and a check's function may take it as a parameter.
     if not keys.keys() >= {"extends", "dims"} or spec.op_override or spec.own_checks:
         return
     text = " ".join(text for node in keys.values() for text in node.texts())

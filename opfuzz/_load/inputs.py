@@ -1,0 +1,168 @@
+"""Reads `dims` and `inputs`, and refuses keys of a tensor that contradict each other."""
+
+import keyword
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from opfuzz._core import formats
+from opfuzz._core.errors import OpfuzzError, suggest
+from opfuzz._load.scalars import read_scalar
+from opfuzz._load.schema import TENSOR
+from opfuzz._spec import notation
+from opfuzz._spec.calling import python_name
+from opfuzz._spec.document import Keys, Node
+from opfuzz._spec.domains import Scope, read_dim, read_range, read_value
+from opfuzz._spec.expression import RESERVED, parse_expression
+from opfuzz._spec.keys import LAYOUTS, MASKED_KINDS, MATRIX_KINDS, MUTATIONS, VALUE_KINDS
+from opfuzz._spec.model import Choices, Range, ShapeSpec, TensorSpec
+
+Dims = dict[str, Range | Choices]
+Inputs = dict[str, TensorSpec | Range | Choices]
+
+# These kinds make their own values, so they cannot stay near another tensor's.
+_NOT_NEAR = ("probabilities", "popularity", "mask", "cdf", "permutation", "positive_definite")
+
+
+def read_dims(nodes: Keys) -> Dims:
+    dims: Dims = {}
+    for name, node in nodes.items():
+        _check_name(name, node, dims)
+        dims[name] = read_dim(node, scope_of(dims, {}))
+    return dims
+
+
+def read_inputs(nodes: Keys, dims: Dims, layout: str, quoted_in_code: Collection[str]) -> Inputs:
+    """`quoted_in_code` are the strings in the spec's code. A choice such as `on` may be one."""
+    for name, node in nodes.items():
+        if name in dims:
+            raise node.place.error(f"'{name}' is already the name of a dim.")
+        _check_name(name, node, [*dims, *nodes])
+    tensors = {name: node.value for name, node in nodes.items() if isinstance(node.value, dict)}
+    inputs: Inputs = {}
+    for name, node in nodes.items():
+        scope = scope_of(dims, inputs)
+        if name in tensors:
+            # A tensor may use every scalar, but a scalar only those before it.
+            scope = replace(scope, names=(*dims, *(n for n in nodes if n not in tensors)))
+            inputs[name] = _read_tensor(name, node, scope, layout)
+        else:
+            inputs[name] = read_scalar(node, scope, quoted_in_code)
+    _check_links(tensors)
+    return inputs
+
+
+def scope_of(dims: Dims, inputs: Inputs) -> Scope:
+    shapes = {name: given.shape for name, given in inputs.items() if isinstance(given, TensorSpec)}
+    choices = {name: given.options for name, given in inputs.items() if isinstance(given, Choices)}
+    booleans = [name for name in choices if all(isinstance(o, bool) for o in choices[name])]
+    names = (*dims, *(name for name in inputs if name not in shapes))
+    return Scope(names, shapes, dict(dims), tuple(booleans))
+
+
+def read_dtype(node: Node) -> str:
+    text = node.text()
+    try:
+        return formats.canonical(text)
+    except OpfuzzError as error:
+        raise node.place.error(str(error)) from None
+
+
+def read_shape(node: Node, scope: Scope) -> ShapeSpec:
+    if node.is_null:
+        raise node.place.error("write a shape as a list: [B, N], or [] for no dims.")
+    if isinstance(node.value, str):
+        inner = notation.strip_brackets(node.text())
+        # A comprehension or `(*x.shape, 2)` is one expression, and needs its brackets.
+        if len(notation.split_list(inner)) > 1 and not re.search(r"\bfor\b|^\*|, *\*", inner):
+            node = replace(node, value=inner)
+    shape = tuple(
+        None if notation.ascii_signs(n.text()) == "..." else read_value(n, scope, is_size=True)
+        for n in node.entries()
+    )
+    if shape.count(None) > 1:
+        raise node.place.error("a shape can have only one '...'.")
+    return shape
+
+
+def _check_name(name: str, node: Node, others: Collection[str]) -> None:
+    if python_name(name) in RESERVED or keyword.iskeyword(name):
+        raise node.place.error(f"'{name}' has a meaning in expressions. Use '{name}_' instead.")
+    if not name.isidentifier():
+        raise node.place.error(f"'{name}' is not a valid Python name.")
+    for other in others:
+        if other != name and python_name(other) == python_name(name):
+            raise node.place.error(
+                f"'{name}' and '{other}' are the same name to Python. Rename one."
+            )
+
+
+def _read_tensor(name: str, node: Node, scope: Scope, layout: str) -> TensorSpec:
+    keys = node.mapping(TENSOR, required=["shape"])
+    also = keys["also"].entries() if "also" in keys else []
+    kind = shaper = None
+    if (values := keys.get("values")) and re.fullmatch(r"[\w ]+", values.text()):
+        kind = values.choice(VALUE_KINDS)
+    elif values:
+        shaper = parse_expression(values.text(), values.place, [*scope.names, name], [name])
+    is_index = "sorts" in keys or kind in ("distinct", "permutation")
+    default_dtype = "bool" if kind == "mask" else "int64" if is_index else None
+    tensor = TensorSpec(
+        place=node.place,
+        shape=read_shape(keys["shape"], scope),
+        dtype=read_dtype(keys["dtype"]) if "dtype" in keys else default_dtype,
+        range=read_range(keys["range"], scope) if "range" in keys else None,
+        also=tuple(read_value(value, scope) for value in also),
+        values=kind,
+        shaper=shaper,
+        unmasked=read_value(keys["unmasked"], scope) if "unmasked" in keys else None,
+        near=keys["near"].text() if "near" in keys else None,
+        sorts=keys["sorts"].text() if "sorts" in keys else None,
+        optional="optional" in keys and keys["optional"].flag(),
+        broadcast="broadcast" in keys and keys["broadcast"].flag(),
+        layout=keys["layout"].choice(LAYOUTS) if "layout" in keys else layout,
+        grad="grad" not in keys or keys["grad"].flag(),
+        mutated=keys["mutated"].choice(MUTATIONS) if "mutated" in keys else None,
+    )
+    for key, problem in _conflicts(tensor, keys):
+        raise keys[key].place.error(problem)
+    return tensor
+
+
+def _conflicts(tensor: TensorSpec, keys: Keys) -> Iterator[tuple[str, str]]:
+    """Each key that contradicts another, and why."""
+    kind = tensor.values
+    if tensor.broadcast and (tensor.mutated or tensor.sorts or kind in MATRIX_KINDS):
+        other = "mutated" if tensor.mutated else "sorts" if tensor.sorts else f"values: {kind}"
+        yield "broadcast", f"a tensor with '{other}' must keep its whole shape. Drop 'broadcast'."
+    if tensor.optional and tensor.mutated == "output":
+        yield "optional", "an output cannot be optional. Drop 'optional'."
+    if kind and not tensor.shape:
+        yield "values", f"'{kind}' needs a shape with at least one dim."
+    if tensor.unmasked and kind not in MASKED_KINDS:
+        yield "unmasked", f"this needs 'values' to be one of: {', '.join(MASKED_KINDS)}."
+    if tensor.sorts and (others := keys.keys() & {"range", "also", "values", "near"}):
+        yield "sorts", f"this decides the values. Drop '{min(others)}'."
+    if tensor.near and kind in _NOT_NEAR:
+        yield "near", f"'values: {kind}' decides the values. Drop 'near'."
+    if kind == "logits" and tensor.dtype in formats.EXACT:
+        yield "values", f"{tensor.dtype} has no -inf to mask logits with. Drop 'values'."
+    # Only a name or a number is sure to be one dim: `...` and `x.shape` may be several.
+    has_known_rank = all(entry and entry.text.isalnum() for entry in tensor.shape)
+    kept_dims = 1 if "values" in keys else 0
+    if tensor.broadcast and has_known_rank and len(tensor.shape) <= kept_dims:
+        why = "with 'values' the last dim stays, so " if tensor.shape else ""
+        yield "broadcast", f"{why}this shape has no dim to broadcast. Drop 'broadcast'."
+
+
+def _check_links(tensors: dict[str, Keys]) -> None:
+    """`near` and `sorts` must name a tensor that is always there, and is generated by itself."""
+    links = [keys[key] for keys in tensors.values() for key in ("near", "sorts") if key in keys]
+    valid = [name for name, keys in tensors.items() if not keys.keys() & {"near", "sorts"}]
+    for link in links:
+        name = link.text()
+        if name not in valid:
+            problem = f"'{name}' must be another tensor input, with no 'near' or 'sorts' itself."
+            raise link.place.error(problem + suggest(name, valid))
+        if "optional" in tensors[name] and tensors[name]["optional"].flag():
+            raise link.place.error(f"'{name}' cannot be optional.")
