@@ -1,4 +1,4 @@
-"""Recipes to cases, and the test of whether a case lies in its spec's domain."""
+"""Builds a case from a recipe, and tells whether a spec allows a case."""
 
 import contextlib
 import hashlib
@@ -16,10 +16,9 @@ from opfuzz._core.formats import Scalar
 from opfuzz._core.layouts import lay_out
 from opfuzz._generate import styles
 from opfuzz._generate.domain import bounds_of
-from opfuzz._generate.fill import rows_and_columns
 from opfuzz._generate.kinds import KINDS
-from opfuzz._generate.maker import Maker
 from opfuzz._generate.recipe import Recipe, vary, with_other_scalars
+from opfuzz._generate.tensor_input import TensorInput
 from opfuzz._spec import sizes
 from opfuzz._spec.model import Spec
 
@@ -29,20 +28,21 @@ _SMALL_CASE = 2048
 
 
 def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
+    """Unless `alone`, the memory check adds its poison, and sometimes another call of the op."""
     rng = _generator(recipe.data_seed)
     known = dict(recipe.sizes)
     looks = dict(zip(spec.tensors, recipe.looks))
     shapes = shapes_of(spec, recipe)
-    # Values near the dtype's maximum often leave a case unjudged, so few large cases get them.
-    is_tame = (
-        rng.random() * sum(math.prod(s) for s in shapes.values()) > _SMALL_CASE
-        and rng.random() < 0.9
-    )
+    # Values near the dtype's maximum often leave a case unjudged, so most large cases are capped.
+    elements = sum(map(math.prod, shapes.values()))
+    is_capped = rng.random() * elements > _SMALL_CASE and rng.random() < 0.9
     operands: dict[str, Operand] = {}
+    # Tensors that refer to another one come last.
     for name, tensor in sorted(spec.tensors.items(), key=lambda t: bool(t[1].near or t[1].sorts)):
         if name in shapes:
-            maker = Maker(name, tensor, bounds_of(tensor, recipe.dtype, known), known, operands)
-            operands[name] = maker.operand(rng, shapes[name], *looks[name], is_tame)
+            bounds = bounds_of(tensor, recipe.dtype, known)
+            source = TensorInput(name, tensor, bounds, known, operands)
+            operands[name] = source.generate(rng, shapes[name], *looks[name], is_capped)
     inputs: dict[str, Operand | Scalar] = {n: operands.get(n) or known.get(n) for n in spec.inputs}
     case = Case(
         dtype=recipe.dtype,
@@ -57,8 +57,8 @@ def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
     if rng.random() < 0.2:
         other = vary(spec, recipe, "between", new_looks=False)
         case = replace(case, between=(build_case(spec, other, alone=True),))
-    elif spec.scalars and recipe.has_history and rng.random() < 0.15:
-        # A plan that is cached by shape may have been made for other flags.
+    elif spec.scalars and recipe.allows_earlier_call and rng.random() < 0.15:
+        # Catches an op that caches by shape alone, and so reuses work done for other scalars.
         with contextlib.suppress(sizes.Empty):
             other = with_other_scalars(spec, vary(spec, recipe, "earlier", new_looks=False))
             case = replace(case, earlier=(build_case(spec, other, alone=True),))
@@ -66,7 +66,7 @@ def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
 
 
 class _Seed(np.random.bit_generator.ISeedSequence):
-    """NumPy's own takes longer than a small tensor takes to fill."""
+    """Seeds a generator three times as fast as NumPy's SeedSequence."""
 
     def __init__(self, *numbers: int) -> None:
         self._text = repr(numbers).encode()
@@ -81,42 +81,43 @@ def _generator(*numbers: int) -> np.random.Generator:
 
 
 def shapes_of(spec: Spec, recipe: Recipe) -> dict[str, sizes.Shape]:
-    """Those of the tensors that the recipe's case has."""
+    """The input shapes, after broadcasting, and without the optional tensors that are left out."""
     shapes = sizes.input_shapes(spec, dict(recipe.sizes))
-    if not recipe.form:
+    if not recipe.shape_seed:
         return shapes
-    rng = random.Random(recipe.form)
+    rng = random.Random(recipe.shape_seed)
     for name, tensor in spec.tensors.items():
         if tensor.broadcast and rng.random() < 0.5:
-            # Structure lies along the last dim.
+            # A kind's structure lies along the last dim, so that dim keeps its size.
             free = len(shapes[name]) - bool(tensor.values or tensor.shaper)
             shape = [
                 1 if i < free and rng.random() < 0.5 else n for i, n in enumerate(shapes[name])
             ]
-            shapes[name] = tuple(shape[rng.choice([0, rng.randint(0, max(free, 0))]) :])
+            dropped = rng.choice([0, rng.randint(0, max(free, 0))])
+            shapes[name] = tuple(shape[dropped:])
         if tensor.optional and rng.random() < 0.3:
             del shapes[name]
     return shapes
 
 
-def restored(spec: Spec, case: Case) -> Case:
-    """An edited case, with probabilities that add up, CDFs that end at 1 and sorters that sort."""
+def repaired(spec: Spec, case: Case) -> Case:
+    """After an edit: makes probabilities add up again, CDFs end at 1, sorters sort, and so on."""
     for name in sorted(case.tensors, key=lambda name: bool(spec.tensors[name].sorts)):
         tensor, operand = spec.tensors[name], case.tensors[name]
-        if (KINDS[tensor.values].restore or tensor.sorts or tensor.shaper) and operand.shape:
-            case = case.with_operand(name)(Maker.of(spec, case, name).restored(operand))
+        if (KINDS[tensor.values].repair or tensor.sorts or tensor.shaper) and operand.shape:
+            case = case.with_operand(name)(TensorInput.of(spec, case, name).repair(operand))
     return case
 
 
 def upstream_for(case: Case, index: int, output: Tensor, support: str) -> Operand:
-    """The upstream gradient of one output: the case's own, fitted if need be, or a new one."""
+    """The upstream gradient of one output: the stored one, fitted to its shape, or a new one."""
     shape = tuple(output.shape)
     if (stored := case.upstream.get(index)) and stored.values.numel():
         if stored.shape == shape and stored.values.dtype == output.dtype:
             return stored
         return lay_out(fit(stored.values, shape).to(output.dtype), stored.layout, support)
     plan = case.upstream_plan or UpstreamPlan("ordinary", "contiguous", case.seed)
-    rng, size = _generator(plan.seed, index), rows_and_columns(shape)
+    rng, size = _generator(plan.seed, index), styles.rows_and_columns(shape)
     values = torch.from_numpy(styles.upstream(plan.style, rng, size))
     if output.is_complex():
         values = torch.complex(values, torch.from_numpy(styles.upstream(plan.style, rng, size)))
@@ -127,13 +128,14 @@ def fit(values: Tensor, shape: sizes.Shape) -> Tensor:
     """Cuts or repeats values to fill a shape."""
     if values.dim() != len(shape):
         flat = values.reshape(-1)
-        return flat[torch.arange(int(np.prod(shape))) % len(flat)].reshape(shape)
+        return flat[torch.arange(math.prod(shape)) % len(flat)].reshape(shape)
     for dim, size in enumerate(shape):
         values = values.index_select(dim, torch.arange(size) % values.shape[dim])
     return values
 
 
 def in_domain(spec: Spec, case: Case) -> bool:
+    """Whether the spec allows the case's dims, scalars, shapes, layouts and values."""
     known = case.sizes
     try:
         for name, dim in spec.dims.items():
@@ -141,14 +143,15 @@ def in_domain(spec: Spec, case: Case) -> bool:
                 return False
         for name, scalar in spec.scalars.items():
             options = sizes.scalar_options(scalar, known)
-            is_nan_choice = isinstance(options, list) and repr(known[name]) in map(repr, options)
-            if not is_nan_choice and known[name] not in options:
+            # NaN does not equal itself, so choices are also compared as text.
+            is_listed = isinstance(options, list) and repr(known[name]) in map(repr, options)
+            if not is_listed and known[name] not in options:
                 return False
         for name, tensor in spec.tensors.items():
             if name not in case.tensors:
                 if not tensor.optional:
                     return False
-            elif not Maker.of(spec, case, name).allows(case.tensors[name]):
+            elif not TensorInput.of(spec, case, name).allows(case.tensors[name]):
                 return False
     except sizes.Empty:
         return False

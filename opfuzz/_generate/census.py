@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -18,13 +18,12 @@ from opfuzz._spec.model import Choices, Spec
 def count_case(
     census: Census, spec: Spec, recipe: Recipe, layouts: Mapping[str, str], is_judged: bool
 ) -> None:
-    """What the spec allows is noted too, with a count of 0, so that gaps show."""
+    """Also enters all that the spec allows, with a count of 0, so that gaps in coverage show."""
 
-    def count(aspect: str, name: str, label: str, possible: Any = ()) -> None:
-        counts = census.get((aspect, name)) or census.setdefault((aspect, name), Counter())
+    def count(aspect: str, name: str, label: str, possible: Iterable[str] = ()) -> None:
+        counts = census.setdefault((aspect, name), Counter())
         for other in possible:
-            if other not in counts:
-                counts[other] = 0
+            counts.setdefault(other, 0)
         counts[label] += is_judged
 
     known = dict[str, Any](recipe.sizes)
@@ -42,6 +41,7 @@ def count_case(
         if isinstance(scalar, Choices) and len(scalar.options) > 1:
             choices = sizes.scalar_options(scalar, known)
             assert not isinstance(choices, sizes.Interval)
+            # Choices that depend on dims differ from case to case, so they are not counted.
             if not any(getattr(option, "names", ()) for option in scalar.options):
                 count("values", name, repr(known[name]), map(repr, choices))
     for (name, tensor), (style, _) in zip(spec.tensors.items(), recipe.looks):
@@ -54,7 +54,7 @@ def count_case(
 
 @functools.cache
 def _layouts(support: str, is_written: bool, rank: int) -> list[str]:
-    """Less those that, at this rank, are just another name for contiguous."""
+    """The allowed layouts, without those that are the same as contiguous at this rank."""
     like = torch.empty([2] * rank)
     return [
         n for n in allowed_layouts(support, is_written) if lay_out(like, n, support).layout == n
@@ -62,6 +62,7 @@ def _layouts(support: str, is_written: bool, rank: int) -> list[str]:
 
 
 def _bucket(size: int) -> str:
+    """The sizes from one power of two to the next, such as `33..64`."""
     top = 1 << max(size - 1, 0).bit_length()
     return str(size) if size <= 2 else f"{top // 2 + 1}..{top}"
 

@@ -1,4 +1,4 @@
-"""The values that one tensor input may hold."""
+"""The values that one tensor input may hold, by its `range`, `also` and dtype."""
 
 import functools
 import math
@@ -13,18 +13,19 @@ from opfuzz._core.case import dtype_name, torch_dtype
 from opfuzz._core.errors import Unsupported
 from opfuzz._core.formats import format_of
 from opfuzz._spec import sizes
-from opfuzz._spec.model import TensorSpec
+from opfuzz._spec.model import Spec, TensorSpec
 
 
 @dataclass(frozen=True)
 class Bounds:
-    """Inclusive bounds that the dtype holds exactly, and the values allowed beside them."""
+    """An inclusive range, whose ends the dtype holds exactly, and extra values beside it."""
 
     dtype: torch.dtype
     low: Any
     high: Any
+    # The extra values, from the spec's `also`.
     also: tuple[int | float, ...]
-    # For kinds that mask, the entries that every row keeps.
+    # For kinds that mask: the least number of unmasked entries in a row.
     unmasked: int = 1
 
     def is_extra(self, values: Tensor) -> Tensor:
@@ -33,17 +34,20 @@ class Bounds:
             extra |= values.isnan() if value != value else values == value
         return extra
 
-    def is_foreign(self, values: Tensor, low: float = -math.inf, high: float = math.inf) -> Tensor:
-        """Where an entry is there only because of `also`: it lies outside the range, or these."""
+    def is_only_extra(
+        self, values: Tensor, low: float = -math.inf, high: float = math.inf
+    ) -> Tensor:
+        """Marks the extra values that lie outside the range, or outside `low..high`."""
         inside = (values >= max(self.low, low)) & (values <= min(self.high, high))
         return self.is_extra(values) & ~inside
 
     def contains(self, values: Tensor) -> bool:
-        parts = torch.view_as_real(values) if values.is_complex() else values
-        inside = (parts >= self.low) & (parts <= self.high)
-        return bool(
-            ((inside.all(-1) if values.is_complex() else inside) | self.is_extra(values)).all()
-        )
+        if values.is_complex():
+            parts = torch.view_as_real(values)
+            inside = ((parts >= self.low) & (parts <= self.high)).all(-1)
+        else:
+            inside = (values >= self.low) & (values <= self.high)
+        return bool((inside | self.is_extra(values)).all())
 
     def clamp(self, values: Tensor) -> Tensor:
         if values.is_complex():
@@ -52,6 +56,7 @@ class Bounds:
 
 
 def bounds_of(tensor: TensorSpec, dtype_under_test: str, known: Mapping[str, Any]) -> Bounds:
+    """Raises Empty if the tensor has no valid values for these dims and scalars."""
     dtype = torch_dtype(tensor.dtype or dtype_under_test)
     low, high = sizes.bounds(tensor.range, known) if tensor.range else (-math.inf, math.inf)
     low, high = _representable(dtype, low, high)
@@ -62,32 +67,40 @@ def bounds_of(tensor: TensorSpec, dtype_under_test: str, known: Mapping[str, Any
     unmasked = _unmasked(tensor, known)
     if tensor.values and (tensor.range or also):
         _check_kind(tensor, known, low, high, also)
-    if tensor.unmasked and unmasked > (sizes.shape_of(tensor.shape, known) or (0,))[-1]:
-        raise sizes.Empty(str(tensor.unmasked.place.error("this is more than a row holds.")))
-    if (
-        tensor.values == "distinct"
-        and high - low + 1 < (sizes.shape_of(tensor.shape, known) or (0,))[-1]
-    ):
+    if tensor.unmasked and unmasked > _row_length(tensor, known):
+        raise sizes.Empty(str(tensor.unmasked.place.error("this is larger than the last dim.")))
+    if tensor.values == "distinct" and high - low + 1 < _row_length(tensor, known):
         raise sizes.Empty(str(tensor.place.error("the range has fewer values than a row holds.")))
-    if not (dtype.is_floating_point or dtype.is_complex):
-        least, most = _representable(dtype, -math.inf, math.inf)
-        held = [int(value) for value in also if least <= value <= most and value == int(value)]
-        if tensor.dtype and len(held) < len(also):
-            raise tensor.place.error(f"'also' has a value that {tensor.dtype} cannot hold.")
-        return Bounds(dtype, low, high, tuple(held), unmasked)
-    rounded = torch.tensor(also, dtype=torch.float64).to(dtype.to_real()).tolist() if also else []
-    # A finite value that the dtype would round to infinity is not what the spec asked for.
-    kept = [new for old, new in zip(also, rounded) if math.isinf(old) or not math.isinf(new)]
-    if tensor.dtype and len(kept) < len(also):
+    extras = _extras_in(dtype, also) if also else ()
+    if tensor.dtype and len(extras) < len(also):
         raise tensor.place.error(f"'also' has a value that {tensor.dtype} cannot hold.")
-    return Bounds(dtype, low, high, tuple(kept), unmasked)
+    return Bounds(dtype, low, high, extras, unmasked)
+
+
+def all_bounds(spec: Spec, dtype: str, known: Mapping[str, Any]) -> dict[str, Bounds]:
+    """Raises Empty if some tensor has no valid values for these dims and scalars."""
+    return {name: bounds_of(tensor, dtype, known) for name, tensor in spec.tensors.items()}
+
+
+def _row_length(tensor: TensorSpec, known: Mapping[str, Any]) -> int:
+    shape = sizes.shape_of(tensor.shape, known)
+    return shape[-1] if shape else 0
+
+
+def _extras_in(dtype: torch.dtype, also: list[float]) -> tuple[int | float, ...]:
+    """The values of `also`, rounded to the dtype, without those that it cannot hold."""
+    if not (dtype.is_floating_point or dtype.is_complex):
+        info = format_of(dtype)
+        return tuple(int(v) for v in also if info.min <= v <= info.max and v == int(v))
+    rounded = torch.tensor(also, dtype=torch.float64).to(dtype.to_real()).tolist()
+    return tuple(new for old, new in zip(also, rounded) if math.isinf(old) or not math.isinf(new))
 
 
 def _unmasked(tensor: TensorSpec, known: Mapping[str, Any]) -> int:
     if not tensor.unmasked:
         return 1
     count = sizes.number(tensor.unmasked, known)
-    # A count that follows another size, such as k, is a floor on top of the usual one.
+    # A count that depends on a size, such as k, may come to 0. Only a literal 0 masks whole rows.
     if tensor.unmasked.names:
         return max(int(count), 1)
     least = int(tensor.values == "probabilities")
@@ -99,14 +112,14 @@ def _unmasked(tensor: TensorSpec, known: Mapping[str, Any]) -> int:
 def _check_kind(
     tensor: TensorSpec, known: Mapping[str, Any], low: float, high: float, also: list[float]
 ) -> None:
-    """Refuses a `range` that the kind would break, and an `also` that it has no place for."""
+    """Refuses a `range` or an `also` that contradicts the kind."""
     kind = tensor.values
     if kind == "mask" and (low > 0 or high < 1):
         raise tensor.place.error("a mask holds 0 and 1, and this range does not. Drop 'range'.")
     if kind == "permutation" and tensor.range:
-        size = (sizes.shape_of(tensor.shape, known) or (0,))[-1]
+        size = _row_length(tensor, known)
         if size and (low > 0 or high < size - 1):
-            problem = "a permutation starts at 0 and fills its row, and this range does not."
+            problem = "a permutation of N entries holds 0 to N - 1, and this range does not."
             raise tensor.place.error(f"{problem} Write 'values: distinct'.")
     for value in also:
         if (
@@ -114,17 +127,18 @@ def _check_kind(
             or (kind == "cdf" and value not in (0, 1))
             or (kind == "positive_definite" and value != 0)
         ):
-            raise tensor.place.error(f"'values: {kind}' has no place for {value}. Drop 'also'.")
+            raise tensor.place.error(f"'values: {kind}' cannot contain {value}. Drop 'also'.")
 
 
 @functools.lru_cache(maxsize=1024)
 def _representable(dtype: torch.dtype, low: float, high: float) -> tuple[Any, Any]:
+    """Rounds both ends inwards, to finite values of the dtype."""
+    info = format_of(dtype)
+    low, high = max(low, info.min), min(high, info.max)
     if not (dtype.is_floating_point or dtype.is_complex):
-        info = format_of(dtype)
-        most = info.max
-        return math.ceil(min(max(low, info.min), 2**64)), math.floor(max(min(high, most), -(2**64)))
-    largest = format_of(dtype).max
-    wanted = torch.tensor([max(low, -largest), min(high, largest)], dtype=torch.float64)
+        # An infinite end cannot be rounded. The range is empty either way.
+        return math.ceil(min(low, info.max + 1)), math.floor(max(high, info.min - 1))
+    wanted = torch.tensor([low, high], dtype=torch.float64)
     ends = wanted.to(dtype.to_real())
     inward = torch.tensor([math.inf, -math.inf], dtype=ends.dtype)
     outside = torch.stack([ends[0].double() < wanted[0], ends[1].double() > wanted[1]])

@@ -1,12 +1,14 @@
-"""Hypothesis draws recipes, and shrinks the one that failed.
+"""Draws recipes with Hypothesis, and has it shrink the one that failed.
 
-Work comes in chunks that depend only on the seed, the spec, the dtype and their own number, so a
-run's cases do not depend on which worker makes them.
+Cases come in chunks. A chunk depends only on the seed, the spec, the dtype and its own number, so
+a run's cases do not depend on which worker makes them.
 
-A recipe is drawn as one string of bytes, with a byte for each choice. Drawn as separate integers,
-most examples would be near copies of the one before, and would depend on the constants that
-Hypothesis collects from whichever modules are imported. An example costs Hypothesis more than a
-small case costs to judge, so each string is read many times, with its bytes turned at random.
+Hypothesis supplies one byte string per example, and each byte makes one choice of a recipe. With
+an integer strategy per choice, most examples would be near copies of the one before, and would
+depend on the constants that Hypothesis collects from whichever modules are imported.
+
+An example is expensive, so each gives many draws: random bytes are added to it for each one. Each
+draw then gives several recipes, its "fills", which share its sizes but not its values.
 """
 
 import contextlib
@@ -21,44 +23,42 @@ import numpy as np
 from hypothesis import strategies as st
 
 from opfuzz._core.errors import SpecError
-from opfuzz._generate.domain import bounds_of
-from opfuzz._generate.recipe import Recipe, for_same_graph, make_recipe, most_choices, vary
+from opfuzz._generate.domain import all_bounds
+from opfuzz._generate.recipe import Recipe, for_same_graph, make_recipe, max_choices, vary
 from opfuzz._spec.model import Spec
 from opfuzz._spec.sizes import Empty
 
-# Each draw is filled twice: that is cheaper, and repeats its shapes in other layouts.
+# A second fill is cheaper than a new draw, and tries the same shapes in other layouts.
 _FILLS = 2
 # Compiling takes seconds, so many more cases share each draw's graph.
 _COMPILED_FILLS = 25
-# The draws that are made from one string, and the readings that may be tried for each.
-_READINGS, _TRIES = 50, 10
-# Longer than any constant that Hypothesis collects.
-_LEAST_BYTES = 64
+_DRAWS_PER_EXAMPLE, _TRIES_PER_DRAW = 50, 10
+# Longer than any bytes constant that Hypothesis collects, so that none is used as an example.
+_MIN_BYTES = 64
 
 
 def choices(spec: Spec) -> st.SearchStrategy[bytes]:
-    length = max(most_choices(spec), _LEAST_BYTES)
+    length = max(max_choices(spec), _MIN_BYTES)
     return st.binary(min_size=length, max_size=length)
 
 
 def recipe_from(spec: Spec, dtype: str, drawn: bytes) -> Recipe:
-    """Raises Empty if these choices leave no room for a later one."""
+    """Raises Empty if these bytes give no valid case."""
     unread = iter(drawn)
     recipe = make_recipe(spec, dtype, lambda n: next(unread) * n // 256)
-    for tensor in spec.tensors.values():
-        bounds_of(tensor, dtype, dict(recipe.sizes))
+    all_bounds(spec, dtype, dict(recipe.sizes))
     return recipe
 
 
 def _explore(
-    strings: st.SearchStrategy[bytes], test: Callable[[bytes], None], seed: int, examples: int
+    strategy: st.SearchStrategy[bytes], test: Callable[[bytes], None], seed: int, count: int
 ) -> None:
-    # Hypothesis tokenizes the source of what it is given in each run, so that is kept short.
-    def run(string: bytes) -> None:
-        test(string)
+    # In each run, Hypothesis tokenizes the test's source, so a short wrapper is faster.
+    def run(example: bytes) -> None:
+        test(example)
 
     settings = hypothesis.settings(
-        max_examples=examples,
+        max_examples=count,
         deadline=None,
         database=None,
         derandomize=False,
@@ -67,33 +67,33 @@ def _explore(
         verbosity=hypothesis.Verbosity.quiet,
         report_multiple_bugs=False,
     )
-    hypothesis.seed(seed)(settings(hypothesis.given(strings)(run)))()
+    hypothesis.seed(seed)(settings(hypothesis.given(strategy)(run)))()
 
 
 def warm_up() -> None:
-    """In its first run, Hypothesis reads the source of every module that is not installed."""
-    _explore(st.binary(min_size=_LEAST_BYTES), lambda string: None, seed=0, examples=2)
+    """Pays before the fork for Hypothesis's first run, which scans the source of local modules."""
+    _explore(st.binary(min_size=_MIN_BYTES), lambda example: None, seed=0, count=2)
 
 
 class _Fails(Exception):
-    pass
+    """Tells Hypothesis that an example fails, so that it shrinks it."""
 
 
-class _Enough(BaseException):
-    """Ends Hypothesis's run at once. It would shrink towards any Exception."""
+class _Abort(BaseException):
+    """Ends Hypothesis's run at once. It would take any Exception for a failing example."""
 
 
 @dataclass(frozen=True)
 class _Draw:
     recipe: Recipe
-    # As Hypothesis gave it, and as it was read.
-    string: bytes
-    reading: bytes
+    # The bytes that Hypothesis supplied, and those that the recipe was made from.
+    example: bytes
+    used: bytes
 
-    def scaled_to(self, string: bytes) -> bytes:
-        """The reading, with each choice as much simpler as this string's is."""
-        parts = zip(self.reading, string, self.string)
-        return bytes(read * new // old if new < old else read for read, new, old in parts)
+    def scaled_to(self, shrunk: bytes) -> bytes:
+        """Reduces each used byte by the ratio by which Hypothesis reduced that of the example."""
+        parts = zip(self.used, shrunk, self.example)
+        return bytes(used * new // old if new < old else used for used, new, old in parts)
 
 
 @dataclass(frozen=True)
@@ -119,29 +119,30 @@ class Chunk:
         target, fill = self._draws()[index // self.fills], index % self.fills
         found = target.recipe
         verdicts: dict[Recipe, bool] = {}
-        problems: list[Exception] = []
+        errors: list[Exception] = []
 
-        def test(string: bytes) -> None:
-            # The run is repeated up to the draw that failed, and only then is anything judged.
-            if not verdicts and string != target.string:
-                recipe_from(self.spec, self.dtype, string)
+        def test(example: bytes) -> None:
+            # Replays the run up to the example that failed. Earlier ones are only accepted or
+            # rejected, as they were the first time.
+            if not verdicts and example != target.example:
+                recipe_from(self.spec, self.dtype, example)
                 return
-            draw = recipe_from(self.spec, self.dtype, target.scaled_to(string))
-            # No seed is simpler than another.
+            draw = recipe_from(self.spec, self.dtype, target.scaled_to(example))
+            # A smaller seed is not a simpler one, so the seeds stay.
             draw = replace(draw, data_seed=found.data_seed, op_seed=found.op_seed)
             if draw not in verdicts:
                 try:
                     verdicts[draw] = draw == found or fails(self._fill(draw, fill))
-                except Exception as problem:
-                    problems.append(problem)
-                    raise _Enough from None
+                except Exception as error:
+                    errors.append(error)
+                    raise _Abort from None
             if verdicts[draw]:
                 raise _Fails
 
-        with contextlib.suppress(_Fails, _Enough):
+        with contextlib.suppress(_Fails, _Abort):
             self._run(test)
-        if problems:
-            raise problems[0]
+        if errors:
+            raise errors[0]
 
     def _fill(self, draw: Recipe, fill: int) -> Recipe:
         if self.graphs:
@@ -152,40 +153,42 @@ class Chunk:
     def _key(self) -> str:
         return f"{self.seed} {self.spec.name} {self.dtype} {self.number}"
 
-    def _read(self, string: bytes, reading: bytes) -> _Draw:
-        return _Draw(recipe_from(self.spec, self.dtype, reading), string, reading)
-
     def _draws(self) -> list[_Draw]:
         draws: list[_Draw] = []
         rng, wanted = random.Random(self._key), math.ceil(self.count / self.fills)
 
-        def take(string: bytes) -> None:
-            first = self._read(string, string)
-            # Hypothesis starts with its simplest example: needed once, and not worth a graph.
-            if not any(string):
-                draws.extend([first] if self.number == 0 and not self.graphs else [])
+        def draw_from(example: bytes, used: bytes) -> _Draw:
+            return _Draw(recipe_from(self.spec, self.dtype, used), example, used)
+
+        def take(example: bytes) -> None:
+            first = draw_from(example, example)
+            # Every run starts with all zeros. Only the first chunk keeps that smallest case, and
+            # it is not worth a compilation.
+            if not any(example):
+                if self.number == 0 and not self.graphs:
+                    draws.append(first)
                 return
-            enough = min(len(draws) + _READINGS, wanted)
+            enough = min(len(draws) + _DRAWS_PER_EXAMPLE, wanted)
             draws.append(first)
-            for _ in range(_READINGS * _TRIES):
+            for _ in range(_DRAWS_PER_EXAMPLE * _TRIES_PER_DRAW):
                 if len(draws) >= enough:
                     return
-                turns = np.frombuffer(rng.randbytes(len(string)), np.uint8)
-                reading = (np.frombuffer(string, np.uint8) + turns).tobytes()
+                offsets = np.frombuffer(rng.randbytes(len(example)), np.uint8)
+                used = (np.frombuffer(example, np.uint8) + offsets).tobytes()
                 with contextlib.suppress(Empty):
-                    draws.append(self._read(string, reading))
+                    draws.append(draw_from(example, used))
 
         self._run(take)
         return draws
 
     def _run(self, test: Callable[[bytes], None]) -> None:
-        """A string is rejected if `test` raises Empty."""
+        """Runs `test` on the chunk's examples. It rejects one by raising Empty."""
         rejections: list[SpecError] = []
         errors: list[Exception] = []
 
-        def attempt(string: bytes) -> None:
+        def attempt(example: bytes) -> None:
             try:
-                test(string)
+                test(example)
             except Empty as problem:
                 rejections.append(problem)
                 hypothesis.reject()
@@ -195,9 +198,9 @@ class Chunk:
                 errors.append(error)
 
         seed = int.from_bytes(hashlib.sha256(self._key.encode()).digest()[:8])
-        examples = math.ceil(self.count / self.fills / _READINGS) + 1
+        count = math.ceil(self.count / self.fills / _DRAWS_PER_EXAMPLE) + 1
         try:
-            _explore(choices(self.spec), attempt, seed, examples)
+            _explore(choices(self.spec), attempt, seed, count)
         except hypothesis.errors.Unsatisfiable:
             raise SpecError(str(rejections[0])) from None
         if errors:

@@ -1,4 +1,4 @@
-"""Fills one tensor with values from its domain."""
+"""Fills one tensor with values of a style, within its bounds."""
 
 import copy
 import math
@@ -8,19 +8,22 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from opfuzz._core.formats import format_of
+from opfuzz._core.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, format_of
 from opfuzz._generate import styles
 from opfuzz._generate.domain import Bounds
-from opfuzz._generate.kinds import KINDS, impose, with_extras
+from opfuzz._generate.kinds import KINDS, as_rows, impose, with_extras
 from opfuzz._spec.sizes import Shape
 
-# Products of two such values stay far inside float32's range.
-_TAME = 1e8
+# The largest magnitude in a capped case. A product of two stays far inside float32's range.
+_CAP = 1e8
+# NumPy converts a small array faster than torch does.
 _NUMPY_FLOATS = {torch.float32: np.float32, torch.float64: np.float64}
-
-
-def rows_and_columns(shape: Shape) -> styles.Size:
-    return math.prod(shape[:-1]), shape[-1] if shape else 1
+# Past each of these, a narrower type no longer holds every integer.
+_INTEGER_LIMITS = (
+    *(int(2 / info.eps) for info in (BFLOAT16, FLOAT16, FLOAT32)),
+    int(format_of(torch.int32).max) + 1,
+    int(2 / FLOAT64.eps),
+)
 
 
 def fill(
@@ -30,21 +33,20 @@ def fill(
     style: str,
     kind: str | None,
     near: Tensor | None,
-    is_tame: bool = False,
+    is_capped: bool,
 ) -> Tensor:
-    size = rows_and_columns(shape)
+    size = styles.rows_and_columns(shape)
     if 0 in size:
         return torch.zeros(shape, dtype=bounds.dtype)
     if bounds.dtype.is_complex:
-        rows = torch.complex(
-            _floats(rng, size, bounds, style, is_tame), _floats(rng, size, bounds, style, is_tame)
-        )
+        real = _floats(rng, size, bounds, style, is_capped)
+        rows = torch.complex(real, _floats(rng, size, bounds, style, is_capped))
     elif bounds.dtype.is_floating_point:
-        rows = _floats(rng, size, bounds, style, is_tame)
+        rows = _floats(rng, size, bounds, style, is_capped)
     else:
         rows = _integers(rng, size, bounds, style)
     if near is not None and near.numel():
-        rows = _near_in_parts(rng, rows, near, bounds)
+        rows = _near(rng, rows, near, bounds)
     extras = None
     if bounds.also and rng.random() < 0.4:
         also = torch.tensor(bounds.also, dtype=bounds.dtype)
@@ -53,14 +55,16 @@ def fill(
         rows = torch.where(at, extras, rows)
     values = rows if size == shape else rows.reshape(shape)
     values = impose(rng, values, kind, bounds) if kind else values
-    if kind and extras is not None and KINDS[kind].span:
+    if kind and extras is not None and KINDS[kind].own_range:
         return with_extras(values, extras.reshape(shape), at.reshape(shape), kind, bounds)
     return values
 
 
-def _floats(rng: Generator, size: styles.Size, bounds: Bounds, style: str, is_tame: bool) -> Tensor:
+def _floats(
+    rng: Generator, size: styles.Size, bounds: Bounds, style: str, is_capped: bool
+) -> Tensor:
     info = format_of(bounds.dtype)
-    largest = min(info.max, _TAME) if is_tame else info.max
+    largest = min(info.max, _CAP) if is_capped else info.max
     low, high = max(bounds.low, -largest), min(bounds.high, largest)
     if low >= high:
         low, high, largest = bounds.low, bounds.high, info.max
@@ -68,76 +72,72 @@ def _floats(rng: Generator, size: styles.Size, bounds: Bounds, style: str, is_ta
     with np.errstate(all="ignore"):
         values = _into_range(styles.STYLES[style](rng, size, limits), bounds, info.max)
     # The dtype holds both bounds exactly, so rounding cannot carry a value past them.
-    if own := _NUMPY_FLOATS.get(real := bounds.dtype.to_real()):
-        return torch.from_numpy(values.astype(own, copy=False))
+    real = bounds.dtype.to_real()
+    if real in _NUMPY_FLOATS:
+        return torch.from_numpy(values.astype(_NUMPY_FLOATS[real], copy=False))
     return torch.from_numpy(values).to(real)
 
 
 def _into_range(values: styles.Array, bounds: Bounds, largest: float) -> styles.Array:
-    """Folds strays back in. Unlike clipping or redrawing, this keeps both ties and variety."""
+    """Wraps values into the range. Clipping would lose their variety, and redrawing their ties."""
     low, high = bounds.low, bounds.high
     if low <= values.min() and values.max() <= high:
         return values
     values = np.minimum(np.maximum(values, -largest), largest)
-    strays = (values < low) | (values > high)
-    inward = _remainder(np.abs(values[strays]), high - low) if high > low else 0.0
-    folded = low + inward if abs(low) <= abs(high) else high - inward
-    values[strays] = np.minimum(np.maximum(folded, low), high)
+    outside = (values < low) | (values > high)
+    inward = _remainder(np.abs(values[outside]), high - low) if high > low else 0.0
+    wrapped = low + inward if abs(low) <= abs(high) else high - inward
+    values[outside] = np.minimum(np.maximum(wrapped, low), high)
     return values
 
 
-def _remainder(sizes: styles.Array, width: float) -> styles.Array:
-    """Of a huge size only the digits count, since `fmod` takes time for each power of two."""
-    digits, powers = np.frexp(sizes)
-    return np.fmod(np.ldexp(digits, np.minimum(powers, math.frexp(width)[1] + 12)), width)
+def _remainder(magnitudes: styles.Array, width: float) -> styles.Array:
+    """Caps the exponents first, as the time that `fmod` takes grows with them."""
+    mantissas, exponents = np.frexp(magnitudes)
+    return np.fmod(np.ldexp(mantissas, np.minimum(exponents, math.frexp(width)[1] + 12)), width)
 
 
 def _integers(rng: Generator, size: styles.Size, bounds: Bounds, style: str) -> Tensor:
+    """The nearest thing to each style, for integers and booleans."""
     low, high = bounds.low, bounds.high
 
     def between(least: int, most: int, shape: styles.Size = size) -> np.ndarray:
         return rng.integers(least, most, shape, endpoint=True)
 
     centre = min(max(0, low), high)
-    if style in ("small_integers", "tiny", "subnormal") or (
-        style == "ordinary" and high - low > 2**27
-    ):
+    is_wide = high - low > 2**27
+    if style in ("small_integers", "tiny", "subnormal") or (style == "ordinary" and is_wide):
         values = between(max(low, centre - 8), min(high, centre + 8))
     elif style in ("constant", "ties"):
         values = rng.choice(between(low, high, (1, 1 if style == "constant" else 3))[0], size)
     elif style in ("edges", "thresholds"):
-        # Beside the ends, where a float or a narrower integer stops holding every value.
-        powers = [
-            sign * (2**p + d) for p in (8, 11, 24, 31, 53) for d in (-1, 1) for sign in (1, -1)
-        ]
-        special = [v for v in (low, low + 1, high - 1, high, centre, *powers) if low <= v <= high]
+        limits = [sign * (n + d) for n in _INTEGER_LIMITS for d in (-1, 1) for sign in (1, -1)]
+        special = [v for v in (low, low + 1, high - 1, high, centre, *limits) if low <= v <= high]
         values = rng.choice(np.array(special, dtype=np.int64), size)
     elif style in ("scaled", "log_uniform"):
-        values = np.clip(
-            between(low, high) >> between(0, max(high - low, 1).bit_length()), low, high
-        )
+        bits = max(high - low, 1).bit_length()
+        values = np.clip(between(low, high) >> between(0, bits), low, high)
     elif style in ("zeros", "spikes"):
-        values = np.where(
-            styles.mask(rng, size), centre if style == "zeros" else high, between(low, high)
-        )
+        planted = centre if style == "zeros" else high
+        values = np.where(styles.mask(rng, size), planted, between(low, high))
     else:
         values = np.sort(between(low, high)) if style == "ramp" else between(low, high)
     return torch.from_numpy(values).to(bounds.dtype)
 
 
-def _near_in_parts(rng: Generator, rows: Tensor, other: Tensor, bounds: Bounds) -> Tensor:
-    if not rows.is_complex():
-        return _near(rng, rows, other.real, bounds)
-    # The same draws for both parts, so that they come from the same entry.
-    twin, other = copy.deepcopy(rng), other.to(rows.dtype)
-    real = _near(rng, rows.real, other.real, bounds)
-    return torch.complex(real, _near(twin, rows.imag, other.imag, bounds))
-
-
 def _near(rng: Generator, rows: Tensor, other: Tensor, bounds: Bounds) -> Tensor:
+    if not rows.is_complex():
+        return _near_real(rng, rows, other.real, bounds)
+    # Both parts get the same random draws, so that they come from the same entry.
+    same_rng, other = copy.deepcopy(rng), other.to(rows.dtype)
+    real = _near_real(rng, rows.real, other.real, bounds)
+    return torch.complex(real, _near_real(same_rng, rows.imag, other.imag, bounds))
+
+
+def _near_real(rng: Generator, rows: Tensor, other: Tensor, bounds: Bounds) -> Tensor:
     """Entries of `other`, their neighbours, points between them, and points outside them."""
     size = (rows.shape[0], rows.shape[1])
-    source = other.reshape(rows_and_columns(tuple(other.shape))).to(rows.dtype)
+    source = as_rows(other).to(rows.dtype)
     if len(source) != len(rows):
         source = source.reshape(1, -1).expand(len(rows), -1)
     columns = torch.from_numpy(rng.integers(source.shape[1], size=size))
@@ -151,13 +151,9 @@ def _near(rng: Generator, rows: Tensor, other: Tensor, bounds: Bounds) -> Tensor
         moved += [torch.where(entry == 0, -entry, entry)]
     else:
         entry, following = entry.long(), following.long()
-        moved = [
-            entry + 1,
-            entry - 1,
-            entry // 2 + following // 2,
-            least.long() - 1,
-            most.long() + 1,
-        ]
+        moved = [entry + 1, entry - 1, entry // 2 + following // 2]
+        moved += [least.long() - 1, most.long() + 1]
+    # An exact entry is three times as likely as each other option.
     options = torch.stack(
         torch.broadcast_tensors(entry, entry, entry, *moved, rows.to(entry.dtype))
     )

@@ -1,4 +1,4 @@
-"""Structure along the last dims. Each kind can be imposed on values, and can test for itself."""
+"""The kinds that a spec's `values` can name: structure such as sorted rows, or probabilities."""
 
 import math
 from collections.abc import Callable
@@ -10,33 +10,40 @@ from numpy.random import Generator
 from torch import Tensor
 
 from opfuzz._core.formats import format_of
-from opfuzz._generate import matrices, styles
+from opfuzz._generate import styles
 from opfuzz._generate.domain import Bounds
+from opfuzz._generate.matrices import (
+    are_invertible,
+    are_positive_definite,
+    impose_invertible,
+    impose_positive_definite,
+)
 
 
 @dataclass(frozen=True)
-class Kind:
-    # All work on [rows, columns], or on [batch, N, N].
+class ValueKind:
+    # These three take [rows, columns], or [batch, N, N] for a matrix kind.
+    # Turns any values into values of this kind.
     impose: Callable[[Generator, Tensor, Bounds], Tensor]
     contains: Callable[[Tensor, Bounds], bool]
-    # For structure that nearly every step of shrinking breaks.
-    restore: Callable[[Tensor], Tensor] | None = None
+    # Only for structure that nearly every step of shrinking breaks.
+    repair: Callable[[Tensor], Tensor] | None = None
     needs_floats: bool = False
-    is_of_matrices: bool = False
-    # For a kind that would change the values of `also`, which therefore come after it: the bounds
-    # of its own values, given a row's length. Those of `also` may lie outside them.
-    span: Callable[[int], tuple[float, float]] | None = None
-    # Whether they take the place of masked entries only, and count as such.
-    masks: bool = False
+    is_matrix: bool = False
+    # Set if `impose` would change the extra values of `also`, which are then put in after it.
+    # From a row's length, it gives the range of the kind's own values. Extras may lie outside it.
+    own_range: Callable[[int], tuple[float, float]] | None = None
+    # Whether extra values replace only masked entries, which are 0, and count as masked.
+    extras_are_masked: bool = False
 
 
-def _some_masked(rng: Generator, rows: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor]:
-    """A mask that spares enough entries of each row, and just that many of those entries."""
+def _draw_mask(rng: Generator, rows: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor]:
+    """The entries to mask, and `bounds.unmasked` entries of each row that are kept in any case."""
     size = (rows.shape[0], rows.shape[1])
     masked = torch.from_numpy(styles.mask(rng, size)) & (rng.random() < 0.7)
     priority = torch.from_numpy(rng.random(size)) - masked.double()
-    spared = torch.zeros_like(masked).scatter_(1, priority.topk(bounds.unmasked).indices, True)
-    return masked & ~spared, spared
+    kept = torch.zeros_like(masked).scatter_(1, priority.topk(bounds.unmasked).indices, True)
+    return masked & ~kept, kept
 
 
 def _keeps_enough(kept: Tensor, bounds: Bounds) -> bool:
@@ -46,8 +53,8 @@ def _keeps_enough(kept: Tensor, bounds: Bounds) -> bool:
 def _impose_logits(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
     if not rows.is_floating_point():
         return rows
-    masked, spared = _some_masked(rng, rows, bounds)
-    rows = torch.where(spared & ~rows.isfinite(), bounds.clamp(torch.zeros_like(rows)), rows)
+    masked, kept = _draw_mask(rng, rows, bounds)
+    rows = torch.where(kept & ~rows.isfinite(), bounds.clamp(torch.zeros_like(rows)), rows)
     return rows.masked_fill(masked, -math.inf)
 
 
@@ -56,7 +63,7 @@ def _are_logits(rows: Tensor, bounds: Bounds) -> bool:
 
 
 def _impose_mask(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
-    return (~_some_masked(rng, rows, bounds)[0]).to(rows.dtype)
+    return (~_draw_mask(rng, rows, bounds)[0]).to(rows.dtype)
 
 
 def _is_mask(rows: Tensor, bounds: Bounds) -> bool:
@@ -64,14 +71,15 @@ def _is_mask(rows: Tensor, bounds: Bounds) -> bool:
 
 
 def _impose_weights(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
-    masked, spared = _some_masked(rng, rows, bounds)
+    masked, kept = _draw_mask(rng, rows, bounds)
     most = format_of(rows.dtype).max / 2 / rows.shape[1]
     weights = rows.double().abs().nan_to_num(0.0, 0.0).masked_fill(masked, 0.0).clamp(max=most)
     if rows.is_floating_point() and rng.random() < 0.3:
         weights = _normalised(weights)
     rows = bounds.clamp(weights.to(rows.dtype)).masked_fill(masked, 0)
-    starved = spared & (rows == 0) & (rows.count_nonzero(-1) < bounds.unmasked)[:, None]
-    return torch.where(starved, bounds.clamp(torch.ones_like(rows)), rows)
+    # Too many weights may be 0 by chance, or after rounding.
+    needed = kept & (rows == 0) & (rows.count_nonzero(-1) < bounds.unmasked)[:, None]
+    return torch.where(needed, bounds.clamp(torch.ones_like(rows)), rows)
 
 
 def _are_weights(rows: Tensor, bounds: Bounds) -> bool:
@@ -98,15 +106,15 @@ def _normalised(rows: Tensor) -> Tensor:
 def _impose_probabilities(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
     weights = _impose_weights(rng, rows, bounds)
     rows, info = _normalised(weights), format_of(rows.dtype)
-    return torch.where((weights > 0) & (rows == 0), info.tiny * info.eps, rows)
+    return torch.where((weights > 0) & (rows == 0), info.subnormal, rows)
 
 
 def _are_probabilities(rows: Tensor, bounds: Bounds) -> bool:
     info = format_of(rows.dtype)
-    rounding = info.eps * (1 + rows.shape[1] * (info.tiny + (info.bits == 64)))
-    return _are_weights(rows, bounds) and bool(
-        ((rows.double().sum(-1) - 1).abs() <= rounding).all()
-    )
+    # Each entry may have underflowed. In float64, the sum that is taken here rounds too.
+    tolerance = info.eps * (1 + rows.shape[1] * (info.tiny + (info.bits == 64)))
+    adds_up = ((rows.double().sum(-1) - 1).abs() <= tolerance).all()
+    return _are_weights(rows, bounds) and bool(adds_up)
 
 
 def _impose_cdf(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
@@ -119,12 +127,13 @@ def _is_cdf(rows: Tensor, bounds: Bounds) -> bool:
     return _is_sorted(rows, bounds) and bool((rows >= 0).all() and (rows[:, -1] == 1).all())
 
 
-def _restore_cdf(rows: Tensor) -> Tensor:
+def _repair_cdf(rows: Tensor) -> Tensor:
     return torch.cat([rows[:, :-1].clamp(0, 1).cummax(-1).values, torch.ones_like(rows[:, :1])], 1)
 
 
 def _impose_sorted(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
     if rng.random() < 0.4:
+        # Repeats a few columns, for ties.
         distinct = rng.integers(1, rows.shape[1] // 2 + 2)
         rows = rows[:, torch.from_numpy(rng.integers(distinct, size=rows.shape[1]))]
     return rows.sort(-1).values
@@ -151,7 +160,7 @@ def _impose_distinct(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
 def _are_distinct(rows: Tensor, bounds: Bounds) -> bool:
     """Padding such as -1 may repeat."""
     ascending = rows.sort(-1).values
-    differs = (ascending[:, 1:] != ascending[:, :-1]) | bounds.is_foreign(ascending[:, 1:])
+    differs = (ascending[:, 1:] != ascending[:, :-1]) | bounds.is_only_extra(ascending[:, 1:])
     return bounds.contains(rows) and bool(differs.all())
 
 
@@ -171,62 +180,83 @@ def _from_zero(length: int) -> tuple[float, float]:
     return 0, math.inf
 
 
-def _to_one(length: int) -> tuple[float, float]:
+def _zero_to_one(length: int) -> tuple[float, float]:
     return 0, 1
 
 
 KINDS = {
-    None: Kind(lambda rng, rows, bounds: rows, lambda rows, bounds: bounds.contains(rows)),
-    "logits": Kind(_impose_logits, _are_logits),
-    "weights": Kind(_impose_weights, _are_weights, span=_from_zero, masks=True),
-    "probabilities": Kind(
-        _impose_probabilities, _are_probabilities, _normalised, True, span=_to_one, masks=True
+    None: ValueKind(lambda rng, rows, bounds: rows, lambda rows, bounds: bounds.contains(rows)),
+    "logits": ValueKind(_impose_logits, _are_logits),
+    "weights": ValueKind(
+        _impose_weights, _are_weights, own_range=_from_zero, extras_are_masked=True
     ),
-    "popularity": Kind(_impose_popularity, _are_weights, span=_from_zero, masks=True),
-    "mask": Kind(_impose_mask, _is_mask, span=_to_one, masks=True),
-    "sorted": Kind(_impose_sorted, _is_sorted),
-    "cdf": Kind(_impose_cdf, _is_cdf, _restore_cdf, True),
-    "distinct": Kind(_impose_distinct, _are_distinct, _ranks, span=lambda n: (-math.inf, math.inf)),
-    "permutation": Kind(_impose_permutation, _is_permutation, _ranks, span=lambda n: (0, n - 1)),
-    "positive_definite": Kind(
-        matrices.impose_positive_definite, matrices.are_positive_definite, None, True, True
+    "probabilities": ValueKind(
+        _impose_probabilities,
+        _are_probabilities,
+        repair=_normalised,
+        needs_floats=True,
+        own_range=_zero_to_one,
+        extras_are_masked=True,
     ),
-    "invertible": Kind(matrices.impose_invertible, matrices.are_invertible, None, True, True),
+    "popularity": ValueKind(
+        _impose_popularity, _are_weights, own_range=_from_zero, extras_are_masked=True
+    ),
+    "mask": ValueKind(_impose_mask, _is_mask, own_range=_zero_to_one, extras_are_masked=True),
+    "sorted": ValueKind(_impose_sorted, _is_sorted),
+    "cdf": ValueKind(_impose_cdf, _is_cdf, repair=_repair_cdf, needs_floats=True),
+    "distinct": ValueKind(
+        _impose_distinct, _are_distinct, repair=_ranks, own_range=lambda n: (-math.inf, math.inf)
+    ),
+    "permutation": ValueKind(
+        _impose_permutation, _is_permutation, repair=_ranks, own_range=lambda n: (0, n - 1)
+    ),
+    "positive_definite": ValueKind(
+        impose_positive_definite, are_positive_definite, needs_floats=True, is_matrix=True
+    ),
+    "invertible": ValueKind(impose_invertible, are_invertible, needs_floats=True, is_matrix=True),
 }
 
 
 def as_rows(values: Tensor) -> Tensor:
-    return values.reshape(math.prod(values.shape[:-1]), values.shape[-1] if values.dim() else 1)
+    return values.reshape(styles.rows_and_columns(values.shape))
 
 
-def impose(rng: Generator, values: Tensor, kind: str | None, bounds: Bounds) -> Tensor:
-    return KINDS[kind].impose(rng, _parts(values, kind), bounds).reshape(values.shape)
+def _batched(values: Tensor, kind: str | None) -> Tensor:
+    return values.reshape(-1, *values.shape[-2:]) if KINDS[kind].is_matrix else as_rows(values)
 
 
-def is_member(values: Tensor, kind: str | None, bounds: Bounds) -> bool:
-    if KINDS[kind].masks and bounds.also:
-        values = values.masked_fill(foreign(values, kind, bounds), 0)
-    return not values.numel() or KINDS[kind].contains(_parts(values, kind), bounds)
+def impose(rng: Generator, values: Tensor, kind: str, bounds: Bounds) -> Tensor:
+    return KINDS[kind].impose(rng, _batched(values, kind), bounds).reshape(values.shape)
 
 
-def foreign(values: Tensor, kind: str | None, bounds: Bounds) -> Tensor:
-    """Where `also` has put a value that the kind alone would not hold."""
-    if not (span := KINDS[kind].span):
-        return torch.zeros_like(values, dtype=torch.bool)
-    return bounds.is_foreign(values, *span(values.shape[-1] if values.dim() else 1))
+def is_of_kind(values: Tensor, kind: str | None, bounds: Bounds) -> bool:
+    if KINDS[kind].extras_are_masked and bounds.also:
+        values = values.masked_fill(_is_only_extra(values, kind, bounds), 0)
+    return not values.numel() or KINDS[kind].contains(_batched(values, kind), bounds)
+
+
+def repair(values: Tensor, kind: str | None, bounds: Bounds) -> Tensor:
+    """For a kind that has a `repair`. The extra values stay where they are."""
+    repair_rows, is_extra = KINDS[kind].repair, _is_only_extra(values, kind, bounds)
+    assert repair_rows
+    rows = repair_rows(as_rows(values.masked_fill(is_extra, 0)))
+    return torch.where(is_extra, values, rows.view(values.shape))
 
 
 def with_extras(values: Tensor, extras: Tensor, at: Tensor, kind: str, bounds: Bounds) -> Tensor:
-    """Values of the kind, with `extras` at as many of these places as leave them so."""
-    at = at & (values == 0) if KINDS[kind].masks else at
+    """Puts in `extras` where `at` is true, as far as the values then stay of their kind."""
+    at = at & (values == 0) if KINDS[kind].extras_are_masked else at
     mixed = torch.where(at, extras, values)
-    if is_member(mixed, kind, bounds):
+    if is_of_kind(mixed, kind, bounds):
         return mixed
-    return torch.where(at & foreign(extras, kind, bounds), extras, values)
+    return torch.where(at & _is_only_extra(extras, kind, bounds), extras, values)
 
 
-def _parts(values: Tensor, kind: str | None) -> Tensor:
-    return values.reshape(-1, *values.shape[-2:]) if KINDS[kind].is_of_matrices else as_rows(values)
+def _is_only_extra(values: Tensor, kind: str | None, bounds: Bounds) -> Tensor:
+    """Marks the extra values that the kind alone would not hold."""
+    if not (own_range := KINDS[kind].own_range):
+        return torch.zeros_like(values, dtype=torch.bool)
+    return bounds.is_only_extra(values, *own_range(values.shape[-1] if values.dim() else 1))
 
 
 def sorter_of(rng: Generator, values: Tensor) -> Tensor:

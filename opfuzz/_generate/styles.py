@@ -1,4 +1,4 @@
-"""The kinds of data that kernels get wrong, as vectorised fills of a [rows, columns] array."""
+"""Styles of values that kernels get wrong. Each fills a [rows, columns] array."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,23 +9,33 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from opfuzz._core.formats import FLOAT32
+
 Array = NDArray[np.floating[Any]]
 Size = tuple[int, int]
+
+# Rounded to two digits. The exact value would change the cases of every seed.
+_NEAR_FLOAT32_MAX = float(f"{FLOAT32.max:.2g}")
 
 
 @dataclass(frozen=True)
 class Limits:
-    """A floating dtype, and the part of it that an input may use."""
+    """The input's range, and the limits of its floating dtype."""
 
     low: float
     high: float
+    # In a capped case, less than the dtype's own.
     max: float
     tiny: float
     eps: float
 
 
+def rows_and_columns(shape: Sequence[int]) -> Size:
+    return math.prod(shape[:-1]), shape[-1] if shape else 1
+
+
 def _pick(rng: Generator, options: Sequence[float]) -> float:
-    """As `rng.choice`, which takes longer than a small tensor takes to fill."""
+    """Like `rng.choice`, and ten times as fast."""
     return options[int(rng.random() * len(options))]
 
 
@@ -38,6 +48,7 @@ def _signs(rng: Generator, size: Size) -> Array:
 
 
 def _scale(rng: Generator, low: float, high: float) -> float:
+    """One log-uniform number."""
     return math.exp(math.log(low) + (math.log(high) - math.log(low)) * rng.random())
 
 
@@ -46,7 +57,7 @@ def _log_uniform(rng: Generator, low: float, high: float, size: Size) -> Array:
 
 
 def _magnitude(rng: Generator, limits: Limits) -> float:
-    """Mostly everyday, sometimes anywhere in the dtype."""
+    """Mostly moderate, and sometimes anywhere in the dtype's range."""
     if rng.random() < 0.8:
         return _scale(rng, 1e-3, 1e3)
     return _scale(rng, limits.tiny, limits.max / 8)
@@ -66,7 +77,7 @@ def small_integers(rng: Generator, size: Size, limits: Limits) -> Array:
 
 
 def uniform(rng: Generator, size: Size, limits: Limits) -> Array:
-    """Across the range, or across an everyday part of it where the spec gives no end."""
+    """Across the range, or across a moderate part of it where the spec gives no end."""
     reach = _scale(rng, 1, 200)
     low = limits.low if limits.low > -limits.max else min(limits.high, 0) - reach
     high = limits.high if limits.high < limits.max else max(limits.low, 0) + reach
@@ -128,7 +139,7 @@ def subnormal(rng: Generator, size: Size, limits: Limits) -> Array:
 
 def thresholds(rng: Generator, size: Size, limits: Limits) -> Array:
     """Around where exp, a square or a sum overflows, in the dtype or in float32."""
-    logs = [math.log(limits.max), math.log(limits.max), math.log(3.4e38)]
+    logs = [math.log(limits.max), math.log(limits.max), math.log(_NEAR_FLOAT32_MAX)]
     centre = _pick(rng, [*logs, math.sqrt(limits.max), math.sqrt(limits.max), limits.max / 1.5])
     spread = 1 + _pick(rng, [0.01, 0.5]) * rng.uniform(-1, 1, size)
     return np.asarray(centre * spread * (_signs(rng, size) if rng.random() < 0.5 else _sign(rng)))
@@ -143,25 +154,26 @@ def edges(rng: Generator, size: Size, limits: Limits) -> Array:
 
 
 def mixed_rows(rng: Generator, size: Size, limits: Limits) -> Array:
-    """Rows of two kinds side by side, so that one row's state can leak into the next."""
-    kinds = [ordinary, scaled, constant, offset, tiny, one_sign]
-    first, second = (kinds[i](rng, size, limits) for i in rng.choice(len(kinds), 2, replace=False))
+    """Rows of two styles side by side, so that one row's state can leak into the next."""
+    pool = [ordinary, scaled, constant, offset, tiny, one_sign]
+    first, second = (pool[i](rng, size, limits) for i in rng.choice(len(pool), 2, replace=False))
     return np.asarray(np.where(rng.random((size[0], 1)) < 0.5, first, second))
 
 
 def mask(rng: Generator, size: Size) -> NDArray[np.bool_]:
     """Sparse, dense, or one long run in each row."""
-    kind = rng.integers(6)
-    if kind < 3:
-        density = (1.5 / max(size[1], 3), 0.5, 1 - 1.5 / max(size[1], 3))[kind]
+    pattern = rng.integers(6)
+    if pattern < 3:
+        density = (1.5 / max(size[1], 3), 0.5, 1 - 1.5 / max(size[1], 3))[pattern]
         return np.asarray(rng.random(size) < density)
     columns = np.arange(size[1])
     start, stop = np.sort(rng.integers(0, size[1] + 1, (2, size[0], 1)), axis=0)
     runs = (columns < stop, columns >= start, (columns >= start) & (columns < stop))
-    return np.asarray(runs[kind - 3])
+    return np.asarray(runs[pattern - 3])
 
 
 Style = Callable[[Generator, Size, Limits], Array]
+# The simplest first, as shrinking moves towards the front.
 STYLES: dict[str, Style] = {
     style.__name__: style
     for style in (
@@ -172,7 +184,7 @@ STYLES: dict[str, Style] = {
 
 
 def upstream(style: str, rng: Generator, size: Size) -> Array:
-    """Gradients as wide as loss scaling makes them. All ones alone would hide too much."""
+    """Upstream gradients, up to the magnitudes that loss scaling gives. All ones hide many bugs."""
     if style == "wide":
         return _signs(rng, size) * _log_uniform(rng, 2.0**-10, 2.0**8, size)
     if style == "positive":
@@ -185,4 +197,5 @@ def upstream(style: str, rng: Generator, size: Size) -> Array:
     return np.where(mask(rng, size), 0.0, values) if style == "sparse" else values
 
 
+# `ordinary` is listed twice, so that it is drawn twice as often.
 UPSTREAM_STYLES = ("ordinary", "ordinary", "wide", "positive", "constant", "scaled", "sparse")

@@ -1,4 +1,4 @@
-"""Further cases around a shrunk one, on which a hint is tried before it is printed."""
+"""Further cases around a shrunk one, on which a hint is tested before it is printed."""
 
 import bisect
 import math
@@ -8,22 +8,22 @@ from typing import Any
 
 from opfuzz._core.case import Case
 from opfuzz._generate.build import build_case
-from opfuzz._generate.recipe import Recipe
-from opfuzz._shrink.resize import settled
+from opfuzz._generate.recipe import USUAL_BUDGET, WORK_PER_ELEMENT, Recipe
+from opfuzz._shrink.resize import nearest_sizes
 from opfuzz._spec import sizes
 from opfuzz._spec.model import Choices, Spec
 
 # Dims and scalars.
 Sizes = dict[str, Any]
 
+# A range with up to this many values is tried in full.
 _FEW_OPTIONS = 8
-_ELEMENTS, _GROWTH = 2**15, 8
-# As in an outer product, work may grow with dims that no one input has together.
-_WORK_PER_ELEMENT = 32
+# How many times larger than the shrunk case, or than the usual budget, a further case may be.
+_GROWTH = 8
 
 
 def ordinary_case(spec: Spec, like: Case, known: Sizes, seed: int) -> Case | None:
-    """With these sizes and fresh values, and otherwise alike. None if the spec has no such case."""
+    """As `like`, but with these sizes and ordinary values. None if the spec has no such case."""
     layouts = [getattr(like.inputs[name], "layout", "contiguous") for name in spec.tensors]
     layouts.append(next((operand.layout for operand in like.upstream.values()), "contiguous"))
     looks = tuple(("ordinary", layout) for layout in layouts)
@@ -44,42 +44,46 @@ def ordinary_case(spec: Spec, like: Case, known: Sizes, seed: int) -> Case | Non
 
 
 def enlarged(spec: Spec, case: Case, factor: int) -> Sizes | None:
-    """A shrunk case is too small to show a pattern, or the gaps of a layout."""
+    """Larger dims, as a shrunk case is too small to show a pattern, or a layout's gaps."""
     wanted = {name: factor * (size + 3) - 3 for name, size in case.dims.items()}
-    known = settled(spec, case, wanted)
-    return known if known and _work(spec, known) <= _GROWTH * _ELEMENTS else None
+    known = nearest_sizes(spec, case, wanted)
+    return known if known and _work(spec, known) <= _GROWTH * USUAL_BUDGET else None
 
 
 def variations(spec: Spec, case: Case, base: Sizes, kept: str | None = None) -> Iterator[Sizes]:
-    """Each dim and scalar but `kept` in turn takes other values, and then all dims their tops."""
-    choices = {name: _choices(spec, base, name) for name in base if name != kept}
-    changes = [{name: value} for name, values in choices.items() for value in values]
-    dims = [name for name in choices if name in spec.dims]
-    # The very top is often a power of two, which hides a tail.
+    """Varies one dim or scalar at a time, and then sets all dims to their maximum.
+
+    The dim `kept` stays as it is.
+    """
+    to_try = {name: _values_to_try(spec, base, name) for name in base if name != kept}
+    changes = [{name: value} for name, values in to_try.items() for value in values]
+    dims = [name for name in to_try if name in spec.dims]
+    # The maximum is often a power of two, which leaves no partial block, so try one less too.
     changes += [{name: _options(spec, base, name)[-n:][0] for name in dims} for n in (1, 2)]
     seen = [base]
     for change in changes:
-        known = affordable(spec, case, base | change, change.keys() if len(change) == 1 else ())
+        exempt = change.keys() if len(change) == 1 else ()
+        known = affordable(spec, case, base | change, exempt)
         if known and known not in seen:
             seen.append(known)
             yield known
 
 
-def affordable(spec: Spec, case: Case, wanted: Sizes, spared: Collection[str] = ()) -> Sizes | None:
-    """Halves the largest dims until the case is quick to judge. `spared` ones stay as they are."""
-    budget = max(_ELEMENTS, _GROWTH * case.elements)
-    while (known := settled(spec, case, wanted)) and _work(spec, known) > budget:
-        reducible = [name for name in case.dims if name not in spared and wanted[name] > 1]
+def affordable(spec: Spec, case: Case, wanted: Sizes, exempt: Collection[str] = ()) -> Sizes | None:
+    """Halves the largest dims until the case is quick to judge. `exempt` ones are not halved."""
+    budget = max(USUAL_BUDGET, _GROWTH * case.elements)
+    while (known := nearest_sizes(spec, case, wanted)) and _work(spec, known) > budget:
+        reducible = [name for name in case.dims if name not in exempt and wanted[name] > 1]
         if not reducible:
-            # Every search has cases with one dim at its top.
+            # The search runs cases with one dim at its maximum too, so this is affordable.
             break
         largest = max(reducible, key=wanted.__getitem__)
         wanted = wanted | {largest: wanted[largest] // 2}
     return known
 
 
-def spelt(spec: Spec, known: Sizes, without: str | None = None) -> list[str]:
-    """As `N = 3`, for each dim and scalar that the spec leaves a choice of."""
+def sizes_text(spec: Spec, known: Sizes, without: str | None = None) -> list[str]:
+    """Texts such as `N = 3`, for each dim and scalar that the spec does not fix."""
     parts = [
         f"{name} = {known[name]!r}"
         for name, domain in (spec.dims | spec.scalars).items()
@@ -100,15 +104,15 @@ def _options(spec: Spec, known: Sizes, name: str) -> Sequence[Any]:
     return options
 
 
-def _choices(spec: Spec, known: Sizes, name: str) -> Sequence[Any]:
+def _values_to_try(spec: Spec, known: Sizes, name: str) -> Sequence[Any]:
     options = _options(spec, known, name)
     if len(options) <= _FEW_OPTIONS or not isinstance(options, range):
         return options
-    # One step up is enough to show that it is a product of dims which counts.
+    # The next size up shows whether the failure depends on a product of dims.
     after = bisect.bisect(options, known[name])
     return [*options[after : after + 1], options[0], options[-1]]
 
 
 def _work(spec: Spec, known: Sizes) -> int:
     elements = sum(map(math.prod, sizes.input_shapes(spec, known).values()))
-    return max(elements, math.prod(known[name] for name in spec.dims) // _WORK_PER_ELEMENT)
+    return max(elements, math.prod(known[name] for name in spec.dims) // WORK_PER_ELEMENT)

@@ -7,27 +7,25 @@ from opfuzz._core.case import Case, torch_dtype
 from opfuzz._core.formats import FLOATS
 from opfuzz._core.results import PASSES_IN
 from opfuzz._generate.build import in_domain
-from opfuzz._shrink.outcome import Outcome, Try
+from opfuzz._shrink.outcome import Outcome, Retest
 from opfuzz._shrink.shrinker import Shrinker
 
 
-def in_other_dtypes(shrinker: Shrinker, attempt: Try) -> Iterator[str]:
-    if passing := list(_passing_dtypes(shrinker, attempt)):
-        yield f"{PASSES_IN} {' and '.join(passing)}."
-
-
-def _passing_dtypes(shrinker: Shrinker, attempt: Try) -> Iterator[str]:
+def in_other_dtypes(shrinker: Shrinker, retest: Retest) -> Iterator[str]:
     spec, case = shrinker.spec, shrinker.best
     if case.dtype not in FLOATS or case.earlier or case.between:
         return
-    for dtype in (dtype for dtype in spec.dtypes if dtype != case.dtype and dtype in FLOATS):
-        other = _cast(shrinker, dtype)
-        if other and in_domain(spec, other) and attempt(other) is Outcome.PASSES:
-            yield dtype
+    passing = []
+    for dtype in spec.dtypes:
+        other = _cast(shrinker, dtype) if dtype != case.dtype and dtype in FLOATS else None
+        if other and in_domain(spec, other) and retest(other) is Outcome.PASSES:
+            passing.append(dtype)
+    if passing:
+        yield f"{PASSES_IN} {' and '.join(passing)}."
 
 
 def _cast(shrinker: Shrinker, dtype: str) -> Case | None:
-    """None if the values do not survive, as passing would then show nothing."""
+    """None if the cast changes a value, since it would then be a different case."""
     case = replace(shrinker.best, dtype=dtype)
     if not shrinker.finding.may_need_backward:
         case = replace(case, upstream={})

@@ -1,4 +1,4 @@
-"""What a further case shows about a failure. Not to fail in the same way is not yet to pass."""
+"""How a further case compares with a failure. One that does not fail alike need not pass."""
 
 from collections.abc import Callable, Collection, Sequence
 from enum import Enum, auto
@@ -17,7 +17,8 @@ class Outcome(Enum):
     FAILS_OTHERWISE = auto()
 
 
-Try = Callable[[Case], Outcome]
+# Judges a further case.
+Retest = Callable[[Case], Outcome]
 
 FAILING = frozenset({Outcome.FAILS_ALIKE, Outcome.FAILS_OTHERWISE})
 

@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,14 +12,18 @@ from torch import Tensor
 from opfuzz._core.case import Case, Operand, is_inexact
 from opfuzz._core.layouts import lay_out
 from opfuzz._generate.build import fit
-from opfuzz._generate.domain import Bounds, bounds_of
+from opfuzz._generate.domain import Bounds, all_bounds, bounds_of
 from opfuzz._spec import sizes
 from opfuzz._spec.model import Spec
 from opfuzz._spec.sizes import Interval, Shape
 
 
-def settled(spec: Spec, case: Case, wanted: Mapping[str, Any]) -> dict[str, Any] | None:
-    """The dims and scalars that the spec allows, nearest to the wanted ones and the case's."""
+def dim_options(spec: Spec, case: Case, name: str) -> Sequence[int]:
+    return sizes.dim_options(spec.dims[name], case.dims) if name in spec.dims else sizes.FREE_SIZES
+
+
+def nearest_sizes(spec: Spec, case: Case, wanted: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The case's dims and scalars, updated with `wanted` as nearly as the spec allows."""
     old = case.sizes
 
     def pick(name: str, options: Any) -> Any:
@@ -28,8 +32,7 @@ def settled(spec: Spec, case: Case, wanted: Mapping[str, Any]) -> dict[str, Any]
     try:
         new = sizes.settle(spec, len(sizes.free_sizes(old)), pick, pick)
         sizes.input_shapes(spec, new)
-        for tensor in spec.tensors.values():
-            bounds_of(tensor, case.dtype, new)
+        all_bounds(spec, case.dtype, new)
     except sizes.Empty:
         return None
     return new
@@ -40,13 +43,13 @@ def resized(
 ) -> Case | None:
     """An axis that gets shorter loses a block from `start` on, or else its tail.
 
-    Dims and scalars that depend on the changed ones follow. None if the spec has no such case.
+    Dims and scalars that depend on the changed ones follow. None if the spec has no such case,
+    or if it would have more elements.
     """
-    old, new = case.sizes, settled(spec, case, wanted)
+    old, new = case.sizes, nearest_sizes(spec, case, wanted)
     if new is None:
         return None
-    shapes = _shapes(spec, case, new)
-    bounds = {name: bounds_of(tensor, case.dtype, new) for name, tensor in spec.tensors.items()}
+    shapes, bounds = _shapes(spec, case, new), all_bounds(spec, case.dtype, new)
     if sum(math.prod(shape) for shape in shapes.values()) > case.elements:
         return None
     inputs = {name: new.get(name) for name in spec.inputs}
@@ -54,30 +57,27 @@ def resized(
         if not operand.values.numel() and 0 not in shapes[name]:
             return None
         before = bounds_of(spec.tensors[name], case.dtype, old)
-        values = _rebased(_cut(operand.values, shapes[name], start), before, bounds[name], start)
+        values = _into_new_range(
+            _cut(operand.values, shapes[name], start), before, bounds[name], start
+        )
         inputs[name] = lay_out(values, operand.layout, spec.tensors[name].layout)
     by_shape = {operand.shape: shapes[name] for name, operand in case.tensors.items()}
     by_size = {old[n]: new[n] for n in new if type(new[n]) is int and new[n] != old[n]}
 
     def follow(operand: Operand) -> Operand:
-        # A guess, as outputs have no declared shape. A wrong one is refitted when the op has run.
+        # Parameters and upstream gradients have no declared shape, so the new one is a guess.
+        # A wrong guess is corrected when the op runs.
         shape = by_shape.get(operand.shape) or tuple(by_size.get(n, n) for n in operand.shape)
         if min(shape, default=0) < 0 or math.prod(shape) > operand.values.numel():
             return operand
         return lay_out(_cut(operand.values, shape, start), operand.layout, spec.layout)
 
-    def companions(others: tuple[Case, ...]) -> tuple[Case, ...]:
-        # A stale cache is often keyed by shape, so calls of one shape stay that way.
-        return tuple((c.dims == case.dims and resized(spec, c, wanted, start)) or c for c in others)
-
     return replace(
-        case,
+        _edit_other_calls(case, lambda call: resized(spec, call, wanted, start)),
         dims={name: new[name] for name in case.dims},
         inputs=inputs,
         parameters={name: follow(operand) for name, operand in case.parameters.items()},
         upstream={index: follow(operand) for index, operand in case.upstream.items()},
-        earlier=companions(case.earlier),
-        between=companions(case.between),
     )
 
 
@@ -92,8 +92,8 @@ def merged_free_dims(spec: Spec, case: Case, index: int) -> Case | None:
         return None
     dims = {name: size for name, size in case.dims.items() if name in spec.dims}
     dims |= {sizes.free_name(position): size for position, size in enumerate(merged)}
-    # An axis may have to follow.
-    new = settled(spec, replace(case, dims=dims), {})
+    # With fewer dims, a scalar that names an axis may have to change.
+    new = nearest_sizes(spec, replace(case, dims=dims), {})
     if new is None:
         return None
     before, shapes = sizes.input_shapes(spec, case.sizes), sizes.input_shapes(spec, new)
@@ -113,23 +113,21 @@ def merged_free_dims(spec: Spec, case: Case, index: int) -> Case | None:
         for i, o in case.upstream.items()
     }
 
-    def companions(others: tuple[Case, ...]) -> tuple[Case, ...]:
-        return tuple(
-            (c.dims == case.dims and merged_free_dims(spec, c, index)) or c for c in others
-        )
+    case = _edit_other_calls(case, lambda call: merged_free_dims(spec, call, index))
+    return replace(case, dims=dims, inputs=inputs, upstream=upstream)
 
-    return replace(
-        case,
-        dims=dims,
-        inputs=inputs,
-        upstream=upstream,
-        earlier=companions(case.earlier),
-        between=companions(case.between),
-    )
+
+def _edit_other_calls(case: Case, edit: Callable[[Case], Case | None]) -> Case:
+    """Caches are often keyed by shape, so calls that have the case's dims get its edit too."""
+
+    def edited(calls: tuple[Case, ...]) -> tuple[Case, ...]:
+        return tuple((call.dims == case.dims and edit(call)) or call for call in calls)
+
+    return replace(case, earlier=edited(case.earlier), between=edited(case.between))
 
 
 def _shapes(spec: Spec, case: Case, new: Mapping[str, Any]) -> dict[str, Shape]:
-    """Those of the case's tensors under other sizes. What broadcasts goes on doing so."""
+    """The shapes of the case's tensors for new sizes. Broadcast dims stay 1, or missing."""
     whole = sizes.input_shapes(spec, new)
     shapes = {name: whole[name] for name in case.tensors}
     for name, operand in case.tensors.items():
@@ -153,6 +151,7 @@ def _nearest(value: Any, options: Sequence[Any] | Interval) -> Any:
 
 
 def _cut(values: Tensor, shape: Shape, start: int | None) -> Tensor:
+    """Like `fit`, but with `start`, a shorter axis loses the block that begins there."""
     if not math.prod(shape):
         return values.new_zeros(shape)
     if values.dim() != len(shape):
@@ -166,8 +165,8 @@ def _cut(values: Tensor, shape: Shape, start: int | None) -> Tensor:
     return values
 
 
-def _rebased(values: Tensor, old: Bounds, new: Bounds, start: int | None) -> Tensor:
-    """Moves values into a range that changed. Indices go on pointing at the same entries."""
+def _into_new_range(values: Tensor, old: Bounds, new: Bounds, start: int | None) -> Tensor:
+    """Moves values into a changed range. Indices past a removed block move down with it."""
     if (old.low, old.high) == (new.low, new.high):
         return values
     moved = values

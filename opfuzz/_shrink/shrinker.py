@@ -1,18 +1,21 @@
 """The smallest failing case so far, and the test that every candidate must pass."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from opfuzz._core.case import Case, as_bytes
 from opfuzz._core.findings import Finding
-from opfuzz._generate.build import in_domain, restored
+from opfuzz._generate.build import in_domain, repaired
 from opfuzz._spec.model import Spec
 
-# The case as it was run, and its finding, if it fails in the same way.
+# Runs a case. If it fails in the same way, returns the case as it was run, and the finding.
 Test = Callable[[Case], tuple[Case, Finding] | None]
 
-# Shrinking would otherwise end at the very edge of the rounding budget.
-_CLEAR_EXCESS = 4.0
+# An error may shrink to this multiple of its tolerance, and no further. Otherwise every shrunk
+# case would fail only just.
+_MIN_EXCESS = 4.0
+# To save memory, larger cases are not kept in the trail, except the first.
+_MAX_TRAIL_ELEMENTS = 2**16
 
 
 class OutOfTime(Exception):
@@ -23,9 +26,9 @@ class Shrinker:
     def __init__(self, spec: Spec, case: Case, finding: Finding, test: Test) -> None:
         self.spec, self.test = spec, test
         self.deadline = float("inf")
-        # Candidates that it refuses are left for later.
+        # A candidate that this refuses is not run, and may be tried again later.
         self.admits: Callable[[Case], bool] = lambda case: True
-        # Every case that was accepted, the smallest last.
+        # The cases that were accepted, the smallest last.
         self.trail = [(case, finding)]
         self._tried = {_key(case)}
 
@@ -46,31 +49,35 @@ class Shrinker:
         return self.test(case)
 
     def attempt(self, candidate: Case | None) -> bool:
-        candidate = candidate and restored(self.spec, candidate)
-        if (
-            candidate is None
-            or not self.admits(candidate)
-            or (key := _key(candidate)) in self._tried
-        ):
+        """Makes the candidate the best case, if it is new, allowed, and fails as badly."""
+        if candidate is None:
+            return False
+        candidate = repaired(self.spec, candidate)
+        if not self.admits(candidate) or (key := _key(candidate)) in self._tried:
             return False
         self._tried.add(key)
         failed = self.run(candidate) if in_domain(self.spec, candidate) else None
         if failed is None or not self._is_as_bad(failed[1]):
             return False
         self._tried.add(_key(failed[0]))
-        if len(self.trail) > 1 and self.best.elements > 2**16:
+        if len(self.trail) > 1 and self.best.elements > _MAX_TRAIL_ELEMENTS:
             self.trail.pop()
         self.trail.append(failed)
         return True
 
+    def attempt_any(self, candidates: Iterable[Case | None]) -> bool:
+        """Stops at the first candidate that is accepted."""
+        return any(map(self.attempt, candidates))
+
     def _is_as_bad(self, finding: Finding) -> bool:
         if finding.rank != self.finding.rank:
             return finding.rank < self.finding.rank
-        return not finding.excess < min(self.finding.excess, _CLEAR_EXCESS)
+        return not finding.excess < min(self.finding.excess, _MIN_EXCESS)
 
 
 def _key(case: Case) -> int:
-    rest = (*case.upstream.values(), *case.parameters.values())
-    upstream = [(o.layout, as_bytes(o.values).numpy().tobytes()) for o in rest]
-    others = len(case.earlier), *map(_key, case.earlier + case.between)
-    return hash((case.fingerprint(), *upstream, case.upstream_plan, case.deterministic, others))
+    """The fingerprint covers only the inputs. This adds the rest of what shrinking changes."""
+    operands = (*case.upstream.values(), *case.parameters.values())
+    contents = [(o.layout, as_bytes(o.values).numpy().tobytes()) for o in operands]
+    calls = len(case.earlier), *map(_key, case.earlier + case.between)
+    return hash((case.fingerprint(), *contents, case.upstream_plan, case.deterministic, calls))

@@ -1,4 +1,4 @@
-"""The two stages of shrinking, which share a time limit."""
+"""The two stages of shrinking: first the recipe, and then the tensors themselves."""
 
 import contextlib
 import math
@@ -16,38 +16,40 @@ from opfuzz._shrink.values import simplify_values
 
 
 def _drop_extremes(shrinker: Shrinker) -> None:
-    """A case that holds values which it does not need would mislead its reader."""
+    """A NaN or a huge value that the failure does not need would mislead the reader."""
     shrinker.attempt(ordinary_twin(shrinker.spec, shrinker.best))
 
 
 _PASSES = (
     _drop_extremes,
-    structure.drop_history,
+    structure.drop_other_calls,
     structure.drop_optional,
     structure.cut_dims,
     structure.simplify_layouts,
     structure.simplify_scalars,
     simplify_values,
 )
-_ROUNDS = 6
-_RECIPES = 60
-# From so few elements, the second stage is the quicker one.
-_SMALL = 64
+_MAX_ROUNDS = 6
+_MAX_RECIPES = 60
+# At or below this many elements, the second stage is faster than the first.
+_SMALL_CASE = 64
 
 
 def shrink_recipe(shrinker: Shrinker, chunk: Chunk, index: int, seconds: float) -> None:
     """Hypothesis looks for a simpler recipe that fails too."""
     shrinker.deadline = time.monotonic() + seconds
-    attempts = iter(range(_RECIPES))
+    attempts = 0
 
     def fails(recipe: Recipe) -> bool:
-        if shrinker.best.elements <= _SMALL:
+        nonlocal attempts
+        if shrinker.best.elements <= _SMALL_CASE:
             raise OutOfTime
         shapes = shapes_of(shrinker.spec, recipe).values()
-        # A case that fails is slow to judge, so small steps are left to the second stage.
+        # A failing case is slow to judge, so only recipes of at most half the size are tried.
         if 2 * sum(map(math.prod, shapes)) > shrinker.best.elements:
             return False
-        if next(attempts, None) is None:
+        attempts += 1
+        if attempts > _MAX_RECIPES:
             raise OutOfTime
         return shrinker.attempt(replace(build_case(shrinker.spec, recipe), earlier=()))
 
@@ -56,10 +58,10 @@ def shrink_recipe(shrinker: Shrinker, chunk: Chunk, index: int, seconds: float) 
 
 
 def shrink_case(shrinker: Shrinker, deadline: float) -> bool:
-    """Reduces the concrete case, which keeps its values. False if time ran out first."""
+    """Edits the case itself, so the values that matter stay. False if time ran out first."""
     shrinker.deadline = deadline
     try:
-        for _ in range(_ROUNDS):
+        for _ in range(_MAX_ROUNDS):
             before = shrinker.best
             for reduce in _PASSES:
                 reduce(shrinker)
@@ -71,10 +73,11 @@ def shrink_case(shrinker: Shrinker, deadline: float) -> bool:
 
 
 def shrink_within_graph(shrinker: Shrinker, deadline: float, is_static: bool) -> None:
-    """Takes first the steps that should need no compiling."""
+    """For a compiled op: takes only the steps that should need no recompiling."""
 
     def graph_of(case: Case) -> object:
         scalars = [value for name, value in case.inputs.items() if name not in case.tensors]
+        # Even with dynamic shapes, torch specialises on sizes of 0 and 1.
         return scalars, [
             (operand.layout, [size if is_static else min(size, 2) for size in operand.shape])
             for operand in case.tensors.values()

@@ -1,33 +1,29 @@
-"""Passes that cut dims, and simplify layouts, scalars and history."""
+"""Shrinking passes for all but the values: other calls, dims, layouts and scalars."""
 
 import bisect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from opfuzz._core.case import Case, Operand, UpstreamPlan
 from opfuzz._core.layouts import allowed_layouts, lay_out
-from opfuzz._shrink.resize import merged_free_dims, resized
+from opfuzz._shrink.resize import dim_options, merged_free_dims, resized
 from opfuzz._shrink.shrinker import Shrinker
 from opfuzz._shrink.values import rounder_numbers
 from opfuzz._spec import sizes
-from opfuzz._spec.model import Spec
 from opfuzz._spec.sizes import Interval
 
-_LANDMARKS = sorted({0, 1, 2, 3} | {2**power + extra for power in range(2, 27) for extra in (0, 1)})
+# The sizes at which failures most often begin: the smallest, and each 2^n and 2^n + 1.
+_LIKELY_SIZES = [0, 1, 2, 3, *(2**power + extra for power in range(2, 27) for extra in (0, 1))]
 
 
-def dim_options(spec: Spec, case: Case, name: str) -> Sequence[int]:
-    return sizes.dim_options(spec.dims[name], case.dims) if name in spec.dims else sizes.FREE_SIZES
-
-
-def drop_history(shrinker: Shrinker) -> None:
+def drop_other_calls(shrinker: Shrinker) -> None:
     shrinker.attempt(replace(shrinker.best, between=()))
     shrinker.attempt(replace(shrinker.best, deterministic=False))
     block = len(shrinker.best.earlier)
     while block:
         earlier = shrinker.best.earlier
         rests = (earlier[:i] + earlier[i + block :] for i in range(0, len(earlier), block))
-        if not any(shrinker.attempt(replace(shrinker.best, earlier=rest)) for rest in rests):
+        if not shrinker.attempt_any(replace(shrinker.best, earlier=rest) for rest in rests):
             block //= 2
 
 
@@ -51,6 +47,7 @@ def cut_dims(shrinker: Shrinker) -> None:
 
 
 def _cut(shrinker: Shrinker, names: Sequence[str]) -> None:
+    """Reduces these dims together: to a likely size, then by ever smaller blocks."""
     options = dim_options(shrinker.spec, shrinker.best, names[0])
 
     def size() -> int:
@@ -59,12 +56,15 @@ def _cut(shrinker: Shrinker, names: Sequence[str]) -> None:
     def cut_to(limit: int, inner_starts: Sequence[int] = ()) -> bool:
         target = options[max(bisect.bisect(options, limit) - 1, 0)]
         wanted = dict.fromkeys(names, target)
-        return target < size() and any(
-            shrinker.attempt(resized(shrinker.spec, shrinker.best, wanted, start))
+        # Tries to remove the tail, then the head, then a block in between.
+        return target < size() and shrinker.attempt_any(
+            resized(shrinker.spec, shrinker.best, wanted, start)
             for start in (None, 0, *inner_starts)
         )
 
-    any(cut_to(landmark) for landmark in _LANDMARKS if landmark < size())
+    for likely in _LIKELY_SIZES:
+        if likely >= size() or cut_to(likely):
+            break
     block = 2 ** size().bit_length() // 2
     while block:
         starts = range(block, size() - block, block)
@@ -77,16 +77,20 @@ def simplify_layouts(shrinker: Shrinker) -> None:
     spec = shrinker.spec
     shrinker.attempt(_contiguous(shrinker.best))
 
-    def simplify(operand: Operand, support: str, put: Callable[[Operand], Case]) -> None:
+    def simplify(key: str | int, operand: Operand, support: str) -> None:
         layouts = allowed_layouts(support)
         simpler = layouts[: layouts.index(operand.layout)] if operand.layout in layouts else []
-        plain = (layout for layout in simpler if "broadcast" not in layout)
-        any(shrinker.attempt(put(lay_out(operand.values, layout, support))) for layout in plain)
+        # A broadcast layout would change the values.
+        shrinker.attempt_any(
+            shrinker.best.with_operand(key)(lay_out(operand.values, layout, support))
+            for layout in simpler
+            if "broadcast" not in layout
+        )
 
     for name, operand in shrinker.best.tensors.items():
-        simplify(operand, spec.tensors[name].layout, shrinker.best.with_operand(name))
+        simplify(name, operand, spec.tensors[name].layout)
     for index, operand in shrinker.best.upstream.items():
-        simplify(operand, spec.layout, shrinker.best.with_operand(index))
+        simplify(index, operand, spec.layout)
 
 
 def _contiguous(case: Case) -> Case:
@@ -101,24 +105,26 @@ def _contiguous(case: Case) -> Case:
 def simplify_scalars(shrinker: Shrinker) -> None:
     spec = shrinker.spec
 
-    def set_to(name: str, value: object) -> bool:
-        return shrinker.attempt(resized(spec, shrinker.best, {name: value}))
+    def set_to_any(name: str, values: Iterable[object]) -> bool:
+        return shrinker.attempt_any(resized(spec, shrinker.best, {name: v}) for v in values)
 
     for name, scalar in spec.scalars.items():
         options = sizes.scalar_options(scalar, shrinker.best.sizes)
         value = shrinker.best.sizes[name]
         if isinstance(options, Interval):
-            any(set_to(name, simpler) for simpler in rounder_numbers(value) if simpler in options)
+            set_to_any(name, (number for number in rounder_numbers(value) if number in options))
         elif isinstance(options, range):
             centre = min(max(0, options[0]), options[-1])
-            while any(set_to(name, n) for n in _towards(centre, shrinker.best.sizes[name])):
+            while set_to_any(name, _towards(centre, shrinker.best.sizes[name])):
                 pass
         else:
-            earlier = options[: list(map(repr, options)).index(repr(value))]
-            any(set_to(name, option) for option in earlier)
+            # Compared as text, since NaN does not equal itself, and True equals 1.
+            position = list(map(repr, options)).index(repr(value))
+            set_to_any(name, options[:position])
 
 
 def _towards(centre: int, value: int) -> Iterator[int]:
+    """`centre`, and then each time half of the way back to `value`."""
     step = value - centre
     while step:
         yield value - step

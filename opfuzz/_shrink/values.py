@@ -1,8 +1,8 @@
-"""Passes that zero and round the values of inputs and upstream gradients."""
+"""Shrinking passes that zero and round the values of inputs and upstream gradients."""
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from opfuzz._generate.domain import bounds_of
 from opfuzz._shrink.shrinker import Shrinker
 
 _BLOCK_ATTEMPTS = 96
+# Values are rounded one by one only if there are at most this many distinct ones.
 _DISTINCT_VALUES = 12
 
 
@@ -29,30 +30,30 @@ def simplify_values(shrinker: Shrinker) -> None:
 def rounder_numbers(value: float) -> Iterator[float]:
     """Numbers that read more easily than `value`, the plainest first."""
     sign = -1.0 if value < 0 else 1.0
-    ladder = [0.0, 1.0, -1.0, 2 * sign, 3 * sign, sign / 2]
+    numbers = [0.0, 1.0, -1.0, 2 * sign, 3 * sign, sign / 2]
     if math.isfinite(value) and value:
         exponent = math.floor(math.log10(abs(value)))
         powers = [p for p in (1, 2, 3, 4, 6, 10, 20, 30) if p < abs(exponent)]
         powers = [p if exponent > 0 else -p for p in powers] + [exponent, exponent + 1]
-        ladder += [sign * float(f"1e{power}") for power in powers]
-        ladder += [float(f"{value:.{digits}g}") for digits in (1, 2, 3, 4, 6)]
-    for number in ladder:
+        numbers += [sign * float(f"1e{power}") for power in powers]
+        numbers += [float(f"{value:.{digits}g}") for digits in (1, 2, 3, 4, 6)]
+    for number in numbers:
         if repr(number) == repr(float(value)):
             return
         yield number
 
 
 class _Values:
-    """One tensor of the best case so far, flat."""
+    """Reads and replaces the flattened values of one operand of the shrinker's best case."""
 
     def __init__(self, shrinker: Shrinker, key: str | int) -> None:
         self._shrinker, self._key = shrinker, key
         spec, case = shrinker.spec, shrinker.best
-        self._support, self.zero = spec.layout, torch.zeros(())
-        self.is_masked = key in spec.tensors and spec.tensors[str(key)].values == "logits"
-        if isinstance(key, str) and key in spec.tensors:
-            bounds = bounds_of(spec.tensors[key], case.dtype, case.sizes)
-            self._support = spec.tensors[key].layout
+        # `zero` is the allowed value nearest to 0.
+        self._support, self.zero, self.are_logits = spec.layout, torch.zeros(()), False
+        if tensor := spec.tensors.get(str(key)):
+            bounds = bounds_of(tensor, case.dtype, case.sizes)
+            self._support, self.are_logits = tensor.layout, tensor.values == "logits"
             self.zero = bounds.clamp(torch.zeros((), dtype=bounds.dtype))
 
     def exists(self) -> bool:
@@ -74,11 +75,13 @@ class _Values:
 
 
 def _same(values: Tensor, value: Tensor) -> Tensor:
+    """Like `==`, but NaN equals NaN, and 0.0 differs from -0.0."""
     same = (values == value) | (values.isnan() & value.isnan())
     return same & (values.signbit() == value.signbit()) if values.is_floating_point() else same
 
 
 def _fill(values: _Values) -> None:
+    """Tries all zeros, and then all ones."""
     flat = values.get()
     if not values.is_all(values.zero) and not values.attempt(values.zero.expand(flat.shape)):
         values.attempt(torch.ones_like(flat))
@@ -94,6 +97,7 @@ def _shift(values: _Values) -> None:
 
 
 def _zero_blocks(values: _Values) -> None:
+    """Zeroes blocks of entries, and splits each block that the failure needs in two."""
     if values.is_all(torch.ones(())):
         return
     blocks, attempts = deque([(0, len(values.get()))]), 0
@@ -113,22 +117,28 @@ def _merge(values: _Values) -> None:
     """Leaves fewer distinct values, or shorter ones."""
     flat = values.get()
     if flat.is_complex():
-        _ = values.attempt(flat.real) or values.attempt(flat.imag * 1j)
-    ordinary = flat.isfinite() & (flat != 0)
-    if flat.is_complex() or len(flat[ordinary].unique()) < 2:
+        if not values.attempt(flat.real):
+            values.attempt(flat.imag * 1j)
         return
+    # Zeros, infinities and NaN stay.
+    ordinary = flat.isfinite() & (flat != 0)
     present, wide = flat[ordinary], widen(flat)
+    if len(present.unique()) < 2:
+        return
 
-    def put(change: Callable[[], Tensor]) -> bool:
-        return values.attempt(torch.where(ordinary, change().to(flat.dtype), flat))
+    def replacements() -> Iterator[Tensor]:
+        if values.are_logits:
+            yield torch.where(flat == present.max(), wide, -math.inf)
+        yield from (present.max(), present.min(), wide.sign())
+        ranks = wide.nan_to_num().unique(return_inverse=True)[1]
+        yield ranks - ranks[wide.abs().argmin()]
+        if is_inexact(flat):
+            yield wide.round()
+            yield from (_significant(wide, digits) for digits in (1, 3))
 
-    ranks = wide.nan_to_num().unique(return_inverse=True)[1]
-    changes = [present.max, present.min, wide.sign, lambda: ranks - ranks[wide.abs().argmin()]]
-    if values.is_masked:
-        changes.insert(0, lambda: torch.where(flat == present.max(), wide, -math.inf))
-    if is_inexact(flat):
-        changes += [wide.round, lambda: _significant(wide, 1), lambda: _significant(wide, 3)]
-    any(map(put, changes))
+    for new in replacements():
+        if values.attempt(torch.where(ordinary, new.to(flat.dtype), flat)):
+            return
 
 
 def _significant(values: Tensor, digits: int) -> Tensor:
@@ -137,6 +147,7 @@ def _significant(values: Tensor, digits: int) -> Tensor:
 
 
 def _round_each(values: _Values) -> None:
+    """Replaces each distinct value, wherever it occurs, with a rounder one."""
     is_complex = values.get().is_complex()
 
     def parts() -> Tensor:
@@ -155,8 +166,7 @@ def _round_each(values: _Values) -> None:
             if _same(rounded, value):
                 break
             changed = torch.where(_same(parts(), value), rounded, parts())
-            is_held = rounded.isfinite() and (value.is_floating_point() or int(rounded) == number)
-            if is_held and values.attempt(
-                torch.view_as_complex(changed) if is_complex else changed
-            ):
+            changed = torch.view_as_complex(changed) if is_complex else changed
+            fits = rounded.isfinite() and (value.is_floating_point() or int(rounded) == number)
+            if fits and values.attempt(changed):
                 break

@@ -116,7 +116,7 @@ def test_seeded_cases_do_not_depend_on_what_is_imported(tmp_path):
     code = """if True:
         import pathlib
         from opfuzz._generate.draw import Chunk
-        from opfuzz._spec.load import load_spec
+        from opfuzz._load.load import load_spec
         spec = load_spec(pathlib.Path("s.yaml"))
         draw = lambda seed: [Chunk(spec, "float32", seed, n, 100).recipes() for n in range(8)]
         before = draw(5)
@@ -145,5 +145,5 @@ def test_the_draws_of_one_example_are_as_varied_as_separate_ones():
 def test_a_change_to_any_one_value_changes_the_fingerprint(size, data):
     x = torch.zeros(size)
     other = x.index_fill(0, torch.tensor(data.draw(st.integers(0, size - 1))), -0.0)
-    prints = [case_of(x=values).fingerprint() for values in (x, x.clone(), other)]
-    assert prints[0] == prints[1] != prints[2]
+    fingerprints = [case_of(x=values).fingerprint() for values in (x, x.clone(), other)]
+    assert fingerprints[0] == fingerprints[1] != fingerprints[2]

@@ -1,4 +1,4 @@
-"""Optional and broadcast tensors, axes, and kinds of values beyond single rows."""
+"""Optional and broadcast tensors, axes, matrix and custom kinds, and --dim."""
 
 import json
 
@@ -73,9 +73,9 @@ def test_a_tensor_is_left_out_or_broadcast_in_some_cases_and_survives_saving():
 
 
 def test_shrinking_drops_an_optional_tensor_only_if_the_failure_allows():
-    needless = shrunk_failure(f"op: x + 1 + (0 if bias is None else bias){AFFINE}")
+    unneeded = shrunk_failure(f"op: x + 1 + (0 if bias is None else bias){AFFINE}")
     needed = shrunk_failure(f"op: x * 1{AFFINE}")
-    assert needless.best.shapes == {"x": [1, 1]}
+    assert unneeded.best.shapes == {"x": [1, 1]}
     assert needed.best.elements == 2 and "bias" in needed.best.shapes
 
 
@@ -102,7 +102,7 @@ def test_a_kind_from_a_file(tmp_path):
     ("inputs", "words"),
     [
         ("{dim: axis(x), x: {shape: [N]}}", "not a tensor that is listed before"),
-        ("{x: {shape: [N], values: x + 1}}", "leave those as they are"),
+        ("{x: {shape: [N], values: x + 1}}", "a second time must change nothing"),
         ("{x: {shape: [N], values: x.sum()}}", "a tensor of the shape of x"),
         ("{x: {shape: [N, 11], values: invertible}}", "two equal dims"),
         ("{x: {shape: [N], values: permutation, dtype: float32}}", "an integer dtype"),

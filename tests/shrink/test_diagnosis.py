@@ -25,11 +25,11 @@ def hints(spec, dtype="float32"):
     shrinker = shrunk_failure(spec, dtype)
     judge = judge_of(shrinker.spec)
 
-    def attempt(case):
+    def retest(case):
         verdict = judge(case, "search")
         return outcome_of(verdict.findings, verdict.coverage, shrinker.finding)
 
-    return [*diagnose(shrinker, attempt), *describe(shrinker), *in_other_dtypes(shrinker, attempt)]
+    return [*diagnose(shrinker, retest), *describe(shrinker), *in_other_dtypes(shrinker, retest)]
 
 
 @pytest.mark.parametrize(

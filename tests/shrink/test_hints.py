@@ -1,4 +1,4 @@
-"""Whatever a failure says of sizes is true, by brute force over made-up faults."""
+"""Checks by brute force, on simulated faults, that every hint about sizes is true."""
 
 import itertools
 import math
@@ -15,7 +15,7 @@ from opfuzz._core.coverage import Coverage
 from opfuzz._core.findings import Finding, Kind
 from opfuzz._generate.build import build_case, in_domain
 from opfuzz._generate.recipe import Recipe
-from opfuzz._shrink import bounds
+from opfuzz._shrink import dim_limit
 from opfuzz._shrink.diagnose import diagnose
 from opfuzz._shrink.outcome import Outcome, outcome_of
 from opfuzz._shrink.shrinker import Shrinker
@@ -53,7 +53,7 @@ def case_at(sizes, spec=SPEC):
     return build_case(spec, Recipe("float32", tuple(sizes.items()), looks, 0, 0), alone=True)
 
 
-def made_up(fault, other="False", unjudged="False"):
+def simulated(fault, other="False", unjudged="False"):
     tests = [
         (compile(text, "", "eval"), outcome)
         for text, outcome in [
@@ -67,21 +67,21 @@ def made_up(fault, other="False", unjudged="False"):
 
 
 def sentences(outcome_at, case, spec=SPEC):
-    def attempt(case):
+    def retest(case):
         assert in_domain(spec, case)
         return outcome_at(case.dims | case.inputs)
 
     def test(case):
-        return (case, FINDING) if attempt(case) is Outcome.FAILS_ALIKE else None
+        return (case, FINDING) if retest(case) is Outcome.FAILS_ALIKE else None
 
     shrinker = Shrinker(spec, case, FINDING, test)
     for reduce in (cut_dims, simplify_scalars, cut_dims):
         reduce(shrinker)
-    return list(diagnose(shrinker, attempt))
+    return list(diagnose(shrinker, retest))
 
 
 def claim(sentence):
-    """The sizes that it speaks of, as an expression, and the outcomes that it allows there."""
+    """The sizes that a hint covers, as an expression, and the outcomes that it allows there."""
     if match := re.fullmatch(r"Fails in this way only when (\w+) > (\d+)\.", sentence):
         return f"{match[1]} <= {match[2]}", {Outcome.PASSES, Outcome.FAILS_OTHERWISE}
     condition = re.fullmatch(r"Passes when (.*)\.", sentence)[1]
@@ -90,14 +90,14 @@ def claim(sentence):
 
 @settings(max_examples=100)
 @given(FAULTS, REGIONS, REGIONS, st.integers(0, len(DOMAIN)))
-def test_a_bound_holds_wherever_it_says(fault, other, unjudged, index):
-    outcome_at = made_up(fault, other, unjudged)
+def test_a_limit_holds_wherever_it_says(fault, other, unjudged, index):
+    outcome_at = simulated(fault, other, unjudged)
     failing = [sizes for sizes in DOMAIN if outcome_at(sizes) is Outcome.FAILS_ALIKE]
     assume(failing)
     for sentence in sentences(outcome_at, case_at(failing[index % len(failing)])):
         condition, allowed = claim(sentence)
         if re.fullmatch(r"B <= \d+", condition) and "N ==" in other + unjudged:
-            # Every size is tried of the bounded dim only, so one odd size of another can escape.
+            # Only the limited dim is tried at every size, so one size of another can be missed.
             continue
         code = compile(condition, "", "eval")
         seen = {outcome_at(sizes) for sizes in DOMAIN if eval(code, {}, sizes)}
@@ -118,34 +118,34 @@ def test_a_bound_holds_wherever_it_says(fault, other, unjudged, index):
         (["N > 40", "False", "N == 1"], ["Passes when N <= 40."]),
     ],
 )
-def test_a_bound_says_as_much_as_is_true(op, expected):
-    outcome_at = made_up(*op)
+def test_a_limit_says_as_much_as_is_true(op, expected):
+    outcome_at = simulated(*op)
     sizes = next(s for s in DOMAIN if s["N"] == 48 and outcome_at(s) is Outcome.FAILS_ALIKE)
     assert sentences(outcome_at, case_at(sizes)) == expected
 
 
-def test_a_slow_op_gets_its_bound_from_fewer_sizes(monkeypatch):
-    tried, outcome_at = [], made_up("N > 47")
+def test_a_slow_op_gets_its_limit_from_fewer_sizes(monkeypatch):
+    tried, outcome_at = [], simulated("N > 47")
 
-    def attempt(case):
+    def retest(case):
         tried.append(case)
         return outcome_at(case.sizes)
 
     # Each case takes a second.
-    monkeypatch.setattr(bounds, "time", SimpleNamespace(monotonic=lambda: len(tried)))
+    monkeypatch.setattr(dim_limit, "time", SimpleNamespace(monotonic=lambda: len(tried)))
     shrinker = Shrinker(SPEC, case_at({"B": 1, "N": 48, "k": 0}), FINDING, None)
     shrinker.deadline = 75
-    assert list(diagnose(shrinker, attempt)) == ["Passes when N <= 47."]
+    assert list(diagnose(shrinker, retest)) == ["Passes when N <= 47."]
     assert len(tried) <= 75
 
 
-def test_a_bound_is_tried_without_the_tensor_that_the_case_lacks():
+def test_a_limit_is_tried_without_the_tensor_that_the_case_lacks():
     spec = spec_of(
         "op: x\ndims: {N: 1..99}\ninputs: {x: {shape: [N]}, b: {shape: [N], optional: true}}"
     )
     case = case_at({"N": 99}, spec)
     case = replace(case, inputs=case.inputs | {"b": None})
-    outcome_at = made_up("N > 40", other="b is None and N == 22")
+    outcome_at = simulated("N > 40", other="b is None and N == 22")
     assert sentences(outcome_at, case, spec) == ["Fails in this way only when N > 40."]
 
 
