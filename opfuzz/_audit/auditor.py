@@ -13,16 +13,19 @@ from opfuzz._judge.judge import Judge
 
 
 def try_mutants(judge: Judge, case: Case, names: Sequence[str]) -> dict[str, Finding | None] | None:
-    """For each mutant that changes the result, what caught it. None if the case shows nothing."""
-    own = judge.call(case)
-    if own.error or not _is_same(own, judge.call(case)) or judge(case, "quick").findings:
+    """Maps each mutant that changes the result to the finding that caught it, or to None.
+
+    Returns None for a case that is of no use: the op itself raises, fails or is not repeatable.
+    """
+    original = judge.call(case)
+    if original.error or not _is_same(original, judge.call(case)) or judge(case, "quick").findings:
         return None
     mutants, found = mutants_of(judge.spec), dict[str, Finding | None]()
     for name in names:
         with judge.wrapping(lambda op: functools.partial(mutants[name], op)):  # noqa: B023
             outcome = judge.call(case)
             # A mutant that merely raises would be caught by any spec.
-            if not outcome.error and not _is_same(own, outcome):
+            if not outcome.error and not _is_same(original, outcome):
                 findings, _ = failing_and_allowed(judge(case).findings, judge.spec.allow)
                 found[name] = next((f for f in findings if not f.is_exception), None)
     return found
@@ -39,6 +42,6 @@ def _is_equal(one: object, other: object) -> bool:
         return type(one) is type(other)
     if (one.shape, one.dtype) != (other.shape, other.dtype):
         return False
-    # No check tells the two zeros apart, or one NaN from another.
+    # Not bit for bit: no check tells 0.0 from -0.0, or one NaN from another.
     same = (one == other) | (one.isnan() & other.isnan())
     return bool(same.all())

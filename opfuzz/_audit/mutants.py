@@ -1,4 +1,4 @@
-"""Generic faults. Each wraps an op, of which it knows nothing but its spec."""
+"""Mutants: wrappers that give any op a typical fault, knowing nothing of it but its spec."""
 
 import functools
 from collections.abc import Callable
@@ -19,46 +19,50 @@ Op = Callable[[Values], Any]
 Mutant = Callable[[Op, Values], Any]
 Change = Callable[[Tensor], Tensor]
 
-_NARROWER = {torch.float64: torch.float32, torch.float32: torch.bfloat16}
-_NARROWER |= {torch.complex128: torch.complex64}
+_NARROWER = {
+    torch.float64: torch.float32,
+    torch.float32: torch.bfloat16,
+    torch.complex128: torch.complex64,
+}
 
 
 def mutants_of(spec: Spec) -> dict[str, Mutant]:
-    """Those that may apply. Whether one changes anything shows only when it is run."""
-    is_random = spec.is_random
+    """The mutants that may apply, by name. Only running one shows whether it has an effect."""
     of_outputs: dict[str, Change] = {
         "zeros": lambda t: t.masked_fill(torch.ones_like(t, dtype=torch.bool), 0),
-        # Draws show a scale only in their frequencies.
-        "scale error": functools.partial(_scaled, least=0.25 if is_random else 1e-3),
+        # A sampler's scale shows only in statistics, so the error must be larger.
+        "scale error": functools.partial(_scaled, least=0.25 if spec.is_random else 1e-3),
         "off by one": lambda t: t if is_inexact(t) else ~t if t.dtype == torch.bool else t + 1,
         "tail not written": _without_tail,
         "one NaN": _with_nan,
     }
-    if not is_random:
+    if not spec.is_random:
         of_outputs["narrower dtype"] = lambda t: t.to(_NARROWER.get(t.dtype, t.dtype)).to(t.dtype)
-    found: dict[str, Mutant] = {
+    mutants: dict[str, Mutant] = {
         name: functools.partial(_change_outputs, spec, change)
         for name, change in of_outputs.items()
     }
-    read = [name for name, tensor in spec.tensors.items() if not tensor.mutated]
-    data = [name for name in read if not spec.tensors[name].dtype]
-    if is_random:
-        # Any other input gives only a shape, and its layout may reorder the draws.
+    read_only = [name for name, tensor in spec.tensors.items() if not tensor.mutated]
+    data = [name for name in read_only if not spec.tensors[name].dtype]
+    if spec.is_random:
+        # Skip inputs that no check reads: they give only a shape, so misreading them is no fault.
         used = [*spec.checks["sample"].values(), *spec.invariants]
         data = [n for n in data if any(n in getattr(code, "names", ()) for code in used)]
-    found["tail not read"] = functools.partial(_change_inputs, data[:1], _with_stale_tail)
-    found["ignored strides"] = functools.partial(_change_inputs, data, _as_if_contiguous)
-    found["changed input"] = functools.partial(_spoil_input, read)
-    if is_random:
-        found["same draws every call"] = functools.partial(_with_fixed_seed, spec)
+    mutants["tail not read"] = functools.partial(_change_inputs, data[:1], _with_stale_tail)
+    mutants["ignored strides"] = functools.partial(_change_inputs, data, _as_if_contiguous)
+    mutants["changed input"] = functools.partial(_overwrite_input, read_only)
+    if spec.is_random:
+        mutants["same draws every call"] = functools.partial(_with_fixed_seed, spec)
     for name, tensor in spec.tensors.items():
         if tensor.grad and "gradient" in spec.checks and not tensor.mutated:
-            found[f"wrong backward for {name}"] = functools.partial(_change_inputs, [name], _skewed)
+            mutants[f"wrong backward for {name}"] = functools.partial(
+                _change_inputs, [name], _with_wrong_gradient
+            )
         if tensor.optional:
-            found[f"ignored {name}"] = functools.partial(_without, name)
+            mutants[f"ignored {name}"] = functools.partial(_without, name)
     for name in spec.scalars:
-        found[f"ignored {name}"] = functools.partial(_hard_code, spec, name)
-    return found
+        mutants[f"ignored {name}"] = functools.partial(_hard_code, spec, name)
+    return mutants
 
 
 def _change_outputs(spec: Spec, change: Change, op: Op, values: Values) -> Any:
@@ -73,12 +77,13 @@ def _change_inputs(names: list[str], change: Change, op: Op, values: Values) -> 
     return op(values | {name: change(values[name]) for name in names if values[name] is not None})
 
 
-def _error(tensor: Tensor, least: float) -> float:
+def _visible_error(tensor: Tensor, least: float) -> float:
+    """A relative error that rounding in the tensor's dtype cannot explain."""
     return max(least, 16 * format_of(tensor.dtype).eps)
 
 
 def _scaled(tensor: Tensor, least: float) -> Tensor:
-    return tensor * (1 + _error(tensor, least)) if is_inexact(tensor) else tensor
+    return tensor * (1 + _visible_error(tensor, least)) if is_inexact(tensor) else tensor
 
 
 def _without_tail(tensor: Tensor) -> Tensor:
@@ -108,15 +113,15 @@ def _as_if_contiguous(tensor: Tensor) -> Tensor:
     return _Replaced.apply(tensor, misread, 1.0) if tensor.requires_grad else misread
 
 
-def _skewed(tensor: Tensor) -> Tensor:
+def _with_wrong_gradient(tensor: Tensor) -> Tensor:
     if not tensor.requires_grad:
         return tensor
-    skewed: Tensor = _Replaced.apply(tensor, tensor.detach(), 1 + _error(tensor, 1e-2))
-    return skewed
+    wrapped: Tensor = _Replaced.apply(tensor, tensor.detach(), 1 + _visible_error(tensor, 1e-2))
+    return wrapped
 
 
 class _Replaced(torch.autograd.Function):
-    """Other values on the way forward, and a factor on the way back."""
+    """Returns `values` in place of `tensor`, and multiplies the gradient by `factor`."""
 
     @staticmethod
     def forward(tensor: Tensor, values: Tensor, factor: float) -> Tensor:
@@ -131,7 +136,8 @@ class _Replaced(torch.autograd.Function):
         return gradient * ctx.factor, None, None
 
 
-def _spoil_input(names: list[str], op: Op, values: Values) -> Any:
+def _overwrite_input(names: list[str], op: Op, values: Values) -> Any:
+    """Overwrites one element of the first input. The op gets a copy, so its result is right."""
     copies = {name: values[name].clone() for name in names[:1] if values[name] is not None}
     result = op(values | copies)
     for name in copies:
