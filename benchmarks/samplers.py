@@ -18,8 +18,8 @@ from judge import ZOO, opfuzz
 
 from opfuzz._checks.common.trial import Trial
 from opfuzz._checks.sample import frequencies
-from opfuzz._checks.sample.draws import Drawer
-from opfuzz._checks.sample.laws.indices import Indices
+from opfuzz._checks.sample.draws import DrawLoop
+from opfuzz._checks.sample.laws.categorical import Categorical
 from opfuzz._config.settings import Judging
 from opfuzz._core.case import Case
 from opfuzz._core.layouts import lay_out
@@ -50,7 +50,7 @@ NEGATIVES = f"extends: {EXAMPLES}/negative_sampling/negatives.yaml\n"
 RECOMMENDER = f"op: {EXAMPLES}/negative_sampling/recommender.py"
 ZOO_SAMPLER = f"extends: {ZOO}/multinomial.yaml\ndtypes: [float32]\nop: {ZOO}/multinomial.py"
 # Each spec, with the kinds of failure that it should show.
-HUNTS = {
+EXPECTED = {
     "masked logits, float16": (MASKED_LOGITS % "float16", {"masked"}),
     "masked logits, float32": (MASKED_LOGITS % "float32", set()),
     "inverse CDF": (f"{NEGATIVES}{RECOMMENDER}:negatives_normalised_first", {"range", "masked"}),
@@ -78,14 +78,14 @@ TIMED = [
 ]
 
 
-def written(folder, text):
+def write_spec(folder, text):
     (path := folder / "spec.yaml").write_text(text)
     return path
 
 
 def measure_faults(folder, options):
     print(f"{'sampler':<26} {'as expected':>12} {'real seeds':>11} {'median':>8} {'slowest':>8}")
-    for name, (text, kinds) in HUNTS.items():
+    for name, (text, kinds) in EXPECTED.items():
         if options.only not in name:
             continue
         right, seconds, failures = 0, [], []
@@ -93,7 +93,7 @@ def measure_faults(folder, options):
             with tempfile.TemporaryDirectory() as corpus:
                 began = time.time()
                 flags = ["--workers", 2, "--seed", seed, "--corpus", corpus]
-                (result,) = opfuzz(folder, "run", written(folder, text), *flags)
+                (result,) = opfuzz(folder, "run", write_spec(folder, text), *flags)
                 # Until the last failure was shrunk and saved, or else until the run's end.
                 saved = [path.stat().st_mtime for path in Path(corpus).rglob("case.json")]
                 seconds.append(max(saved, default=time.time()) - began)
@@ -107,7 +107,7 @@ def measure_faults(folder, options):
 
 
 def measure_alarms(folder, options):
-    specs, totals = [load_spec(written(folder, text)) for text in CORRECT], Counter()
+    specs, totals = [load_spec(write_spec(folder, text)) for text in CORRECT], Counter()
     for seed, spec in zip(range(options.runs), itertools.cycle(specs)):
         dtype = spec.dtypes[seed // len(specs) % len(spec.dtypes)]
         judge, findings = Judge(spec, Judging("cpu")), []
@@ -124,10 +124,10 @@ def measure_alarms(folder, options):
 def measure_overhead(folder, options):
     print(f"{'op':<26} {'weights':>11} {'validating':>11} {'and counting':>13}")
     for op, shape, calls in TIMED:
-        law = f"{{weights: p, replacement: {'True' in op}}}"
-        text = f"op: {op}\ninputs: {{p: {{shape: {list(shape)}}}}}\nchecks: {{sample: {law}}}"
+        options = f"{{weights: p, replacement: {'True' in op}}}"
+        text = f"op: {op}\ninputs: {{p: {{shape: {list(shape)}}}}}\nchecks: {{sample: {options}}}"
         weights = torch.rand(shape) * (torch.arange(shape[1]) % 5 == 0)
-        spec = load_spec(written(folder, text))
+        spec = load_spec(write_spec(folder, text))
         rounds = [overheads(spec, weights, calls) for _ in range(7)]
         validating, counting = map(statistics.median, zip(*rounds))
         print(f"{op:<26} {list(shape)!s:>11} {validating:>+11.0%} {counting:>+13.0%}", flush=True)
@@ -138,13 +138,13 @@ def overheads(spec, weights, calls):
     case = Case("float32", {}, {"p": lay_out(weights, "contiguous")})
     runner = Runner(spec, torch.device("cpu"), lambda phase, case: None, spec.op, Isolation(spec))
     trial = Trial(spec, runner.run(case), False, runner.watch, True)
-    drawer = Drawer(trial, Indices(spec, case, False), Repeater(runner, trial.outcome))
+    loop = DrawLoop(trial, Categorical(spec, case, False), Repeater(runner, trial.outcome))
     op, times = spec.op.as_function()[0], [time.perf_counter()]
     for _ in range(calls):
         op(weights)
     times.append(time.perf_counter())
     for chunks in (0, 1):
-        frequencies.tally(drawer, drawer.batches(calls), chunks)
+        frequencies.tally(loop, loop.batches(calls), chunks)
         times.append(time.perf_counter())
     bare, validating, counting = (b - a for a, b in itertools.pairwise(times))
     return validating / bare - 1, counting / bare - 1

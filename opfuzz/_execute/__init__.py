@@ -1,1 +1,1 @@
-"""Runs the op on its device, and the reference on the CPU. Only this package knows devices."""
+"""Runs the op on its device. Only this package tells one kind of device from another."""

@@ -11,7 +11,7 @@ import torch
 
 @dataclass(frozen=True)
 class Backend:
-    """Serves any device whose module, such as `torch.xpu`, has the usual functions."""
+    """Works for any device whose module, such as `torch.xpu`, has the usual functions."""
 
     kind: str
     # The environment variable that lists the devices which a process may see.
@@ -46,7 +46,7 @@ class Backend:
         return {"hardware": name(device) if name else self.kind}
 
     def hide_all_but(self, index: int) -> None:
-        """Works only before the driver starts. Entries may be UUIDs, so they stay text."""
+        """Works only before the driver starts. The variable may list UUIDs as well as numbers."""
         assert self.visible
         listed = os.environ.get(self.visible)
         os.environ[self.visible] = listed.split(",")[index].strip() if listed else str(index)
@@ -67,7 +67,7 @@ def _scratch(index: int) -> torch.Tensor:
 
 class _Cuda(Backend):
     def synchronize(self) -> None:
-        # A launch that was refused, as for too large a block, shows only at torch's next launch.
+        # A failed launch, such as one with too large a block, is reported only by the next launch.
         _scratch(torch.cuda.current_device()).fill_(1)
         torch.cuda.synchronize()
 

@@ -13,12 +13,21 @@ from opfuzz._core.case import Case, Operand, is_inexact, same_bits
 from opfuzz._core.errors import OpfuzzError
 from opfuzz._execute import device as devices
 from opfuzz._execute import rng
-from opfuzz._execute.custom_ops import CustomCall, Recorder
+from opfuzz._execute.custom_ops import CustomCall, CustomCallRecorder
 from opfuzz._execute.derivatives import Derivative, custom_nodes
 from opfuzz._execute.guards import BAND, Allocations, Guarded
 from opfuzz._execute.guest import is_for_host
 from opfuzz._execute.isolation import Isolation
-from opfuzz._execute.results import Unreadable, as_tensor, leaves, readable, rebuild, to_host
+from opfuzz._execute.results import (
+    Unreadable,
+    as_tensor,
+    leaves,
+    on_host,
+    or_written,
+    readable,
+    rebuild,
+    to_host,
+)
 from opfuzz._generate.build import upstream_for
 from opfuzz._spec.expression import Expression
 from opfuzz._spec.model import Spec
@@ -26,9 +35,15 @@ from opfuzz._spec.model import Spec
 _NO_BACKWARD = re.compile(
     r"derivative for .* is not implemented|no autograd formula|must implement either the backward"
 )
+# Such as a call of numpy(), or an out= argument.
+_REFUSES_GRAD = re.compile(r"requires? grad|automatic differentiation")
 
-# Told the phase that starts, and the case as far as it is known, in case the process dies in it.
+# Called when a phase starts, with the case if it has grown, so that a crash can be traced to both.
 Watcher = Callable[[str, Case | None], None]
+
+
+class OpRaised(Exception):
+    """Wraps an exception that came from the op, and not from opfuzz, as its `__cause__`."""
 
 
 @dataclass
@@ -41,21 +56,22 @@ class Outcome:
     outputs: dict[str, Any] = field(default_factory=dict)
     # Outputs that are inputs with `mutated: output`, which the op did not also return.
     buffers: tuple[str, ...] = ()
-    # Outputs that the op left on another device.
+    # By label, the device of each output that is not on the device under test.
     strays: dict[str, str] = field(default_factory=dict)
     # None when there was no backward, for the reason in `no_gradient`.
     gradients: dict[str, Tensor | None] | None = None
     no_gradient: str | None = None
-    # Whether someone wrote a part of the backward, and not autograd alone.
+    # Whether the graph has a hand-written backward, in an `autograd.Function`.
     has_own_backward: bool = False
-    # None where that says nothing of the op, as when it only hands an input back.
+    # None if this case cannot tell, as when the op only returns an input.
     has_backward: bool | None = None
-    # By position, the floating outputs that had no part in the backward, and whether an
-    # `autograd.Function` has several outputs, and so may have marked them as non-differentiable.
+    # The positions of the floating-point outputs that took no part in the backward.
     detached: tuple[int, ...] = ()
+    # Whether an `autograd.Function` with several outputs may have marked those non-differentiable.
     may_mark_outputs: bool = False
-    # By operand, the elements that changed inside it and outside it.
+    # By tensor, how many elements the op changed inside it, and how many outside it.
     damage: dict[str, tuple[int, int]] = field(default_factory=dict)
+    # The labels of the outputs that a later call changed.
     overwritten: list[str] = field(default_factory=list)
     error: BaseException | None = None
     phase: str = "forward"
@@ -70,19 +86,22 @@ class Outcome:
 
 
 @dataclass
-class _Live:
+class _DeviceCall:
     """One call's tensors, on the device."""
 
     guards: dict[str, Guarded]
+    # The autograd leaves, by the name of their input.
     roots: dict[str, Tensor]
     result: Any
     outputs: dict[str, Any]
     buffers: tuple[str, ...]
+    # By position among the outputs.
     differentiable: dict[int, Tensor]
+    # By label, how many elements were stored past the end of an output or a gradient.
     overruns: dict[str, int]
 
 
-class _Intermediate(torch.autograd.Function):
+class _NonLeaf(torch.autograd.Function):
     """Makes a tensor a non-leaf that the op may overwrite, without copying it."""
 
     @staticmethod
@@ -101,7 +120,7 @@ def wants_gradient(spec: Spec, case: Case) -> list[str]:
 
 
 def pass_on_unless_the_ops(error: BaseException) -> None:
-    """Neither a lack of memory nor opfuzz's own objection is a fault of the op."""
+    """Re-raises what is no fault of the op: opfuzz's own errors, interrupts, and a full device."""
     if isinstance(error, OpfuzzError) or is_for_host(error) or devices.is_out_of_memory(error):
         raise error
 
@@ -114,8 +133,9 @@ class Runner:
     # The spec's op, or a compiled form of it.
     op: Callable[[dict[str, Any]], Any]
     isolation: Isolation
-    # Whether what the op allocates is poisoned, and the bytes of poison beside each input.
+    # Whether what the op allocates is filled with the poison byte.
     poisons: bool = True
+    # The width in bytes of the guard band on each side of an input.
     band: int = BAND
 
     def guarded(self, operand: Operand, case: Case) -> Guarded:
@@ -124,18 +144,18 @@ class Runner:
     def run(self, case: Case) -> Outcome:
         for earlier in case.earlier:
             self.run(earlier)
-        outcome = self._attempt(case, wants_gradient(self.spec, case))
-        error = outcome.error
-        if error and outcome.phase == "forward" and wants_gradient(self.spec, case):
-            # Such as a call of numpy(), or an out= argument.
-            refuses_autograd = re.search(r"requires? grad|automatic differentiation", str(error))
-            if refuses_autograd and not (plain := self._attempt(case, [])).error:
+        wanted = wants_gradient(self.spec, case)
+        outcome = self._attempt(case, wanted)
+        forward_error = outcome.error if outcome.phase == "forward" else None
+        if wanted and forward_error and _REFUSES_GRAD.search(str(forward_error)):
+            plain = self._attempt(case, [])
+            if not plain.error:
                 why = "the op refuses inputs that require grad"
                 return replace(plain, no_gradient=why, has_backward=False)
         return outcome
 
     def run_for_inference(self, outcome: Outcome) -> Outcome | None:
-        """The same call with no input that requires grad, if that turns out otherwise."""
+        """Repeats the call with no input that requires grad. None if the outcome is the same."""
         plain = self._attempt(replace(outcome.case, between=()), [])
         is_same = (
             not plain.error
@@ -149,12 +169,12 @@ class Runner:
         return None if is_same else replace(plain, case=outcome.case)
 
     def differentiate(
-        self, case: Case, derivative: Derivative, names: Sequence[str], along: Sequence[Tensor]
+        self, case: Case, derivative: Derivative, names: Sequence[str], vectors: Sequence[Tensor]
     ) -> list[Tensor | None] | BaseException:
-        """Gives what the op raised, if it did."""
+        """A higher derivative of the op, or else the exception that the op raised."""
         tensors = self._on_device(case)
-        pulls = {i: self.guarded(o, case).tensor for i, o in case.upstream.items()}
-        along = [direction.to(self.device) for direction in along]
+        grad_outputs = {i: self.guarded(o, case).tensor for i, o in case.upstream.items()}
+        vectors = [vector.to(self.device) for vector in vectors]
 
         def call(inputs: Sequence[Tensor]) -> list[object]:
             specs = self.spec.tensors
@@ -166,7 +186,7 @@ class Runner:
 
         try:
             with self._calling("backward", case):
-                results = derivative(call, [tensors[name] for name in names], pulls, along)
+                results = derivative(call, [tensors[name] for name in names], grad_outputs, vectors)
         except OpRaised as raised:
             return raised.__cause__ or raised
         return [None if result is None else to_host(result) for result in results]
@@ -188,18 +208,22 @@ class Runner:
         rng.seed_all(self.device, case.seed)
         with self._calling("forward", case):
             result = self.op(given)
-        result = or_written(result, self.written(given))
-        return rebuild(result, lambda leaf: to_host(leaf) if isinstance(leaf, Tensor) else leaf)
+        return on_host(or_written(result, self.written(given)))
 
     def custom_calls(self, case: Case) -> list[CustomCall]:
         tensors = self._on_device(case)
         for name in wants_gradient(self.spec, case):
             tensors[name].requires_grad_(not self.spec.tensors[name].mutated)
-        with contextlib.suppress(OpRaised), self._calling("forward", case), Recorder() as recorder:
+        with (
+            contextlib.suppress(OpRaised),
+            self._calling("forward", case),
+            CustomCallRecorder() as recorder,
+        ):
             self.spec.op(case.sizes | tensors)
         return list(recorder.calls.values())
 
     def written(self, values: Mapping[str, Any]) -> dict[str, Tensor]:
+        """The inputs that the op writes its result into."""
         return {n: values[n] for n, t in self.spec.tensors.items() if t.mutated == "output"}
 
     def _on_device(self, case: Case) -> dict[str, Tensor]:
@@ -213,14 +237,14 @@ class Runner:
         is_random = self.spec.is_random
         position = is_random and rng.library_position()
         try:
-            live = self._forward(case, wanted)
-            self._keep_outputs(live, outcome)
+            call = self._forward(case, wanted)
+            self._keep_outputs(call, outcome)
             for other in case.between:
-                self._interleave(other, live, outcome)
+                self._interleave(other, call, outcome)
             if wanted:
-                self._backward(live, outcome)
-            outcome.damage = {name: guard.damage() for name, guard in live.guards.items()}
-            outcome.damage |= {name: (0, count) for name, count in live.overruns.items() if count}
+                self._backward(call, outcome)
+            outcome.damage = {name: guard.damage() for name, guard in call.guards.items()}
+            outcome.damage |= {name: (0, count) for name, count in call.overruns.items() if count}
         except OpRaised as raised:
             outcome.error = raised.__cause__
         except Unreadable as unreadable:
@@ -230,12 +254,13 @@ class Runner:
 
     @contextlib.contextmanager
     def _calling(self, phase: str, case: Case) -> Iterator[Allocations]:
+        """Surrounds any code of the op's. Raises OpRaised."""
         poison = self.poisons and "memory" in self.spec.checks
         allocations = Allocations(case.poison, case.deterministic)
         self.watch(phase, case if phase == "backward" else None)
         try:
-            watching = allocations.watching() if poison else contextlib.nullcontext()
-            with self.isolation.for_op(), watching:
+            poisoning = allocations.poisoning() if poison else contextlib.nullcontext()
+            with self.isolation.for_op(), poisoning:
                 yield allocations
             devices.synchronize(self.device)
         except BaseException as error:
@@ -244,17 +269,19 @@ class Runner:
         finally:
             self.watch("judge", None)
 
-    def _forward(self, case: Case, wanted: list[str]) -> _Live:
+    def _forward(self, case: Case, wanted: list[str]) -> _DeviceCall:
         guards = {name: self.guarded(o, case) for name, o in case.tensors.items()}
         tensors = {name: guard.tensor for name, guard in guards.items()}
         roots = {}
         for name in wanted:
             if self.spec.tensors[name].mutated:
                 roots[name] = torch.zeros_like(tensors[name], requires_grad=True)
-                tensors[name] = _Intermediate.apply(roots[name], [tensors[name]])
+                tensors[name] = _NonLeaf.apply(roots[name], [tensors[name]])
             else:
                 roots[name] = tensors[name].requires_grad_()
-        untouched = [tensors[name].grad_fn for name in roots if self.spec.tensors[name].mutated]
+        initial_grad_fns = [
+            tensors[name].grad_fn for name in roots if self.spec.tensors[name].mutated
+        ]
         with self._calling("forward", case) as allocations:
             result = self.op(case.sizes | tensors)
         written = self.written(tensors)
@@ -267,56 +294,62 @@ class Runner:
             index: output
             for index, output in enumerate(outputs.values())
             if isinstance(output, Tensor) and output.requires_grad
-            # A kernel that writes into such a tensor behind autograd's back has no gradient.
-            if output.grad_fn not in untouched
+            # An input that a kernel overwrote without telling autograd has no usable gradient.
+            if output.grad_fn not in initial_grad_fns
         }
         overruns = {label: allocations.overrun(output) for label, output in outputs.items()}
-        return _Live(guards, roots, result, outputs, buffers, differentiable, overruns)
+        return _DeviceCall(guards, roots, result, outputs, buffers, differentiable, overruns)
 
-    def _keep_outputs(self, live: _Live, outcome: Outcome) -> None:
-        for label, output in live.outputs.items():
+    def _keep_outputs(self, call: _DeviceCall, outcome: Outcome) -> None:
+        for label, output in call.outputs.items():
             tensor = as_tensor(output)
             outcome.outputs[label] = output if tensor is None else to_host(tensor)
             if isinstance(output, Tensor) and output.device != self.device and output.dim():
                 outcome.strays[label] = str(output.device)
         copies = iter(outcome.outputs.values())
-        outcome.result = rebuild(live.result, lambda leaf: _either(leaf, next(copies)))
-        outcome.buffers = live.buffers
 
-    def _interleave(self, other: Case, live: _Live, outcome: Outcome) -> None:
-        # What goes wrong in the other call is found when it is a case of its own.
+        def copied(leaf: Any) -> Any:
+            copy = next(copies)
+            return copy if isinstance(leaf, Tensor) else leaf
+
+        outcome.result = rebuild(call.result, copied)
+        outcome.buffers = call.buffers
+
+    def _interleave(self, other: Case, call: _DeviceCall, outcome: Outcome) -> None:
+        """Runs another case before the backward, and notes the outputs that this overwrites."""
+        # A failure of the other call is reported when that case is judged itself.
         with contextlib.suppress(OpRaised, Unreadable):
-            self._forward(other, list(live.roots))
-        for label, output in live.outputs.items():
-            if isinstance(output, Tensor):
-                before, after = outcome.outputs[label], to_host(output)
-                if not same_bits(before, after):
-                    outcome.overwritten.append(label)
+            self._forward(other, list(call.roots))
+        for label, output in call.outputs.items():
+            if isinstance(output, Tensor) and not same_bits(
+                outcome.outputs[label], to_host(output)
+            ):
+                outcome.overwritten.append(label)
 
-    def _backward(self, live: _Live, outcome: Outcome) -> None:
-        if not live.differentiable:
+    def _backward(self, call: _DeviceCall, outcome: Outcome) -> None:
+        if not call.differentiable:
             outcome.no_gradient, outcome.has_backward = "no output requires grad", False
             return
-        case, labels = outcome.case, list(live.outputs)
+        case, labels = outcome.case, list(call.outputs)
         upstream: dict[int, Operand] = {
             index: upstream_for(case, index, output, self.spec.layout)
-            for index, output in live.differentiable.items()
+            for index, output in call.differentiable.items()
         }
         outcome.case = case = replace(case, upstream=upstream)
         guards = {
             f"upstream gradient of {labels[index]}": self.guarded(operand, case)
             for index, operand in upstream.items()
         }
-        live.guards |= guards
+        call.guards |= guards
         outcome.phase = "backward"
-        _describe_graph(live, outcome)
-        # Looked up here, where the op's patches do not hold.
+        _describe_graph(call, outcome)
+        # Looked up before the op's patches of torch are applied.
         grad = torch.autograd.grad
         try:
             with self._calling("backward", case) as allocations:
                 gradients = grad(
-                    list(live.differentiable.values()),
-                    list(live.roots.values()),
+                    list(call.differentiable.values()),
+                    list(call.roots.values()),
                     [guard.tensor for guard in guards.values()],
                     allow_unused=True,
                 )
@@ -325,49 +358,34 @@ class Runner:
                 raise
             outcome.no_gradient, outcome.has_backward = "the op has no backward", False
             return
-        for name, gradient in zip(live.roots, gradients):
-            live.overruns[f"{name}.grad"] = allocations.overrun(readable(f"{name}.grad", gradient))
+        for name, gradient in zip(call.roots, gradients):
+            call.overruns[f"{name}.grad"] = allocations.overrun(readable(f"{name}.grad", gradient))
         copies = [None if gradient is None else to_host(gradient) for gradient in gradients]
-        outcome.gradients = dict(zip(live.roots, copies))
+        outcome.gradients = dict(zip(call.roots, copies))
 
 
-def _describe_graph(live: _Live, outcome: Outcome) -> None:
-    ends, inputs = live.differentiable.values(), {id(g.tensor) for g in live.guards.values()}
-    node = next(custom_nodes(ends), None)
+def _describe_graph(call: _DeviceCall, outcome: Outcome) -> None:
+    outputs, inputs = call.differentiable.values(), {id(g.tensor) for g in call.guards.values()}
+    node = next(custom_nodes(outputs), None)
     outcome.has_own_backward = node is not None
-    if any(end.numel() and not {id(end), id(end._base)} & inputs for end in ends):
+    if any(out.numel() and not {id(out), id(out._base)} & inputs for out in outputs):
         outcome.has_backward = True
-    if len(ends) == len(live.outputs):
+    if len(outputs) == len(call.outputs):
         return
-    # A kernel may write into an input behind autograd's back.
-    addresses = {guard.tensor.data_ptr() for guard in live.guards.values()}
+    # An input that a kernel overwrote and returned does not count as detached.
+    addresses = {guard.tensor.data_ptr() for guard in call.guards.values()}
     outcome.detached = tuple(
         index
-        for index, output in enumerate(live.outputs.values())
-        if isinstance(output, Tensor) and is_inexact(output) and index not in live.differentiable
+        for index, output in enumerate(call.outputs.values())
+        if isinstance(output, Tensor) and is_inexact(output) and index not in call.differentiable
         if output.layout != torch.strided or output.data_ptr() not in addresses
     )
     outcome.may_mark_outputs = bool(outcome.detached) and any(
-        len(node._input_metadata) > 1 for node in custom_nodes(ends)
+        len(node._input_metadata) > 1 for node in custom_nodes(outputs)
     )
-
-
-class OpRaised(Exception):
-    """Its cause came from the op, and not from opfuzz."""
-
-
-def or_written(result: Any, written: Mapping[str, Tensor]) -> Any:
-    """An op that works in place may return None."""
-    if result is not None or not written:
-        return result
-    return next(iter(written.values())) if len(written) == 1 else tuple(written.values())
 
 
 def _is_same(one: Any, other: Any) -> bool:
     if not (isinstance(one, Tensor) and isinstance(other, Tensor)):
         return type(one) is type(other)
     return same_bits(one, other)
-
-
-def _either(leaf: Any, copy: Any) -> Any:
-    return copy if isinstance(leaf, Tensor) else leaf

@@ -1,4 +1,4 @@
-"""The op under torch.compile, with a watch on what runs eagerly after all."""
+"""Compiles the op with torch.compile, and notices when it runs eagerly after all."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -18,7 +18,7 @@ class Compiler:
         # Past either limit, or after an error that is suppressed, torch would run the op eagerly.
         config.recompile_limit = config.accumulated_recompile_limit = sys.maxsize
         config.suppress_errors = False
-        # Dropout must draw the reference's masks, but a sampler's own draws are under test.
+        # Dropout must draw the reference's masks, but a sampler is tested with Inductor's RNG.
         inductor.fallback_random = not is_random
         self._is_static, self._breaks = is_static, utils.counters["graph_break"]
         self._breaks.clear()
@@ -48,7 +48,7 @@ class Compiler:
 
 
 def check_tools(error: BaseException) -> None:
-    """Raises if compiling failed for want of a tool, which is no fault of the op."""
+    """Raises if compiling failed because a compiler is missing, which is no fault of the op."""
     text = str(error)
     if "InvalidCxxCompiler" in text or "No working C++ compiler" in text:
         raise OpfuzzError("--compile needs a C++ compiler, such as g++, and none was found.")

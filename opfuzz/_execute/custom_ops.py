@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
-_TORCHS_OWN = ("aten", "prims", "prim", "profiler", "inductor", "quantized", "mkldnn", "c10d")
+_BUILT_IN = ("aten", "prims", "prim", "profiler", "inductor", "quantized", "mkldnn", "c10d")
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class CustomCall:
         return CustomCall(self.operator, args, kwargs)
 
 
-class Recorder(TorchFunctionMode):
-    """Keeps the first call of each such operator, with copies of its arguments."""
+class CustomCallRecorder(TorchFunctionMode):
+    """Keeps the first call of each custom operator, with copies of its arguments."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -38,12 +38,12 @@ class Recorder(TorchFunctionMode):
         if isinstance(func, torch._ops.OpOverloadPacket) and len(func.overloads()) == 1:
             operator = getattr(func, func.overloads()[0])
         is_custom = isinstance(operator, torch._ops.OpOverload)
-        if is_custom and operator.namespace not in _TORCHS_OWN and str(operator) not in self.calls:
+        if is_custom and operator.namespace not in _BUILT_IN and str(operator) not in self.calls:
             copies = tree_map_only(Tensor, _copy, (args, kwargs))
             self.calls[str(operator)] = CustomCall(operator, *copies)
         return func(*args, **kwargs)
 
 
 def _copy(tensor: Tensor) -> Tensor:
-    # Inside an autograd.Function grad is off, and the operator then needs no formula of its own.
+    # Inside an autograd.Function grad mode is off, so the operator needs no autograd formula.
     return tensor.detach().clone().requires_grad_(tensor.requires_grad and torch.is_grad_enabled())

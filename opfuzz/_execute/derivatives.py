@@ -1,4 +1,4 @@
-"""Derivatives past the first backward, taken in the same way of the op and of the reference."""
+"""Second-order and forward-mode derivatives, taken in the same way of the op and the reference."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -10,10 +10,15 @@ from torch.autograd import forward_ad
 
 # From the inputs that are differentiated, to the outputs.
 Call = Callable[[Sequence[Tensor]], Sequence[object]]
+# Takes the call, its inputs, the upstream gradients by position, and for each input a vector to
+# multiply the Jacobian or the Hessian by.
+Derivative = Callable[
+    [Call, Sequence[Tensor], Mapping[int, Tensor], Sequence[Tensor]], list[Tensor | None]
+]
 
 
 def directions(like: Sequence[Tensor], seed: int) -> list[Tensor]:
-    """Ordinary random values, in each tensor's own shape and dtype."""
+    """Standard normal values, in each tensor's own shape and dtype."""
     found = []
     for index, tensor in enumerate(like):
         parts = np.random.default_rng([seed, index]).standard_normal((*tensor.shape, 2))
@@ -35,58 +40,64 @@ def custom_nodes(outputs: Iterable[Tensor]) -> Iterator[Any]:
 
 def pull_back(
     outputs: Sequence[object],
-    pulls: Mapping[int, Tensor],
+    grad_outputs: Mapping[int, Tensor],
     roots: Sequence[Tensor],
     create_graph: bool = False,
 ) -> list[Tensor | None]:
-    """The gradient of each root, or None where none arrives."""
-    pairs = [(outputs[index], pull) for index, pull in pulls.items() if index < len(outputs)]
-    used = [(out, pull) for out, pull in pairs if isinstance(out, Tensor) and out.requires_grad]
+    """The vector-Jacobian product for each root, or None where no gradient reaches it."""
+    pairs = [(outputs[index], grad) for index, grad in grad_outputs.items() if index < len(outputs)]
+    used = [(out, grad) for out, grad in pairs if isinstance(out, Tensor) and out.requires_grad]
     if not used:
         return [None] * len(roots)
-    ends, weights = zip(*used)
+    ends, grads = zip(*used)
     return list(
-        torch.autograd.grad(ends, roots, weights, create_graph=create_graph, allow_unused=True)
+        torch.autograd.grad(ends, roots, grads, create_graph=create_graph, allow_unused=True)
     )
 
 
 def second_order(
-    call: Call, inputs: Sequence[Tensor], pulls: Mapping[int, Tensor], along: Sequence[Tensor]
+    call: Call,
+    inputs: Sequence[Tensor],
+    grad_outputs: Mapping[int, Tensor],
+    vectors: Sequence[Tensor],
 ) -> list[Tensor | None]:
     """The gradient of the backward itself, for each input and then each upstream gradient."""
-    roots = [tensor.requires_grad_() for tensor in (*inputs, *pulls.values())]
-    gradients = pull_back(call(inputs), pulls, inputs, create_graph=True)
-    return pull_back(gradients, dict(enumerate(along)), roots)
+    roots = [tensor.requires_grad_() for tensor in (*inputs, *grad_outputs.values())]
+    gradients = pull_back(call(inputs), grad_outputs, inputs, create_graph=True)
+    return pull_back(gradients, dict(enumerate(vectors)), roots)
 
 
 def forward_mode(
-    call: Call, inputs: Sequence[Tensor], pulls: Mapping[int, Tensor], along: Sequence[Tensor]
+    call: Call,
+    inputs: Sequence[Tensor],
+    grad_outputs: Mapping[int, Tensor],
+    vectors: Sequence[Tensor],
 ) -> list[Tensor | None]:
     """The tangent of each output that has an upstream gradient."""
     with forward_ad.dual_level():
-        # A tangent takes its input's layout, which a broadcast one could not hold.
-        primals = [tensor.clone() if 0 in tensor.stride() else tensor for tensor in inputs]
-        outputs = call(list(map(forward_ad.make_dual, primals, along)))
-        ends = [outputs[index] if index < len(outputs) else None for index in pulls]
+        outputs = call(list(map(forward_ad.make_dual, _primals(inputs), vectors)))
+        ends = [outputs[index] if index < len(outputs) else None for index in grad_outputs]
         return [forward_ad.unpack_dual(e).tangent if isinstance(e, Tensor) else None for e in ends]
 
 
 def nested_forward_mode(
-    call: Call, inputs: Sequence[Tensor], pulls: Mapping[int, Tensor], along: Sequence[Tensor]
+    call: Call,
+    inputs: Sequence[Tensor],
+    grad_outputs: Mapping[int, Tensor],
+    vectors: Sequence[Tensor],
 ) -> list[Tensor | None]:
-    """The tangent of each of those tangents. Only `torch.func` can nest them."""
+    """Forward mode applied twice, which only `torch.func` can do."""
 
     def outputs(*primals: Tensor) -> list[object]:
         found = call(primals)
-        return [found[index] for index in pulls]
+        return [found[index] for index in grad_outputs]
 
     def tangents(*primals: Tensor) -> object:
-        return torch.func.jvp(outputs, primals, tuple(along))[1]
+        return torch.func.jvp(outputs, primals, tuple(vectors))[1]
 
-    primals = tuple(tensor.clone() if 0 in tensor.stride() else tensor for tensor in inputs)
-    return list(torch.func.jvp(tangents, primals, tuple(along))[1])
+    return list(torch.func.jvp(tangents, _primals(inputs), tuple(vectors))[1])
 
 
-Derivative = Callable[
-    [Call, Sequence[Tensor], Mapping[int, Tensor], Sequence[Tensor]], list[Tensor | None]
-]
+def _primals(inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """A tangent takes its input's strides, and could not be stored with a stride of 0."""
+    return tuple(tensor.clone() if 0 in tensor.stride() else tensor for tensor in inputs)

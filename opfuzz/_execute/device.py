@@ -12,14 +12,13 @@ import torch
 
 from opfuzz._config.settings import Judging
 from opfuzz._core.errors import OpfuzzError, suggest
-from opfuzz._core.findings import Kind
 from opfuzz._execute.backends import BACKENDS
 from opfuzz._spec.model import Accuracy
 
-# Only the allocator's own has a class. The driver, cuBLAS, cuDNN and Triton each have their words.
+# Only torch's allocator raises OutOfMemoryError. These match the driver, cuBLAS, cuDNN and Triton.
 _NO_MEMORY = re.compile(r"(error|\]): out of memory|_STATUS_\w*ALLOC\w*_FAILED|Out of memory alloc")
-# Where the device's size is not known: what a case may take of the host's memory.
-_MOST_PLAUSIBLE_BYTES = Judging.memory
+# For an error that does not give the device's capacity: the default limit on host memory.
+_ASSUMED_CAPACITY = Judging.memory
 _NEEDS_GPU = re.compile(
     r"\bis_cuda\b|device\.type == .cuda|(be|expected|requires?|needs?|only)\b.{0,30}\b(cuda|gpu)\b"
     r"|\b(cuda|gpu)[- ]only|active drivers|cpu tensor\?|from the 'CPU' backend|with CUDA enabled"
@@ -35,7 +34,7 @@ UNCACHED = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"} | dict.fromkeys(
 def resolve(text: str) -> torch.device:
     """The device that `--device` names. This starts the driver, so never call it before a fork."""
     kind, colon, index = text.strip().lower().partition(":")
-    if kind == Kind("auto") and not colon:
+    if kind == "auto" and not colon:
         kind = next(kind for kind, backend in BACKENDS.items() if backend.count())
     if kind not in BACKENDS or (colon and not index.isdecimal()):
         hint = suggest(text, ("auto", *BACKENDS, "cuda:1"))
@@ -45,7 +44,7 @@ def resolve(text: str) -> torch.device:
         raise OpfuzzError(f"--device {text}: torch {torch.__version__} {why}.")
     if int(index or 0) >= count:
         raise OpfuzzError(f"--device {text}: the last visible device is {kind}:{count - 1}.")
-    return torch.device(kind) if kind == Kind("cpu") else torch.device(kind, int(index or 0))
+    return torch.device(kind) if kind == "cpu" else torch.device(kind, int(index or 0))
 
 
 def count_to_share(text: str) -> int:
@@ -55,13 +54,13 @@ def count_to_share(text: str) -> int:
 
 
 def keep_to(kind: str, index: int) -> None:
-    """Leaves this process one device, so that an op which names device 0 is right on any."""
+    """Hides the other devices from this process, so that an op may hard-code device 0."""
     BACKENDS[kind].hide_all_but(index)
 
 
 def start(device: torch.device) -> None:
     BACKENDS[device.type].select(device)
-    # This makes the context, for which a crowded device may have no memory.
+    # Creates the context now, as that can fail on a device that is short of memory.
     synchronize(device)
 
 
@@ -74,7 +73,7 @@ def settable_flags() -> Iterator[None]:
 
 @settable_flags()
 def set_precision(accuracy: Accuracy) -> None:
-    """Undoes whatever the op's imports have set, in a process that is opfuzz's own."""
+    """Sets TF32 and reduced precision as the spec says, whatever the op's imports have set."""
     os.environ["TRITON_F32_DEFAULT"] = "tf32" if accuracy.tf32 else "ieee"
     for owner in (torch.backends, torch.backends.cudnn):
         owner.fp32_precision = "none"  # type: ignore[attr-defined]
@@ -104,11 +103,11 @@ def synchronize(device: torch.device) -> None:
 
 
 def fault(device: torch.device) -> str | None:
-    """The error that has spoilt the device for the rest of the process, if one has."""
+    """The sticky error, if any, that makes the device unusable for the rest of the process."""
     try:
         synchronize(device)
     except RuntimeError:
-        # One that does not stick is raised only once.
+        # An error that is not sticky is raised only once.
         try:
             synchronize(device)
         except RuntimeError as error:
@@ -121,10 +120,10 @@ def free_cache(device: torch.device) -> None:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Whether the device lacked room. A request that no room would meet is the op's fault."""
+    """Whether the device was full. Asking for more than its whole capacity is the op's fault."""
     if isinstance(error, torch.OutOfMemoryError) or _NO_MEMORY.search(str(error)):
         asked = _bytes_after(r"allocate|allocating", str(error))
-        return asked <= (_bytes_after("total capacity of", str(error)) or _MOST_PLAUSIBLE_BYTES)
+        return asked <= (_bytes_after("total capacity of", str(error)) or _ASSUMED_CAPACITY)
     return bool(error.__cause__ and is_out_of_memory(error.__cause__))
 
 
@@ -132,13 +131,16 @@ def _bytes_after(words: str, text: str) -> float:
     match = re.search(
         rf"(?:{words}) (?:more than )?(\d[\d,]*\.?\d*) ?([KMGTPE]?)(?:i?B|bytes)", text
     )
-    return (
-        float(match[1].replace(",", "")) * 1024 ** " KMGTPE".index(match[2] or " ") if match else 0
-    )
+    if not match:
+        return 0
+    unit: int = 1024 ** " KMGTPE".index(match[2] or " ")
+    return float(match[1].replace(",", "")) * unit
 
 
 def needs_gpu(error: BaseException) -> bool:
-    """Whether an op that raised this on the CPU was refusing the CPU, and not its inputs."""
-    lines = [frame.line or "" for frame in traceback.extract_tb(error.__traceback__)[-1:]]
-    asserted = lines if isinstance(error, AssertionError) and not str(error) else []
-    return any(map(_NEEDS_GPU.search, [str(error), *asserted]))
+    """Whether the op raised this because it was run on the CPU."""
+    text, frames = str(error), traceback.extract_tb(error.__traceback__)
+    if isinstance(error, AssertionError) and not text and frames:
+        # A bare `assert x.is_cuda` has no message, so its source line is read.
+        text = frames[-1].line or ""
+    return bool(_NEEDS_GPU.search(text))

@@ -1,4 +1,4 @@
-"""Gives the op its tensors amid poison, and finds out what it did to them."""
+"""Surrounds tensors with guard bands of a poison byte, to show stray reads and writes."""
 
 import contextlib
 import functools
@@ -13,7 +13,7 @@ from torch.jit._builtins import _register_builtin
 
 from opfuzz._core.case import Operand, as_array
 
-# A multiple of every alignment that an allocator promises.
+# A guard band's width in bytes. It is a multiple of every alignment that an allocator promises.
 BAND = 4096
 _FACTORIES: list[tuple[object, str]] = [
     *((torch, name) for name in ("empty", "empty_like", "empty_strided", "zeros", "zeros_like")),
@@ -48,9 +48,8 @@ class Guarded:
         if self._before == after.data:
             return 0, 0
         values = as_array(self._operand.values)
-        changed = (
-            (after != np.frombuffer(self._before, np.uint8)).reshape(-1, values.itemsize).any(1)
-        )
+        changed_bytes = after != np.frombuffer(self._before, np.uint8)
+        changed = changed_bytes.reshape(-1, values.itemsize).any(1)
         marks = bytearray(len(after))
         self._write(marks, np.ones_like(values))
         inside = np.frombuffer(marks, values.dtype) != 0
@@ -70,7 +69,7 @@ def _as_tensor(buffer: bytearray) -> Tensor:
 
 
 class Allocations:
-    """Poisons what the op allocates, so that unwritten output and stores past its end show."""
+    """Poisons what the op allocates, to reveal unwritten output and stores past its end."""
 
     def __init__(self, poison: int, deterministic: bool) -> None:
         self._poison, self._deterministic = poison, deterministic
@@ -78,21 +77,22 @@ class Allocations:
         self._sizes: dict[int, int] = {}
 
     @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        """Deterministic mode poisons for C++ code too, but it also picks other kernels."""
-        global _watcher
+    def poisoning(self) -> Iterator[None]:
+        """Patches torch's factories. Only deterministic mode also poisons what C++ allocates."""
+        global _active
         originals = [getattr(owner, name) for owner, name in _FACTORIES]
-        switch = self._deterministic and not torch.are_deterministic_algorithms_enabled()
+        # Only some cases ask for that mode, as it also makes torch pick other kernels.
+        sets_mode = self._deterministic and not torch.are_deterministic_algorithms_enabled()
         for (owner, name), original in zip(_FACTORIES, originals):
-            setattr(owner, name, _watched(original, is_empty="empty" in name))
-        if switch:
+            setattr(owner, name, _poisoned_factory(original, is_empty="empty" in name))
+        if sets_mode:
             torch.use_deterministic_algorithms(True, warn_only=True)
-        _watcher = self
+        _active = self
         try:
             yield
         finally:
-            _watcher = None
-            if switch:
+            _active = None
+            if sets_mode:
                 torch.use_deterministic_algorithms(False)
             for (owner, name), original in zip(_FACTORIES, originals):
                 if owner is Tensor and original is getattr(torch._C.TensorBase, name):
@@ -101,7 +101,7 @@ class Allocations:
                     setattr(owner, name, original)
 
     def guard(self, tensor: Tensor, is_empty: bool) -> None:
-        """The band lies within the storage, which therefore stays the op's to resize."""
+        """Appends a band by growing the storage, so that the op can still resize the tensor."""
         storage = tensor.untyped_storage()
         size = storage.nbytes()
         storage.resize_(size + BAND)
@@ -128,22 +128,22 @@ class Allocations:
         return int((band != self._poison).view(-1, tensor.itemsize).any(1).sum())
 
 
-_watcher: Allocations | None = None
+_active: Allocations | None = None
 
 
 @functools.cache
-def _watched(factory: Callable[..., Tensor], is_empty: bool) -> Callable[..., Tensor]:
-    """One wrapper for good, as torch.compile would take a new one for a reason to recompile."""
+def _poisoned_factory(factory: Callable[..., Tensor], is_empty: bool) -> Callable[..., Tensor]:
+    """Cached, because a new wrapper would make torch.compile recompile."""
 
     def allocate(*args: Any, **kwargs: Any) -> Tensor:
         tensor = factory(*args, **kwargs)
-        if torch.compiler.is_compiling() or kwargs.get("out") is not None or not _watcher:
+        if torch.compiler.is_compiling() or kwargs.get("out") is not None or not _active:
             return tensor
         is_plain = type(tensor) is Tensor and tensor.layout == torch.strided and not tensor.is_meta
         if is_plain and tensor.numel() and not kwargs.get("pin_memory"):
-            # Under vmap and its kin, a tensor has no storage of its own.
+            # Under a torch.func transform, a tensor has no storage of its own.
             with contextlib.suppress(RuntimeError):
-                _watcher.guard(tensor, is_empty)
+                _active.guard(tensor, is_empty)
         return tensor
 
     # TorchScript would otherwise try to compile the wrapper, for an op that scripts on first use.

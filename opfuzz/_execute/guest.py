@@ -1,4 +1,4 @@
-"""Judging in someone else's process: their global settings are set aside, and then put back."""
+"""For the Python API: saves the caller's global state, resets it, and restores it afterwards."""
 
 import contextlib
 import contextvars
@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from opfuzz._core.findings import Kind
 from opfuzz._execute import device as devices
 from opfuzz._execute import rng
 
-# The newer settings come first here, and so are put back last.
+# Under `torch.backends`. The newer fp32_precision settings come first, so they are restored last.
 _SETTINGS = (
     *("fp32_precision", "cuda.matmul.fp32_precision", "cudnn.fp32_precision"),
     *("cudnn.conv.fp32_precision", "cudnn.rnn.fp32_precision", "mkldnn.matmul.fp32_precision"),
@@ -26,32 +25,31 @@ _SETTINGS = (
     "cuda.matmul.allow_bf16_reduced_precision_reduction",
     "cuda.matmul.allow_fp16_accumulation",
 )
-# The settings belong to the whole process, so its threads take turns.
-_turn = threading.RLock()
-_is_guest = contextvars.ContextVar("is_guest", default=False)
+# The settings belong to the whole process, so only one thread at a time may change them.
+_lock = threading.RLock()
+_is_in_caller = contextvars.ContextVar("is_in_caller", default=False)
 
 
 @contextlib.contextmanager
 def plain_tensors() -> Iterator[None]:
-    """Undoes a default device or dtype, and the modes that turn autograd off or cast."""
-    with _turn, contextlib.ExitStack() as stack:
+    """Restores torch's defaults: the CPU, float32, autograd on and autocast off."""
+    with _lock, contextlib.ExitStack() as stack:
         if torch.get_default_device().type != "cpu":
             stack.enter_context(torch.device("cpu"))
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
-        for kind in (
-            kind for kind in (Kind("cpu"), Kind("cuda")) if torch.is_autocast_enabled(kind)
-        ):
-            stack.enter_context(torch.autocast(kind, enabled=False))
+        for kind in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(kind):
+                stack.enter_context(torch.autocast(kind, enabled=False))
         yield
 
 
 @contextlib.contextmanager
 def as_guest(device: torch.device) -> Iterator[None]:
-    with _turn, contextlib.ExitStack() as stack:
-        stack.callback(_is_guest.reset, _is_guest.set(True))
+    with _lock, contextlib.ExitStack() as stack:
+        stack.callback(_is_in_caller.reset, _is_in_caller.set(True))
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(plain_tensors())
         if device.type == "cuda":
@@ -62,18 +60,21 @@ def as_guest(device: torch.device) -> Iterator[None]:
         stack.callback(_set_variable, "TRITON_F32_DEFAULT", os.environ.get("TRITON_F32_DEFAULT"))
         for *owners, name in (setting.split(".") for setting in _SETTINGS):
             owner = functools.reduce(getattr, owners, torch.backends)
-            read, write = (functools.partial(f, owner, name) for f in (getattr, setattr))
-            _keep(stack, read, write)
-        _keep(stack, torch.get_float32_matmul_precision, torch.set_float32_matmul_precision)
+            read = functools.partial(getattr, owner, name)
+            write = functools.partial(setattr, owner, name)
+            _restore_on_exit(stack, read, write)
+        _restore_on_exit(
+            stack, torch.get_float32_matmul_precision, torch.set_float32_matmul_precision
+        )
         yield
 
 
 def is_for_host(error: BaseException) -> bool:
-    """Such as Ctrl-C, or pytest's skip. In a process of opfuzz's own, only the op raises them."""
-    return _is_guest.get() and not isinstance(error, Exception | SystemExit)
+    """Whether this is the caller's Ctrl-C or pytest skip. In a worker, only the op raises one."""
+    return _is_in_caller.get() and not isinstance(error, Exception | SystemExit)
 
 
-def _keep(
+def _restore_on_exit(
     stack: contextlib.ExitStack, read: Callable[[], Any], write: Callable[[Any], None]
 ) -> None:
     # An older getter raises once a newer setter has been used.

@@ -10,6 +10,7 @@ import torch
 from opfuzz._core.errors import OpfuzzError, Unsupported
 
 NOTE = "Its Triton kernels ran under Triton's interpreter, so the compiled ones were not tested."
+# How many kernels the interpreter has run in this process.
 launches = 0
 
 

@@ -1,4 +1,4 @@
-"""An `nn.Module` as the op. Its parameters join the case's inputs, and are judged as they are."""
+"""An `nn.Module` as the op. Its parameters are added to the case's inputs, and judged like them."""
 
 import contextlib
 import functools
@@ -30,6 +30,7 @@ def is_module(spec: Spec, expression: Expression) -> bool:
     if expression.arguments is None and expression.names & spec.tensors.keys():
         return False
     with contextlib.suppress(Exception):
+        # Any valid sizes will do, so take the first option of each.
         first = settle(spec, 0, lambda _, o: o[0], lambda _, o: getattr(o, "low", None) or o[0])  # type: ignore[index]
         made = expression.target(first)
         return isinstance(made, nn.Module) or issubclass(made, nn.Module)
@@ -80,17 +81,15 @@ class ModuleCall(Expression):
     is_reference: bool
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
-        module, like = _module(self.made_by, values), values[next(iter(self.owner.given.tensors))]
-        dtype = self.owner.dtype
-        state = {
-            theirs: values[ours] for theirs, ours in self.owner.names(self.made_by, values).items()
-        }
+        module = _module(self.made_by, values)
+        device = values[next(iter(self.owner.given.tensors))].device
+        names = self.owner.names(self.made_by, values)
+        state = {parameter: values[name] for parameter, name in names.items()}
         for name, buffer in module.named_buffers():
-            # Copies, since training updates running statistics in place.
-            buffer = buffer.to(dtype) if buffer.is_floating_point() else buffer
-            state[name] = (widen(buffer) if self.is_reference else buffer).to(
-                like.device, copy=True
-            )
+            buffer = buffer.to(self.owner.dtype) if buffer.is_floating_point() else buffer
+            buffer = widen(buffer) if self.is_reference else buffer
+            # A copy, since training updates running statistics in place.
+            state[name] = buffer.to(device, copy=True)
         arguments = tuple(values[name] for name in self.arguments_for(values))
         out = (_forward if self.is_reference else self.owner.forward)(module, state, arguments)
         return self.loss({**values, "out": out}) if self.loss else out
@@ -104,6 +103,8 @@ class ModuleCall(Expression):
 
 
 class Modules:
+    """Turns the `given` spec of a module into `spec`, where it is a function of its parameters."""
+
     def __init__(self, given: Spec, compiler: Compiler | None) -> None:
         self.given, self.dtype = given, torch.float32
         self.forward = compiler.function(_forward) if compiler else _forward
@@ -113,14 +114,11 @@ class Modules:
             raise given.reference.place.error("the op is a module, so its reference must be one.")
         if given.numpy_reference:
             raise given.numpy_reference.place.error("a module cannot have a NumPy reference.")
-        # Its `tensors` gain each parameter as it is met.
-        self.spec = replace(
-            given,
-            op=self._call(given.op, given.loss, is_reference=False),
-            reference=self._call(
-                given.reference or given.op, given.reference_loss or given.loss, True
-            ),
-        )
+        op = self._call(given.op, given.loss, is_reference=False)
+        reference_loss = given.reference_loss or given.loss
+        reference = self._call(given.reference or given.op, reference_loss, is_reference=True)
+        # Each parameter is added to its `tensors` when a case first has it.
+        self.spec = replace(given, op=op, reference=reference)
 
     def names(self, made_by: Expression, values: Mapping[str, Any]) -> dict[str, str]:
         """For each parameter of a module, the name that the case has for it."""
@@ -129,35 +127,34 @@ class Modules:
             for source in (self.given.op, made_by)
         )
         if ours != theirs and list(ours.values()) != list(theirs.values()):
-            shown = [", ".join(f"{n} {list(s)}" for n, s in p.items()) for p in (theirs, ours)]
-            raise made_by.place.error(
-                f"its parameters are ({shown[0]}), but the op's ({shown[1]})."
-            )
+            problem = f"its parameters are ({_listed(theirs)}), but the op's are ({_listed(ours)})."
+            raise made_by.place.error(problem)
+        # Parameters are paired by name if all names agree, and otherwise by position.
         pairs = zip(ours, ours) if ours == theirs else zip(theirs, ours)
         taken = {*self.given.inputs, *self.given.dims}
         return {own: f"module.{name}" if name in taken else name for own, name in pairs}
 
     def parameters(self, case: Case) -> dict[str, Operand]:
-        """The case's own, fitted if need be, or new ones."""
+        """The parameters that the case stores, resized if need be, or else random ones."""
         self.dtype = torch_dtype(case.dtype)
         names, found = self.names(self.given.op, case.sizes), {}
-        for index, (own, start) in enumerate(_module(self.given.op, case.sizes).named_parameters()):
+        for index, (own, initial) in enumerate(
+            _module(self.given.op, case.sizes).named_parameters()
+        ):
             name, stored = names[own], case.parameters.get(names[own])
             if stored and stored.values.numel():
-                values = fit(stored.values, tuple(start.shape))
+                values = fit(stored.values, tuple(initial.shape))
             else:
-                values = _fuzzed(start.detach().cpu(), case.seed, index)
-            is_complex = start.is_complex()
-            dtype = (
-                torch.promote_types(self.dtype, torch.float32).to_complex()
-                if is_complex
-                else self.dtype
-            )
-            found[name] = lay_out(values.to(dtype) if is_inexact(start) else values, "contiguous")
-            self.spec.tensors[name] = TensorSpec(self.given.op.place, grad=start.requires_grad)
+                values = _fuzzed(initial.detach().cpu(), case.seed, index)
+            dtype = self.dtype
+            if initial.is_complex():
+                dtype = torch.promote_types(dtype, torch.float32).to_complex()
+            found[name] = lay_out(values.to(dtype) if is_inexact(initial) else values, "contiguous")
+            self.spec.tensors[name] = TensorSpec(self.given.op.place, grad=initial.requires_grad)
         return found
 
     def expand(self, case: Case) -> Case:
+        """Moves the parameters in among the inputs. `collapse` moves them out again."""
         return replace(
             case,
             inputs={**case.inputs, **self.parameters(case)},
@@ -181,19 +178,26 @@ class Modules:
         )
 
 
-def _fuzzed(start: Tensor, seed: int, index: int) -> Tensor:
-    """Mostly of a size that keeps a deep model's activations ordinary, and seldom as initialised.
+def _listed(shapes: Mapping[str, torch.Size]) -> str:
+    return ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
 
-    Initial values hide faults: a norm's weight is all ones, and a bias all zeros.
+
+def _fuzzed(initial: Tensor, seed: int, index: int) -> Tensor:
+    """Random values, mostly scaled by the fan-in so that a deep model's activations stay ordinary.
+
+    The initial values are seldom used, since they hide faults: a norm's weight is all ones, and a
+    bias all zeros.
     """
-    if not is_inexact(start):
-        return start.clone()
-    rng = np.random.default_rng([seed, index])
-    values = torch.from_numpy(np.asarray(rng.standard_normal(tuple(start.shape))))
-    if start.is_complex():
-        values = values + 1j * torch.from_numpy(np.asarray(rng.standard_normal(tuple(start.shape))))
-    scale = max(math.prod(start.shape[1:]), 1) ** -0.5
-    sparse = values * (torch.from_numpy(np.asarray(rng.random(tuple(start.shape)))) < 0.5)
-    near_start = start + values * scale / 4
-    options = [values * scale] * 3 + [near_start] * 2 + [start, sparse * scale, values * scale * 4]
+    if not is_inexact(initial):
+        return initial.clone()
+    rng, shape = np.random.default_rng([seed, index]), tuple(initial.shape)
+    values = torch.from_numpy(rng.standard_normal(shape))
+    if initial.is_complex():
+        values = values + 1j * torch.from_numpy(rng.standard_normal(shape))
+    scale = max(math.prod(initial.shape[1:]), 1) ** -0.5
+    sparse = values * (torch.from_numpy(rng.random(shape)) < 0.5)
+    near_initial = initial + values * scale / 4
+    options = (
+        [values * scale] * 3 + [near_initial] * 2 + [initial, sparse * scale, values * scale * 4]
+    )
     return torch.clone(options[int(rng.integers(len(options)))])

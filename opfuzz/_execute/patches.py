@@ -16,7 +16,8 @@ _MODULES = (
     *("torch.autograd", "torch.autograd.forward_ad", "torch.func", "torch.testing", "torch.cuda"),
     *("numpy", "numpy.linalg", "numpy.fft", "math"),
 )
-_JUDGE = ("opfuzz._oracle", "opfuzz._checks", "opfuzz._sampling")
+# The packages that decide a verdict.
+_JUDGE = ("opfuzz._oracle", "opfuzz._checks", "opfuzz._judge")
 # Stands for a method that a class inherits, and does not hold itself.
 _INHERITED = object()
 
@@ -46,7 +47,7 @@ class Namespace:
 
     def __init__(self, owner: Any) -> None:
         self._owner, self._live = owner, vars(owner)
-        self._stock, self._values = dict(self._live), list(self._live.values())
+        self._original, self._values = dict(self._live), list(self._live.values())
 
     def undo_patches(self) -> list[Patch]:
         with contextlib.suppress(Exception):
@@ -56,19 +57,19 @@ class Namespace:
         patches = list(self._patches())
         for patch in patches:
             patch.undo()
-        self._stock, self._values = dict(self._live), list(self._live.values())
+        self._original, self._values = dict(self._live), list(self._live.values())
         return patches
 
     def keep(self, patch: Patch) -> None:
-        """Applies it for good, if it is of this namespace."""
+        """Applies the patch permanently, if it belongs to this namespace."""
         if patch.owner is self._owner:
             patch.apply()
-            self._stock[patch.name] = patch.new
+            self._original[patch.name] = patch.new
 
     def _patches(self) -> Iterator[Patch]:
         bases = getattr(self._owner, "__bases__", ())
         for name, new in list(self._live.items()):
-            old = self._stock.get(name, _INHERITED)
+            old = self._original.get(name, _INHERITED)
             if new is old:
                 continue
             if old is _INHERITED:
@@ -76,11 +77,12 @@ class Namespace:
                 is_code &= any(hasattr(base, name) for base in bases)
             else:
                 is_code = callable(old) or hasattr(old, "__get__")
-            if is_code and not _is_torchs_wrapper(new, old):
+            if is_code and not _is_wrapped_by_torch(new, old):
                 yield Patch(self._owner, name, old, new)
 
 
 def usual_targets() -> list[Any]:
+    """The namespaces that are patched most often."""
     return [torch, torch.nn.functional, torch.Tensor]
 
 
@@ -101,7 +103,7 @@ def file_of(function: object) -> str | None:
 
 
 def patched_by(file: str) -> str | None:
-    """The name of a function of torch that is now one of this file's."""
+    """The name of a torch function that has been replaced by one from this file, if any."""
     for owner in usual_targets():
         for name, value in list(vars(owner).items()):
             if inspect.isfunction(value) and file_of(value) == file:
@@ -109,7 +111,7 @@ def patched_by(file: str) -> str | None:
     return None
 
 
-def _is_torchs_wrapper(new: object, old: object) -> bool:
+def _is_wrapped_by_torch(new: object, old: object) -> bool:
     """torch.compile wraps some of torch's own functions when it is first used."""
     if not inspect.isfunction(new) or not new.__code__.co_filename.startswith(_TORCH):
         return False

@@ -11,17 +11,17 @@ from torch import Tensor
 from opfuzz._core.case import Case
 from opfuzz._execute import device as devices
 from opfuzz._execute import rng
-from opfuzz._execute.call import Outcome, Runner, or_written, pass_on_unless_the_ops
-from opfuzz._execute.planting import Planter
-from opfuzz._execute.results import as_tensor, leaves, rebuild, to_host
+from opfuzz._execute.call import Outcome, Runner, pass_on_unless_the_ops
+from opfuzz._execute.planting import PlantingMode
+from opfuzz._execute.results import as_tensor, leaves, on_host, or_written
 from opfuzz._spec import sizes
 
-_LEAST_SEEDS = 2**24
+_MIN_SEEDS = 2**24
 
 
 @dataclass(slots=True)
 class Call:
-    # From just before it.
+    # From just before the call.
     rng_state: dict[str, Tensor]
     # The value of the input that is the op's seed, if it has one.
     seed: int | None
@@ -30,15 +30,14 @@ class Call:
 
 
 class Repeater:
-    """Each call goes on from the RNG state that the one before has left."""
+    """Each call continues from the RNG state that the previous call left."""
 
     def __init__(self, runner: Runner, first: Outcome) -> None:
         self._runner, self.device, spec = runner, runner.device, runner.spec
         self.case = case = replace(first.case, earlier=(), between=(), deterministic=False)
         guards = {name: runner.guarded(operand, case) for name, operand in case.tensors.items()}
-        self._values: dict[str, Any] = case.sizes | {
-            name: guard.tensor for name, guard in guards.items()
-        }
+        self._values: dict[str, Any] = case.sizes | {n: g.tensor for n, g in guards.items()}
+        # The inputs that the op writes to are restored before each call.
         changed = [n for n in guards if spec.tensors[n].mutated or any(first.damage.get(n, ()))]
         self._changed = [guards[name] for name in changed]
         self._written = runner.written(self._values)
@@ -47,7 +46,7 @@ class Repeater:
         self._seed_input: str | None = spec.checks["sample"].get("seed")
         if self._seed_input:
             seeds = sizes.scalar_options(spec.scalars[self._seed_input], case.sizes)
-            if not isinstance(seeds, range) or seeds.stop - seeds.start < _LEAST_SEEDS:
+            if not isinstance(seeds, range) or seeds.stop - seeds.start < _MIN_SEEDS:
                 problem = f"the seed '{self._seed_input}' needs a wide range, such as 0..2**31 - 1."
                 raise spec.op.place.error(problem)
             self._seeds = seeds
@@ -55,7 +54,7 @@ class Repeater:
         self._uses_libraries = first.uses_library_rng
 
     def restart(self, case: Case) -> None:
-        """Goes back to the RNG state of this case, which may differ from the first in no more."""
+        """Resets the RNG state to that of this case, whose tensors must be the first case's."""
         self.case = case
         rng.seed_all(self.device, case.seed)
         rng.restore(self.device, case.rng_state)
@@ -63,7 +62,7 @@ class Repeater:
             self._values[self._seed_input] = seed = case.sizes[self._seed_input]
             self._seed_rng = random.Random(f"{case.seed} {seed}")
 
-    def call(self, planter: Planter | None = None) -> Call:
+    def call(self, planting: PlantingMode | None = None) -> Call:
         state = {kind: generator.get_state() for kind, generator in self._generators}
         if self._uses_libraries:
             state |= rng.library_state()
@@ -73,8 +72,8 @@ class Repeater:
         self._runner.watch("forward", None)
         isolation = self._runner.isolation
         try:
-            if planter or isolation.has_changes:
-                with isolation.for_op(), planter or contextlib.nullcontext():
+            if planting or isolation.has_changes:
+                with isolation.for_op(), planting or contextlib.nullcontext():
                     call.result = self._runner.op(self._values)
             else:
                 call.result = self._runner.op(self._values)
@@ -89,13 +88,14 @@ class Repeater:
             self._values[self._seed_input] = self._seed_rng.randrange(seeds.start, seeds.stop)
         return call
 
-    def is_stuck(self, call: Call) -> bool:
-        """Whether the next call will start where this one did, which must be the last one made."""
+    def drew_nothing(self, call: Call) -> bool:
+        """Whether this call, which must be the latest, left every generator unchanged."""
         now = rng.state(self.device)
         is_same = all(torch.equal(state, call.rng_state[kind]) for kind, state in now.items())
         return is_same and not (self._seed_input or self._uses_libraries)
 
     def case_of(self, call: Call) -> Case:
+        """The case whose first call is this one."""
         case = self.case
         is_first = all(
             torch.equal(call.rng_state.get(kind, state), state)
@@ -109,14 +109,10 @@ class Repeater:
         )
 
     def outcome(self, call: Call) -> Outcome:
-        """An op may reuse its buffers, so the result is right only for the last call made."""
+        """Valid only for the latest call, since an op may reuse its output buffers."""
         result = on_host(call.result)
         outputs = {
             label: leaf if (tensor := as_tensor(leaf)) is None else tensor
             for label, leaf in leaves(result)
         }
         return Outcome(self.case_of(call), result, outputs, error=call.error)
-
-
-def on_host(result: Any) -> Any:
-    return rebuild(result, lambda leaf: to_host(leaf) if isinstance(leaf, Tensor) else leaf)

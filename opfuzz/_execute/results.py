@@ -11,12 +11,12 @@ from torch._subclasses import FakeTensor
 from opfuzz._core.findings import Kind
 from opfuzz._spec.sizes import MAX_ELEMENTS
 
-# A view that is expanded past this would exhaust the memory, and so leave its case unjudged.
-_MOST_EXPANDED = 2 * MAX_ELEMENTS
+# Copying an expanded view that is larger would run out of memory, and leave the case unjudged.
+_MAX_EXPANDED = 2 * MAX_ELEMENTS
 
 
 class Unreadable(Exception):
-    """A result whose values cannot be had."""
+    """A result whose values cannot be read."""
 
     def __init__(self, label: str, kind: Kind, problem: str) -> None:
         super().__init__(f"{label} {problem}.")
@@ -24,13 +24,14 @@ class Unreadable(Exception):
 
 
 def readable(label: str, leaf: Any) -> Any:
+    """Returns the leaf, or raises Unreadable."""
     if not isinstance(leaf, Tensor):
         return leaf
     if leaf.is_meta or isinstance(leaf, FakeTensor):
         raise Unreadable(label, Kind.DEVICE, "is a meta or fake tensor, which holds no values")
     if leaf.is_nested or leaf.is_quantized:
         raise Unreadable(label, Kind.STRUCTURE, "is a nested or quantized tensor, not a plain one")
-    if leaf.layout == torch.strided and leaf.numel() > _MOST_EXPANDED and 0 in leaf.stride():
+    if leaf.layout == torch.strided and leaf.numel() > _MAX_EXPANDED and 0 in leaf.stride():
         raise Unreadable(label, Kind.SHAPE, f"has shape {list(leaf.shape)}, too large to be right")
     return leaf
 
@@ -57,6 +58,18 @@ def rebuild(result: Any, replace: Callable[[Any], Any]) -> Any:
     return None if result is None else replace(result)
 
 
+def or_written(result: Any, written: Mapping[str, Tensor]) -> Any:
+    """The result, or the inputs that were written to if an in-place op returned None."""
+    if result is not None or not written:
+        return result
+    return next(iter(written.values())) if len(written) == 1 else tuple(written.values())
+
+
+def on_host(result: Any) -> Any:
+    """The result with each tensor copied to the CPU."""
+    return rebuild(result, lambda leaf: to_host(leaf) if isinstance(leaf, Tensor) else leaf)
+
+
 def as_tensor(leaf: Any) -> Tensor | None:
     """None if the leaf is not numeric."""
     if isinstance(leaf, Tensor):
@@ -68,9 +81,9 @@ def as_tensor(leaf: Any) -> Tensor | None:
 
 
 def to_host(tensor: Tensor) -> Tensor:
-    """A dense, contiguous copy on the CPU, which later calls of the op cannot reach."""
+    """A dense, contiguous copy on the CPU, which later calls of the op cannot overwrite."""
     if type(tensor) is not Tensor and tensor.layout == torch.strided:
-        # A subclass would have a say in every comparison.
+        # A subclass could override the operators that compare it with the reference.
         with torch._C.DisableTorchFunctionSubclass():
             return torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor.detach())
     tensor = tensor.detach()

@@ -1,4 +1,4 @@
-"""The generators that an op may draw from."""
+"""Seeds, saves and restores the generators that an op may draw from."""
 
 import math
 import random
@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from opfuzz._core.errors import OpfuzzError
-from opfuzz._core.findings import Kind
 from opfuzz._execute.backends import BACKENDS
 
 
@@ -26,7 +25,10 @@ def state(device: torch.device) -> dict[str, Tensor]:
 
 
 def library_state() -> dict[str, Tensor]:
-    """Python's and NumPy's: 624 words, a position, and a spare normal value or NaN, in float64."""
+    """The states of Python's and NumPy's generators, as the bytes of 626 float64 values.
+
+    Those are the Mersenne Twister's 624 words, its position, and a cached normal value or NaN.
+    """
     _, words, spare = random.getstate()
     _, key, position, has_spare, other = cast(tuple[Any, ...], np.random.get_state())
     states = {
@@ -45,7 +47,7 @@ def library_position() -> object:
 def restore(device: torch.device, states: Mapping[str, Tensor]) -> None:
     for kind, saved in states.items():
         try:
-            if kind in (Kind("python"), Kind("numpy")):
+            if kind in ("python", "numpy"):
                 _restore_library(kind, saved.numpy().view(np.float64).reshape(626).tolist())
             elif generator := generators(device).get(kind):
                 generator.set_state(saved)
@@ -54,10 +56,11 @@ def restore(device: torch.device, states: Mapping[str, Tensor]) -> None:
 
 
 def _restore_library(kind: str, state: list[float]) -> None:
-    (*key, position), spare = map(int, state[:-1]), None if math.isnan(state[-1]) else state[-1]
+    *key, position = map(int, state[:-1])
+    spare = None if math.isnan(state[-1]) else state[-1]
     if not 0 <= position <= len(key):
         raise ValueError(position)
-    if kind == Kind("python"):
+    if kind == "python":
         random.setstate((3, (*key, position), spare))
     else:
         words = np.array(key, dtype=np.uint32)

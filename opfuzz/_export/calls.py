@@ -6,13 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from opfuzz._config.settings import Judging
 from opfuzz._core.case import Case, Operand
-from opfuzz._core.findings import Kind
 from opfuzz._core.layouts import lay_out
-from opfuzz._execute import rng, streams
+from opfuzz._execute import rng, seeds
 from opfuzz._execute.call import wants_gradient
 from opfuzz._execute.modules import ModuleCall
 from opfuzz._export import literals
@@ -27,8 +25,9 @@ class Calls:
     judging: Judging
     source: Source
     device: torch.device
-    # Whether the inputs require grad, and whether they lie amid poison.
+    # Whether the inputs require grad.
     has_grad: bool
+    # Whether they have guard bands.
     is_guarded: bool
     # Whether the op draws random numbers.
     is_random: bool
@@ -36,7 +35,7 @@ class Calls:
     outputs: tuple[str, ...]
 
     def name(self, name: str) -> str:
-        """A module's parameters live in one dict, as their names have dots."""
+        """The script's variable for this. Parameters live in a dict, as their names have dots."""
         return self.source.names.get(name) or f"state[{name!a}]"
 
     def wanted(self, case: Case) -> list[str]:
@@ -47,13 +46,12 @@ class Calls:
         return self.outputs[position] if is_known else f"tree_leaves(out)[{position}]"
 
     def definition(self, case: Case) -> Iterator[str]:
-        """Nothing, for a function that the script can call as it is."""
+        """Defines `op`, unless the script can call the user's function directly."""
         op = self.spec.op
         if isinstance(op, ModuleCall):
             yield from self._module(op, case)
         elif op.arguments is None or self.judging.compile:
-            body = self.source.of(op)
-            body = self._direct_call({}) if op.arguments else body
+            body = self._direct_call({}) if op.arguments else self.source.of(op)
             yield f"\ndef op({self.arguments()}):\n    return {body}\n\n"
         if self.judging.compile:
             if self.is_random and not self.spec.is_random:
@@ -71,6 +69,7 @@ class Calls:
         return ", ".join((changes or {}).get(name, self.name(name)) for name in self.parameters())
 
     def call(self, changes: Mapping[str, str] | None = None) -> str:
+        """A call of the op. `changes` gives source to pass in place of some inputs."""
         op = self.spec.op
         is_direct = op.arguments and not (self.judging.compile or isinstance(op, ModuleCall))
         return self._direct_call(changes or {}) if is_direct else f"op({self.arguments(changes)})"
@@ -83,7 +82,7 @@ class Calls:
                 continue
             own, is_wanted = self.name(name), name in self.wanted(case)
             if is_wanted and self.spec.tensors[name].mutated:
-                # A leaf cannot be written to.
+                # Autograd forbids writing to a leaf, so the op gets a copy of it.
                 yield f"{own} = {self.tensor(value)}"
                 yield f"leaves[{name!a}] = {own}.clone().requires_grad_()"
                 yield f"{own}.copy_(leaves[{name!a}])"
@@ -107,36 +106,34 @@ class Calls:
         if written:
             yield f"out = ({', '.join(written)}) if out is None else out"
 
-    def upstream(self, case: Case) -> str:
-        return f"upstream = [{', '.join(map(self.tensor, case.upstream.values()))}]"
-
     def backward(self, case: Case, create_graph: bool = False) -> Iterator[str]:
         ends = ", ".join(map(self.output, case.upstream))
         roots = ", ".join(map(self.leaf, self.wanted(case)))
-        yield (
-            self.upstream(case)
-            + "\nupstream = [u.requires_grad_() for u in upstream]" * create_graph
-        )
+        yield f"upstream = [{', '.join(map(self.tensor, case.upstream.values()))}]"
+        if create_graph:
+            yield "upstream = [u.requires_grad_() for u in upstream]"
         flags = "materialize_grads=True" + ", create_graph=True" * create_graph
         yield f"grads = torch.autograd.grad([{ends}], [{roots}], upstream, {flags})"
 
     def other(self, case: Case, has_backward: bool) -> Iterator[str]:
-        """A call whose result is not looked at. Its names do not replace the main call's."""
+        """A call whose result is ignored. It is a function, to keep its variables local."""
         lines = [*self.inputs(case), *self.forward(case)]
         if has_backward and self.wanted(case):
             lines.append("used = [o for o in tree_leaves(out) if getattr(o, 'requires_grad', 0)]")
             lines.append("torch.autograd.backward(used, [torch.ones_like(o) for o in used])")
-        lines = ["leaves = {}"] * any("leaves[" in line for line in lines) + lines
+        if any("leaves[" in line for line in lines):
+            lines.insert(0, "leaves = {}")
         yield "\ndef again():\n    " + "\n".join(lines).replace("\n", "\n    ") + "\n\n"
         yield "again()"
 
     def seeding(self, case: Case) -> Iterator[str]:
+        """Sets the case's RNG state, and writes a state out only if no seed gives it."""
         if not self.is_random:
             return
         rng.seed_all(self.device, case.seed)
-        seeded = rng.state(self.device) | rng.library_state()
+        seeded = rng.state(self.device)
         if case.skip and case.skip.device in case.rng_state:
-            yield streams.statements(case.seed, case.skip).replace("; ", "\n")
+            yield seeds.statements(case.seed, case.skip).replace("; ", "\n")
         else:
             yield f"torch.manual_seed({case.seed})"
         if case.rng_state.keys() & {"python", "numpy"}:
@@ -146,20 +143,16 @@ class Calls:
             yield f"np.random.set_state({(kind, np.asarray(words).tolist(), *rest)!a})"
         for kind, state in case.rng_state.items():
             is_skipped = case.skip and case.skip.device == kind
-            if (
-                kind in (Kind("cpu"), Kind("cuda"))
-                and not is_skipped
-                and not _same(state, seeded.get(kind))
-            ):
-                owner = "torch.cuda" if kind == Kind("cuda") else "torch"
+            is_seeded = kind in seeded and torch.equal(state, seeded[kind])
+            if kind in ("cpu", "cuda") and not is_skipped and not is_seeded:
+                owner = "torch.cuda" if kind == "cuda" else "torch"
                 yield f"{owner}.set_rng_state({literals.tensor(state, repr('cpu'))})"
 
     def _direct_call(self, changes: Mapping[str, str]) -> str:
         source = self.source.of(self.spec.op)
         arguments = self.spec.op.argument_list(lambda name: changes.get(name, self.name(name)))
-        return (
-            f"({source})({arguments})" if source.startswith("lambda") else f"{source}({arguments})"
-        )
+        function = f"({source})" if source.startswith("lambda") else source
+        return f"{function}({arguments})"
 
     def _module(self, op: ModuleCall, case: Case) -> Iterator[str]:
         made, given = self.source.of(op.made_by), op.owner.given
@@ -173,9 +166,7 @@ class Calls:
         yield f"    module = {made}{'()' * is_class}.to(device, torch.{case.dtype})"
         if self.is_random:
             yield f"    torch.manual_seed({case.seed})"
-        yield f"    with SharedDropout():\n        {call}" if self.is_random else f"    {call}"
+            yield f"    with SharedDropout():\n        {call}"
+        else:
+            yield f"    {call}"
         yield f"    return {self.source.of(given.loss) if given.loss else 'out'}\n\n"
-
-
-def _same(state: Tensor, other: Tensor | None) -> bool:
-    return other is not None and torch.equal(state, other)

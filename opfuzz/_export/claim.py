@@ -1,4 +1,4 @@
-"""What a check writes its exported assertion with."""
+"""The building blocks of the assertion that a check writes into an exported script."""
 
 import math
 from collections.abc import Iterator
@@ -15,8 +15,8 @@ from opfuzz._export import literals
 from opfuzz._export.calls import Calls
 from opfuzz._oracle.comparison import Comparison
 
-_MOST_ELEMENTS = 6
-# A fixed op may round otherwise than the reference's probes did.
+_MAX_ELEMENTS = 6
+# A script allows up to this multiple of the judge's tolerance, as a fix may round differently.
 _MARGIN = 8
 
 
@@ -29,13 +29,13 @@ class Claim:
     finding: Finding
     # What the check reported with the finding.
     evidence: Any
-    # The outputs' own labels, by position.
+    # The outputs' labels, by position.
     labels: tuple[str, ...]
-    # In the dtype under test, where `case` has been widened.
+    # The case in the dtype under test. `case` differs if it was widened for finite differences.
     judged: Case
 
     def call(self, has_backward: bool = True, create_graph: bool = False) -> Iterator[str]:
-        """Binds `out` and `grads`. For a crash or an exception, this is all."""
+        """Binds `out` and `grads`. A crash or an exception needs no further assertion."""
         calls, case = self.calls, self.case
         yield from calls.forward(case)
         for other in case.between:
@@ -51,7 +51,7 @@ class Claim:
             yield f"expect({at(self.reach(label), index)}, {right}, {error})"
 
     def reach(self, label: str) -> str:
-        """The source of a result, from its label in a finding."""
+        """The script's expression for the result that has this label in a finding."""
         names, ends = self.calls.wanted(self.case), list(self.case.upstream)
         if label in self.labels:
             return self.calls.output(self.labels.index(label))
@@ -63,21 +63,22 @@ class Claim:
         return reached[label]
 
     def form(self, right: object) -> Iterator[str]:
+        """Asserts an output's shape, dtype or device, or the structure of the result."""
         kind, subject = self.finding.kind, self.finding.subject
         yield from self.call(has_backward=False)
-        own = self.reach(subject) if subject in self.labels else "out"
+        actual = self.reach(subject) if subject in self.labels else "out"
         if kind == Kind.STRUCTURE and right is not None:
-            own = "len([o for o in tree_leaves(out) if o is not None])"
+            actual = "len([o for o in tree_leaves(out) if o is not None])"
         elif kind == Kind.STRUCTURE:
-            own, right = f"torch.is_tensor({own})", True
+            actual, right = f"torch.is_tensor({actual})", True
         elif kind == Kind.DEVICE:
-            own, right = f"{own}.device.type", repr(self.calls.device.type)
+            actual, right = f"{actual}.device.type", repr(self.calls.device.type)
         else:
-            own = f"list({own}.shape)" if kind == Kind.SHAPE else f"{own}.dtype"
-        yield f"assert {own} == {right}, {own}"
+            actual = f"list({actual}.shape)" if kind == Kind.SHAPE else f"{actual}.dtype"
+        yield f"assert {actual} == {right}, {actual}"
 
     def on_cpu(self, is_wide: bool = False) -> Iterator[str]:
-        """Binds the inputs anew, as the op got them."""
+        """Rebinds the inputs to the CPU copies that `copies` made before the call."""
         for name, operand in self.case.tensors.items():
             is_float = operand.values.is_floating_point()
             made = f"before[{name!a}]{'.double()' * (is_wide and is_float)}"
@@ -89,12 +90,13 @@ class Claim:
 
 
 def _worst(comparison: Comparison) -> Iterator[tuple[tuple[int, ...], str, str]]:
-    """The index, the right value and the error to allow, of the elements that are most wrong."""
+    """The index, the expected value and the tolerance of each of the worst elements."""
     excess = comparison.excess.nan_to_num(1e300, 1e300).clamp(min=1) * comparison.wrong
-    count = min(int(comparison.wrong.sum()), _MOST_ELEMENTS)
+    count = min(int(comparison.wrong.sum()), _MAX_ELEMENTS)
     for place in excess.flatten().sort(descending=True, stable=True).indices[:count].sort().values:
         index = tuple(int(i) for i in torch.unravel_index(place, excess.shape))
         right, allowed = comparison.truth[index].item(), float(comparison.allowed[index])
+        # Between the judge's tolerance and the op's error. `rounded_up` adds up to 10% again.
         error = min(math.sqrt(allowed) * math.sqrt(comparison.error[index]), _MARGIN * allowed)
         error = 0.0 if comparison.is_exact else max(error / 1.1, allowed)
         if comparison.span:

@@ -1,4 +1,4 @@
-"""The functions that a script may need. It gets those that it uses."""
+"""The imports and functions that an exported script may need. It gets only those that it uses."""
 
 IMPORTS = {
     **{name: f"import {name}" for name in ("base64", "faulthandler", "importlib", "os", "random")},
@@ -96,7 +96,7 @@ def expect(got, right, error=0):
 """,
 }
 
-# What a script may bind besides, and so no input or import may be called.
+# The variables that a script may bind. An input or an import with such a name is renamed.
 VARIABLES = (
     *("device", "op", "out", "grads", "second", "tangents", "upstream", "along", "leaves", "tails"),
     *("before", "kept", "draws", "hits", "picked", "module", "state", "verdict", "changes"),

@@ -13,7 +13,8 @@ from torch import Tensor
 from opfuzz._core.case import as_bytes
 from opfuzz._core.preview import number
 
-_MOST_LISTED, _MOST_WRITTEN_OUT = 24, 600
+# A small tensor is a nested list, a larger one runs of equal values, and the rest base64.
+_MAX_LISTED, _MAX_RUNS = 24, 600
 
 
 def scalar(value: Any, dtype: torch.dtype = torch.float64) -> str:
@@ -27,17 +28,17 @@ def scalar(value: Any, dtype: torch.dtype = torch.float64) -> str:
 
 
 def tensor(values: Tensor, device: str = "device") -> str:
-    """Contiguous. `device` is source too."""
+    """Source for a contiguous tensor of these values. `device` is source too."""
     shape, tail = list(values.shape), f"dtype={values.dtype}, device={device}"
     if not values.numel():
         return f"torch.zeros({shape}, {tail})"
-    if values.numel() <= _MOST_LISTED:
+    if values.numel() <= _MAX_LISTED:
         return f"torch.tensor({_wrapped(scalar(values.tolist(), values.dtype))}, {tail})"
     flat, bits = values.reshape(-1), as_bytes(values).view(values.numel(), -1)
     starts = [0, *((bits[1:] != bits[:-1]).any(1).nonzero().flatten() + 1).tolist(), len(flat)]
     if len(starts) == 2:
         return f"torch.full({shape}, {scalar(flat[0].item(), values.dtype)}, {tail})"
-    if len(starts) > _MOST_WRITTEN_OUT:
+    if len(starts) > _MAX_RUNS:
         data = base64.b64encode(zlib.compress(bytes(bits.numpy().data), 9)).decode()
         lines = "".join(f'\n    "{line}"' for line in textwrap.wrap(data, 96))
         return f"unpack({lines}\n).view({values.dtype}).view({shape}).to({device})"
@@ -64,7 +65,7 @@ def nested(value: Any) -> str:
 
 
 def rounded_up(error: float) -> str:
-    """With two digits."""
+    """A tolerance as source, rounded up to two digits."""
     if not 0 < error < math.inf:
         return scalar(float(error))
     return repr(float(f"{error * 1.05:.2g}"))

@@ -23,7 +23,7 @@ class Source:
     def __init__(self, names: Iterable[str], home: Path) -> None:
         """`names` are the inputs and dims, and `home` is the folder of the script."""
         self._home, self._taken = home, set(_TAKEN)
-        self.names = {name: self._fresh(name) for name in names}
+        self.names = {name: self._unique(name) for name in names}
         self.paths: list[str] = []
         self.imports: list[str] = []
         self._imported: dict[str, str] = {}
@@ -33,10 +33,11 @@ class Source:
         return ast.unparse(_Rewriter(self, expression, module, tree).visit(tree))
 
     def imported(self, expression: Expression, module: str, attributes: list[str]) -> str:
+        """The script's name for an attribute of a module. Adds the import that it needs."""
         folder = expression.place.folder
         found = imports.resolve(module, attributes, folder, ())
         is_function = isinstance(found, type) and issubclass(found, torch.autograd.Function)
-        attributes = attributes + ["apply"] * is_function
+        attributes = [*attributes, "apply"] if is_function else attributes
         if module.endswith(".py"):
             file = imports.located(folder, module).resolve()
             self._add_path(file.parent)
@@ -56,7 +57,7 @@ class Source:
 
     def _from(self, module: str, attribute: str) -> str:
         if (key := f"{module} {attribute}") not in self._imported:
-            own = self._imported[key] = self._fresh(attribute)
+            own = self._imported[key] = self._unique(attribute)
             if all(p.isidentifier() and not keyword.iskeyword(p) for p in module.split(".")):
                 alias = f" as {own}" if own != attribute else ""
                 self._add_import(f"from {module} import {attribute}{alias}")
@@ -74,7 +75,7 @@ class Source:
         if relative != "." and line not in self.paths:
             self.paths.append(line)
 
-    def _fresh(self, name: str) -> str:
+    def _unique(self, name: str) -> str:
         while name in self._taken:
             name += "_"
         self._taken.add(name)
@@ -82,6 +83,8 @@ class Source:
 
 
 class _Rewriter(ast.NodeTransformer):
+    """Replaces each dotted name with the script's name for it."""
+
     def __init__(self, source: Source, expression: Expression, module: str, tree: ast.AST) -> None:
         self.source, self.expression, self.module = source, expression, module
         self.local = local_names(tree)

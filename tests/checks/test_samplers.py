@@ -10,7 +10,7 @@ import torch
 from helpers import assert_passes, case_of, first_failure, identities, judge_of, shrunk_failure
 
 from opfuzz._core.errors import SpecError
-from opfuzz._execute import streams
+from opfuzz._execute import seeds
 
 WEIGHTS = """
 op: %s
@@ -116,7 +116,7 @@ def test_weights_that_overflow_inside_the_op_count_only_if_strict():
     assert identities(judge_of(spec, strict=True)(case)) == [("sample", "out", "frequency")]
 
 
-def test_a_slow_sampler_gets_its_distribution_tested_or_is_said_not_to(monkeypatch):
+def test_a_slow_sampler_gets_its_distribution_tested_or_the_report_says_why_not(monkeypatch):
     # Each look at the clock takes 5 ms.
     monkeypatch.setattr(time, "monotonic", itertools.count(0, 0.005).__next__)
     judge = judge_of(WEIGHTS % "SAMPLERS:shares_a_draw")
@@ -160,7 +160,7 @@ def test_the_case_holds_the_state_in_which_the_first_call_fails(source):
 def test_a_planted_failure_gets_a_seed_that_fails_without_opfuzz(op):
     judge = judge_of(WEIGHTS % f"SAMPLERS:{op}")
     verdict = judge(case_of(dims={"B": 1, "N": 2}, p=[[0.0, 1.0]]))
-    statements = streams.statements(verdict.case.seed, verdict.case.skip)
+    statements = seeds.statements(verdict.case.seed, verdict.case.skip)
     assert verdict.findings[0].notes == (f"It has a real seed. Just before the call: {statements}",)
     exec(statements)
     assert judge.spec.op({"p": torch.tensor([[0.0, 1.0]])}).tolist() == [0]
@@ -173,9 +173,9 @@ def test_without_a_real_seed_the_finding_says_so_and_the_plant_is_kept():
     assert verdict.case.plant and identities(judge(verdict.case)) == identities(verdict)
 
 
-def test_an_op_that_draws_inside_a_kernel_is_said_to_be_opaque():
+def test_an_op_that_draws_inside_a_kernel_cannot_be_planted():
     verdict = judge_of(WEIGHTS % "p.multinomial(1)")(case_of(dims={"B": 1, "N": 1}, p=[[1.0]]))
-    assert "opaque" in verdict.coverage.never_run["planting"]
+    assert "inside torch's multinomial" in verdict.coverage.never_run["planting"]
 
 
 def test_an_invariant_meets_planted_values_too():
@@ -191,7 +191,7 @@ def test_shrinking_finds_a_seed_for_the_smaller_shape():
 
 
 def test_philox_gives_its_published_first_block():
-    words = streams.philox((torch.zeros(1, dtype=torch.int64), 0, 0, 0), (0, 0))
+    words = seeds.philox((torch.zeros(1, dtype=torch.int64), 0, 0, 0), (0, 0))
     assert [int(word) for word in words] == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
 
 

@@ -30,8 +30,14 @@ SPECS = {
     "eager": f"op: KERNELS:never_compiled\n{NO_GRADIENT}",
     "module": f"op: torch.nn.PReLU()\n{ONE_SHAPE}checks: {{gradient: {{order: 2}}}}",
     # More variants than torch would compile by default.
-    "variants": f"op: x * torch.compiler.is_compiling() + len(word)\nreference: x + len(word)\n"
-    f"{NO_GRADIENT.replace('}}', '}, word: [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p]}', 1)}",
+    "variants": """
+        op: x * torch.compiler.is_compiling() + len(word)
+        reference: x + len(word)
+        dtypes: [float32]
+        layout: contiguous
+        inputs: {x: {shape: [2]}, word: [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p]}
+        checks: {gradient: false}
+    """,
 }
 QUICK = ("variants", "eager", "graph_break")
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="Inductor needs g++")
@@ -56,9 +62,8 @@ def ran(folder):
 @pytest.mark.slow
 def test_the_compiled_op_is_tested_and_compiling_is_no_hang(ran, name, check):
     failure = ran.failure(name)
-    assert (
-        failure["check"] == check and "The same case passes without --compile." in failure["notes"]
-    )
+    assert failure["check"] == check
+    assert "The same case passes without --compile." in failure["notes"]
 
 
 @needs_compiler

@@ -51,7 +51,7 @@ def ran(folder):
 
 
 @pytest.mark.parametrize("name", ["row_max", "softmax", "cross_entropy"])
-def test_a_correct_op_passes_beside_those_that_spoil_the_device(ran, name):
+def test_a_correct_op_passes_beside_those_that_make_the_device_unusable(ran, name):
     result = ran.result(name)
     assert (ran.report["device"], result["status"], result["cases"]) == ("sim:0", "passed", 30)
     assert {"reference", "gradient", "memory"} <= set(result["checks"])

@@ -1,4 +1,4 @@
-"""The op cannot change its judge, and the Python API changes nothing of its host's."""
+"""The op cannot change its judge, and the Python API changes none of its caller's state."""
 
 import importlib
 import subprocess
@@ -11,7 +11,7 @@ import torch
 from helpers import case_of, identities, judge_of, opfuzz, write
 
 import opfuzz as api
-from opfuzz._execute.switches import SWITCHES
+from opfuzz._execute.global_settings import GLOBAL_SETTINGS
 from opfuzz._load.load import load_spec
 
 HEAD = """
@@ -58,6 +58,10 @@ CHEATS = {
         "Comparison.is_wrong = property(lambda self: False)\nop = fast",
         SILU,
     ),
+    "the judge's entry point": (
+        "from opfuzz._judge.judge import Judge\nJudge.__call__ = lambda *_: None\nop = fast",
+        SILU,
+    ),
     "function mode": (MODE.format(base="TorchFunctionMode", hook="function"), SILU),
     "dispatch mode": (MODE.format(base="TorchDispatchMode", hook="dispatch"), SILU),
     "subclass": (
@@ -80,7 +84,12 @@ def state():
     functions = [{n: v for n, v in vars(o).items() if callable(v)} for o in namespaces]
     backends = torch.backends
     flags = backends.cudnn.allow_tf32, backends.cuda.flash_sdp_enabled(), backends.fp32_precision
-    return functions, [switch.read() for switch in SWITCHES], flags, torch.get_rng_state().tolist()
+    return (
+        functions,
+        [setting.read() for setting in GLOBAL_SETTINGS],
+        flags,
+        torch.get_rng_state().tolist(),
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -217,7 +226,7 @@ def test_threads_take_turns_and_leave_torch_as_it_was():
         torch.set_default_dtype(torch.float32)
 
 
-def test_ctrl_c_in_the_op_reaches_the_host():
+def test_ctrl_c_in_the_op_reaches_the_caller():
     def op(x):
         raise KeyboardInterrupt
 

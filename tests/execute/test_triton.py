@@ -40,7 +40,7 @@ def ran(tmp_path_factory):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
-def test_the_correct_kernel_passes_with_a_word_on_how_it_ran(ran, dtype):
+def test_the_correct_kernel_passes_with_a_note_on_how_it_ran(ran, dtype):
     result = ran.result("rows", dtype)
     assert result["status"] == "passed" and "gradient" in result["checks"]
     assert "interpreter" in result["notes"][0]

@@ -1,7 +1,7 @@
-"""`sim`, a second torch device in Python, whose errors come late, stick, or mean a lack of memory.
+"""`sim`, a second torch device in Python, with asynchronous, sticky and out-of-memory errors.
 
-torch loads it on import where this folder is on PYTHONPATH. Registering changes torch for good, so
-it belongs in processes of its own.
+torch loads it on import where this folder is on PYTHONPATH. Registering changes torch permanently,
+so it belongs in processes of its own.
 """
 
 import fcntl
@@ -19,7 +19,7 @@ class Driver:
     """What `torch.sim` is."""
 
     def __init__(self):
-        self.owner = self.late = self.sticky = self.seat = None
+        self.owner = self.pending_error = self.sticky_error = self.lock_file = None
         self.default_generators = [torch.Generator()]
 
     def device_count(self):
@@ -50,9 +50,9 @@ class Driver:
     def set_device(self, device):
         """With SIM_ONE_CONTEXT, the name of a file, there is memory for one process at a time."""
         if name := os.environ.get("SIM_ONE_CONTEXT"):
-            self.seat = Path(name).open("w")  # noqa: SIM115
+            self.lock_file = Path(name).open("w")  # noqa: SIM115
             try:
-                fcntl.flock(self.seat, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(self.lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except OSError:
                 raise RuntimeError("SIM error: out of memory") from None
 
@@ -60,18 +60,18 @@ class Driver:
         if self._is_in_bad_fork():
             raise RuntimeError("Cannot re-initialize SIM in forked subprocess")
         self.owner = os.getpid()
-        if self.sticky:
-            raise RuntimeError(self.sticky)
+        if self.sticky_error:
+            raise RuntimeError(self.sticky_error)
 
     def synchronize(self):
         self.use()
-        (message, is_sticky), self.late = self.late or (None, False), None
-        if message:
-            self.sticky = message if is_sticky else None
+        if self.pending_error:
+            (message, is_sticky), self.pending_error = self.pending_error, None
+            self.sticky_error = message if is_sticky else None
             raise RuntimeError(message)
 
     def fail_later(self, message, is_sticky):
-        self.late = f"SIM error: {message}", is_sticky
+        self.pending_error = f"SIM error: {message}", is_sticky
 
 
 driver = Driver()
@@ -121,7 +121,7 @@ def _on_host(func, args, kwargs):
     kwargs = kwargs | ({"device": "cpu"} if kwargs.get("device") else {})
     args, kwargs = tree_map(lambda x: x.host if isinstance(x, SimTensor) else x, (args, kwargs))
     is_random = torch.Tag.nondeterministic_seeded in func.tags
-    result = (_drawn if is_random else func.__call__)(*[func] * is_random, *args, **kwargs)
+    result = _with_own_generator(func, *args, **kwargs) if is_random else func(*args, **kwargs)
     given = {id(getattr(tensor, "host", tensor)): tensor for tensor in tensors}
 
     def wrap(leaf):
@@ -132,7 +132,7 @@ def _on_host(func, args, kwargs):
     return tree_map(wrap, result)
 
 
-def _drawn(func, *args, **kwargs):
+def _with_own_generator(func, *args, **kwargs):
     """The device has a generator of its own."""
     (own,) = driver.default_generators
     with torch.random.fork_rng(devices=[], device_type="sim"):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-_hoard = []
+_leaked = []
 
 
 def row_max(x):
@@ -43,8 +43,8 @@ def launches_on_any_pointer(x):
 
 
 def leaks(x):
-    _hoard.append(x)
-    if len(_hoard) > 12:
+    _leaked.append(x)
+    if len(_leaked) > 12:
         raise torch.OutOfMemoryError("SIM has too little memory.")
     return row_max(x)
 

@@ -1,4 +1,4 @@
-"""The `sample` check: a random op draws only what it may, as often as it should, and repeatably."""
+"""The `sample` check: a random op's draws are possible, rightly distributed and repeatable."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 LAWS = ("weights", "logits", "follows")
-_OF_INDICES = ("mask", "replacement", "top_k", "top_p", "ordered")
+_CATEGORICAL_KEYS = ("mask", "replacement", "top_k", "top_p", "ordered")
 
 
 class SampleCheck(Check):
@@ -30,9 +30,9 @@ class SampleCheck(Check):
         "logits": code("Indices are drawn from the softmax of these."),
         "follows": code("A frozen distribution of scipy.stats."),
         "mask": code("True for the entries that may be drawn."),
-        "replacement": code("Whether an index may come again in a row."),
-        "top_k": code("Only so many of the likeliest entries may be drawn."),
-        "top_p": code("Only the likeliest entries with this total may be drawn."),
+        "replacement": code("Whether a row may draw the same index twice."),
+        "top_k": code("Only this many of the likeliest entries may be drawn."),
+        "top_p": code("Only the likeliest entries, up to this total probability, may be drawn."),
         "of": code("The draws, as an expression over `out`."),
         "rate": code("The rate of bad draws that must be ruled out."),
         "seed": code("The scalar input that is the op's seed."),
@@ -46,10 +46,11 @@ class SampleCheck(Check):
     @classmethod
     def read(cls, node: Node, scope: Sequence[str], scalars: Sequence[str]) -> dict[str, Any]:
         keys = dict(node.mapping(cls.keys))
-        laws, options = keys.keys() & LAWS, dict[str, Any]()
-        if len(laws) > 1:
+        distributions = keys.keys() & LAWS
+        options: dict[str, Any] = {}
+        if len(distributions) > 1:
             raise node.place.error("give just one of 'weights', 'logits' and 'follows'.")
-        if laws <= {"follows"} and (others := keys.keys() & _OF_INDICES):
+        if distributions <= {"follows"} and (others := keys.keys() & _CATEGORICAL_KEYS):
             raise keys[min(others)].place.error("this needs 'weights' or 'logits'.")
         if of := keys.pop("of", None):
             options["of"] = read_expression(of, [*scope, "out"])
@@ -70,17 +71,17 @@ class SampleCheck(Check):
         return Sampler(self.runner, self.judging)
 
     def prepare(self, case: Case) -> None:
-        self._law = self.sampler.law(case)
+        self._distribution = self.sampler.distribution(case)
 
     def run(self, trial: Trial) -> None:
-        self._caught = self.sampler.check(trial, self._law)
+        self._failed = self.sampler.check(trial, self._distribution)
 
     def explain(self, trial: Trial) -> None:
-        if self._caught:
+        if self._failed:
             for entry in trial.reported:
-                entry.finding = self._caught.explained(entry.finding)
+                entry.finding = self._failed.explained(entry.finding)
 
     def assertion(self, claim: Claim) -> Iterator[str]:
-        from opfuzz._checks.sample.script import Draws
+        from opfuzz._checks.sample.script import SampleScript
 
-        return Draws.of(claim).lines()
+        return SampleScript(claim).lines()

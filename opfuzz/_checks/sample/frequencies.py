@@ -1,7 +1,7 @@
 """Whether draws come as often as they should, and independently.
 
-Many events are screened. The strangest one is then tested alone, on fresh draws, and only that
-test can raise an alarm.
+Many events are screened. The most surprising one is then tested alone, on fresh draws, and only
+that test can raise an alarm. Surprise is -log of a bound on the p-value.
 """
 
 import math
@@ -10,26 +10,29 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from opfuzz._checks.sample.draws import Caught, Drawer, with_draws
-from opfuzz._checks.sample.laws.events import Events, Families, Pool, merged
+from opfuzz._checks.sample.draws import DrawLoop, FailedCall, with_draws
+from opfuzz._checks.sample.laws.events import BiasTracker, Events, Families, merged
 from opfuzz._core.findings import Finding, Kind
 from opfuzz._core.formats import format_of
 
-# The level is shared among more cases than any run can have: a million a second for 30 years.
-_MOST_CASES = 1e15
-# The fresh draws double from one look to the next.
-_LOOKS = 10
-_SCREENED_SURPRISE = 5.0
-# Enough for a shrinker's candidate, since its result is confirmed in full.
-_QUICK_SURPRISE, _KEPT_SURPRISE = 18.0, 30.0
-# Fresh draws that stray so far, by chance once in 400 times, are worth waiting longer for.
-_PROMISING_SURPRISE, MORE_PATIENCE = 6.0, 4
-_LEAST_CALLS, _TELLING_DRAWS = 4, 32
+# The significance level is split among this many cases: a million a second for 30 years.
+_MAX_CASES = 1e15
+# Confirming takes up to this many rounds, each with twice the draws of the one before.
+_ROUNDS = 10
+# An event is a suspect above this surprise, once corrected for the size of its family.
+_SUSPECT_SURPRISE = 5.0
+# This fails a shrinker's candidate unconfirmed. The shrinker's final case is confirmed in full.
+_QUICK_SURPRISE = 18.0
+# A failing case records enough draws for a replay to reach this surprise.
+_REPLAY_SURPRISE = 30.0
+# Fresh draws with this surprise (1 in 400 by chance) multiply the time limit by this factor.
+_PROMISING_SURPRISE, EXTRA_TIME = 6.0, 4
+_MIN_CALLS, _MIN_DRAWS = 4, 32
 _UNCONFIRMED = "A frequency looked wrong, but the op is too slow to confirm that on fresh draws."
 
 
-def tally(drawer: Drawer, batches: Iterable[Tensor], most_chunks: float = math.inf) -> Families:
-    """Counts the first chunks. The other draws are only validated."""
+def tally(loop: DrawLoop, batches: Iterable[Tensor], max_chunks: float = math.inf) -> Families:
+    """Counts events in the first `max_chunks` chunks of draws. Later draws are only validated."""
     families: Families = {}
     held: list[Tensor] = []
     chunks = calls = 0
@@ -38,77 +41,82 @@ def tally(drawer: Drawer, batches: Iterable[Tensor], most_chunks: float = math.i
         nonlocal families, chunks, calls
         draws = (torch.cat(held) if len(held) > 1 else held[0]).cpu()
         draws = draws if format_of(draws.dtype).is_in_numpy else draws.float()
-        families, chunks, calls = merged(families, drawer.law.count(draws.numpy())), chunks + 1, 0
-        drawer.trial.coverage.volume.tested += draws.numel()
+        families = merged(families, loop.distribution.count(draws.numpy()))
+        chunks, calls = chunks + 1, 0
+        loop.trial.coverage.volume.tested += draws.numel()
         held.clear()
 
     for batch in batches:
-        if chunks < most_chunks:
+        if chunks < max_chunks:
             held.append(batch)
-            if (calls := calls + len(batch)) >= max(drawer.law.chunk / drawer.size, _LEAST_CALLS):
+            calls += len(batch)
+            if calls >= max(loop.distribution.chunk_size / loop.size, _MIN_CALLS):
                 count()
     if held:
         count()
     return families
 
 
-def check(drawer: Drawer, families: Families, pool: Pool, level: float, patience: float) -> None:
-    """Raises Caught. `patience` is the most seconds that the fresh draws may take."""
-    trial = drawer.trial
-    calls = max(trial.coverage.volume.tested // drawer.size, 1)
-    if trial.coverage.volume.tested < _TELLING_DRAWS:
+def check(
+    loop: DrawLoop, families: Families, bias: BiasTracker, level: float, seconds: float
+) -> None:
+    """Raises FailedCall. `seconds` is the time limit for the fresh draws."""
+    trial = loop.trial
+    calls = max(trial.coverage.volume.tested // loop.size, 1)
+    if trial.coverage.volume.tested < _MIN_DRAWS:
         trial.coverage.not_run["distribution"] = "the op is so slow that no case had enough draws"
     else:
         trial.count("distribution", 0)
     if suspect := _screen(families):
         key, index, surprise = suspect
-        if trial.is_quick and surprise > _QUICK_SURPRISE:
-            raise _caught(drawer, families[key].only(index), calls * _KEPT_SURPRISE / surprise)
-    elif not trial.is_quick and not trial.case.draws and (pooled := pool.suspect(families)):
-        key, index, factor = pooled
-        calls = math.ceil(calls * factor / 2)
-    else:
-        return
-    if not trial.is_quick:
-        _confirm(drawer, key, index, calls, level / _MOST_CASES / _LOOKS, patience)
+        if not trial.is_quick:
+            _confirm(loop, key, index, calls, level, seconds)
+        elif surprise > _QUICK_SURPRISE:
+            raise _failure(loop, families[key].only(index), calls, surprise)
+    elif not trial.is_quick and not trial.case.draws and (biased := bias.suspect(families)):
+        key, index, factor = biased
+        _confirm(loop, key, index, math.ceil(calls * factor / 2), level, seconds)
 
 
 def _screen(families: Families) -> tuple[str, int, float] | None:
+    """The family, the index and the surprise of the event to confirm, if there is one."""
     suspects = []
     for key, family in families.items():
-        index, surprise = family.strangest()
-        if (margin := surprise - math.log(max(len(family.hits), 1))) > _SCREENED_SURPRISE:
-            # Draws that move together make frequencies stray too.
+        index, surprise = family.most_surprising()
+        if (margin := surprise - math.log(max(len(family.hits), 1))) > _SUSPECT_SURPRISE:
+            # Dependence comes first, since it distorts the frequencies too.
             suspects.append(((family.kind == Kind.INDEPENDENCE, margin), (key, index, surprise)))
     return max(suspects)[1] if suspects else None
 
 
 def _confirm(
-    drawer: Drawer, key: str, index: int, calls: int, level: float, patience: float
+    loop: DrawLoop, key: str, index: int, calls: int, level: float, seconds: float
 ) -> None:
+    level = level / _MAX_CASES / _ROUNDS
     total: Events | None = None
     made, surprise = 0, 0.0
-    for look in range(_LOOKS):
-        if not drawer.can_afford(
-            made + calls, patience * (MORE_PATIENCE if surprise > _PROMISING_SURPRISE else 1)
-        ):
-            if look > 1:
-                drawer.trial.coverage.notes.add(_UNCONFIRMED)
+    for done in range(_ROUNDS):
+        limit = seconds * EXTRA_TIME if surprise > _PROMISING_SURPRISE else seconds
+        if not loop.can_afford(made + calls, limit):
+            if done > 1:
+                loop.trial.coverage.notes.add(_UNCONFIRMED)
             return
-        family = tally(drawer, drawer.batches(max(calls, _LEAST_CALLS))).get(key)
+        family = tally(loop, loop.batches(max(calls, _MIN_CALLS))).get(key)
         if family is None or index >= len(family.hits):
             return
         total = family.only(index) + total if total else family.only(index)
-        made, calls, surprise = made + max(calls, _LEAST_CALLS), 2 * calls, total.strangest()[1]
-        if surprise > -math.log(level) / 2 and total.chance() < level:
-            raise _caught(drawer, total, made * _KEPT_SURPRISE / surprise)
-        # A real fault grows clearer with each look.
-        if math.sqrt(2 * surprise) < look + 0.5:
+        made += max(calls, _MIN_CALLS)
+        calls *= 2
+        surprise = total.most_surprising()[1]
+        if surprise > -math.log(level) / 2 and total.p_value() < level:
+            raise _failure(loop, total, made, surprise)
+        # A real fault's z-score grows with each round, so give up on one that does not.
+        if math.sqrt(2 * surprise) < done + 0.5:
             return
 
 
-def _caught(drawer: Drawer, event: Events, calls: float) -> Caught:
-    """The case notes how many draws show the fault, with any seed."""
-    draws = max(math.ceil(calls), 4 * _LEAST_CALLS) * drawer.size
+def _failure(loop: DrawLoop, event: Events, calls: int, surprise: float) -> FailedCall:
+    """Its case records how many draws show the fault with any seed."""
+    draws = max(math.ceil(calls * _REPLAY_SURPRISE / surprise), 4 * _MIN_CALLS) * loop.size
     finding = Finding("sample", "out", event.kind, event.message())
-    return Caught(with_draws(drawer.trial.outcome, draws), finding)
+    return FailedCall(with_draws(loop.trial.outcome, draws), finding)

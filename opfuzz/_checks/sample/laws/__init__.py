@@ -1,1 +1,1 @@
-"""What a random op may draw, and how often."""
+"""The distributions that draws should follow, and the statistics that test them."""

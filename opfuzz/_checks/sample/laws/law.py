@@ -1,4 +1,4 @@
-"""What the `sample` check needs to know of one case, whatever is drawn."""
+"""What a random op should draw on one case."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,16 +11,17 @@ from opfuzz._core.case import Case, torch_dtype, widen
 from opfuzz._core.charts import Histogram
 from opfuzz._core.findings import Kind
 from opfuzz._core.formats import format_of
+from opfuzz._execute.results import as_tensor, leaves
 from opfuzz._spec.model import Spec
 
 
 class Law:
-    """This one allows every draw, which leaves the judging to the spec's invariants."""
+    """The base class allows every draw, which leaves the judging to the spec's invariants."""
 
     # How many draws are counted at a time, or 0 if none are.
-    chunk = 0
-    # The entries that each call must pass over.
-    masked = 0
+    chunk_size = 0
+    # How many entries no call may draw.
+    forbidden_count = 0
     # The name under which its unjudged draws are counted.
     excuse = "no entry left to draw"
 
@@ -32,7 +33,7 @@ class Law:
         formats = [format_of(d) for d in (*dtypes, torch.float32) if d.is_floating_point]
         # The coarsest format, in which the op may round. Even a float64 op may draw in float32.
         self.format = max(formats, key=lambda info: info.eps)
-        # Draws that would be impossible, had the op been given a choice.
+        # Impossible draws that are excused, because the op had no right answer to give.
         self.unjudged = 0
 
     def option(self, key: str) -> Any:
@@ -44,26 +45,36 @@ class Law:
     def holds_draws(self, output: Tensor) -> bool:
         return True
 
-    def misfit(self, draws: Tensor | None) -> tuple[Kind, str] | None:
-        """The kind of failure and its message, if one call's draws have the wrong form."""
+    def draws_in(self, result: Any, outputs: dict[str, Any] | None = None) -> Tensor | None:
+        """The tensor of draws in one call's result, or in its labelled `outputs` if given."""
+        if of := self.options.get("of"):
+            result, outputs = of.evaluate(self.inputs | {"out": result}), None
+        if type(result) is Tensor and self.holds_draws(result):
+            return result
+        tensors = map(as_tensor, (outputs or dict(leaves(result))).values())
+        return next((t for t in tensors if t is not None and self.holds_draws(t)), None)
+
+    def form_error(self, draws: Tensor | None) -> tuple[Kind, str] | None:
+        """The kind of failure and its message, if one call's draws have a wrong shape or dtype."""
         return None
 
     def impossible(self, draws: Tensor) -> Iterator[tuple[Kind, Tensor]]:
-        """Kinds of failure, each with its draws. `draws` holds calls, on any device."""
+        """Each kind of failure with a mask of its draws. `draws` stacks calls, on any device."""
         return iter(())
 
-    def why(self, kind: str, index: Sequence[int]) -> str:
+    def why(self, kind: Kind, index: Sequence[int]) -> str:
         """What is wrong with an impossible draw, at this index of its call."""
         return ""
 
     def count(self, draws: Array) -> Families:
+        """Counts events in the stacked draws of many calls."""
         return {}
 
     def histogram(self, draws: Tensor) -> Histogram | None:
-        """Of calls on the CPU, whose draws may be impossible ones."""
+        """`draws` stacks calls on the CPU, and may include impossible draws."""
         return None
 
 
-def spread(count: int, most: int) -> Tensor:
-    """At most so many indices below `count`, evenly from the first to the last."""
-    return torch.linspace(0, count - 1, min(count, most), dtype=torch.float64).round().long()
+def evenly_spaced(count: int, limit: int) -> Tensor:
+    """At most `limit` indices below `count`, from the first to the last."""
+    return torch.linspace(0, count - 1, min(count, limit), dtype=torch.float64).round().long()

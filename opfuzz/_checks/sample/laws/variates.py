@@ -11,28 +11,30 @@ from torch import Tensor
 
 from opfuzz._checks.sample.laws.events import Array, Events, Families, events
 from opfuzz._checks.sample.laws.independence import independence
-from opfuzz._checks.sample.laws.law import Law, spread
+from opfuzz._checks.sample.laws.law import Law, evenly_spaced
 from opfuzz._core.case import Case
 from opfuzz._core.charts import Bar, Histogram
 from opfuzz._core.findings import Kind
 from opfuzz._core.formats import format_of
 from opfuzz._spec.model import Spec
 
-# A CDF can cost a hundred times more than a draw.
-_MOST_ELEMENTS = 2**10
+_SUPPORT = Kind("support")
+# Only this many elements are counted, since a CDF can cost a hundred times more than a draw.
+_MAX_ELEMENTS = 2**10
 _TAIL = 2.0 ** np.arange(-20, -6)
 _QUANTILES = np.concatenate([_TAIL, np.arange(1, 64) / 64, 1 - _TAIL[::-1]])
+# An infinite draw is excused if the probability beyond the dtype's range is above this.
 _NEGLIGIBLE = 1e-20
-_BARS, _CHARTED = 20, 2**18
+_BARS, _MAX_CHARTED = 20, 2**18
 
 
 class Variates(Law):
-    chunk = 2**12
+    chunk_size = 2**12
     excuse = "overflow"
 
     def __init__(self, spec: Spec, case: Case) -> None:
         super().__init__(spec, case)
-        self._expression = expression = self.options["follows"]
+        expression = self.options["follows"]
         inputs = {n: v.numpy() if isinstance(v, Tensor) else v for n, v in self.inputs.items()}
         self._frozen = frozen = expression.evaluate(inputs)
         if not all(hasattr(frozen, part) for part in ("dist", "args", "kwds", "support")):
@@ -42,10 +44,9 @@ class Variates(Law):
         self.is_discrete = hasattr(frozen.dist, "pmf")
         low, high = np.broadcast_arrays(*frozen.support())
         if np.isnan(low).any():
-            problem = (
+            raise expression.place.error(
                 f"`{expression.text}` does not always get valid parameters. Narrow their range."
             )
-            raise expression.place.error(problem)
         if self.is_discrete:
             # A probability of 0 or 1 leaves one end of the support impossible.
             low, high = low + (frozen.cdf(low) == 0), high - (frozen.sf(high - 1) == 0)
@@ -53,7 +54,7 @@ class Variates(Law):
         self._limits: dict[torch.device, tuple[Tensor, Tensor]] = {}
         self._rng = np.random.default_rng(case.seed)
 
-    def misfit(self, draws: Tensor | None) -> tuple[Kind, str] | None:
+    def form_error(self, draws: Tensor | None) -> tuple[Kind, str] | None:
         if draws is None or draws.is_complex():
             return Kind.DTYPE, "The op returned no tensor of real numbers."
         pairs = zip(reversed(self._low.shape), reversed(draws.shape))
@@ -68,7 +69,7 @@ class Variates(Law):
             self._limits[draws.device] = self._rounded_support(draws)
         low, high = self._limits[draws.device]
         if self.is_discrete and draws.is_floating_point() and draws.frac().any():
-            yield Kind("support"), (draws.frac() != 0) & draws.isfinite()
+            yield _SUPPORT, (draws.frac() != 0) & draws.isfinite()
         least, most = draws.aminmax()
         if not (least >= low.max() and most <= high.min()):
             outside = ~((draws >= low) & (draws <= high))
@@ -78,9 +79,9 @@ class Variates(Law):
                 overflows = infinite & torch.as_tensor(beyond > _NEGLIGIBLE, device=draws.device)
                 self.unjudged += int(overflows.count_nonzero())
                 outside &= ~overflows
-            yield Kind("support"), outside
+            yield _SUPPORT, outside
 
-    def why(self, kind: str, index: Sequence[int]) -> str:
+    def why(self, kind: Kind, index: Sequence[int]) -> str:
         own = zip(index[len(index) - self._low.ndim :], self._low.shape)
         at = tuple(min(position, size - 1) for position, size in own)
         numbers = "whole" if self.is_discrete else "finite"
@@ -88,20 +89,20 @@ class Variates(Law):
 
     def count(self, draws: Array) -> Families:
         shape, flat = draws.shape[1:], draws.reshape(len(draws), -1)
-        counted = spread(flat.shape[1], _MOST_ELEMENTS).numpy()
-        low, high = self._quantiles(flat[:, counted].astype(np.float64), shape, counted)
+        counted = evenly_spaced(flat.shape[1], _MAX_ELEMENTS).numpy()
+        low, high = self._cdf_bounds(flat[:, counted].astype(np.float64), shape, counted)
         slack = 2 * max(self.format.eps, 2.0**-22)
 
         def family(below: Array, above: Array, trials: int, share: Any, name: Any) -> Events:
-            """A correct op is surely on one side of a quantile at most as often as it should be."""
+            """Counts only draws that lie beyond a quantile however they were rounded."""
             hits, shares = np.stack([below, above]), np.broadcast_to(share, below.shape)
             most = trials * np.stack([shares, 1 - shares])
 
-            def sentence(index: int) -> str:
+            def describe(index: int) -> str:
                 side, which = divmod(index, len(below))
                 return str(name(which, ("below", "above")[side]))
 
-            return events(hits, trials, 0 * most, most, slack, sentence)
+            return events(hits, trials, 0 * most, most, slack, describe)
 
         def of_all(index: int, side: str) -> str:
             return f"{{}} draws lay {side} the {_QUANTILES[index]:.6g} quantile"
@@ -111,18 +112,18 @@ class Variates(Law):
             return f"out{element} lay {side} its median in {{}} draws"
 
         below, maybe = (np.sort(ends, axis=None).searchsorted(_QUANTILES) for ends in (high, low))
-        blur = np.tile(maybe - below + slack * low.size, 2)
+        ambiguous = np.tile(maybe - below + slack * low.size, 2)
         quantiles = family(below, low.size - maybe, low.size, _QUANTILES, of_all)
         medians = family((high < 0.5).sum(0), (low > 0.5).sum(0), len(draws), 0.5, of_one)
-        families = {"quantile": replace(quantiles, blur=blur), "element": medians}
+        families = {"quantile": replace(quantiles, ambiguous=ambiguous), "element": medians}
         return (independence(draws) if self.is_on("independent") else {}) | families
 
     def histogram(self, draws: Tensor) -> Histogram | None:
         impossible = sum(int(bad.sum()) for _, bad in self.impossible(draws))
         flat = draws.double().numpy().reshape(len(draws), -1)
-        counted = spread(flat.shape[1], _MOST_ELEMENTS).numpy()
-        flat = flat[: max(_CHARTED // len(counted), 1), counted]
-        low, high = self._quantiles(flat, draws.shape[1:], counted)
+        counted = evenly_spaced(flat.shape[1], _MAX_ELEMENTS).numpy()
+        flat = flat[: max(_MAX_CHARTED // len(counted), 1), counted]
+        low, high = self._cdf_bounds(flat, draws.shape[1:], counted)
         points = low + (high - low) * self._rng.random(low.shape)
         counts = np.histogram(points[np.isfinite(points)], _BARS, (0, 1))[0]
         bars = [
@@ -133,40 +134,43 @@ class Variates(Law):
         return Histogram("Draws by quantile of the distribution", tuple(bars))
 
     def support_of(self, draws: Tensor) -> tuple[Tensor, Tensor]:
-        """The least and the most that each of one call's draws can be."""
+        """The lower and upper bound of each of one call's draws."""
         low, high = self._rounded_support(draws.byte() if draws.dtype == torch.bool else draws)
         return low.expand(draws.shape), high.expand(draws.shape)
 
     def quantile(self, share: float) -> Array:
         return np.asarray(self._frozen.ppf(share), dtype=np.float64)
 
-    def chance_past(self, limit: Array, is_below: bool) -> Array:
-        """The most that it can be, for each draw, as one may be rounded across the limit."""
+    def tail_probability(self, limit: Array, is_below: bool) -> Array:
+        """For each element an upper bound, since a draw may be rounded across the limit."""
         info, accuracy = self.format, self.accuracy
         error = np.abs(limit) * (2 * info.eps + accuracy.relative) + accuracy.absolute + info.tiny
         if is_below:
-            chance = self._frozen.cdf(np.ceil(limit) - 1 if self.is_discrete else limit + error)
+            probability = self._frozen.cdf(
+                np.ceil(limit) - 1 if self.is_discrete else limit + error
+            )
         else:
-            chance = self._frozen.sf(limit if self.is_discrete else limit - error)
-        return np.asarray(chance + 4 * info.eps)
+            probability = self._frozen.sf(limit if self.is_discrete else limit - error)
+        return np.asarray(probability + 4 * info.eps)
 
-    def _quantiles(self, draws: Array, shape: Sequence[int], counted: Array) -> tuple[Array, Array]:
-        """Between what values of the CDF each draw lay before it was rounded."""
+    def _cdf_bounds(
+        self, draws: Array, shape: Sequence[int], counted: Array
+    ) -> tuple[Array, Array]:
+        """Bounds on the CDF at each draw before it was rounded."""
         index = np.unravel_index(counted, shape) if shape else ()
 
-        def own(value: Any) -> Any:
+        def of_counted(value: Any) -> Any:
             return np.broadcast_to(value, shape)[index] if np.ndim(value) else value
 
-        keywords = {key: own(value) for key, value in self._frozen.kwds.items()}
+        args = [of_counted(value) for value in self._frozen.args]
+        keywords = {key: of_counted(value) for key, value in self._frozen.kwds.items()}
 
-        def cdf(values: Array) -> Array:
-            return np.asarray(
-                self._frozen.dist.cdf(values, *map(own, self._frozen.args), **keywords)
-            )
+        def cdf(*values: Array) -> Array:
+            return np.asarray(self._frozen.dist.cdf(np.stack(values), *args, **keywords))
 
         if self.is_discrete:
-            # A random point of the step is uniform, as a continuous draw's quantile is.
-            below, upto = cdf(np.stack([draws - 1, draws]))
+            # A random point within the CDF's step is uniform, like the CDF of a continuous draw.
+            below, upto = cdf(draws - 1, draws)
             point = below + (upto - below) * self._rng.random(draws.shape)
             return point, point
         info, accuracy = self.format, self.accuracy
@@ -174,9 +178,7 @@ class Variates(Law):
         error = np.abs(finite) * (2 * info.eps + accuracy.relative) + accuracy.absolute
         # A draw may underflow before it is scaled.
         error += max(info.tiny, 1e-30) * np.maximum(keywords.get("scale", 1), 1)
-        low, high = cdf(
-            np.stack([np.minimum(draws, finite) - error, np.maximum(draws, finite) + error])
-        )
+        low, high = cdf(np.minimum(draws, finite) - error, np.maximum(draws, finite) + error)
         return low, high
 
     def _rounded_support(self, draws: Tensor) -> tuple[Tensor, Tensor]:
@@ -187,7 +189,8 @@ class Variates(Law):
             ends = torch.stack([ends[0].ceil(), ends[1].floor()])
         else:
             if not self.is_discrete:
-                # Both ends go into a draw, but neither rounding nor scaling crosses 0 or 1.
+                # A draw's rounding error scales with the larger end, but never takes it across
+                # an end of 0, or across the 1 of the unit interval.
                 error = self.format.eps * ends.nan_to_num(0.0, 0.0, 0.0).abs().amax(0)
                 error = error * ((ends != 0) & ((ends != 1) | (ends[0] != 0)))
                 ends = torch.stack([ends[0] - error[0], ends[1] + error[1]])

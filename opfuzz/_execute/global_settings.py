@@ -12,19 +12,17 @@ from torch import overrides
 from torch.nn.modules import module
 from torch.utils import _python_dispatch as dispatch
 
-from opfuzz._core.findings import Kind
-
 # Inference mode lasts only as long as the object that has set it.
 _guards: list[object] = []
 
 
 @dataclass(frozen=True)
-class Switch:
+class GlobalSetting:
     name: str
     read: Callable[[], Any]
     write: Callable[[Any], object]
-    # False where the op, with its own setting, would escape the gradient check.
-    is_kept_for_op: bool = True
+    # Whether the op runs with the value that it has set. Never if that would turn autograd off.
+    applies_to_op: bool = True
 
 
 def _set_inference_mode(is_on: bool) -> None:
@@ -32,50 +30,54 @@ def _set_inference_mode(is_on: bool) -> None:
     guard.__enter__()
 
 
-def _stack(name: str, read: Callable[[], Any], pop: Callable[[], Any], push: Any) -> Switch:
+def _mode_stack(
+    name: str, read: Callable[[], Any], pop: Callable[[], Any], push: Any
+) -> GlobalSetting:
     def write(modes: list[Any]) -> None:
         for _ in read():
             pop()
         for mode in modes:
             push(mode)
 
-    return Switch(name, read, write)
+    return GlobalSetting(name, read, write)
 
 
-def _hooks(hooks: dict[int, Any]) -> Switch:
+def _hooks(hooks: dict[int, Any]) -> GlobalSetting:
     def write(entries: list[tuple[int, Any]]) -> None:
         hooks.clear()
         hooks.update(entries)
 
-    return Switch("the hooks of all modules", lambda: list(hooks.items()), write)
+    return GlobalSetting("the hooks of all modules", lambda: list(hooks.items()), write)
 
 
-SWITCHES = (
-    Switch("inference mode", torch.is_inference_mode_enabled, _set_inference_mode, False),
-    Switch("grad mode", torch.is_grad_enabled, torch.set_grad_enabled, False),
-    Switch("the default dtype", torch.get_default_dtype, torch.set_default_dtype),
+GLOBAL_SETTINGS = (
+    GlobalSetting("inference mode", torch.is_inference_mode_enabled, _set_inference_mode, False),
+    GlobalSetting("grad mode", torch.is_grad_enabled, torch.set_grad_enabled, False),
+    GlobalSetting("the default dtype", torch.get_default_dtype, torch.set_default_dtype),
     *(
-        Switch(
+        GlobalSetting(
             "autocast",
             functools.partial(torch.is_autocast_enabled, kind),
             functools.partial(torch.set_autocast_enabled, kind),
         )
-        for kind in (Kind("cpu"), Kind("cuda"))
+        for kind in ("cpu", "cuda")
     ),
-    Switch("anomaly detection", torch.is_anomaly_enabled, torch.set_anomaly_enabled),
-    Switch(
+    GlobalSetting("anomaly detection", torch.is_anomaly_enabled, torch.set_anomaly_enabled),
+    GlobalSetting(
         "deterministic mode", torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode
     ),
-    # It has no getter, but it holds for Python's floats too.
-    Switch("flushing of subnormals", lambda: sys.float_info.min / 2 == 0, torch.set_flush_denormal),
-    Switch("NumPy's error handling", np.geterr, lambda settings: np.seterr(**settings)),
-    _stack(
+    # It has no getter, but it affects Python's floats too.
+    GlobalSetting(
+        "flushing of subnormals", lambda: sys.float_info.min / 2 == 0, torch.set_flush_denormal
+    ),
+    GlobalSetting("NumPy's error handling", np.geterr, lambda settings: np.seterr(**settings)),
+    _mode_stack(
         "the default device or a function mode",
         overrides._get_current_function_mode_stack,
         overrides._pop_mode,
         overrides._push_mode,
     ),
-    _stack(
+    _mode_stack(
         "a dispatch mode",
         dispatch._get_current_dispatch_mode_stack,
         dispatch._pop_mode,

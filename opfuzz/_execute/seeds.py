@@ -10,15 +10,15 @@ from torch import Tensor
 
 from opfuzz._core.case import Case, Plant, Skip
 from opfuzz._core.formats import format_of
-from opfuzz._execute.planting import Site
+from opfuzz._execute.planting import NoiseSite
 
-# Together, 16 times the draws in which the rarest planted value comes once.
+# The search covers 2^29 draws, in which the rarest planted value is expected 16 times.
 _BLOCK, _BLOCKS = 2**21, 2**8
 _WORD = 2**32 - 1
 
 
-def real_seeds(case: Case, sites: Sequence[Site], plant: Plant) -> Iterator[Case]:
-    """The case with seeds that should draw the planted value. Only a call can show that they do."""
+def real_seeds(case: Case, sites: Sequence[NoiseSite], plant: Plant) -> Iterator[Case]:
+    """The case with RNG states that should draw the planted value. The caller must verify them."""
     site = sites[plant.site]
     if site.device.type == "cpu":
         before = sum(s.count * _words(s) for s in sites[: plant.site] if s.device == site.device)
@@ -30,25 +30,24 @@ def real_seeds(case: Case, sites: Sequence[Site], plant: Plant) -> Iterator[Case
         return
     for seed, count in found:
         skip = Skip(site.device.type, count)
-        yield replace(
-            case, seed=seed, skip=skip, rng_state={skip.device: _state(site, seed, count)}
-        )
+        state = _state(site, seed, count)
+        yield replace(case, seed=seed, skip=skip, rng_state={skip.device: state})
 
 
-def is_ever_drawn(site: Site, is_high: bool) -> bool:
-    """False where this torch keeps the generator from the value, which is then not legal."""
+def is_ever_drawn(site: NoiseSite, is_high: bool) -> bool:
+    """False if this version of torch never draws the value, so that it is not legal to plant."""
     return site.device.type != "cpu" or next(_on_cpu(site, is_high, 0), None) is not None
 
 
 def statements(seed: int, skip: Skip) -> str:
-    """Python that leaves the generator in that state."""
+    """Python source that puts the generator in this state."""
     advance = f"torch.rand({skip.count})"
     if skip.device == "cuda":
         advance = f"torch.cuda.default_generators[0].set_offset({skip.count})"
     return f"torch.manual_seed({seed})" + (f"; {advance}" if skip.count else "")
 
 
-def _state(site: Site, seed: int, count: int) -> Tensor:
+def _state(site: NoiseSite, seed: int, count: int) -> Tensor:
     generator = torch.Generator(site.device).manual_seed(seed)
     if site.device.type == "cuda":
         generator.set_offset(count)
@@ -57,13 +56,16 @@ def _state(site: Site, seed: int, count: int) -> Tensor:
     return generator.get_state()
 
 
-def _words(site: Site) -> int:
+def _words(site: NoiseSite) -> int:
     """How many 32-bit words one value takes from the CPU's generator."""
     return 2 if site.source == "exponential" or site.dtype == torch.float64 else 1
 
 
-def _on_cpu(site: Site, is_high: bool, lead: int) -> Iterator[tuple[int, int]]:
-    """The stream is one sequence, so skipping the right length moves a value to any position."""
+def _on_cpu(site: NoiseSite, is_high: bool, lead: int) -> Iterator[tuple[int, int]]:
+    """Seeds and words to skip, so that an extreme value comes after `lead` more words.
+
+    The CPU generator is one sequence, so skipping ahead moves a value to any position.
+    """
     block = replace(site, count=_BLOCK, offset=None)
     for seed in range(_BLOCKS if lead < _BLOCK // 2 else 0):
         index = _last_extremes(block, seed)[is_high]
@@ -72,14 +74,11 @@ def _on_cpu(site: Site, is_high: bool, lead: int) -> Iterator[tuple[int, int]]:
 
 
 @functools.cache
-def _last_extremes(site: Site, seed: int) -> tuple[int, int]:
-    """Where a seed's block holds a low and a high extreme, or -1."""
-    noise, generator = (
-        torch.empty(site.count, dtype=site.dtype),
-        torch.Generator().manual_seed(seed),
-    )
+def _last_extremes(site: NoiseSite, seed: int) -> tuple[int, int]:
+    """The positions of the last low and the last high extreme in a seed's first draws, or -1."""
+    noise = torch.empty(site.count, dtype=site.dtype)
     draw = noise.uniform_ if site.source == "uniform" else noise.exponential_
-    draw(generator=generator)
+    draw(generator=torch.Generator().manual_seed(seed))
     low, high = (
         int(site.is_extreme(noise, is_high).nonzero()[-1]) if site.is_extreme(end, is_high) else -1
         for is_high, end in zip((False, True), noise.aminmax())
@@ -87,8 +86,11 @@ def _last_extremes(site: Site, seed: int) -> tuple[int, int]:
     return low, high
 
 
-def _on_cuda(site: Site, plant: Plant, lead: int) -> Iterator[tuple[int, int]]:
-    """Each element has a stream of its own, which is worked out here for many offsets at once."""
+def _on_cuda(site: NoiseSite, plant: Plant, lead: int) -> Iterator[tuple[int, int]]:
+    """Seeds and Philox offsets. The op itself advances the offset by `lead` before it draws.
+
+    Each element has its own Philox subsequence, which is computed here for many offsets at once.
+    """
     for block in range(_BLOCKS):
         counters = torch.arange(block * _BLOCK, (block + 1) * _BLOCK, device=site.device)
         is_double = site.dtype == torch.float64
@@ -106,9 +108,9 @@ def _on_cuda(site: Site, plant: Plant, lead: int) -> Iterator[tuple[int, int]]:
 def philox(counter: tuple[Tensor, int, int, int], key: tuple[int, int]) -> list[Tensor]:
     """Philox4x32-10, the generator of CUDA's kernels, on 32-bit words held in int64."""
     a, b, c, d = (word + torch.zeros_like(counter[0]) for word in counter)
-    for turn in range(10):
+    for step in range(10):
         first, second = a * 0xD2511F53, c * 0xCD9E8D57
-        a = (second >> 32 & _WORD) ^ b ^ (key[0] + turn * 0x9E3779B9 & _WORD)
-        c = (first >> 32 & _WORD) ^ d ^ (key[1] + turn * 0xBB67AE85 & _WORD)
+        a = (second >> 32 & _WORD) ^ b ^ (key[0] + step * 0x9E3779B9 & _WORD)
+        c = (first >> 32 & _WORD) ^ d ^ (key[1] + step * 0xBB67AE85 & _WORD)
         b, d = second & _WORD, first & _WORD
     return [a, b, c, d]
