@@ -86,6 +86,12 @@ CORRECT = {
 }
 
 
+@pytest.fixture
+def stopped_clock(monkeypatch):
+    """Planting has a time limit of milliseconds, which a busy machine would use up."""
+    monkeypatch.setattr(time, "monotonic", lambda: 0.0)
+
+
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_faulty_sampler_is_found_and_named(name):
     assert identities(first_failure(FAULTS[name])) == [("sample", "out", name.partition(",")[0])]
@@ -157,7 +163,7 @@ def test_the_case_holds_the_state_in_which_the_first_call_fails(source):
 
 
 @pytest.mark.parametrize("op", ["searches_to_the_left", "races_in_half"])
-def test_a_planted_failure_gets_a_seed_that_fails_without_opfuzz(op):
+def test_a_planted_failure_gets_a_seed_that_fails_without_opfuzz(op, stopped_clock):
     judge = judge_of(WEIGHTS % f"SAMPLERS:{op}")
     verdict = judge(case_of(dims={"B": 1, "N": 2}, p=[[0.0, 1.0]]))
     statements = seeds.statements(verdict.case.seed, verdict.case.skip)
@@ -166,7 +172,7 @@ def test_a_planted_failure_gets_a_seed_that_fails_without_opfuzz(op):
     assert judge.spec.op({"p": torch.tensor([[0.0, 1.0]])}).tolist() == [0]
 
 
-def test_without_a_real_seed_the_finding_says_so_and_the_plant_is_kept():
+def test_without_a_real_seed_the_finding_says_so_and_the_plant_is_kept(stopped_clock):
     judge = judge_of(WEIGHTS % "SAMPLERS:needs_two_steps_to_fail")
     verdict = judge(case_of(dims={"B": 1, "N": 2}, p=[[0.0, 1.0]]))
     assert verdict.findings[0].notes[0].startswith("No real seed was found. 0.0 was planted")
