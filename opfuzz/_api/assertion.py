@@ -33,8 +33,8 @@ from opfuzz._spec.expression import RESERVED
 from opfuzz._spec.infer import infer_dims
 from opfuzz._spec.model import Spec
 
-# A slice keeps its alignment, and not the whole of the tensor that it was cut from.
-_MOST_OFFSET = 2**16
+# Offsets are taken modulo this, which keeps a slice's alignment without copying its whole base.
+_MAX_OFFSET = 2**16
 
 
 def assert_correct(
@@ -59,27 +59,31 @@ def assert_correct(
     target = target_of(op, _spec_for(spec, inputs) if callable(spec) else spec)
     loaded = load_spec(target.path, target.op, given=target.given)
     values = _by_name(loaded, inputs)
-    places = [v.device for v in values.values() if isinstance(v, Tensor)]
-    device = devices.resolve(str(next((d for d in places if d.type != "cpu"), "cpu")))
+    gpus = [v.device for v in values.values() if isinstance(v, Tensor) and not v.is_cpu]
+    device = devices.resolve(str(gpus[0]) if gpus else "cpu")
     with as_guest(device):
         case = _case(loaded, values, inputs if isinstance(inputs, Inputs) else None)
         verdict = Judge(loaded, Judging(str(device), strict, tf32=tf32))(case)
         failing, allowed = failing_and_allowed(verdict.findings, severities + loaded.allow)
-        lines = _lines(verdict, failing, f"{loaded.name}  {case.dtype}  {device}")
-    if lines:
-        raise AssertionError("\n".join(map(visible, lines)))
+        if failing:
+            raise AssertionError(
+                _message(verdict, failing, f"{loaded.name}  {case.dtype}  {device}")
+            )
     if name := next(filter(None, map(patched_by, sources.files(loaded.op))), None):
         raise OpfuzzError(
             f"the op's file has replaced {name} in this process, so the reference cannot be "
-            "trusted here. Use opfuzz.fuzz(), which sets that aside."
+            "trusted here. Use opfuzz.fuzz(), which keeps such patches from the reference."
         )
-    if not allowed and (doubt := _doubt(verdict)):
+    if allowed:
+        return
+    if why := _why_unjudged(verdict):
         if hypothesis.currently_in_test_context():
             hypothesis.reject()
-        raise OpfuzzError(f"this call cannot be judged: {visible(doubt)}")
-    # The caller chose these inputs, so empty and NaN results are what was asked about.
+        raise OpfuzzError(f"this call cannot be judged: {visible(why)}")
+    # Warn only if nothing was compared with a reference. Empty or NaN results are no reason to,
+    # because the caller chose these inputs.
     evidence = verdict.coverage.evidence
-    if not allowed and (not evidence or (+evidence).keys() == {"own values"}):
+    if not evidence or (+evidence).keys() == {"own values"}:
         warnings.warn(f"opfuzz: {verdict.coverage.why_vacuous}", stacklevel=2)
 
 
@@ -93,7 +97,7 @@ def _spec_for(reference: Callable[..., Any], inputs: Any) -> dict[str, Any]:
 
 
 def _names(reference: Callable[..., Any], inputs: Sequence[Any]) -> list[str]:
-    """The reference's own, as far as a spec may use them."""
+    """The names of the reference's parameters if a spec may use them, or else x0, x1 and so on."""
     own = list(inspect.signature(reference).parameters) if inspect.isfunction(reference) else []
     is_usable = len(own) >= len(inputs) and not RESERVED & {*own}
     return own if is_usable else [f"x{index}" for index in range(len(inputs))]
@@ -112,14 +116,15 @@ def _by_name(spec: Spec, inputs: Mapping[str, Any] | Sequence[Any]) -> dict[str,
     return {name: values[name] for name in spec.inputs}
 
 
-def _case(spec: Spec, values: Mapping[str, Any], made: Inputs | None) -> Case:
+def _case(spec: Spec, values: Mapping[str, Any], drawn: Inputs | None) -> Case:
     inputs = {n: _operand(v) if isinstance(v, Tensor) else v for n, v in values.items()}
     tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
+    # The dtype under test is that of the first input, preferably a float, that has no fixed one.
     free = [t for name, t in tensors.items() if not spec.tensors[name].dtype]
     tested = next(iter([t for t in free if is_inexact(t)] + free), None)
-    dtype = dtype_name(made.dtype if made else torch.float32)
+    dtype = dtype_name(drawn.dtype if drawn else torch.float32)
     case = Case(dtype if tested is None else dtype_name(tested.dtype), {}, inputs)
-    old = made._case if made else None
+    old = drawn._case if drawn else None
     if old and (old.shapes, old.dtype) == (case.shapes, case.dtype) and {*old.dims} >= {*spec.dims}:
         # A saved case may need its upstream gradients, its RNG state or the calls before it.
         return replace(old, inputs=inputs)
@@ -129,25 +134,23 @@ def _case(spec: Spec, values: Mapping[str, Any], made: Inputs | None) -> Case:
 def _operand(tensor: Tensor) -> Operand:
     if tensor.layout != torch.strided:
         raise OpfuzzError("an input must be a dense tensor.")
-    offset = int(tensor.storage_offset()) % _MOST_OFFSET
+    offset = int(tensor.storage_offset()) % _MAX_OFFSET
     layout = "strided" if not tensor.is_contiguous() else "offset" if offset else "contiguous"
     return Operand(to_host(tensor), layout, tuple(tensor.stride()), offset)
 
 
-def _lines(verdict: Verdict, findings: Sequence[Finding], where: str) -> list[str]:
-    if not findings:
-        return []
+def _message(verdict: Verdict, findings: Sequence[Finding], where: str) -> str:
     first, *others = findings
     shown = preview(verdict.case, first.may_need_backward)
     failure = Failure(first, shown, verdict.case.shapes, None, related=others)
     heading = f"FAILED {where}  {first.check}  {first.severity}"
-    return [heading, *(f"  {line}" for line in failure_lines(failure))]
+    return "\n  ".join(map(visible, [heading, *failure_lines(failure)]))
 
 
-def _doubt(verdict: Verdict) -> str | None:
+def _why_unjudged(verdict: Verdict) -> str | None:
     coverage = verdict.coverage
     if verdict.findings:
-        return f"it meets a known failure: {verdict.findings[0].known}"
+        return f"it hits a known failure: {verdict.findings[0].known}"
     for check, (elements, unjudged) in coverage.checks.items():
         if 2 * unjudged > elements:
             names, why = coverage.excuses_text(), " ".join(sorted(coverage.notes))

@@ -3,8 +3,8 @@
 import inspect
 import os
 import tempfile
-from collections import deque
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from opfuzz._api.options import checked_options, with_options
@@ -21,10 +21,8 @@ from opfuzz._engine.process.in_process import in_process
 from opfuzz._engine.schedule.run import run
 from opfuzz._execute import device as devices
 from opfuzz._execute.guest import as_guest
-from opfuzz._report import blocks, files, text
+from opfuzz._report import blocks, files, summary, text
 from opfuzz._report.escape import visible
-
-_UNISOLATED = "The op ran in this process, where a crash or a hang is not caught, as {}"
 
 
 def fuzz(op: Op, spec: SpecLike, *, isolate: bool | None = None, **given: Any) -> Report:
@@ -41,16 +39,17 @@ def fuzz(op: Op, spec: SpecLike, *, isolate: bool | None = None, **given: Any) -
     if "PYTEST_XDIST_WORKER" in os.environ:
         options.setdefault("workers", 1)
     target = target_of(op, spec)
+    # Without a corpus, cases still pass through a temporary one, to be loaded as `Failure.inputs`.
     with tempfile.TemporaryDirectory(prefix="opfuzz-") as scratch:
-        settings = settings_of(checked_options({"corpus": scratch}) | options)
+        settings = settings_of({"corpus": Path(scratch)} | options)
         report = _run(target, settings, isolate)
-        if problems := blocks.errors(report):
+        if problems := summary.errors(report):
             raise OpfuzzError(visible(" ".join(problems)))
         results = tuple(
             _result(report, result, settings, "corpus" in options) for result in report.results
         )
-    for problem in files.write_run(report, settings):
-        raise OpfuzzError(problem.removeprefix("--"))
+    if problems := files.write_run(report, settings):
+        raise OpfuzzError(problems[0].removeprefix("--"))
     used = report.environment.get("device", settings.judging.device)
     return Report(results, used, report.seed, _text(report, settings.judging.device))
 
@@ -63,60 +62,60 @@ def _run(target: _results.Target, settings: Settings, isolate: bool | None) -> _
     report = _results.Report(settings.seed)
     if isolate is not False:
         try:
-            sent = for_sending(target)
-            deque(run([sent], settings, report, pools=reuse.without_workers), maxlen=0)
-            for problem in (problem for problem in blocks.errors(report) if UNSENT in problem):
-                raise OpfuzzError(problem)
-            return report
+            return _run_isolated(target, settings)
         except OpfuzzError as error:
             if isolate or UNSENT not in str(error):
                 raise
             why = str(error).removeprefix("op: ")
-            report = _results.Report(settings.seed, notes=[_UNISOLATED.format(why)])
+            report.notes.append(
+                f"The op ran in this process, where a crash or a hang is not caught, because {why}"
+            )
     with as_guest(devices.resolve(settings.judging.device)):
-        deque(run([target], replace(settings, workers=1), report, pools=in_process), maxlen=0)
+        for _ in run([target], replace(settings, workers=1), report, pools=in_process):
+            pass
+    return report
+
+
+def _run_isolated(target: _results.Target, settings: Settings) -> _results.Report:
+    report = _results.Report(settings.seed)
+    for _ in run([for_sending(target)], settings, report, pools=reuse.without_workers):
+        pass
+    # An object that pickles here may still fail to unpickle in a worker.
+    for problem in summary.errors(report):
+        if UNSENT in problem:
+            raise OpfuzzError(problem)
     return report
 
 
 def _result(
-    report: _results.Report, result: _results.Result, settings: Settings, is_saved: bool
+    report: _results.Report, result: _results.Result, settings: Settings, has_corpus: bool
 ) -> Result:
     failures, dtype = [], result.dtype or ""
     for found in result.failures:
         inputs = load_case(found.case) if found.case else None
-        found.case = found.case if is_saved else None
-        devices = report.environment["device"], settings.judging.device
-        shown = "\n".join(map(visible, blocks.failure(result.spec, result, found, *devices)))
-        finding = found.finding
-        failures.append(
-            Failure(
-                dtype,
-                finding.check,
-                finding.message,
-                inputs,
-                found.case,
-                shown,
-                str(finding.severity),
-            )
+        if not has_corpus:
+            found.case = None
+        lines = blocks.failure(report, result.spec, result, found, settings.judging.device)
+        failure = Failure(
+            dtype=dtype,
+            check=found.finding.check,
+            message=found.finding.message,
+            inputs=inputs,
+            case=found.case,
+            _text="\n".join(map(visible, lines)),
+            severity=str(found.finding.severity),
         )
-    return Result(
-        dtype,
-        result.status or "",
-        result.reason,
-        result.cases,
-        tuple(failures),
-        {str(severity): count for severity, count in result.allowed.items()},
-    )
+        failures.append(failure)
+    allowed = {str(severity): count for severity, count in result.allowed.items()}
+    return Result(dtype, result.status or "", result.reason, result.cases, tuple(failures), allowed)
 
 
 def _text(report: _results.Report, asked_device: str) -> str:
-    lines = []
-    for result in report.results:
-        lines.append(f"{result.status} {result.spec}  {result.dtype}  {text.result_detail(result)}")
-    lines += [
+    lines = [
+        *(f"{r.status} {r.spec}  {r.dtype}  {text.result_detail(r)}" for r in report.results),
         *blocks.all_failures(report, asked_device, has_inputs=True),
         "",
-        *blocks.notes(report),
+        *summary.all_notes(report),
+        *summary.tested_on(report, asked_device, "seed="),
     ]
-    lines += blocks.closing(report, asked_device, "seed=") if report.environment else ()
     return "\n".join(map(visible, lines))

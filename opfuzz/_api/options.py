@@ -1,4 +1,4 @@
-"""Options as Python spells them."""
+"""Converts options from Python values, such as a `torch.dtype`, to what the command takes."""
 
 from collections.abc import Mapping, Sequence
 from inspect import Parameter, Signature
@@ -19,9 +19,8 @@ def with_options(signature: Signature) -> Signature:
     own = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
     for name, option in offered(Front.PYTHON).items():
         default = False if option.kind is bool else "auto" if name == "device" else None
-        own.append(
-            Parameter("dims" if name == "dim" else name, Parameter.KEYWORD_ONLY, default=default)
-        )
+        keyword = "dims" if name == "dim" else name
+        own.append(Parameter(keyword, Parameter.KEYWORD_ONLY, default=default))
     return signature.replace(parameters=own)
 
 
@@ -41,7 +40,7 @@ def checked_options(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def refuse_pair(where: str, value: object) -> None:
-    """It reads as a range, and would silently test just its two ends."""
+    """`(1, 16)` looks like a range, but would silently test only those two values."""
     if isinstance(value, tuple) and len(value) == 2 and {*map(type, value)} <= {int, float}:
         low, high = value
         raise OpfuzzError(

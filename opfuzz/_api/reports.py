@@ -1,4 +1,4 @@
-"""What `fuzz` gives."""
+"""What `fuzz` returns."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,7 +58,7 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        """Whether every dtype was judged, and met no failure beyond known and allowed ones."""
+        """Whether every dtype was judged, and had no failures except known and allowed ones."""
         return all(result.status in ("passed", "known") for result in self.results)
 
     def assert_passed(self) -> None:

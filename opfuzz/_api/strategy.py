@@ -1,4 +1,4 @@
-"""A spec's inputs, for anyone's `@given`."""
+"""`opfuzz.inputs`: a spec's inputs as a Hypothesis strategy."""
 
 from collections.abc import Sequence
 
@@ -32,8 +32,9 @@ def inputs(
     loaded = load_spec(target.path, target.op, limits, target.given)
     check_names(limits, [loaded])
     dtypes: Sequence[str] = read_dtypes(options.get("dtype")) or loaded.dtypes
-    for other in (other for other in dtypes if other not in loaded.dtypes):
-        raise OpfuzzError(f"dtype: the spec's are {', '.join(loaded.dtypes)}, and not {other}.")
+    for name in dtypes:
+        if name not in loaded.dtypes:
+            raise OpfuzzError(f"dtype: the spec has no {name}, only {', '.join(loaded.dtypes)}.")
 
     def spec_inputs(name: str, drawn: bytes) -> Inputs:
         with plain_tensors():

@@ -16,6 +16,7 @@ import torch
 
 from opfuzz._api.options import refuse_pair
 from opfuzz._checks.registry import OPTIONS
+from opfuzz._core.case import dtype_name
 from opfuzz._core.errors import OpfuzzError, describe
 from opfuzz._core.given import MODULE, UNSENT, Given
 from opfuzz._core.results import Target
@@ -25,19 +26,21 @@ from opfuzz._spec.find import find_specs
 Op: TypeAlias = Callable[..., Any] | str | None
 SpecLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 
-# Keys whose function is called as one in a file would be. Others get what their parameters name.
-_BARE = ("op", "reference", "numpy_reference", "loss", "reference_loss")
+# Keys that name a function. The others hold expressions, so a function there becomes a call.
+_FUNCTION_KEYS = ("op", "reference", "numpy_reference", "loss", "reference_loss")
 
 
 def target_of(op: Op, spec: SpecLike) -> Target:
     if not (op is None or isinstance(op, str) or callable(op)):
         raise OpfuzzError(f"the op must be a function, not a {type(op).__name__}.")
     objects: dict[str, Any] = {}
-    name = _add(objects, op) if callable(op) else None
-    text = (_importable(op) or f"{MODULE}:{name}") if callable(op) else op
+    name = None
+    if callable(op):
+        name = _register(objects, op)
+        op = _importable(op) or f"{MODULE}:{name}"
     if isinstance(spec, Mapping):
         document = json.dumps(_as_text(spec, (), objects))
-        return Target(Path(name or "spec"), text, Given(document, name, live=objects))
+        return Target(Path(name or "spec"), op, Given(document, name, live=objects))
     if not isinstance(spec, str | os.PathLike):
         raise OpfuzzError(
             f"the spec must be a name, a path or a dict, not a {type(spec).__name__}."
@@ -45,11 +48,11 @@ def target_of(op: Op, spec: SpecLike) -> Target:
     path, *others = find_specs(os.fspath(spec))
     if others:
         raise OpfuzzError(f"{spec}: give one spec, not a folder of them.")
-    return Target(path, text, Given(None, name, live=objects) if name else None)
+    return Target(path, op, Given(None, name, live=objects) if name else None)
 
 
 def for_sending(target: Target) -> Target:
-    """With its objects pickled."""
+    """The target with its Python objects pickled, for a worker process."""
     if not target.given:
         return target
     pickled = []
@@ -61,11 +64,14 @@ def for_sending(target: Target) -> Target:
     return replace(target, given=replace(target.given, pickled=tuple(pickled), live={}))
 
 
-def _add(objects: dict[str, Any], function: Any, role: str = "function") -> str:
+def _register(objects: dict[str, Any], function: Any, role: str = "function") -> str:
+    """Adds the function to `objects` under a fresh identifier, which is returned."""
     own = str(getattr(function, "__name__", type(function).__name__))
     name = re.sub(r"\W|^(?=\d)", "_", role if own == "<lambda>" else own, flags=re.ASCII)
-    name += "_" * keyword.iskeyword(name)
-    name += f"_{len(objects)}" if name in objects else ""
+    if keyword.iskeyword(name):
+        name += "_"
+    if name in objects:
+        name += f"_{len(objects)}"
     objects[name] = function
     return name
 
@@ -83,7 +89,7 @@ def _importable(function: Any) -> str | None:
 
 
 def _as_text(value: Any, keys: tuple[str, ...], objects: dict[str, Any], depth: int = 0) -> Any:
-    """The same structure with every scalar as a spec's file would have it."""
+    """The same structure with every scalar and function as the text that a spec file would hold."""
     if depth > MAX_DEPTH:
         raise OpfuzzError(f"spec: nested deeper than the limit of {MAX_DEPTH} levels.")
     if isinstance(value, Mapping):
@@ -98,14 +104,22 @@ def _as_text(value: Any, keys: tuple[str, ...], objects: dict[str, Any], depth: 
     if isinstance(value, list | tuple | range):
         return [_as_text(item, keys, objects, depth + 1) for item in value]
     if callable(value):
-        is_own_check = keys[0] == "checks" and len(keys) == 2 and keys[1] not in OPTIONS
-        if keys[0] in _BARE or is_own_check or (keys[0], keys[-1]) == ("inputs", "values"):
-            return f"{MODULE}:{_add(objects, value, keys[-1])}"
-        parameters = inspect.signature(value).parameters.values()
-        names = ", ".join(p.name for p in parameters if p.default is p.empty)
-        return f"{MODULE}:{_add(objects, value, keys[-1])}({names})"
-    if value is None or value is ...:
-        return "null" if value is None else "..."
-    if isinstance(value, str | int | float | os.PathLike | torch.dtype):
-        return str(value).removeprefix("torch.") if isinstance(value, torch.dtype) else str(value)
+        return _function_text(value, keys, objects)
+    if value is None:
+        return "null"
+    if value is ...:
+        return "..."
+    if isinstance(value, torch.dtype):
+        return dtype_name(value)
+    if isinstance(value, str | int | float | os.PathLike):
+        return str(value)
     raise OpfuzzError(f"spec: {'.'.join(keys)}: a spec cannot hold a {type(value).__name__}.")
+
+
+def _function_text(function: Any, keys: tuple[str, ...], objects: dict[str, Any]) -> str:
+    text = f"{MODULE}:{_register(objects, function, keys[-1])}"
+    is_own_check = keys[0] == "checks" and len(keys) == 2 and keys[1] not in OPTIONS
+    if keys[0] in _FUNCTION_KEYS or is_own_check or (keys[0], keys[-1]) == ("inputs", "values"):
+        return text
+    parameters = inspect.signature(function).parameters.values()
+    return f"{text}({', '.join(p.name for p in parameters if p.default is p.empty)})"

@@ -19,7 +19,7 @@ from opfuzz._execute.guest import plain_tensors
 class Inputs(dict[str, Any]):
     """An op's arguments by name and in order, so `op(*inputs.values())` calls it.
 
-    Tensors have the strides and the storage offset that the op is meant to meet.
+    Tensors have the strides and the storage offset of the case, so they may not be contiguous.
     """
 
     #: The dtype under test.
@@ -58,9 +58,9 @@ def as_inputs(case: Case, device: str | torch.device) -> Inputs:
         with plain_tensors():
             return Guarded(operand, torch.device(device), case.poison, band=0).tensor
 
-    made = Inputs({n: tensor(v) if isinstance(v, Operand) else v for n, v in case.inputs.items()})
-    made.dtype, made._case = torch_dtype(case.dtype), case
-    made.dims = {name: size for name, size in case.dims.items() if name.isidentifier()}
-    made.upstream = {index: tensor(operand) for index, operand in case.upstream.items()}
-    made.parameters = {name: tensor(operand) for name, operand in case.parameters.items()}
-    return made
+    args = Inputs({n: tensor(v) if isinstance(v, Operand) else v for n, v in case.inputs.items()})
+    args.dtype, args._case = torch_dtype(case.dtype), case
+    args.dims = {name: size for name, size in case.dims.items() if name.isidentifier()}
+    args.upstream = {index: tensor(operand) for index, operand in case.upstream.items()}
+    args.parameters = {name: tensor(operand) for name, operand in case.parameters.items()}
+    return args

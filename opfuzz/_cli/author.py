@@ -17,21 +17,22 @@ from opfuzz._report.screen import Screen, error
 from opfuzz._spec.find import bundled_specs, is_bundled, specs_under
 from opfuzz._spec.model import signature
 
-_DETAILED = 4
+# With more matches than this, `list` prints only signatures.
+_MAX_DETAILED = 4
 
 
 def list_specs(
     words: Annotated[
         list[str] | None,
-        Argument(metavar="[WORD]...", help="Parts of bundled names or families, or paths."),
+        Argument(metavar="[WORD]...", help="Part of a bundled spec's name or family, or a path."),
     ] = None,
 ) -> None:
-    """Show the bundled specs, and how each calls an op."""
+    """List the bundled specs, and how each calls an op."""
     paths = dict.fromkeys(path for word in words or [""] for path in _matching(word))
     entries = {}
     for path in paths:
         try:
-            entries[path] = _entry(path, is_brief=len(paths) > _DETAILED)
+            entries[path] = _entry(path, is_brief=len(paths) > _MAX_DETAILED)
         except SpecError as problem:
             error(str(problem))
     with Screen() as screen:
@@ -61,10 +62,11 @@ def new(
     op: Annotated[str, Argument(metavar="OP", help="A callable, as in kernels.py:softmax.")],
     extends: Annotated[
         str | None,
-        Option(metavar="NAME", help="A bundled spec to start from, or none. [default: by name]"),
+        Option(metavar="NAME", help="Bundled spec to extend, or none. [default: by OP's name]"),
     ] = None,
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="[default: specs/NAME.yaml]")
+        Path | None,
+        Option("--output", "-o", metavar="FILE", help="Where to write. [default: specs/NAME.yaml]"),
     ] = None,
 ) -> None:
     """Write a starting spec for an op."""

@@ -18,6 +18,7 @@ from opfuzz._core.results import Report, Target
 from opfuzz._report import files
 from opfuzz._report.commands import DEFAULT_SPECS
 from opfuzz._report.screen import error
+from opfuzz._report.text import PASSING
 from opfuzz._spec.find import find_specs
 
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -33,11 +34,16 @@ OwnSpecs = Annotated[
 
 
 def with_options(*names: str) -> Callable[[Command], Command]:
-    """Gives a command the flags of these options, whose values arrive in its `**given`."""
+    """Gives a command the flags of these options, whose values arrive in its `**given`.
+
+    In the help, they come before the command's own keyword-only parameters.
+    """
 
     def add(command: Command) -> Command:
-        own = [p for p in signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
-        command.__signature__ = Signature([*own, *map(_parameter, names)])  # type: ignore[attr-defined]
+        own = signature(command).parameters.values()
+        first = [p for p in own if p.kind == p.POSITIONAL_OR_KEYWORD]
+        last = [p for p in own if p.kind == p.KEYWORD_ONLY]
+        command.__signature__ = Signature([*first, *map(_parameter, names), *last])  # type: ignore[attr-defined]
         return command
 
     return add
@@ -46,7 +52,8 @@ def with_options(*names: str) -> Callable[[Command], Command]:
 def _parameter(name: str) -> Parameter:
     option, flag = OPTIONS[name], as_flag(name)
     kind: Any = list[str] if option.kind is list else option.flag_type
-    flag += f"/{as_flag('no_' + name)}" if kind is bool else ""
+    if kind is bool:
+        flag += "/" + as_flag(f"no_{name}")
     shown = Option(flag, metavar=option.metavar or None, help=option.help, show_default=False)
     return Parameter(
         name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, shown]
@@ -54,15 +61,16 @@ def _parameter(name: str) -> Parameter:
 
 
 def with_config(given: Options, inherited: Collection[str] | None = None) -> dict[str, Any]:
-    """The flags that were given, over these options of pyproject.toml, or over all."""
+    """The given flags on top of pyproject.toml, of which only the `inherited` options count."""
     config = read_config(Path.cwd())
     config = {n: v for n, v in config.items() if inherited is None or n in inherited}
     return overridden(config, checked(given))
 
 
 def own_specs(given: Sequence[Path] | None, options: Options) -> tuple[Path, ...]:
-    for path in (path for path in given or () if path != DEFAULT_SPECS and not path.exists()):
-        raise OpfuzzError(f"--specs: there is no {path}.")
+    for path in given or ():
+        if path != DEFAULT_SPECS and not path.exists():
+            raise OpfuzzError(f"--specs: there is no {path}.")
     return tuple(given or dict.fromkeys([*map(Path, options.get("specs", ())), DEFAULT_SPECS]))
 
 
@@ -73,7 +81,7 @@ def read_targets(specs: Sequence[str], op: str | None) -> list[Target]:
 
 def finish_run(report: Report, settings: Settings) -> NoReturn:
     statuses = [result.status for result in report.results] + ["error"] * len(report.errors)
-    is_judged = any(status in ("passed", "known") for status in statuses)
+    is_judged = any(status in PASSING for status in statuses)
     code = exit_code(statuses, settings.failing, is_judged, report.interrupted)
     finish(code, files.write_run(report, settings))
 
@@ -97,15 +105,15 @@ def finish(code: int, problems: Iterable[str] = ()) -> NoReturn:
 
 @contextlib.contextmanager
 def interruptible() -> Iterator[Callable[[], bool]]:
-    """The first signal asks for an orderly stop, and the second one does not wait for it."""
+    """Yields a test for whether to stop. The first signal sets it, and a second exits at once."""
     received: list[int] = []
 
-    def note(number: int, frame: object) -> None:
+    def handle(number: int, frame: object) -> None:
         if received:
             raise SystemExit(130)
         received.append(number)
 
-    previous = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+    previous = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield lambda: bool(received)
     finally:

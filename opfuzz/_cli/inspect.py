@@ -1,6 +1,7 @@
 """`opfuzz check` and `opfuzz audit`, which test specs and not ops."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Annotated, Any
 
 from typer import Option
@@ -17,7 +18,7 @@ from opfuzz._cli.common import (
 )
 from opfuzz._config.configure import settings_of
 from opfuzz._config.options import Options
-from opfuzz._config.settings import Settings
+from opfuzz._config.settings import Judging, Settings
 from opfuzz._core.errors import SpecError
 from opfuzz._core.json_text import json_text
 from opfuzz._core.results import AUDIT_STATUSES, Audited, Surveyed, Target
@@ -28,7 +29,7 @@ from opfuzz._engine.schedule.plan import load_all
 from opfuzz._report import as_json, files, inspection, text
 from opfuzz._report.screen import Screen, error
 
-Seed = Annotated[int, Option(metavar="N", help="Other cases.")]
+Seed = Annotated[int, Option(metavar="N", help="Change it to get other cases.")]
 
 _SURVEYED_CASES, _EXAMPLES = 64, 3
 
@@ -47,18 +48,18 @@ def check(
     """Validate specs, and preview the cases that they generate."""
     targets = read_targets(specs, op)
     settings = _settings(given, seed, _SURVEYED_CASES)
-    examples = _EXAMPLES * (len(targets) == 1) if show is None else show
+    if show is None:
+        show = _EXAMPLES if len(targets) == 1 else 0
+    jobs = {target: Survey(target, settings, show) for target in targets}
     statuses: list[str] = []
     with interruptible() as is_interrupted, Screen() as screen:
-        for _, answer in _answers(
-            targets, settings, lambda t: Survey(t, settings, examples), screen, is_interrupted
-        ):
+        for _, answer in _answers(jobs, settings, screen, is_interrupted):
             statuses.append("valid" if isinstance(answer, Surveyed) else "error")
             if isinstance(answer, Surveyed):
-                inspection.show_surveyed(screen, answer, is_brief=not examples and len(targets) > 1)
+                inspection.show_surveyed(screen, answer, is_brief=not show and len(targets) > 1)
             elif isinstance(answer, Problem):
                 error(answer.message)
-    screen.line(f"{text.tally(statuses, ('error', 'valid')) or 'Nothing was checked'}")
+    screen.line(text.tally(statuses, ("error", "valid")) or "Nothing was checked")
     finish(exit_code(statuses, (), bool(statuses), is_interrupted()))
 
 
@@ -72,14 +73,13 @@ def audit(
     seed: Seed = 0,
     **given: Any,
 ) -> None:
-    """Show whether specs can fail: run them against faulty forms of their ops."""
+    """Test that specs catch bugs, by running them on mutants of their ops."""
     targets = read_targets(specs, op)
     settings = _settings(given, seed, cases)
+    jobs = {target: Audit(target, settings) for target in targets}
     results: list[Audited] = []
     with interruptible() as is_interrupted, Screen() as screen:
-        for target, answer in _answers(
-            targets, settings, lambda t: Audit(t, settings), screen, is_interrupted
-        ):
+        for target, answer in _answers(jobs, settings, screen, is_interrupted):
             problem = answer.message if isinstance(answer, Problem) else None
             results.append(answer if isinstance(answer, Audited) else Audited(target, problem))
             inspection.show_audited(screen, results[-1], is_brief=len(targets) > 1)
@@ -89,22 +89,23 @@ def audit(
     screen.line(f"{text.tally(statuses, AUDIT_STATUSES) or 'Nothing was audited'}: {killed} killed")
     is_judged = bool(statuses) and "inconclusive" not in statuses
     code = exit_code(statuses, ("failed",), is_judged, is_interrupted())
-    makers = {"json": lambda: json_text(as_json.audit_json(results))}
-    finish(code, files.write(given, makers))
+    path = given["json"]
+    finish(code, files.write("json", path, json_text(as_json.audit_json(results))) if path else ())
 
 
 def _settings(given: Options, seed: int, cases: int) -> Settings:
-    return settings_of(with_config({**given, "seed": seed, "cases": cases}, ("device", "workers")))
+    options = with_config({**given, "seed": seed, "cases": cases}, ("device", "workers"))
+    # These commands have no --memory to raise the limit, so it is not lowered for many workers.
+    return replace(settings_of(options), judging=Judging(options.get("device", "auto")))
 
 
 def _answers(
-    targets: list[Target],
+    jobs: Mapping[Target, Job[Reply]],
     settings: Settings,
-    job_for: Callable[[Target], Job[Reply]],
     screen: Screen,
     is_interrupted: Callable[[], bool],
 ) -> Iterator[tuple[Target, Reply | Problem]]:
-    specs = load_all(targets, settings.limits)
+    specs = load_all(list(jobs), settings.limits)
     for target, spec in specs.items():
         if isinstance(spec, SpecError):
             yield target, Problem(str(spec))
@@ -113,7 +114,7 @@ def _answers(
         return
     with Pool(settings.workers, draws=True) as pool:
         pool.describe(settings.judging.device, is_interrupted)
-        answers = batch.replies(pool, [job_for(target) for target in valid], is_interrupted)
+        answers = batch.replies(pool, [jobs[target] for target in valid], is_interrupted)
         for done, (target, answer) in enumerate(zip(valid, answers), 1):
             if answer is not None:
                 yield target, answer

@@ -20,7 +20,7 @@ from opfuzz._config.values import default_workers, read_allowed, read_statuses, 
 from opfuzz._core.errors import OpfuzzError, suggest
 from opfuzz._core.results import REPLAY_STATUSES
 from opfuzz._corpus.record import cases_under
-from opfuzz._engine.jobs import sanitize as sanitizing
+from opfuzz._engine.jobs.sanitize import TOOLS, program
 from opfuzz._engine.schedule import replay as replays
 from opfuzz._report import files, terminal
 from opfuzz._report.screen import Screen, error
@@ -34,24 +34,29 @@ def replay(
     ] = None,
     specs: OwnSpecs = None,
     op: Op = None,
+    *,
     timeout: Annotated[
-        str | None, Option(metavar="TIME", help="In place of the limit that a case records.")
+        str | None, Option(metavar="TIME", help="Time limit for a call. [default: as saved]")
     ] = None,
     sanitize: Annotated[
         bool, Option("--sanitize", help="Also run each case under compute-sanitizer.")
     ] = False,
     sanitize_tool: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help="Its tool: memcheck, racecheck, initcheck or synccheck."),
+        Option(
+            metavar="NAME",
+            help="Run this tool of compute-sanitizer: memcheck, racecheck, initcheck or synccheck.",
+        ),
     ] = None,
     prune: Annotated[bool, Option("--prune", help="Delete the cases that are fixed.")] = False,
     **given: Any,
 ) -> None:
-    """Judge saved cases again: fixed, failing or flaky."""
+    """Run saved cases again, to see if each is fixed, failing or flaky."""
     fail_on = given.pop("fail_on")
     options = with_config(
         given | {"timeout": timeout}, ("device", "workers", "specs", "corpus", "fail_on", "allow")
     )
+    # pyproject.toml's statuses are for runs, so only those that a replay also has count here.
     inherited = [s for s in split(options.get("fail_on")) if s.lower() in REPLAY_STATUSES]
     failing = read_statuses(fail_on or inherited, REPLAY_STATUSES) | {"failing", "flaky"}
     cases = cases or [options.get("corpus", Settings.corpus)]
@@ -83,11 +88,12 @@ def replay(
 
 
 def _sanitizers(is_on: bool, given: list[str] | None) -> tuple[str, ...]:
-    tools = tuple(dict.fromkeys(split(given))) or ("memcheck",) * is_on
-    for tool in (tool for tool in tools if tool not in sanitizing.TOOLS):
-        raise OpfuzzError(
-            f"--sanitize-tool: unknown tool '{tool}'.{suggest(tool, sanitizing.TOOLS)}"
-        )
+    tools = tuple(dict.fromkeys(split(given)))
+    if is_on and not tools:
+        tools = ("memcheck",)
+    for tool in tools:
+        if tool not in TOOLS:
+            raise OpfuzzError(f"--sanitize-tool: unknown tool '{tool}'.{suggest(tool, TOOLS)}")
     if tools:
-        sanitizing.program()
+        program()  # Raises now if compute-sanitizer is not installed.
     return tools

@@ -34,14 +34,15 @@ def run(
         Argument(metavar="SPEC...", help="Spec files, folders, or names of bundled specs."),
     ] = None,
     op: Op = None,
+    *,
     shard: Annotated[
-        str | None, Option(metavar="I/N", help="Do only part I of N, such as 2/8.")
+        str | None, Option(metavar="I/N", help="Run only part I of N, such as 2/8.")
     ] = None,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")
     ] = None,
     ship: Annotated[
-        list[Path] | None, Option(metavar="PATH", help="A further file or folder for the cluster.")
+        list[Path] | None, Option(metavar="PATH", help="Also send this file or folder to Dask.")
     ] = None,
     **given: Any,
 ) -> None:
@@ -54,7 +55,8 @@ def run(
     if not (specs := specs or options.get("specs")):
         raise OpfuzzError("name a spec: a file, a folder, or one that `opfuzz list` shows.")
     settings = settings_of(options)
-    settings = settings if shard is None else replace(settings, shard=_read_shard(shard))
+    if shard is not None:
+        settings = replace(settings, shard=_read_shard(shard))
     targets = read_targets(specs, op)
     report = Report(settings.seed, settings.shard)
     with interruptible() as is_interrupted:

@@ -29,41 +29,46 @@ from opfuzz._report.screen import Screen, error
 def show(
     case: Annotated[Path, Argument(metavar="CASE", help="A saved case, or a folder of them.")],
     export: Annotated[
-        Path | None, Option(metavar="FILE", help="Write it as a script. With -, print that.")
+        Path | None, Option(metavar="FILE", help="Write it as a script, or to stdout for -.")
     ] = None,
     specs: OwnSpecs = None,
     op: Op = None,
     **given: Any,
 ) -> None:
-    """Print a saved case, or export it as a script that needs only torch and the op."""
+    """Print a saved case, or export it as a standalone script.
+
+    The script needs only torch and the op.
+    """
     if not (folders := list(cases_under(case))):
         raise OpfuzzError(f"there is no saved case in {case}.")
     if export is None:
-        finish(0, _print(folders))
+        finish(0, _print_records(folders))
     if len(folders) > 1:
         raise OpfuzzError(f"--export takes one case, such as {folders[0]}.")
     options = with_config(given, ("device", "specs"))
     settings = ReplaySettings(own_specs(specs, options), op, options.get("device", "auto"))
-    if is_file := export != Path("-"):
-        scripts.check_free(export)
-    script = _script(folders[0], settings, export)
-    if not is_file:
-        print(script, end="")
-        finish(0)
-    for problem in files.write({"export": export}, {"export": lambda: script}):
-        raise OpfuzzError(problem)
-    Screen().line(f"Wrote {export}, which was run and fails as the case does.")
+    if export == Path("-"):
+        print(_script(folders[0], settings, export), end="")
+        return
+    scripts.check_overwritable(export)
+    if problems := files.write("export", export, _script(folders[0], settings, export)):
+        finish(2, problems)
+    Screen().line(f"Wrote {export}. It was run once, and fails as the case does.")
 
 
-def _print(folders: list[Path]) -> list[str]:
-    """From the records alone, so that nothing is imported. Gives those that cannot be read."""
+def _print_records(folders: list[Path]) -> list[str]:
+    """Reads only case.json, so torch is not imported. Returns the errors."""
     screen, problems = Screen(), []
     for index, folder in enumerate(folders):
         try:
-            for line in [""] * bool(index) + list(blocks.saved(folder, read_record(folder))):
-                screen.line(line)
+            record = read_record(folder)
         except CaseError as problem:
             problems.append(f"{folder}: {problem}")
+            continue
+        if index:
+            screen.line()
+        for line in blocks.saved(folder, record):
+            screen.line(line)
     return problems
 
 

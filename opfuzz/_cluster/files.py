@@ -13,63 +13,65 @@ from opfuzz._spec import find, imports
 from opfuzz._spec.document import Node, read_document
 
 _NATIVE = (".cu", ".cuh", ".cpp", ".cc", ".c", ".h", ".hpp", ".ptx")
+# In a spec's code: `kernels.py:f`, and the start of `package.f` or `module:f`.
 _FILE = re.compile(r"([^()\[\]'\"]+?\.py):")
 _MODULE = re.compile(r"(?<![\w.])([A-Za-z_]\w*)[.:]")
-_MOST_BYTES = 2**28
+_MAX_BYTES = 2**28
 
 
-def gather(targets: Sequence[Target], extra: Sequence[Path]) -> dict[Path, bytes]:
-    """Specs, their parents, the code that they name, what that imports, and sources beside it."""
+def files_to_ship(targets: Sequence[Target], extra: Sequence[Path]) -> dict[Path, bytes]:
+    """The specs, those they extend, the code they name, its imports, and its C++ or CUDA files."""
     pending = [target.path for target in targets]
     pending += [path for t in targets if t.op for path in _named_in(t.op, Path.cwd())]
     for path in extra:
         if not path.exists():
             raise OpfuzzError(f"--ship: there is no {path}.")
-        pending += _under(path) if path.is_dir() else [path]
+        pending += _files_under(path) if path.is_dir() else [path]
     files: dict[Path, bytes] = {}
     size = 0
     while pending:
         path = Path(os.path.abspath(pending.pop()))
-        # What is missing is reported by the machine that needs it, as it would be here.
+        # A missing file is left for the shard to report, as a local run would.
         if path in files or not path.is_file() or find.is_bundled(path):
             continue
-        if (size := size + path.stat().st_size) > _MOST_BYTES:
-            raise OpfuzzError(f"with {path}, the files to ship pass {_MOST_BYTES // 2**20} MiB.")
+        if (size := size + path.stat().st_size) > _MAX_BYTES:
+            raise OpfuzzError(f"with {path}, the files to ship exceed {_MAX_BYTES // 2**20} MiB.")
         try:
             files[path] = path.read_bytes()
         except OSError as error:
             raise OpfuzzError(f"{path} cannot be shipped: {error.strerror}.") from None
         with contextlib.suppress(OpfuzzError, SyntaxError, ValueError):
-            pending += _needs(path, files[path])
+            pending += _dependencies(path, files[path])
     return files
 
 
-def _needs(path: Path, data: bytes) -> Iterator[Path]:
+def _dependencies(path: Path, data: bytes) -> Iterator[Path]:
     if path.suffix == ".py":
         yield from _imported(path, data)
+        # Code that quotes a name such as "kernel.cu" probably compiles the sources beside it.
         if any(suffix.encode() + quote in data for suffix in _NATIVE for quote in (b"'", b'"')):
-            yield from (file for file in _under(path.parent) if file.suffix in _NATIVE)
+            yield from (file for file in _files_under(path.parent) if file.suffix in _NATIVE)
     elif path.suffix.lower() in find.SUFFIXES:
         root = read_document(path)
         if extends := root.mapping().get("extends"):
             yield imports.located(path.parent, extends.text())
-        for text in _texts(root):
+        for text in _strings(root):
             yield from _named_in(text, path.parent)
 
 
-def _texts(node: Node) -> Iterator[str]:
+def _strings(node: Node) -> Iterator[str]:
     if isinstance(node.value, str):
         yield node.value.strip()
     else:
         for child in node.value.values() if isinstance(node.value, dict) else node.value:
-            yield from _texts(child)
+            yield from _strings(child)
 
 
 def _named_in(text: str, folder: Path) -> Iterator[Path]:
     if file := _FILE.match(text):
         yield imports.located(folder, file[1])
     for name in _MODULE.findall(text):
-        yield from _module(name, folder)
+        yield from _module_files(name, folder)
 
 
 def _imported(path: Path, source: bytes) -> Iterator[Path]:
@@ -77,17 +79,20 @@ def _imported(path: Path, source: bytes) -> Iterator[Path]:
         if isinstance(node, ast.Import | ast.ImportFrom):
             names = [getattr(node, "module", None) or alias.name for alias in node.names]
             for name in {name.partition(".")[0] for name in names}:
-                yield from _module(name, path.parent)
+                yield from _module_files(name, path.parent)
 
 
-def _module(name: str, folder: Path) -> Iterator[Path]:
-    """A module or a whole package, from beside the file that names it or the working directory."""
-    for root in {folder, Path.cwd()} if name != "opfuzz" else ():
+def _module_files(name: str, folder: Path) -> Iterator[Path]:
+    """Where a module or package may be: in this folder, or in the working directory."""
+    if name == "opfuzz":
+        return
+    for root in {folder, Path.cwd()}:
         yield root / f"{name}.py"
-        yield from (file for file in _under(root / name) if file.suffix == ".py")
+        yield from (file for file in _files_under(root / name) if file.suffix == ".py")
 
 
-def _under(folder: Path) -> Iterator[Path]:
+def _files_under(folder: Path) -> Iterator[Path]:
+    """Skips hidden files, caches and virtual environments."""
     for parent, folders, names in os.walk(folder):
         folders[:] = [
             name

@@ -1,4 +1,4 @@
-"""Makes one report, and one corpus, of those of a run's shards."""
+"""Merges the reports and the saved cases of a run's shards."""
 
 import math
 from collections import Counter
@@ -7,14 +7,14 @@ from pathlib import Path
 
 from opfuzz._core.errors import CaseError
 from opfuzz._core.results import NOT_IN_SHARD, Failure, Report, Result, worst_first
-from opfuzz._corpus.transfer import Packed, unpack
+from opfuzz._corpus.transfer import PackedCase, unpack
 
-# Of the shards' statuses for one spec and dtype, the first of these holds.
+# When shards disagree about a spec and dtype, the status that comes first here wins.
 _PRECEDENCE = ("failed", "error", "inconclusive", "skipped", "known", "passed")
 
 
 def merge_reports(reports: Sequence[Report]) -> Report:
-    merged = Report(reports[0].seed, errors=list(_gaps(reports)))
+    merged = Report(reports[0].seed, errors=list(_shard_errors(reports)))
     reports = sorted({(r.shard, r.seed): r for r in reports}.values(), key=lambda r: r.shard)
     parts: dict[object, list[Result]] = {}
     for report in reports:
@@ -25,36 +25,38 @@ def merge_reports(reports: Sequence[Report]) -> Report:
         merged.interrupted |= report.interrupted
         for result in report.results:
             parts.setdefault((result.target, result.dtype), []).append(result)
-    results = sorted(map(_merged, parts.values()), key=lambda result: str(result.target.path))
-    merged.results = results
+    merged.results = sorted(
+        map(_merge_results, parts.values()), key=lambda result: str(result.target.path)
+    )
     if len(seeds := dict.fromkeys(report.seed for report in reports)) > 1:
         merged.notes.append(f"The shards had different seeds: {', '.join(map(str, seeds))}.")
-    places = dict.fromkeys(
+    platforms = dict.fromkeys(
         "{device} ({hardware}), torch {torch}".format_map(report.environment)
         for report in reports
         if report.environment
     )
-    if len(places) > 1:
-        merged.notes.append(f"The shards ran on different platforms: {'; '.join(places)}.")
+    if len(platforms) > 1:
+        merged.notes.append(f"The shards ran on different platforms: {'; '.join(platforms)}.")
     return merged
 
 
-def bring_home(cases: Iterable[Packed], report: Report, corpus: Path) -> int:
-    """Adds the cases to the corpus, and points the report's failures at them."""
-    homes: dict[tuple[str, ...], Path] = {}
+def add_to_corpus(cases: Iterable[PackedCase], report: Report, corpus: Path) -> int:
+    """Saves the cases, and points the report's failures at them. Returns how many."""
+    folders: dict[tuple[str, ...], Path] = {}
     for case in cases:
         try:
-            homes[case.spec, case.name] = unpack(case, corpus)
+            folders[case.spec, case.name] = unpack(case, corpus)
         except (OSError, CaseError) as error:
             why = getattr(error, "strerror", None) or error
             report.errors.append(f"{case.spec}/{case.name} cannot be saved in {corpus}: {why}")
-    for failure in (failure for result in report.results for failure in result.failures):
-        failure.case = failure.case and homes.get(failure.case.parts[-2:], failure.case)
-    return len(homes)
+    for result in report.results:
+        for failure in result.failures:
+            failure.case = failure.case and folders.get(failure.case.parts[-2:], failure.case)
+    return len(folders)
 
 
-def _gaps(reports: Sequence[Report]) -> Iterable[str]:
-    """A shard that is missing must not read as one that passed."""
+def _shard_errors(reports: Sequence[Report]) -> Iterable[str]:
+    """A missing shard must be an error, or it would look like a pass."""
     if len(counts := {report.shard[1] for report in reports}) > 1:
         yield f"the reports are of runs with {' and '.join(map(str, sorted(counts)))} shards."
         return
@@ -65,7 +67,7 @@ def _gaps(reports: Sequence[Report]) -> Iterable[str]:
         yield f"there is more than one report of shard {', '.join(repeated)} of {count}."
 
 
-def _merged(parts: Sequence[Result]) -> Result:
+def _merge_results(parts: Sequence[Result]) -> Result:
     parts = [part for part in parts if part.reason != NOT_IN_SHARD] or parts
     worst = min(parts, key=lambda part: _PRECEDENCE.index(part.status or "error"))
     result = Result(worst.target, worst.dtype, worst.status, worst.reason, expected=worst.expected)
@@ -77,10 +79,10 @@ def _merged(parts: Sequence[Result]) -> Result:
         result.known += part.known
         result.allowed += part.allowed
         result.coverage.add(part.coverage)
+        # Shards that saved the same case report it once.
         failures |= {f.case.name if f.case else id(f): f for f in part.failures}
-    result.failures = worst_first(
-        sorted(failures.values(), key=lambda failure: sum(map(math.prod, failure.shapes.values())))
-    )
+    by_size = sorted(failures.values(), key=lambda f: sum(map(math.prod, f.shapes.values())))
+    result.failures = worst_first(by_size)
     if result.status == "skipped" and result.cases:
         result.status = "inconclusive"
     return result

@@ -9,19 +9,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from opfuzz._cluster.files import gather
-from opfuzz._cluster.merge import bring_home, merge_reports
-from opfuzz._cluster.shard import Cargo, Haul, run_shard
+from opfuzz._cluster.files import files_to_ship
+from opfuzz._cluster.merge import add_to_corpus, merge_reports
+from opfuzz._cluster.shard import ShardInput, ShardOutput, run_shard
 from opfuzz._config.settings import Settings
 from opfuzz._config.values import MOST_DEFAULT_WORKERS
-from opfuzz._core.errors import CaseError, OpfuzzError, describe
+from opfuzz._core.errors import OpfuzzError, describe
 from opfuzz._core.results import Report, Target
 from opfuzz._core.version import VERSION
-from opfuzz._corpus.record import cases_under
-from opfuzz._corpus.transfer import pack
+from opfuzz._corpus.transfer import pack_all
 from opfuzz._spec.find import BUNDLED, is_bundled
 
-_CONNECT_SECONDS, _PATIENCE_SECONDS, _POLL_SECONDS = 15, 60.0, 0.25
+_CONNECT_SECONDS, _POLL_SECONDS = 15, 0.25
+# How long to wait for a worker, or for a finished shard's result.
+_WAIT_SECONDS = 60.0
 
 
 class Cluster:
@@ -52,16 +53,21 @@ class Cluster:
         show: Callable[[float, str], None],
     ) -> Report:
         """Each of Dask's workers starts `workers` processes, or else one for each thread."""
-        began, errors = time.monotonic(), list[str]()
-        cargo, addresses = _cargo(targets, settings.corpus, ship, errors), self._checked_workers()
-        # As a task's result, it is made anew if the worker that holds it is lost.
-        shared, count = self._client.submit(_same, cargo, pure=False), len(addresses)
+        began = time.monotonic()
+        errors: list[str] = []
+        shipped = _shard_input(targets, settings.corpus, ship, errors)
+        addresses = self._checked_workers()
+        count = len(addresses)
+        # Dask recomputes a task's result if its worker is lost, which it cannot for scattered data.
+        shared = self._client.submit(_identity, shipped, pure=False)
         pending = {}
         for index, address in enumerate(addresses, 1):
-            own = replace(settings, shard=(index, count))
             pending[index] = self._client.submit(
                 _task,
-                *(shared, own, workers, self._stop.name),
+                shared,
+                replace(settings, shard=(index, count)),
+                workers,
+                self._stop.name,
                 pure=False,
                 workers=[address],
                 allow_other_workers=True,
@@ -70,10 +76,12 @@ class Cluster:
         while pending:
             show(1 - len(pending) / count, f"{len(pending)} of {count} shards running")
             for index in [index for index, future in pending.items() if future.done()]:
-                reports.append(self._take(pending.pop(index), (index, count), settings))
-            time.sleep(_POLL_SECONDS * bool(pending))
-            last_seen = time.monotonic() if self._is_alive() else last_seen
-            if time.monotonic() - last_seen > _PATIENCE_SECONDS:
+                reports.append(self._collect(pending.pop(index), (index, count), settings))
+            if pending:
+                time.sleep(_POLL_SECONDS)
+            if self._poll():
+                last_seen = time.monotonic()
+            elif time.monotonic() - last_seen > _WAIT_SECONDS:
                 errors.append("the cluster has lost its scheduler, or all of its workers.")
                 break
         report = merge_reports(reports) if reports else Report(settings.seed)
@@ -81,20 +89,20 @@ class Cluster:
         report.interrupted, report.seconds = self._is_interrupted(), time.monotonic() - began
         return report
 
-    def _take(self, future: Any, shard: tuple[int, int], settings: Settings) -> Report:
+    def _collect(self, future: Any, shard: tuple[int, int], settings: Settings) -> Report:
         try:
-            haul: Haul = future.result(_PATIENCE_SECONDS)
+            output: ShardOutput = future.result(_WAIT_SECONDS)
         except Exception as error:
             why = str(error) if isinstance(error, OpfuzzError) else describe(error)
             return Report(settings.seed, shard, errors=[f"shard {shard[0]} did not run: {why}"])
-        bring_home(haul.cases, haul.report, settings.corpus)
-        if settings.fail_fast and any(result.rank == 0 for result in haul.report.results):
-            # A milder failure does not stop the others, as they may find a wrong one.
+        add_to_corpus(output.cases, output.report, settings.corpus)
+        if settings.fail_fast and any(result.rank == 0 for result in output.report.results):
+            # Only the worst severity stops the other shards, which might yet find such a failure.
             self._stop.set()
-        return haul.report
+        return output.report
 
-    def _is_alive(self) -> bool:
-        """Also passes an interrupt on."""
+    def _poll(self) -> bool:
+        """Forwards an interrupt to the shards, and says whether the cluster has workers."""
         with contextlib.suppress(Exception):
             if self._is_interrupted():
                 self._stop.set()
@@ -102,12 +110,12 @@ class Cluster:
         return False
 
     def _checked_workers(self) -> list[str]:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while not self._is_alive():
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while not self._poll():
             if time.monotonic() > deadline or self._is_interrupted():
                 raise OpfuzzError("--scheduler: the cluster has no workers.")
             time.sleep(_POLL_SECONDS)
-        # A lambda travels whole, and so runs where opfuzz is missing.
+        # A lambda is pickled by value, so it runs even where opfuzz is not installed.
         versions = self._client.run(lambda: __import__("opfuzz").__version__, on_error="return")
         for address, version in versions.items():
             if isinstance(version, str | ImportError) and version != VERSION:
@@ -116,25 +124,20 @@ class Cluster:
         return sorted(versions)
 
 
-def _cargo(
+def _shard_input(
     targets: Sequence[Target], corpus: Path, ship: Sequence[Path], errors: list[str]
-) -> Cargo:
+) -> ShardInput:
     targets = [replace(t, path=t.path.resolve()) if is_bundled(t.path) else t for t in targets]
-    cases = []
-    for folder in filter(Path.is_dir, {corpus / target.path.stem for target in targets}):
-        for case in cases_under(folder):
-            try:
-                cases.append(pack(case))
-            except CaseError as error:
-                errors.append(f"{case}: {error}")
-    return Cargo(Path.cwd(), BUNDLED, targets, gather(targets, ship), cases)
+    folders = filter(Path.is_dir, {corpus / target.path.stem for target in targets})
+    cases = list(pack_all(folders, errors))
+    return ShardInput(Path.cwd(), BUNDLED, targets, files_to_ship(targets, ship), cases)
 
 
-def _same(cargo: Cargo) -> Cargo:
-    return cargo
+def _identity(shipped: ShardInput) -> ShardInput:
+    return shipped
 
 
-def _task(cargo: Cargo, settings: Settings, workers: int | None, stop: str) -> Haul:
+def _task(shipped: ShardInput, settings: Settings, workers: int | None, stop: str) -> ShardOutput:
     import distributed
 
     worker, event = distributed.get_worker(), distributed.Event(stop)
@@ -146,4 +149,6 @@ def _task(cargo: Cargo, settings: Settings, workers: int | None, stop: str) -> H
         return task is None or task.state == "cancelled" or event.is_set()
 
     workers = workers or min(worker.state.nthreads, MOST_DEFAULT_WORKERS)
-    return run_shard(cargo, replace(settings, workers=workers), worker.local_directory, is_stopped)
+    return run_shard(
+        shipped, replace(settings, workers=workers), worker.local_directory, is_stopped
+    )

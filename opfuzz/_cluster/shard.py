@@ -1,6 +1,6 @@
-"""One shard, on a machine of the cluster: a copy of the user's files, and an ordinary run in it.
+"""Runs one shard on a machine of the cluster, in a temporary mirror of the user's files.
 
-As a program, this is that run. It stops in good order when its standard input is closed.
+The run itself is a subprocess, `python -m` this module, which stops cleanly when its stdin closes.
 """
 
 import os
@@ -18,7 +18,7 @@ from opfuzz._config.settings import Settings
 from opfuzz._core.errors import OpfuzzError
 from opfuzz._core.results import Report, Target
 from opfuzz._corpus.record import cases_under
-from opfuzz._corpus.transfer import Packed, pack, unpack
+from opfuzz._corpus.transfer import PackedCase, pack, unpack
 from opfuzz._engine.schedule.run import run
 from opfuzz._spec.find import BUNDLED
 from opfuzz._spec.imports import MIRROR
@@ -27,57 +27,62 @@ _POLL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
-class Cargo:
+class ShardInput:
     """What every shard of a run needs. Paths are those of the user's machine."""
 
-    folder: Path
+    cwd: Path
+    # The folder of the bundled specs.
     bundled: Path
     targets: list[Target]
     files: dict[Path, bytes]
-    cases: list[Packed]
+    cases: list[PackedCase]
 
 
 @dataclass(frozen=True)
-class Haul:
+class ShardOutput:
     report: Report
-    cases: list[Packed]
+    # Those that this shard saved.
+    cases: list[PackedCase]
 
 
 def run_shard(
-    cargo: Cargo, settings: Settings, scratch: str, is_stopped: Callable[[], bool]
-) -> Haul:
+    shipped: ShardInput, settings: Settings, scratch: str, is_stopped: Callable[[], bool]
+) -> ShardOutput:
     with tempfile.TemporaryDirectory(prefix="opfuzz-", dir=scratch) as name:
         mirror, corpus, job = (Path(name).resolve() / part for part in ("root", "corpus", "job"))
 
         def mirrored(path: Path) -> Path:
             return mirror / path.relative_to(path.anchor) if path.is_absolute() else path
 
-        def here(target: Target) -> Target:
-            if target.path.is_relative_to(cargo.bundled):
-                return replace(target, path=BUNDLED / target.path.relative_to(cargo.bundled))
+        def local(target: Target) -> Target:
+            if target.path.is_relative_to(shipped.bundled):
+                return replace(target, path=BUNDLED / target.path.relative_to(shipped.bundled))
             return replace(target, path=mirrored(target.path))
 
-        mirrored(cargo.folder).mkdir(parents=True)
-        for path, data in cargo.files.items():
+        mirrored(shipped.cwd).mkdir(parents=True)
+        for path, data in shipped.files.items():
             mirrored(path).parent.mkdir(parents=True, exist_ok=True)
             mirrored(path).write_bytes(data)
-        for case in cargo.cases:
+        for case in shipped.cases:
             unpack(case, corpus)
-        originals = {here(target): target for target in cargo.targets}
+        originals = {local(target): target for target in shipped.targets}
         job.write_bytes(pickle.dumps((list(originals), replace(settings, corpus=corpus))))
-        report = _wait(job, mirrored(cargo.folder), mirror, is_stopped)
+        report = _run_subprocess(job, mirrored(shipped.cwd), mirror, is_stopped)
+        # The report must name the user's paths, and not the mirror's.
         for result in report.results:
             result.target = originals[result.target]
             result.reason = result.reason and result.reason.replace(str(mirror), "")
-        failures = [failure for result in report.results for failure in result.failures]
-        old = {corpus / case.spec / case.name for case in cargo.cases}
-        folders = {*cases_under(corpus)} - old if corpus.exists() else set()
-        for failure in failures:
-            failure.case = failure.case and settings.corpus / failure.case.relative_to(corpus)
-        return Haul(report, list(map(pack, sorted(folders))))
+            for failure in result.failures:
+                failure.case = failure.case and settings.corpus / failure.case.relative_to(corpus)
+        old = {corpus / case.spec / case.name for case in shipped.cases}
+        new = set(cases_under(corpus)) - old if corpus.exists() else set()
+        return ShardOutput(report, list(map(pack, sorted(new))))
 
 
-def _wait(job: Path, folder: Path, mirror: Path, is_stopped: Callable[[], bool]) -> Report:
+def _run_subprocess(
+    job: Path, folder: Path, mirror: Path, is_stopped: Callable[[], bool]
+) -> Report:
+    """The subprocess overwrites the file `job` with its report, or with an error."""
     paths = [*map(os.path.abspath, filter(None, sys.path)), str(Path(__file__).parents[2])]
     environment = os.environ | {MIRROR: str(mirror), "PYTHONPATH": os.pathsep.join(paths)}
     command = [sys.executable, "-P", "-m", __name__, str(job)]
@@ -87,15 +92,20 @@ def _wait(job: Path, folder: Path, mirror: Path, is_stopped: Callable[[], bool])
     answer = pickle.loads(job.read_bytes())
     if isinstance(answer, Report):
         return answer
-    died = OpfuzzError(f"its process ended with exit code {process.returncode}.")
-    raise answer if isinstance(answer, OpfuzzError) else died
+    if isinstance(answer, OpfuzzError):
+        raise answer
+    raise OpfuzzError(f"its process ended with exit code {process.returncode}.")
+
+
+def _is_stdin_closed() -> bool:
+    return bool(select.select([0], [], [], 0)[0])
 
 
 def _main(job: Path) -> None:
     targets, settings = pickle.loads(job.read_bytes())
     report = Report(settings.seed, settings.shard)
     try:
-        for _ in run(targets, settings, report, lambda: bool(select.select([0], [], [], 0)[0])):
+        for _ in run(targets, settings, report, _is_stdin_closed):
             pass
         job.write_bytes(pickle.dumps(report))
     except OpfuzzError as error:

@@ -1,4 +1,4 @@
-"""A case as JSON and named tensors, and back. Decoding trusts nothing."""
+"""Converts a case to JSON and named tensors, and back. Decoding validates every field."""
 
 from dataclasses import asdict
 from typing import Any
@@ -13,21 +13,24 @@ from opfuzz._core.formats import Scalar
 from opfuzz._corpus.fields import Fields
 from opfuzz._spec.sizes import MAX_ELEMENTS
 
-# Room for the sparsest layout of the largest input.
+# Enough storage for the largest input in the layout with the widest strides.
 _MAX_EXTENT = 64 * MAX_ELEMENTS
 
 
 def encode(case: Case, tensors: dict[str, Tensor], prefix: str = "") -> dict[str, Any]:
-    """Adds the case's tensors to `tensors`, and returns JSON that refers to them."""
+    """Adds the case's tensors to `tensors`, and returns JSON that refers to them.
 
-    def keep(key: str, values: Tensor) -> str:
+    A case's folder is named after the repr of the result, so any change here renames new cases.
+    """
+
+    def add_tensor(key: str, values: Tensor) -> str:
         real = torch.view_as_real(values) if values.is_complex() else values
         tensors[prefix + key] = real.clone(memory_format=torch.contiguous_format)
         return prefix + key
 
     def operand(key: str, value: Operand) -> dict[str, Any]:
         return {
-            "tensor": keep(key, value.values),
+            "tensor": add_tensor(key, value.values),
             "dtype": dtype_name(value.values.dtype),
             "shape": value.shape,
             "layout": value.layout,
@@ -35,87 +38,87 @@ def encode(case: Case, tensors: dict[str, Tensor], prefix: str = "") -> dict[str
             "offset": value.offset,
         }
 
-    def others(key: str, cases: tuple[Case, ...]) -> list[dict[str, Any]]:
+    def other_calls(key: str, cases: tuple[Case, ...]) -> list[dict[str, Any]]:
         return [encode(other, tensors, f"{key}.{index}.") for index, other in enumerate(cases)]
 
     return {
         "dtype": case.dtype,
         "dims": case.dims,
         "inputs": {
-            name: operand(f"inputs.{name}", v) if isinstance(v, Operand) else {"value": _plain(v)}
+            name: operand(f"inputs.{name}", v)
+            if isinstance(v, Operand)
+            else {"value": _encode_scalar(v)}
             for name, v in case.inputs.items()
         },
         "parameters": {n: operand(f"parameters.{n}", o) for n, o in case.parameters.items()},
         "upstream": {str(i): operand(f"upstream.{i}", o) for i, o in case.upstream.items()},
         "upstream_plan": case.upstream_plan and asdict(case.upstream_plan),
         "seed": case.seed,
-        "rng_state": {kind: keep(f"rng.{kind}", state) for kind, state in case.rng_state.items()},
+        "rng_state": {
+            kind: add_tensor(f"rng.{kind}", state) for kind, state in case.rng_state.items()
+        },
         "skip": case.skip and asdict(case.skip),
         "plant": case.plant and asdict(case.plant),
         "draws": case.draws,
         "poison": case.poison,
         "deterministic": case.deterministic,
-        "earlier": others("earlier", case.earlier),
-        "between": others("between", case.between),
+        "earlier": other_calls("earlier", case.earlier),
+        "between": other_calls("between", case.between),
     }
 
 
 def decode(fields: Fields, tensors: dict[str, Tensor], nested: bool = False) -> Case:
-    dims, inputs, upstream, states = map(fields.part, ("dims", "inputs", "upstream", "rng_state"))
-    parameters = fields.part("parameters")
-    if fields.get("dtype", str) not in formats.NAMES:
-        raise fields.error("dtype")
-    if not all(key.isdecimal() and len(key) < 9 for key in upstream.data):
-        raise fields.error("upstream")
-    plan = skip = plant = None
-    if fields.data.get("skip") is not None:
-        part = fields.part("skip")
-        skip = Skip(part.get("device", str), part.count("count", 2**63))
-    if fields.data.get("plant") is not None:
-        part = fields.part("plant")
-        site, position = part.count("site", 2**63), part.count("position", 2**63)
-        plant = Plant(site, position, part.get("is_high", bool))
-    if fields.data.get("upstream_plan") is not None:
-        part = fields.part("upstream_plan")
-        style, layout = part.get("style", str), part.get("layout", str)
-        plan = UpstreamPlan(style, layout, part.count("seed", 2**63))
+    def operands(key: str) -> dict[str, Operand]:
+        part = fields.part(key)
+        return {name: _operand(part.part(name), tensors) for name in part.data}
 
-    def others(key: str) -> tuple[Case, ...]:
+    def operand_or_scalar(entry: Fields) -> "Operand | Scalar":
+        if "value" in entry.data:
+            return _scalar(entry, entry.data["value"])
+        return _operand(entry, tensors)
+
+    def other_calls(key: str) -> tuple[Case, ...]:
         if nested and fields.parts(key):
             raise fields.error(key)
         return tuple(decode(other, tensors, nested=True) for other in fields.parts(key))
 
-    def given(entry: Fields) -> "Operand | Scalar":
-        return (
-            _scalar(entry, entry.data["value"])
-            if "value" in entry.data
-            else _operand(entry, tensors)
-        )
-
+    dims, inputs, states = map(fields.part, ("dims", "inputs", "rng_state"))
+    if not all(key.isdecimal() and len(key) < 9 for key in fields.part("upstream").data):
+        raise fields.error("upstream")
+    plan = skip = plant = None
+    if fields.has("skip"):
+        part = fields.part("skip")
+        skip = Skip(part.get("device", str), part.count("count"))
+    if fields.has("plant"):
+        part = fields.part("plant")
+        plant = Plant(part.count("site"), part.count("position"), part.get("is_high", bool))
+    if fields.has("upstream_plan"):
+        part = fields.part("upstream_plan")
+        plan = UpstreamPlan(part.get("style", str), part.get("layout", str), part.count("seed"))
     return Case(
-        dtype=fields.get("dtype", str),
-        dims={name: dims.count(name, 2**63) for name in dims.data},
-        inputs={name: given(inputs.part(name)) for name in inputs.data},
-        upstream={int(key): _operand(upstream.part(key), tensors) for key in upstream.data},
+        dtype=fields.one_of("dtype", formats.NAMES),
+        dims={name: dims.count(name) for name in dims.data},
+        inputs={name: operand_or_scalar(inputs.part(name)) for name in inputs.data},
+        upstream={int(key): operand for key, operand in operands("upstream").items()},
         upstream_plan=plan,
-        parameters={name: _operand(parameters.part(name), tensors) for name in parameters.data},
-        seed=fields.count("seed", 2**63),
+        parameters=operands("parameters"),
+        seed=fields.count("seed"),
         rng_state={kind: _tensor(states, kind, tensors, "uint8") for kind in states.data},
         skip=skip,
         plant=plant,
-        draws=fields.count("draws", 2**63) if "draws" in fields.data else 0,
+        draws=fields.count("draws") if "draws" in fields.data else 0,
         poison=fields.count("poison", 256),
         deterministic=fields.get("deterministic", bool),
-        earlier=others("earlier"),
-        between=others("between"),
+        earlier=other_calls("earlier"),
+        between=other_calls("between"),
     )
 
 
-def _plain(value: Scalar) -> Any:
+def _encode_scalar(value: Scalar) -> Any:
     # JSON has no NaN or infinity, and some tools rewrite 1.0 as 1.
     if isinstance(value, float):
         return {"float": repr(value)}
-    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+    return [_encode_scalar(item) for item in value] if isinstance(value, tuple) else value
 
 
 def _scalar(entry: Fields, value: Any, depth: int = 0) -> Scalar:

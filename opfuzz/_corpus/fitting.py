@@ -1,4 +1,4 @@
-"""Fits a saved case to its spec as that is today."""
+"""Adapts a saved case to its spec, which may have been edited since."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from opfuzz._spec.model import Spec
 
 
 def fitted(spec: Spec, case: Case) -> Case:
-    """The case with the inputs and dims that the spec has today, and no other name."""
+    """The case with exactly the spec's input and dim names, in the spec's order."""
     absent = {n for n, t in spec.tensors.items() if t.optional and case.inputs.get(n) is None}
     if (
         case.inputs.keys() != spec.inputs.keys()
@@ -19,6 +19,7 @@ def fitted(spec: Spec, case: Case) -> Case:
             f"the case has the inputs ({', '.join(case.inputs)}), "
             f"but {spec.path} has ({', '.join(spec.inputs)})."
         )
+    # A dim that was renamed gets its size from the tensors' shapes.
     by_shape = {
         entry.text: size
         for name, tensor in spec.tensors.items()

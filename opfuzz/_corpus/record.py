@@ -1,8 +1,8 @@
-"""All that `case.json` says beside the inputs. Reading it needs no torch."""
+"""Everything in `case.json` except the inputs. Reading it needs no torch."""
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from opfuzz._corpus.fields import Fields
 
 FORMAT = 1
 RECORD_FILE, TENSOR_FILE = "case.json", "tensors.safetensors"
-# In place of a folder's name, for a spec that was a dict in Python.
+# The `spec_folder` of a spec that was a Python dict, and so has no folder.
 NO_FOLDER = "/dict"
 _MAX_BYTES = 4 * 2**20
 
@@ -24,22 +24,22 @@ _MAX_BYTES = 4 * 2**20
 class Record:
     spec: str
     bundled: bool
-    # The name of the spec's folder, which tells specs of one name apart.
+    # The name of the spec's folder, which tells apart specs with the same name.
     spec_folder: str
-    # Where the spec was, and the text of --op. Both are only ever shown and compared.
+    # Where the spec was, and the text of --op. Both are shown and compared, but never run.
     spec_path: str | None
     op: str | None
     dtype: str
     finding: Finding
     # What shrinking found the failure to depend on.
     cause: tuple[str, ...]
-    # It failed so many times, in so many fresh processes.
+    # Failures and attempts, when it was run again in fresh processes.
     reproduced: tuple[int, int]
     preview: dict[str, str]
     judging: Judging
     environment: dict[str, str]
-    # False for a case that was saved without a severity.
-    is_graded: bool = field(default=True, compare=False)
+    # False for a case from a version that recorded no severity.
+    has_severity: bool = field(default=True, compare=False)
 
     def as_json(self) -> dict[str, Any]:
         finding, judging = self.finding, self.judging
@@ -54,11 +54,7 @@ class Record:
             "op": self.op,
             "dtype": self.dtype,
             "failure": {
-                "check": finding.check,
-                "subject": finding.subject,
-                "kind": finding.kind,
-                "severity": finding.severity,
-                "message": finding.message,
+                **finding_json(finding),
                 "notes": finding.notes,
                 "cause": self.cause,
                 "failed": self.reproduced[0],
@@ -77,6 +73,29 @@ class Record:
         }
 
 
+def finding_json(finding: Finding) -> dict[str, Any]:
+    """The keys that saved cases and JSON reports share."""
+    return {
+        "check": finding.check,
+        "subject": finding.subject,
+        "kind": finding.kind,
+        "severity": finding.severity,
+        "message": finding.message,
+    }
+
+
+def read_finding(fields: Fields) -> Finding:
+    severity = fields.one_of("severity", SEVERITIES) if fields.has("severity") else Finding.severity
+    return Finding(
+        check=fields.get("check", str),
+        subject=fields.get("subject", str),
+        kind=Kind(fields.get("kind", str)),
+        message=fields.get("message", str),
+        severity=Severity(severity),
+        rate=fields.optional("rate", float),
+    )
+
+
 def content_of(path: Path) -> bytes:
     if (data := path.read_bytes()).startswith(b"version https://git-lfs."):
         raise CaseError(f"{path.name} is only a Git LFS pointer. Fetch it with `git lfs pull`.")
@@ -89,7 +108,7 @@ def read_json(folder: Path) -> Fields:
         if not path.is_file():
             raise CaseError(f"there is no {RECORD_FILE} in this folder.")
         if path.stat().st_size > _MAX_BYTES:
-            raise CaseError(f"{RECORD_FILE} is past the limit of {_MAX_BYTES // 2**20} MiB.")
+            raise CaseError(f"{RECORD_FILE} is larger than the limit of {_MAX_BYTES // 2**20} MiB.")
         fields = Fields(json.loads(content_of(path)), "")
     except OSError as error:
         raise CaseError(f"{RECORD_FILE} cannot be read: {error.strerror}.") from None
@@ -110,58 +129,43 @@ def read_record(folder: Path) -> Record:
         raise CaseError(f"not a saved case, which is a folder with a {RECORD_FILE}.")
     fields = read_json(folder)
     spec, failure, settings = map(fields.part, ("spec", "failure", "settings"))
-    environment = fields.texts("environment")
-    if fields.get("dtype", str) not in formats.NAMES:
-        raise fields.error("dtype")
+    finding = replace(
+        read_finding(failure),
+        notes=failure.each("notes", str),
+        elements=failure.optional_each("elements", int),
+        terms=fields.mapping("terms", str) if fields.has("terms") else None,
+    )
+    if finding.rate is not None and not 1e-300 < finding.rate <= 1:
+        raise failure.error("rate")
+    if not all(0 <= position < 2**62 for position in finding.elements):
+        raise failure.error("elements")
     if not 0 < settings.get("timeout", float) <= MAX_TIMEOUT:
         raise settings.error("timeout")
-    check, subject, kind, message = (
-        failure.get(key, str) for key in ("check", "subject", "kind", "message")
-    )
-    notes, rate = failure.each("notes", str), failure.optional("rate", float)
-    if rate is not None and not 1e-300 < rate <= 1:
-        raise failure.error("rate")
-    elements = failure.each("elements", int) if "elements" in failure.data else ()
-    if not all(0 <= position < 2**62 for position in elements):
-        raise failure.error("elements")
     return Record(
         spec=spec.get("name", str),
         bundled=spec.get("bundled", bool),
         spec_folder=spec.get("folder", str),
         spec_path=spec.optional("path", str),
         op=fields.optional("op", str),
-        dtype=fields.get("dtype", str),
-        finding=Finding(
-            *(check, subject, Kind(kind), message),
-            notes=notes,
-            rate=rate,
-            severity=severity_in(failure),
-            elements=elements,
-            terms=None if fields.data.get("terms") is None else fields.texts("terms"),
-        ),
+        dtype=fields.one_of("dtype", formats.NAMES),
+        finding=finding,
         cause=failure.each("cause", str),
         reproduced=(failure.count("failed", 2**20), failure.count("attempts", 2**20)),
-        preview=fields.texts("preview"),
+        preview=fields.mapping("preview", str),
         judging=Judging(
             device=fields.part("environment").get("device", str),
             timeout=settings.get("timeout", float),
-            memory=settings.count("memory", 2**63),
+            memory=settings.count("memory"),
             revisits=None,
             **{name: bool(settings.optional(name, bool)) for name in SAVED_FLAGS},
         ),
-        environment=environment,
-        is_graded=failure.data.get("severity") is not None,
+        environment=fields.mapping("environment", str),
+        has_severity=failure.has("severity"),
     )
 
 
-def severity_in(failure: Fields) -> Severity:
-    if (severity := failure.optional("severity", str)) not in (None, *SEVERITIES):
-        raise failure.error("severity")
-    return Severity(severity or Finding.severity)
-
-
 def cases_under(path: Path) -> Iterator[Path]:
-    """Every folder that looks like a case, whole or not. Hidden ones are still being written."""
+    """Every folder that looks like a case, even if damaged. Hidden ones are unfinished drafts."""
     if not path.is_dir():
         yield path.parent if path.name in (RECORD_FILE, TENSOR_FILE) else path
         return

@@ -20,24 +20,24 @@ from opfuzz._corpus.record import (
     read_json,
     read_record,
 )
-from opfuzz._corpus.transfer import place
+from opfuzz._corpus.transfer import write_folder
 
 _MAX_BYTES = 8 * 2**30
 
 
 def save(corpus: Path, record: Record, case: Case) -> Path:
-    """The folder appears whole or not at all. The same case saved again is the same folder."""
+    """Writes the folder atomically. Saving the same case again returns the same folder."""
     tensors: dict[str, Tensor] = {}
     inputs = codec.encode(case, tensors)
     data = safetensors.torch.save(tensors)
     checksum = hashlib.sha256(data).hexdigest()
     document = record.as_json() | {"case": inputs, "sha256": checksum}
-    name = hashlib.sha256(repr((_setting(record), inputs, checksum)).encode()).hexdigest()
-    return place(
+    name = hashlib.sha256(repr((_context(record), inputs, checksum)).encode()).hexdigest()
+    return write_folder(
         corpus / record.spec,
         {TENSOR_FILE: data, RECORD_FILE: json_text(document, allow_nan=False).encode()},
         (f"{record.finding.check}-{name[:length]}" for length in range(6, len(name), 2)),
-        lambda folder, _: _holds(folder, record, checksum),
+        lambda folder, _: _holds_case(folder, record, checksum),
     )
 
 
@@ -57,17 +57,20 @@ def load(folder: Path) -> Case:
     return codec.decode(fields.part("case"), tensors)
 
 
-def _setting(record: Record) -> tuple[object, ...]:
-    """What makes equal inputs different cases."""
+def _context(record: Record) -> tuple[object, ...]:
+    """What tells apart cases with equal inputs. Folders are named after its repr."""
     strict, is_compiled, *modes = (getattr(record.judging, name) for name in SAVED_FLAGS)
-    flags = record.judging.device.partition(":")[0], strict, is_compiled, *modes * any(modes)
-    return record.bundled, record.spec_folder, record.op, record.finding.identity, flags
+    flags = [record.judging.device.partition(":")[0], strict, is_compiled]
+    # Left out when all are off, so that cases from before these flags keep their names.
+    if any(modes):
+        flags += modes
+    return record.bundled, record.spec_folder, record.op, record.finding.identity, tuple(flags)
 
 
-def _holds(folder: Path, record: Record, checksum: str) -> bool:
+def _holds_case(folder: Path, record: Record, checksum: str) -> bool:
     try:
         load(folder)
-        is_same = _setting(read_record(folder)) == _setting(record)
+        is_same = _context(read_record(folder)) == _context(record)
         return is_same and read_json(folder).get("sha256", str) == checksum
     except CaseError:
         return False

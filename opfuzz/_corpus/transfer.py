@@ -3,52 +3,65 @@
 import json
 import secrets
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from os import fsync
 from pathlib import Path
 
 from opfuzz._core.errors import CaseError
-from opfuzz._corpus.record import RECORD_FILE, TENSOR_FILE, content_of, read_record
+from opfuzz._corpus.record import RECORD_FILE, TENSOR_FILE, cases_under, content_of, read_record
 
 
 @dataclass(frozen=True)
-class Packed:
+class PackedCase:
     spec: str
     name: str
     files: dict[str, bytes]
 
 
-def pack(folder: Path) -> Packed:
+def pack(folder: Path) -> PackedCase:
     spec = read_record(folder).spec
     try:
         files = {name: content_of(folder / name) for name in (RECORD_FILE, TENSOR_FILE)}
     except OSError as error:
         raise CaseError(f"the case cannot be read: {error.strerror}.") from None
-    return Packed(spec, folder.resolve().name, files)
+    return PackedCase(spec, folder.resolve().name, files)
 
 
-def unpack(case: Packed, corpus: Path) -> Path:
-    """The folder appears whole or not at all. A case that is there already is left as it is."""
+def pack_all(folders: Iterable[Path], errors: list[str]) -> Iterator[PackedCase]:
+    """The cases under these folders. Each that cannot be read adds a message to `errors`."""
+    # Listed in advance, because the caller may be unpacking into one of the folders.
+    cases = [case for folder in folders for case in cases_under(folder)]
+    for case in cases:
+        try:
+            yield pack(case)
+        except CaseError as error:
+            errors.append(f"{case}: {error}")
+
+
+def unpack(case: PackedCase, corpus: Path) -> Path:
+    """Writes the folder atomically. A case that the corpus already has is left alone."""
     names = case.spec, case.name, *case.files
     if any(Path(name).name != name or name in ("", "..") or "\0" in name for name in names):
-        raise CaseError(f"'{case.spec}/{case.name}' is no name for a case.")
-    options = (case.name + f"-{number}" * (number > 1) for number in range(1, 1000))
-    return place(
+        raise CaseError(f"'{case.spec}/{case.name}' is not a valid name for a case.")
+    return write_folder(
         corpus / case.spec,
         case.files,
-        options,
+        [case.name, *(f"{case.name}-{number}" for number in range(2, 1000))],
         lambda folder, draft: _content(folder) == _content(draft),
     )
 
 
-def place(
+def write_folder(
     parent: Path,
     files: Mapping[str, bytes],
     names: Iterable[str],
     is_same: Callable[[Path, Path], bool],
 ) -> Path:
-    """Writes a hidden draft, and gives it the first name that is free or holds the same case."""
+    """Writes a hidden draft, and renames it to the first of `names` that is free.
+
+    If a name is taken and `is_same(folder, draft)`, the existing folder is returned instead.
+    """
     draft = parent / f".{secrets.token_hex(8)}"
     draft.mkdir(parents=True)
     try:
@@ -75,7 +88,7 @@ def _write(path: Path, data: bytes) -> None:
 
 
 def _content(folder: Path) -> object:
-    """Two machines may find the same case, and differ in what they say of themselves."""
+    """What must match for two folders to be one case. Their environments may differ."""
     try:
         document = json.loads((folder / RECORD_FILE).read_bytes())
         return document["case"], document["op"], (folder / TENSOR_FILE).read_bytes()

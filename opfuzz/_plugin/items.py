@@ -1,7 +1,6 @@
-"""pytest's items. Each is a small run of the command line's own engine."""
+"""pytest's collectors and items. Each item is a small run of the command's own engine."""
 
 import contextlib
-from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,30 +23,34 @@ from opfuzz._spec.model import Spec
 
 
 @dataclass
-class Plan:
+class Context:
     """What all items share."""
 
     settings: Settings
     replays: ReplaySettings
+    # The statuses that fail an item.
     failing: Collection[str]
-    # Every path is relative to it.
+    # Where pytest was started. Every path is relative to it, even if a test changes directory.
     folder: Path
 
 
+CONTEXT = pytest.StashKey[Context]()
+
+
 class Item(pytest.Item):
-    def __init__(self, *, plan: Plan, dtype: str | None, **kwargs: Any) -> None:
+    def __init__(self, *, dtype: str | None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.plan, self.dtype = plan, dtype
+        self.context, self.dtype = self.config.stash[CONTEXT], dtype
         self.add_marker("opfuzz")
         self.extra_keyword_matches.add(dtype or "")
 
     def runtest(self) -> None:
         try:
-            with contextlib.chdir(self.plan.folder):
+            with contextlib.chdir(self.context.folder):
                 status, reason, lines = self.verdict()
         except OpfuzzError as error:
             status, reason, lines = "error", str(error), []
-        if status in self.plan.failing or status == "error":
+        if status in self.context.failing or status == "error":
             shown = lines or [f"{status}: {reason}"]
             raise pytest.fail.Exception("\n".join(map(visible, shown)).rstrip(), pytrace=False)
         if status == "known":
@@ -64,6 +67,8 @@ class Item(pytest.Item):
 
 
 class SearchItem(Item):
+    """Fuzzes one spec in one dtype."""
+
     def __init__(self, *, target: Target, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.target = target
@@ -71,21 +76,25 @@ class SearchItem(Item):
 
     def verdict(self) -> tuple[str, str, list[str]]:
         assert isinstance(self.parent, SpecFile)
-        settings, spec = self.plan.settings, self.parent.spec
-        # The other dims are those of other specs.
+        settings, spec = self.context.settings, self.parent.spec
+        # --opfuzz-dim may also name dims that only other specs have.
         limits = tuple(limit for limit in settings.limits if not spec or limit[0] in spec.dims)
         settings = replace(settings, dtypes=(self.dtype,) if self.dtype else (), limits=limits)
         report = Report(settings.seed)
-        deque(run([self.target], settings, report, pools=reuse.with_workers), maxlen=0)
-        # A case that cannot be read fails as an item of its own.
-        self.report, result = replace(report, errors=[]), report.results[0]
+        for _ in run([self.target], settings, report, pools=reuse.with_workers):
+            pass
+        # The report's errors are unreadable saved cases, which fail as items of their own.
+        self.report = replace(report, errors=[])
+        result = report.results[0]
         lines = list(blocks.failures(report, result, settings.judging.device))
-        lines += [f"error: {result.reason}"] if lines and result.reason else []
-        reason = result.reason or "; ".join(result.known) or text.result_detail(result)
-        return result.status or "error", reason, lines
+        if lines and result.reason:
+            lines.append(f"error: {result.reason}")
+        return result.status or "error", text.result_reason(result), lines
 
 
 class CaseItem(Item):
+    """Replays one saved case."""
+
     def __init__(self, *, case: Path, replays: ReplaySettings, **kwargs: Any) -> None:
         dtype = None
         with contextlib.suppress(CaseError):
@@ -95,59 +104,54 @@ class CaseItem(Item):
 
     @property
     def is_wanted(self) -> bool:
-        return self.dtype in (None, *self.plan.settings.dtypes) or not self.plan.settings.dtypes
+        asked = self.context.settings.dtypes
+        return not asked or self.dtype in (None, *asked)
 
     def verdict(self) -> tuple[str, str, list[str]]:
         (verdict,) = replay([self.case], self._replays, pools=reuse.with_workers)
-        details = blocks.replayed(verdict, self._replays.op)
+        details = list(blocks.replayed(verdict, self._replays.op))
         lines = [blocks.replay_heading(verdict), *(f"  {detail}" for detail in details)]
         return verdict.status, " ".join(details), lines
 
 
 class SpecFile(pytest.File):
-    def __init__(self, *, plan: Plan, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.plan = plan
-        self.spec: Spec | None = None
+    # None if it cannot be loaded.
+    spec: Spec | None = None
 
     def collect(self) -> Iterable[pytest.Item]:
-        plan, asked = self.plan, self.plan.settings.dtypes
-        target = Target(relative(self.path, plan.folder), plan.replays.op)
-        with contextlib.chdir(plan.folder):
-            # An item reports the mistake, as an error here would keep every other from running.
+        context = self.config.stash[CONTEXT]
+        target = Target(_relative(self.path, context.folder), context.replays.op)
+        with contextlib.chdir(context.folder):
+            # Left for an item to report, because a collection error would stop the whole session.
             with contextlib.suppress(SpecError):
-                self.spec = load_spec(target.path, target.op, plan.settings.limits)
-            cases = [item for item in self._cases(target) if item.is_wanted]
-        dtypes: Iterable[str | None] = (asked or self.spec.dtypes) if self.spec else [None]
-        return cases + [
-            SearchItem.from_parent(
-                self, name=dtype or "spec", plan=plan, dtype=dtype, target=target
-            )
-            for dtype in dtypes
-        ]
+                self.spec = load_spec(target.path, target.op, context.settings.limits)
+            cases = [item for item in self._cases(target, context) if item.is_wanted]
+        yield from cases
+        if not self.spec:
+            yield SearchItem.from_parent(self, name="spec", dtype=None, target=target)
+            return
+        for dtype in context.settings.dtypes or self.spec.dtypes:
+            yield SearchItem.from_parent(self, name=dtype, dtype=dtype, target=target)
 
-    def _cases(self, target: Target) -> Iterator[CaseItem]:
-        home = self.plan.settings.corpus / target.path.stem
-        folders = list(cases_under(home)) if home.is_dir() else []
-        replays = replace(self.plan.replays, specs=(*self.plan.replays.specs, target.path))
-        for folder, step in zip(folders, prepare(folders, replays) if folders else ()):
-            # Another spec may have this name too.
+    def _cases(self, target: Target, context: Context) -> Iterator[CaseItem]:
+        parent = context.settings.corpus / target.path.stem
+        if not parent.is_dir() or not (folders := list(cases_under(parent))):
+            return
+        replays = replace(context.replays, specs=(*context.replays.specs, target.path))
+        for folder, step in zip(folders, prepare(folders, replays)):
+            # The case may belong to another spec with the same name.
             if not isinstance(step, Replay) or step.target.path.resolve() == self.path.resolve():
-                yield CaseItem.from_parent(self, plan=self.plan, case=folder, replays=replays)
+                yield CaseItem.from_parent(self, case=folder, replays=replays)
 
 
 class CaseFile(pytest.File):
-    def __init__(self, *, plan: Plan, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.plan = plan
-
     def collect(self) -> Iterable[pytest.Item]:
-        plan = self.plan
-        with contextlib.chdir(plan.folder):
-            case = relative(self.path.parent, plan.folder)
-            item = CaseItem.from_parent(self, plan=plan, case=case, replays=plan.replays)
+        context = self.config.stash[CONTEXT]
+        with contextlib.chdir(context.folder):
+            case = _relative(self.path.parent, context.folder)
+            item = CaseItem.from_parent(self, case=case, replays=context.replays)
         return [item] if item.is_wanted else []
 
 
-def relative(path: Path, folder: Path) -> Path:
+def _relative(path: Path, folder: Path) -> Path:
     return path.relative_to(folder) if path.is_relative_to(folder) else path

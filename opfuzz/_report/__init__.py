@@ -1,1 +1,1 @@
-"""Turns events and results into text and JSON. Only this package prints."""
+"""Turns events and results into text and JSON."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from opfuzz._core.coverage import rate_ruled_out
 from opfuzz._core.results import Audited, Failure, Replayed, Report, Result
+from opfuzz._corpus.record import finding_json
 from opfuzz._spec.find import is_bundled
 
 FORMAT = 1
@@ -63,7 +64,8 @@ def audit_json(audits: Sequence[Audited]) -> dict[str, Any]:
 
 
 def _result(result: Result) -> dict[str, Any]:
-    coverage, covered = result.coverage, dict[str, dict[str, dict[str, int]]]()
+    coverage = result.coverage
+    covered: dict[str, dict[str, dict[str, int]]] = {}
     for (aspect, name), counts in coverage.census.items():
         covered.setdefault(aspect, {})[name] = dict(counts)
     return {
@@ -95,7 +97,7 @@ def _result(result: Result) -> dict[str, Any]:
 
 
 def _sampling(result: Result) -> dict[str, Any] | None:
-    volume, is_clean = result.coverage.volume, result.is_clean
+    volume = result.coverage.volume
     if not volume.calls:
         return None
     return {
@@ -103,18 +105,14 @@ def _sampling(result: Result) -> dict[str, Any] | None:
         "draws": volume.draws,
         "masked": volume.masked,
         "planted": volume.planted,
-        "rate_below": rate_ruled_out(volume.draws) if is_clean else None,
+        "rate_below": rate_ruled_out(volume.draws) if result.is_clean else None,
     }
 
 
 def _failure(failure: Failure) -> dict[str, Any]:
     finding = failure.finding
     return {
-        "check": finding.check,
-        "subject": finding.subject,
-        "kind": finding.kind,
-        "severity": finding.severity,
-        "message": finding.message,
+        **finding_json(finding),
         "case": failure.case and str(failure.case),
         "shapes": failure.shapes,
         "preview": failure.preview,
@@ -128,14 +126,5 @@ def _failure(failure: Failure) -> dict[str, Any]:
         "rate": finding.rate,
         "notes": [*finding.notes, *failure.cause, *failure.remarks],
         "cause": failure.cause,
-        "related": [
-            {
-                "check": other.check,
-                "subject": other.subject,
-                "kind": other.kind,
-                "severity": other.severity,
-                "message": other.message,
-            }
-            for other in failure.related
-        ],
+        "related": [finding_json(other) for other in failure.related],
     }

@@ -1,4 +1,4 @@
-"""Names, messages and exceptions may hold anything, and must stay text wherever they are shown."""
+"""Escapes control characters, which names, messages and exceptions may contain."""
 
 import re
 
@@ -8,9 +8,5 @@ _CONTROL = re.compile(
 
 
 def visible(text: str) -> str:
-    """One line, with nothing that steers a terminal or that XML and UTF-8 cannot hold."""
+    """The text on one line, safe to print on a terminal and to write as XML or UTF-8."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def has_controls(text: str) -> bool:
-    return bool(_CONTROL.search(text))

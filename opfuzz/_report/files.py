@@ -1,9 +1,12 @@
-"""Writes the reports that were asked for."""
+"""Writes the reports that were asked for.
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+Errors are returned and not raised, so that one unwritable file does not prevent the others.
+"""
+
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
 
+from opfuzz._config.options import Options
 from opfuzz._config.settings import Settings
 from opfuzz._core.json_text import json_text
 from opfuzz._core.results import Replayed, Report
@@ -11,39 +14,34 @@ from opfuzz._report import as_json, junit
 
 
 def write_run(report: Report, settings: Settings) -> list[str]:
-    """Gives what went wrong. One file that cannot be written does not cost the others."""
-    device = settings.judging.device
-
-    def page() -> str:
+    device, errors = settings.judging.device, []
+    if settings.json:
+        errors += write("json", settings.json, json_text(as_json.run_json(report, device)))
+    if settings.junit:
+        errors += write("junit", settings.junit, junit.of_run(report, settings.failing, device))
+    if settings.html:
         # Imported here, as Jinja takes longer to import than most commands take to run.
         from opfuzz._report.page import page
 
-        return page(report, device)
-
-    makers = {
-        "json": lambda: json_text(as_json.run_json(report, device)),
-        "junit": lambda: junit.of_run(report, settings.failing, device),
-        "html": page,
-    }
-    return list(write(vars(settings), makers))
+        errors += write("html", settings.html, page(report, device))
+    return errors
 
 
 def write_replay(
-    verdicts: Sequence[Replayed], options: Mapping[str, Any], failing: Collection[str]
+    verdicts: Sequence[Replayed], options: Options, failing: Collection[str]
 ) -> list[str]:
-    makers = {
-        "json": lambda: json_text(as_json.replay_json(verdicts)),
-        "junit": lambda: junit.of_replay(verdicts, failing),
-    }
-    return list(write(options, makers))
+    errors = []
+    if path := options.get("json"):
+        errors += write("json", path, json_text(as_json.replay_json(verdicts)))
+    if path := options.get("junit"):
+        errors += write("junit", path, junit.of_replay(verdicts, failing))
+    return errors
 
 
-def write(options: Mapping[str, Any], makers: Mapping[str, Callable[[], str]]) -> Iterator[str]:
-    for name, make in makers.items():
-        path: Path | None = options.get(name)
-        try:
-            if path:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(make(), "utf-8")
-        except OSError as error:
-            yield f"--{name}: {path} cannot be written: {error.strerror}."
+def write(option: str, path: Path, text: str) -> list[str]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, "utf-8")
+    except OSError as error:
+        return [f"--{option}: {path} cannot be written: {error.strerror}."]
+    return []

@@ -1,4 +1,4 @@
-"""Reads a run's JSON report back, as far as merging needs it."""
+"""Reads a run's JSON report back, to merge the results of shards or of xdist workers."""
 
 import json
 from collections import Counter
@@ -9,10 +9,9 @@ from pathlib import Path
 from opfuzz._core.charts import Bar, Heat, Histogram
 from opfuzz._core.coverage import Coverage, Volume
 from opfuzz._core.errors import OpfuzzError
-from opfuzz._core.findings import Finding, Kind
 from opfuzz._core.results import RUN_STATUSES, Failure, Report, Result, Shapes, Target
 from opfuzz._corpus.fields import Fields
-from opfuzz._corpus.record import severity_in
+from opfuzz._corpus.record import read_finding
 from opfuzz._report.as_json import FORMAT
 from opfuzz._spec.find import bundled_specs
 
@@ -23,19 +22,20 @@ def read_report(path: Path) -> Report:
     except OSError as error:
         raise OpfuzzError(f"{path} cannot be read: {error.strerror}.") from None
     except (OpfuzzError, ValueError, RecursionError):
-        raise OpfuzzError(f"{path} is no whole report of this `opfuzz run --json`.") from None
+        raise OpfuzzError(f"{path} is not a complete report from `opfuzz run --json`.") from None
 
 
 def parse_report(data: bytes | str) -> Report:
     fields = Fields(json.loads(data), "")
     if fields.get("format", int) != FORMAT:
-        raise OpfuzzError
-    (index, count), bundled = fields.each("shard", int), bundled_specs()
-    environment = fields.texts("environment")
-    if not 1 <= index <= count < 2**20 or (
-        environment and {"device", "hardware", "torch"} - environment.keys()
-    ):
-        raise OpfuzzError
+        raise fields.error("format")
+    index, count = fields.each("shard", int)
+    if not 1 <= index <= count < 2**20:
+        raise fields.error("shard")
+    environment = fields.mapping("environment", str)
+    if environment and not environment.keys() >= {"device", "hardware", "torch"}:
+        raise fields.error("environment")
+    bundled = bundled_specs()
     return Report(
         seed=fields.get("seed", int),
         shard=(index, count),
@@ -49,102 +49,99 @@ def parse_report(data: bytes | str) -> Report:
 
 
 def _result(fields: Fields, bundled: Mapping[str, Path]) -> Result:
-    path, known = Path(fields.get("path", str)), fields.part("known")
-    if fields.get("status", str) not in RUN_STATUSES:
-        raise OpfuzzError
-    # A bundled spec has another path on each machine.
-    path = bundled.get(path.stem, path) if fields.get("bundled", bool) else path
-    coverage = Coverage(not_run=fields.texts("not_run"), notes=set(fields.each("notes", str)))
-    totals = fields.get("elements", int), fields.get("unjudged", int)
-    for position, check in enumerate(fields.each("checks", str)):
-        coverage.count(check, *((0, 0) if position else totals))
-    coverage.excused = _counter(_part(fields, "excused"))
-    coverage.evidence = _counter(_part(fields, "evidence"))
-    coverage.caveats = set(fields.each("caveats", str) if "caveats" in fields.data else ())
-    if fields.data.get("sampling") is not None:
-        counts = fields.part("sampling")
-        keys = ("calls", "draws", "masked", "planted")
-        coverage.volume = Volume(**{key: counts.count(key, 2**63) for key in keys})
-    covered = _part(fields, "covered") or Fields({}, "")
-    for aspect in covered.data:
-        for name in (named := covered.part(aspect)).data:
-            coverage.census[aspect, name] = _counter(named.part(name))
+    path = Path(fields.get("path", str))
+    if fields.get("bundled", bool):
+        # A bundled spec has a different path on each machine.
+        path = bundled.get(path.stem, path)
     return Result(
-        Target(path, fields.optional("op", str)),
-        fields.optional("dtype", str),
-        fields.get("status", str),
-        fields.optional("reason", str),
+        target=Target(path, fields.optional("op", str)),
+        dtype=fields.optional("dtype", str),
+        status=fields.one_of("status", RUN_STATUSES),
+        reason=fields.optional("reason", str),
         cases=fields.get("cases", int),
         saved_cases=fields.get("saved_cases", int),
-        failures=list(map(_failure, fields.parts("failures"))),
-        known=_counter(known),
-        expected=fields.each("expected", str) if "expected" in fields.data else (),
-        coverage=coverage,
+        failures=[_failure(part) for part in fields.parts("failures")],
+        known=Counter(fields.mapping("known", int)),
+        expected=fields.optional_each("expected", str),
+        coverage=_coverage(fields),
         seconds=fields.optional("seconds", float) or 0.0,
-        allowed=_counter(_part(fields, "allowed")),
+        allowed=_optional_counter(fields, "allowed"),
     )
 
 
-def _failure(fields: Fields) -> Failure:
-    def finding(part: Fields, notes: tuple[str, ...] = ()) -> Finding:
-        check, subject, kind, message = (
-            part.get(key, str) for key in ("check", "subject", "kind", "message")
-        )
-        rate, severity = part.optional("rate", float), severity_in(part)
-        return Finding(
-            check, subject, Kind(kind), message, notes=notes, rate=rate, severity=severity
-        )
+def _coverage(fields: Fields) -> Coverage:
+    coverage = Coverage(
+        excused=_optional_counter(fields, "excused"),
+        not_run=fields.mapping("not_run", str),
+        notes=set(fields.each("notes", str)),
+        evidence=_optional_counter(fields, "evidence"),
+        caveats=set(fields.optional_each("caveats", str)),
+    )
+    # The report has only totals, so the first check gets all of the elements.
+    totals = fields.get("elements", int), fields.get("unjudged", int)
+    for check in fields.each("checks", str):
+        coverage.count(check, *totals)
+        totals = 0, 0
+    if fields.has("sampling"):
+        counts = fields.part("sampling")
+        keys = ("calls", "draws", "masked", "planted")
+        coverage.volume = Volume(**{key: counts.count(key) for key in keys})
+    if fields.has("covered"):
+        covered = fields.part("covered")
+        for aspect in covered.data:
+            by_name = covered.part(aspect)
+            for name in by_name.data:
+                coverage.census[aspect, name] = Counter(by_name.mapping(name, int))
+    return coverage
 
-    case, found = fields.optional("case", str), _part(fields, "found_shapes")
-    notes = fields.each("notes", str)
-    cause = fields.each("cause", str) if "cause" in fields.data else ()
-    # The report's notes are the finding's, then the cause, then the remarks.
+
+def _failure(fields: Fields) -> Failure:
+    case = fields.optional("case", str)
+    # The report's "notes" are the finding's notes, then the cause, then the remarks.
+    notes, cause = fields.each("notes", str), fields.optional_each("cause", str)
     start = notes.index(cause[0]) if cause else len(notes)
     return Failure(
-        replace(finding(fields, notes[:start]), heat=_heat(_part(fields, "heat"))),
-        fields.texts("preview"),
-        _shapes(fields.part("shapes")),
-        original=_shapes(found) if found else None,
+        finding=replace(read_finding(fields), notes=notes[:start], heat=_heat(fields, "heat")),
+        preview=fields.mapping("preview", str),
+        shapes=_shapes(fields.part("shapes")),
+        original=_shapes(fields.part("found_shapes")) if fields.has("found_shapes") else None,
         cause=cause,
         remarks=notes[start + len(cause) :],
         reproduced=(fields.get("failed", int), fields.get("attempts", int)),
         case=Path(case) if case else None,
-        related=list(map(finding, fields.parts("related"))),
-        original_heat=_heat(_part(fields, "found_heat")),
-        histogram=_histogram(_part(fields, "histogram")),
+        related=[read_finding(part) for part in fields.parts("related")],
+        original_heat=_heat(fields, "found_heat"),
+        histogram=_histogram(fields.part("histogram")) if fields.has("histogram") else None,
     )
 
 
-def _part(fields: Fields, key: str) -> Fields | None:
-    return None if fields.data.get(key) is None else fields.part(key)
-
-
-def _counter(fields: Fields | None) -> Counter[str]:
-    return Counter({key: fields.get(key, int) for key in fields.data} if fields else {})
+def _optional_counter(fields: Fields, key: str) -> Counter[str]:
+    return Counter(fields.mapping(key, int) if fields.has(key) else {})
 
 
 def _shapes(fields: Fields) -> Shapes:
     return {name: list(fields.each(name, int)) for name in fields.data}
 
 
-def _heat(fields: Fields | None) -> Heat | None:
-    if not fields:
+def _heat(failure: Fields, key: str) -> Heat | None:
+    if not failure.has(key):
         return None
+    fields = failure.part(key)
     shape, wrong = fields.each("shape", int), tuple(map(tuple, fields.each("wrong", list)))
-    (height, width), (top, bottom), (left, right) = (
-        fields.each(key, int) for key in ("steps", "rows", "columns")
-    )
-    is_whole = all(row and all(type(count) is int for count in row) for row in wrong)
-    if not (shape and wrong and is_whole and min(*shape, height, width) > 0):
-        raise OpfuzzError
+    height, width = fields.each("steps", int)
+    top, bottom = fields.each("rows", int)
+    left, right = fields.each("columns", int)
+    has_counts = all(row and all(type(count) is int for count in row) for row in wrong)
+    if not (shape and wrong and has_counts and min(*shape, height, width) > 0):
+        raise failure.error(key)
     label = fields.get("label", str)
     return Heat(label, shape, (height, width), wrong, (top, bottom), (left, right))
 
 
-def _histogram(fields: Fields | None) -> Histogram | None:
+def _histogram(fields: Fields) -> Histogram | None:
     def bar(part: Fields) -> Bar:
-        drawn, impossible = (part.count(key, 2**63) for key in ("drawn", "impossible"))
-        return Bar(part.get("label", str), drawn, part.get("expected", float), impossible)
+        label, expected = part.get("label", str), part.get("expected", float)
+        return Bar(label, part.count("drawn"), expected, part.count("impossible"))
 
-    bars = tuple(map(bar, fields.parts("bars"))) if fields else ()
-    return Histogram(fields.get("title", str), bars) if fields and bars else None
+    bars = tuple(map(bar, fields.parts("bars")))
+    return Histogram(fields.get("title", str), bars) if bars else None

@@ -35,12 +35,16 @@ def details(spec: Spec) -> Iterator[str]:
 def _tensor(tensor: TensorSpec) -> str:
     shape = ", ".join(entry.text if entry else "..." for entry in tensor.shape)
     traits = [f"tensor [{shape}]", tensor.dtype, tensor.values]
-    traits += [
-        _domain(tensor.range) if tensor.range else None,
-        *(f"or {e.text}" for e in tensor.also),
-    ]
-    traits += ["or None"] * tensor.optional + ["may broadcast"] * tensor.broadcast
-    return ", ".join(filter(None, [*traits, tensor.mutated and "written to"]))
+    if tensor.range:
+        traits.append(_domain(tensor.range))
+    traits += [f"or {value.text}" for value in tensor.also]
+    if tensor.optional:
+        traits.append("or None")
+    if tensor.broadcast:
+        traits.append("may broadcast")
+    if tensor.mutated:
+        traits.append("written to")
+    return ", ".join(filter(None, traits))
 
 
 def _domain(domain: Range | Choices) -> str:
@@ -52,7 +56,8 @@ def _domain(domain: Range | Choices) -> str:
 def show_surveyed(screen: Screen, result: Surveyed, is_brief: bool) -> None:
     screen.line(f"valid  {result.target.path.stem}", "passed")
     screen.line(f"  read as   {result.domains}")
-    for lines in () if is_brief else (result.summary, *result.examples):
+    tables = [] if is_brief else [result.summary, *result.examples]
+    for lines in tables:
         width = max(map(len, lines), default=0)
         for name, line in lines.items():
             screen.line(f"  {name:<{width}}  {line}")
@@ -65,7 +70,7 @@ def show_audited(screen: Screen, result: Audited, is_brief: bool) -> None:
     count = len(result.killed) + len(result.survived)
     detail = f"{len(result.killed)} of {plural(count, 'mutant')} killed"
     if result.status == "inconclusive":
-        detail = "no mutant could be tried, as the op itself must pass some cases."
+        detail = "no mutant could be tried: the op itself must first pass some cases."
     name = result.target.path.stem
     screen.line(f"{result.status:<12} {name}  {'' if result.error else detail}", result.status)
     if result.error:

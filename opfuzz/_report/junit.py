@@ -13,14 +13,12 @@ def of_run(report: Report, failing: Collection[str], asked_device: str) -> str:
     properties = SubElement(suite, "properties")
     for name, value in {**report.environment, "seed": str(report.seed)}.items():
         SubElement(properties, "property", name=visible(name), value=visible(value))
-    names = blocks.spec_names(report.results)
+    names = text.spec_names(report.results)
     for result in report.results:
         name, status = names[result.target.path], result.status or "error"
-        message = result.reason or "; ".join(result.known) or text.result_detail(result)
-        if result.failures:
-            message = _message(result.failures[0])
+        message = _message(result.failures[0]) if result.failures else text.result_reason(result)
         lines = [*blocks.failures(report, result, asked_device), text.result_detail(result)]
-        lines += text.result_notes(result, ())
+        lines += text.result_notes(result, result.known)
         case = _add(suite, name, result.dtype or "spec", status, failing, message, lines)
         case.set("time", f"{result.seconds:.3f}")
     for index, error in enumerate(report.errors, 1):

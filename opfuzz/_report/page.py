@@ -1,6 +1,5 @@
 """The HTML report: one file, with no script and nothing to fetch."""
 
-import functools
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,7 +11,7 @@ import jinja2
 from opfuzz._core.charts import Heat
 from opfuzz._core.coverage import Coverage
 from opfuzz._core.results import RUN_STATUSES, Failure, Report, Result
-from opfuzz._report import blocks, text
+from opfuzz._report import summary, text
 from opfuzz._report.commands import replay_of
 from opfuzz._report.escape import visible
 
@@ -32,13 +31,14 @@ class _Row:
 
 @dataclass(frozen=True)
 class _Cell:
-    # Of its elements, the share that is wrong.
+    # The fraction of its elements that are wrong.
     share: float
     title: str
 
 
 def page(report: Report, asked_device: str) -> str:
-    names, grouped = blocks.spec_names(report.results), dict[Path, dict[str | None, Result]]()
+    names = text.spec_names(report.results)
+    grouped: dict[Path, dict[str | None, Result]] = {}
     for result in report.results:
         grouped.setdefault(result.target.path, {})[result.dtype] = result
     rows = [_Row(f"spec-{i}", names[path], own) for i, (path, own) in enumerate(grouped.items())]
@@ -48,19 +48,18 @@ def page(report: Report, asked_device: str) -> str:
         dtypes=list(dict.fromkeys(r.dtype for r in report.results if r.dtype)),
         tally=text.tally((r.status for r in report.results), RUN_STATUSES) or "Nothing was tested",
         cases=text.plural(sum(result.cases for result in report.results), "case"),
-        closing=list(blocks.closing(report, asked_device)) if report.environment else [],
-        errors=blocks.errors(report),
-        notes=list(blocks.notes(report)),
+        tested_on=list(summary.tested_on(report, asked_device)),
+        errors=summary.errors(report),
+        notes=list(summary.all_notes(report)),
         text=text,
         replay=lambda result, failure: replay_of(failure, result.target, asked_device),
-        heats=_heats,
+        heat_maps=_heat_maps,
         cells=_cells,
-        spans=_spans,
-        census=_census,
+        caption=_caption,
+        coverage=_coverage,
     )
 
 
-@functools.cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True,
@@ -72,7 +71,7 @@ def _template() -> jinja2.Template:
     return environment.from_string(Path(__file__).with_suffix(".html").read_text("utf-8"))
 
 
-def _heats(failure: Failure) -> list[tuple[str, Heat]]:
+def _heat_maps(failure: Failure) -> list[tuple[str, Heat]]:
     found, shrunk = failure.original_heat, failure.finding.heat
     pairs = [("As found", found), ("Shrunk" if found else "Saved case", shrunk)]
     # A picture of a single element shows nothing.
@@ -91,19 +90,22 @@ def _cells(heat: Heat) -> Iterator[list[_Cell]]:
         yield row
 
 
-def _spans(heat: Heat) -> str:
+def _caption(heat: Heat) -> str:
     count = sum(map(sum, heat.wrong))
-    where = [_span("row", *heat.rows)] * (len(heat.shape) > 1) + [_span("column", *heat.columns)]
+    where = _span("column", *heat.columns)
+    if len(heat.shape) > 1:
+        where = f"{_span('row', *heat.rows)} and {where}"
     cell = f" A cell is {heat.steps[0]} by {heat.steps[1]}." if heat.steps != (1, 1) else ""
     rows = " All dims but the last count as rows." if len(heat.shape) > 2 else ""
-    return f"{count:,} wrong, within {' and '.join(where)}.{cell}{rows}"
+    return f"{count:,} wrong, within {where}.{cell}{rows}"
 
 
 def _span(noun: str, first: int, last: int) -> str:
     return f"{noun} {first}" if first == last else f"{noun}s {first}..{last}"
 
 
-def _census(results: Sequence[Result]) -> list[tuple[str, str, list[tuple[str, int]]]]:
+def _coverage(results: Sequence[Result]) -> list[tuple[str, str, list[tuple[str, int]]]]:
+    """For each aspect of each dim or input, how many judged cases had each label."""
     total = Coverage()
     for result in results:
         total.add(result.coverage)
@@ -117,6 +119,7 @@ def _census(results: Sequence[Result]) -> list[tuple[str, str, list[tuple[str, i
 
 def _in_order(aspect: str, counts: Counter[str]) -> list[tuple[str, int]]:
     def first_size(label: str) -> tuple[int, str]:
+        """Sorts labels such as "5..8" and "17..32" in numeric order."""
         start = label.partition("..")[0]
         return len(start), start
 

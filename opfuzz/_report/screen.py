@@ -30,8 +30,8 @@ class Screen:
         self._console = Console(highlight=False, soft_wrap=True)
         self._console.on_broken_pipe = _discard_output  # type: ignore[method-assign]
         self._last_line = time.monotonic()
-        self._is_live = self._console.is_interactive and sys.stdout.isatty()
-        self._is_live &= os.environ.get("CI", "").lower() in ("", "0", "false")
+        is_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
+        self._is_live = self._console.is_interactive and sys.stdout.isatty() and not is_ci
         activity = Column(no_wrap=True, overflow="ellipsis", ratio=1)
         self._progress = Progress(
             BarColumn(bar_width=20),
@@ -63,7 +63,7 @@ class Screen:
 
     def progress(self, share: float, activity: str) -> None:
         if self._is_live:
-            # A task that is complete stops its clock, while shrinking may still go on.
+            # Rich stops the clock at 100%, but shrinking may still be going on.
             self._progress.update(
                 self._task, completed=min(share, 0.99), description=printable(activity)
             )
@@ -76,5 +76,5 @@ def error(message: str) -> None:
 
 
 def _discard_output() -> None:
-    """Nobody reads any more, as after `| head`. Cases are still saved, and the exit code holds."""
+    """After `| head`, the run goes on, so that it saves its cases and gives its exit code."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

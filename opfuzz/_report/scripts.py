@@ -14,12 +14,12 @@ def with_heading(script: Script) -> str:
         f"{script.spec} in {script.dtype}, on {device_line(script.environment)}:",
         script.message,
     )
-    # Python looks for an encoding in the first two lines, so those hold nothing of the case's.
+    # Python reads an encoding from the first two lines, so no text from the case goes there.
     return f"{HEADING}\n#\n" + "".join(f"# {visible(line)}\n" for line in comments) + script.source
 
 
-def check_free(path: Path) -> None:
-    """Only an earlier export is overwritten."""
+def check_overwritable(path: Path) -> None:
+    """Only an empty file or an earlier export may be overwritten."""
     try:
         with path.open("rb") as file:
             if file.read(len(HEADING)) not in (HEADING.encode(), b""):

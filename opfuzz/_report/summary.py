@@ -1,49 +1,88 @@
-"""The end of a run's output, which fits a screen however large the run was."""
+"""The end of a run's output: notes, errors, totals, and what needs action."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from opfuzz._core.results import RUN_STATUSES, Report, Result
-from opfuzz._report import blocks, text
+from opfuzz._core.results import RUN_STATUSES, Report, Result, Target, device_line
+from opfuzz._report import text
 
-_MOST_NOTES, _MOST_NAMES = 8, 4
+# These keep the summary within a screen, however large the run.
+_MAX_NOTES, _MAX_NAMES = 8, 4
 _ADVICE = {
     "failed": "Fix each, and then replay its case.",
-    "error": "Mend what the errors above name.",
-    "inconclusive": "Nothing is shown about these. Their lines above say why.",
+    "error": "Fix the errors printed above.",
+    "inconclusive": "These neither passed nor failed. Their lines above say why.",
 }
 
 
-def notes(report: Report, flag: str = "--verbose") -> Iterator[str]:
-    """Those of `blocks.notes`, but folded and cut short, and with known failures only counted."""
-    brief = blocks.notes_by_spec(report, with_known=False)
-    specs: dict[str, dict[str, list[str]]] = {}
-    for (name, note), dtypes in brief.items():
-        specs.setdefault(note, {})[name] = dtypes
+def all_notes(report: Report) -> Iterator[str]:
+    yield from report.notes
+    for (name, note), dtypes in _dtypes_by_note(report, with_known=True).items():
+        yield f"{name} ({', '.join(dtypes)}): {note}"
+
+
+def brief_notes(report: Report, flag: str = "--verbose") -> Iterator[str]:
+    """The commonest notes, each once for all its specs. Known failures are only counted."""
+    specs_by_note: dict[str, dict[str, list[str]]] = {}
+    for (name, note), dtypes in _dtypes_by_note(report, with_known=False).items():
+        specs_by_note.setdefault(note, {})[name] = dtypes
     lines = list(report.notes)
-    for note, own in sorted(specs.items(), key=lambda item: -len(item[1])):
-        (name, dtypes), *others = own.items()
-        where = _some(list(own)) if others else f"{name} ({', '.join(dtypes)})"
+    for note, specs in sorted(specs_by_note.items(), key=lambda item: -len(item[1])):
+        (name, dtypes), *others = specs.items()
+        where = _first_few(list(specs)) if others else f"{name} ({', '.join(dtypes)})"
         lines.append(f"{where}: {note}")
-    yield from lines[:_MOST_NOTES]
-    if more := len(lines[_MOST_NOTES:]):
+    yield from lines[:_MAX_NOTES]
+    if more := len(lines[_MAX_NOTES:]):
         yield f"{text.plural(more, 'more note')}: {flag} lists all."
-    met = {(result.target, why) for result in report.results for why in result.known}
-    unmet = {
-        (result.target, why)
-        for result in report.results
-        for why in result.expected
-        if result.status in ("passed", "known")
-    } - met
-    if met or unmet:
-        yield f"Known failures: {len(met)} met, {len(unmet)} not met. {flag} lists them."
+    seen = _seen(report)
+    unseen = {(result.target, why) for result in report.results for why in _unseen(result, seen)}
+    if seen or unseen:
+        yield f"Known failures: {len(seen)} seen, {len(unseen)} not seen. {flag} lists them."
+
+
+def _dtypes_by_note(report: Report, with_known: bool) -> dict[tuple[str, str], list[str]]:
+    """For each spec's name and note, the dtypes that the note applies to."""
+    names, seen = text.spec_names(report.results), _seen(report)
+    dtypes: dict[tuple[str, str], list[str]] = {}
+    for result in report.results:
+        known, unseen = (list(result.known), _unseen(result, seen)) if with_known else ([], [])
+        for note in text.result_notes(result, known, unseen):
+            dtypes.setdefault((names[result.target.path], note), []).append(result.dtype or "")
+    return dtypes
+
+
+def _seen(report: Report) -> set[tuple[Target, str]]:
+    """The known failures that some case hit, in any dtype."""
+    return {(result.target, why) for result in report.results for why in result.known}
+
+
+def _unseen(result: Result, seen: set[tuple[Target, str]]) -> list[str]:
+    """The known failures that a passing result was expected to hit, and no dtype did."""
+    if result.status not in text.PASSING:
+        return []
+    return [why for why in result.expected if (result.target, why) not in seen]
+
+
+def errors(report: Report) -> list[str]:
+    reasons = [r.reason for r in report.results if r.status in ("error", "failed")]
+    return list(filter(None, dict.fromkeys([*reasons, *report.errors])))
+
+
+def tested_on(report: Report, asked_device: str, seed_flag: str = "--seed ") -> Iterator[str]:
+    if not report.environment:
+        return
+    yield f"Tested on {device_line(report.environment)}, with {seed_flag}{report.seed}"
+    if report.environment["device"] == "cpu" and asked_device == "auto":
+        yield "No GPU was found, so nothing here says how the ops behave on one."
 
 
 def totals(report: Report) -> str:
     counts = text.tally((result.status for result in report.results), RUN_STATUSES)
     cases = text.plural(sum(result.cases for result in report.results), "case")
-    line = f"{counts or 'Nothing falls to this shard'}: {cases} in {report.seconds:.1f} s"
-    return "Interrupted. " * report.interrupted + ", ".join(filter(None, [line, allowed(report)]))
+    line = f"{counts or 'This shard had no work'}: {cases} in {report.seconds:.1f} s"
+    if allowed_cases := allowed(report):
+        line += f", {allowed_cases}"
+    return f"Interrupted. {line}" if report.interrupted else line
 
 
 def allowed(report: Report) -> str | None:
@@ -54,34 +93,36 @@ def allowed(report: Report) -> str | None:
 def actions(report: Report, failing: Collection[str]) -> list[str]:
     """`failing` has the statuses that count as failures."""
     lines = []
-    for status in (s for s in RUN_STATUSES if s in _ADVICE or s in failing):
-        if results := [result for result in report.results if result.status == status]:
+    for status in RUN_STATUSES:
+        results = [result for result in report.results if result.status == status]
+        if results and (status in _ADVICE or status in failing):
             advice = _ADVICE.get(status, "--fail-on counts these as failures.")
-            lines.append(f"{status}: {_some(_named(report, results))}. {advice}")
+            lines.append(f"{status}: {_first_few(_spec_labels(report, results))}. {advice}")
     if report.errors:
         lines.append(f"{text.plural(len(report.errors), 'error')} outside the specs, given above.")
     if report.interrupted:
         lines.append("The run was interrupted. Run it again to test the rest.")
-    elif not lines and not any(r.status in ("passed", "known") for r in report.results):
+    elif not lines and not any(result.status in text.PASSING for result in report.results):
         lines.append("Nothing was judged. The lines above say why.")
-    return (
-        ["Needs action:", *(f"  {line}" for line in lines)] if lines else ["Nothing needs action."]
-    )
+    if not lines:
+        return ["Nothing needs action."]
+    return ["Needs action:", *(f"  {line}" for line in lines)]
 
 
-def _named(report: Report, results: Sequence[Result]) -> list[str]:
+def _spec_labels(report: Report, results: Sequence[Result]) -> list[str]:
     """Each spec once, the worst first, with its worst severity or else its dtypes."""
-    names, own = blocks.spec_names(report.results), dict[str, list[Result]]()
+    names = text.spec_names(report.results)
+    by_name: dict[str, list[Result]] = {}
     for result in sorted(results, key=lambda result: result.rank):
-        own.setdefault(names[result.target.path], []).append(result)
-    shown = []
-    for name, (first, *others) in own.items():
-        dtypes = ", ".join(result.dtype or "" for result in (first, *others))
-        detail = first.failures[0].finding.severity if first.failures else dtypes
-        shown.append(f"{name} ({detail})" if detail else name)
-    return shown
+        by_name.setdefault(names[result.target.path], []).append(result)
+    labels = []
+    for name, own in by_name.items():
+        dtypes = ", ".join(result.dtype or "" for result in own)
+        detail = own[0].failures[0].finding.severity if own[0].failures else dtypes
+        labels.append(f"{name} ({detail})" if detail else name)
+    return labels
 
 
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
+def _first_few(names: Sequence[str]) -> str:
+    more = len(names) - _MAX_NAMES
+    return ", ".join(names[:_MAX_NAMES]) + (f" and {more} more" if more > 0 else "")

@@ -21,8 +21,8 @@ from opfuzz._report import blocks, summary, text
 from opfuzz._report.screen import Screen, error
 
 _STATUS_WIDTH = len("inconclusive")
-# A larger run says how its specs were read only with --verbose.
-_MOST_DOMAINS = 4
+# A run of more specs than this prints their dims and inputs only with --verbose.
+_MAX_DOMAINS = 4
 
 
 class RunPrinter:
@@ -43,31 +43,34 @@ class RunPrinter:
             where = f"in {failure.case}" if failure.case else "not saved"
             self._row("found", event.result, f"{failure.finding.check} failure, {where}", "failed")
         elif isinstance(event, Settled):
-            self._row(event.result.status or "", event.result, text.result_detail(event.result))
+            self._result_row(event.result)
 
     def show_all(self) -> None:
-        """For a report that was made elsewhere."""
-        for result in self._report.results if self._report.environment else ():
-            self.show(Settled(result))
+        """Prints the results of a merged report, which come without events."""
+        if self._report.environment:
+            for result in self._report.results:
+                self._result_row(result)
 
     def finish(self) -> None:
-        report, line = self._report, self._screen.line
-        for shown in blocks.all_failures(report, self._settings.judging.device):
-            line(shown, "failed" if shown.startswith("FAILED") else "")
-        notes = list(blocks.notes(report) if self._settings.verbose else summary.notes(report))
-        for note in [""] * bool(notes) + notes:
-            line(note)
-        for message in blocks.errors(report):
+        report, settings, show = self._report, self._settings, self._screen.line
+        for line in blocks.all_failures(report, settings.judging.device):
+            show(line, "failed" if line.startswith("FAILED") else "")
+        notes = list(summary.all_notes(report) if settings.verbose else summary.brief_notes(report))
+        if notes:
+            show()
+        for note in notes:
+            show(note)
+        for message in summary.errors(report):
             error(message)
         if not report.environment:
             self._finish_unstarted()
             return
-        line()
-        line(summary.totals(report))
-        for closing in blocks.closing(report, self._settings.judging.device):
-            line(closing)
-        for action in summary.actions(report, self._settings.failing):
-            line(action)
+        show()
+        show(summary.totals(report))
+        for line in summary.tested_on(report, settings.judging.device):
+            show(line)
+        for line in summary.actions(report, settings.failing):
+            show(line)
 
     def _start(self) -> None:
         report = self._report
@@ -77,13 +80,12 @@ class RunPrinter:
         specs += " (shard {} of {})".format(*report.shard) if report.shard[1] > 1 else ""
         self._screen.line(f"Testing {specs} on {device}, with {workers} and --seed {report.seed}")
         read = {r.target.path: r for r in report.results if r.target.path in report.domains}
-        for path, result in (
-            read.items() if self._settings.verbose or len(read) <= _MOST_DOMAINS else ()
-        ):
-            self._screen.line(f"  {self._name(result)}: {report.domains[path]}")
+        if self._settings.verbose or len(read) <= _MAX_DOMAINS:
+            for path, result in read.items():
+                self._screen.line(f"  {self._name(result)}: {report.domains[path]}")
         for result in report.results:
             if result.status:
-                self.show(Settled(result))
+                self._result_row(result)
 
     def _finish_unstarted(self) -> None:
         if self._report.interrupted:
@@ -91,11 +93,15 @@ class RunPrinter:
             return
         for result in self._report.results:
             if result.status == "skipped":
-                self.show(Settled(result))
+                self._result_row(result)
 
     def _name(self, result: Result) -> str:
-        self._names = self._names or blocks.spec_names(self._report.results)
+        # The report has no results yet when the printer is made.
+        self._names = self._names or text.spec_names(self._report.results)
         return self._names[result.target.path]
+
+    def _result_row(self, result: Result) -> None:
+        self._row(result.status or "", result, text.result_detail(result))
 
     def _row(self, word: str, result: Result, detail: str, status: str = "") -> None:
         name = self._name(result).ljust(max(map(len, self._names.values())))
@@ -114,4 +120,4 @@ def show_replay_summary(screen: Screen, verdicts: Sequence[Replayed], interrupte
     counts = text.tally((verdict.status for verdict in verdicts), REPLAY_STATUSES)
     allowed = Counter[str](verdict.allowed.severity for verdict in verdicts if verdict.allowed)
     counts += f", with {text.allowed(allowed)}" if allowed else ""
-    screen.line(f"{'Interrupted. ' * interrupted}{counts}")
+    screen.line(f"Interrupted. {counts}" if interrupted else counts)

@@ -1,23 +1,38 @@
-"""The words of the report, as plain lines."""
+"""Phrases and lines that the terminal, the report files, pytest and `fuzz()` share."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from opfuzz._core.causes import listed
 from opfuzz._core.coverage import Volume, rate_ruled_out
 from opfuzz._core.findings import SEVERITIES, Finding, Kind
-from opfuzz._core.results import Failure, Result, Shapes
+from opfuzz._core.results import Failure, Result
+
+# The statuses of a result that was judged and did not fail.
+PASSING = ("passed", "known")
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def tally(statuses: Iterable[str | None], order: Sequence[str]) -> str:
     counts = Counter(statuses)
     return ", ".join(f"{counts[status]} {status}" for status in order if counts[status])
+
+
+def spec_names(results: Sequence[Result]) -> dict[Path, str]:
+    """Each spec's name, or its path if another has that name too."""
+    paths = {result.target.path for result in results}
+    stems = Counter(path.stem for path in paths)
+    return {path: path.stem if stems[path.stem] == 1 else str(path) for path in paths}
+
+
+def result_reason(result: Result) -> str:
+    """Why it has its status, for a test runner's one-line message."""
+    return result.reason or "; ".join(result.known) or result_detail(result)
 
 
 def result_detail(result: Result) -> str:
@@ -27,16 +42,16 @@ def result_detail(result: Result) -> str:
         parts.append(f"{result.saved_cases} saved")
     if coverage.volume.draws:
         parts.append(_volume(coverage.volume, is_clean=result.is_clean))
-    elif result.status in ("passed", "known") and (evidence := _evidence(coverage.evidence)):
+    elif result.status in PASSING and (evidence := _evidence(coverage.evidence)):
         parts.append(evidence)
-    if result.status in ("passed", "known"):
+    if result.status in PASSING:
         parts += sorted(coverage.caveats)
     if coverage.unjudged:
         why = coverage.excuses_text(lambda count: _share(count, coverage.elements))
         parts.append(f"{_share(coverage.unjudged, coverage.elements)} unjudged{why}")
     if result.allowed:
         parts.append(allowed(result.allowed))
-    parts += [f"{check} not run" for check in result.coverage.never_run]
+    parts += [f"{check} not run" for check in coverage.never_run]
     if result.failures:
         parts.append(", ".join(dict.fromkeys(f.finding.check for f in result.failures)))
     if result.reason and result.status != "error":
@@ -55,7 +70,9 @@ def _evidence(counts: Counter[str]) -> str:
 
 
 def allowed(counts: Counter[str]) -> str:
-    each = ", ".join(f"{severity} {count:,}" for severity, count in sorted(counts.items())[::-1])
+    each = ", ".join(
+        f"{severity} {count:,}" for severity, count in sorted(counts.items(), reverse=True)
+    )
     return f"{counts.total():,} allowed ({each})"
 
 
@@ -67,7 +84,7 @@ def _volume(volume: Volume, is_clean: bool) -> str:
     text = f"{_rounded(volume.draws)} draws"
     text += f" over {_rounded(volume.masked)} masked elements" if volume.masked else ""
     if is_clean:
-        rate = re.sub(r"e-0", "e-", f"{rate_ruled_out(volume.draws):.2g}")
+        rate = f"{rate_ruled_out(volume.draws):.2g}".replace("e-0", "e-")
         text = f"0 bad in {text}: below {rate} per draw at 99%"
     return text + (f", {plural(volume.planted, 'plant')}" if volume.planted else "")
 
@@ -79,16 +96,17 @@ def _rounded(count: int) -> str:
     return f"{count:,}"
 
 
-def result_notes(result: Result, unmet: Sequence[str], with_known: bool = True) -> Iterator[str]:
+def result_notes(result: Result, known: Iterable[str], unseen: Iterable[str] = ()) -> Iterator[str]:
+    """`known` and `unseen` are the known failures to list as seen and as not seen."""
     for check, why in result.coverage.never_run.items():
         yield f"{check} not run: {why.removesuffix('.')}."
     for check, extent in (("gradient", "on some cases"), ("planting", "in full")):
         if check in result.coverage.checks and check in result.coverage.not_run:
             yield f"{check} not run {extent}: {result.coverage.not_run[check]}."
-    for reason in result.known if with_known else ():
+    for reason in known:
         yield f"known failure: {reason}"
-    for reason in unmet if with_known and result.status in ("passed", "known") else ():
-        yield f"no case met this known failure, so it may no longer fail: {reason}"
+    for reason in unseen:
+        yield f"no case hit this known failure, so it may be fixed: {reason}"
     yield from sorted(result.coverage.notes)
 
 
@@ -112,10 +130,6 @@ def failure_lines(failure: Failure) -> Iterator[str]:
     yield from failure.remarks
 
 
-def shapes_text(shapes: Shapes) -> str:
-    return ", ".join(f"{name} {shape}" for name, shape in shapes.items())
-
-
 def _also(related: Sequence[Finding]) -> Iterator[str]:
     for severity in SEVERITIES:
         if alike := [finding for finding in related if finding.severity == severity]:
@@ -131,8 +145,9 @@ def subjects(findings: Sequence[Finding]) -> str:
 
 
 def _subject(finding: Finding) -> str:
-    kind = "NaN or infinity in " if finding.kind == Kind.NONFINITE else ""
-    kind = (
-        f"the {finding.kind} of " if finding.kind in (Kind.DTYPE, Kind.SHAPE, Kind.DEVICE) else kind
-    )
-    return f"{kind}{finding.subject} ({finding.check})"
+    subject = f"{finding.subject} ({finding.check})"
+    if finding.kind == Kind.NONFINITE:
+        return f"NaN or infinity in {subject}"
+    if finding.kind in (Kind.DTYPE, Kind.SHAPE, Kind.DEVICE):
+        return f"the {finding.kind} of {subject}"
+    return subject

@@ -10,10 +10,10 @@ from helpers import COMMAND, opfuzz, write
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opfuzz._cluster.files import gather
+from opfuzz._cluster.files import files_to_ship
 from opfuzz._core.errors import CaseError
 from opfuzz._core.results import Target
-from opfuzz._corpus.transfer import Packed, unpack
+from opfuzz._corpus.transfer import PackedCase, unpack
 from opfuzz._engine.schedule.plan import _part
 
 KERNELS = """
@@ -141,7 +141,7 @@ def test_reports_and_corpora_merge(shards):
     [
         (["1.json", "3.json"], "no report of shard 2 of 3"),
         (["1.json", "1.json", "3.json"], "more than one report of shard 1"),
-        (["1.json", "base.yaml"], "base.yaml is no whole report"),
+        (["1.json", "base.yaml"], "base.yaml is not a complete report"),
     ],
 )
 def test_a_missing_shard_never_reads_as_passed(shards, reports, words):
@@ -157,18 +157,18 @@ def test_a_bad_shard_is_an_error(tmp_path, text):
 
 def test_a_case_cannot_name_a_place_outside_the_corpus(tmp_path):
     with pytest.raises(CaseError):
-        unpack(Packed("..", "elsewhere", {"case.json": b""}), tmp_path / "corpus")
+        unpack(PackedCase("..", "elsewhere", {"case.json": b""}), tmp_path / "corpus")
     assert not list(tmp_path.iterdir())
 
 
 def test_only_what_the_specs_need_is_shipped(tmp_path):
-    files = gather([Target(project(tmp_path) / "specs/noted.yaml")], [])
+    files = files_to_ship([Target(project(tmp_path) / "specs/noted.yaml")], [])
     names = {"noted.yaml", "base.yaml", "kernels.py", "helpers_of_mine.py"}
     assert {path.name for path in files} == names
 
 
 @pytest.mark.slow
-def test_dask_tries_the_same_cases_and_brings_the_failure_home(cluster, notes, local, tmp_path):
+def test_dask_tries_the_same_cases_and_saves_the_failure_locally(cluster, notes, local, tmp_path):
     folder = project(tmp_path)
     write(folder / "code/kernels.py", KERNELS + f"assert not __file__.startswith({str(folder)!r})")
     ran = opfuzz(folder, *RUN, "--scheduler", cluster.scheduler_address)

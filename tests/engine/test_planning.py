@@ -63,4 +63,8 @@ def test_a_long_run_remembers_only_so_many_cases_and_still_counts_them_all(tmp_p
     for start in (0, 50, 150, 250):
         prints = [(number.to_bytes(8), True) for number in range(start, start + 100)]
         unit.next_try(None).take(Searched(prints))
-    assert (unit.result.cases, len(unit._budget._fingerprints), unit.next_try(None).count) == (350, 150, 50)
+    assert (unit.result.cases, len(unit._budget._fingerprints), unit.next_try(None).count) == (
+        350,
+        150,
+        50,
+    )

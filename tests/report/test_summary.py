@@ -55,7 +55,7 @@ def headings(*results):
 @pytest.fixture
 def ending(capsys):
     def lines(report, **options):
-        RunPrinter(Screen(), Settings(Judging(), 1), report).finish(**options)
+        RunPrinter(Screen(), Settings(Judging(), 1, **options), report).finish()
         return capsys.readouterr().out.splitlines()
 
     return lines
@@ -135,7 +135,7 @@ def test_a_large_run_ends_within_a_screen(ending):
     ]
     lines = ending(report_of(*results))
     assert len(lines) <= 24 and "op0, op1, op2, op3 and 146 more: common" in lines
-    assert "Known failures: 150 met, 133 not met. --verbose lists them." in lines
+    assert "Known failures: 150 seen, 133 not seen. --verbose lists them." in lines
     assert lines[-2] == "Needs action:" and "op27 (float32) and 13 more" in lines[-1]
     for whole in (
         "\n".join(ending(report_of(*results), verbose=True)),
@@ -147,7 +147,7 @@ def test_a_large_run_ends_within_a_screen(ending):
 def test_the_last_lines_say_what_needs_action(ending):
     assert ending(report_of(result_of("good")))[-1] == "Nothing needs action."
     assert "Nothing was judged" in ending(report_of(result_of("op", "skipped")))[-1]
-    assert "--fail-on" in ending(report_of(result_of("op", "known")), failing={"known"})[-1]
+    assert "--fail-on" in ending(report_of(result_of("op", "known")), fail_on=("known",))[-1]
     assert "interrupted" in ending(replace(report_of(result_of("op")), interrupted=True))[-1]
     mild = failed("float32", replace(VALUES, severity="imprecise"), name="mild")
     lines = ending(report_of(mild, failed("float32", VALUES), result_of("typo", "error", None)))
