@@ -6,11 +6,9 @@ import typer
 from typer import Option
 
 from opfuzz._cli.author import list_specs, new, schema
+from opfuzz._cli.cases import replay, show
 from opfuzz._cli.inspect import audit, check
-from opfuzz._cli.merge import merge
-from opfuzz._cli.replay import replay
-from opfuzz._cli.run import run
-from opfuzz._cli.show import show
+from opfuzz._cli.run import merge, run
 from opfuzz._core.errors import OpfuzzError
 from opfuzz._core.version import VERSION
 from opfuzz._report.screen import error

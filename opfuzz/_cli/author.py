@@ -24,7 +24,7 @@ _MAX_DETAILED = 4
 def list_specs(
     words: Annotated[
         list[str] | None,
-        Argument(metavar="[WORD]...", help="Part of a bundled spec's name or family, or a path."),
+        Argument(metavar="WORD", help="Part of a bundled spec's name or family, or a path."),
     ] = None,
 ) -> None:
     """List the bundled specs, and how each calls an op."""

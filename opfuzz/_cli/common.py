@@ -12,24 +12,16 @@ from typer import Argument, Option
 
 from opfuzz._config.options import OPTIONS, Options, as_flag, checked, overridden
 from opfuzz._config.project import read_config
-from opfuzz._config.settings import Settings
-from opfuzz._core.errors import OpfuzzError
-from opfuzz._core.results import Report, Target
-from opfuzz._report import files
-from opfuzz._report.commands import DEFAULT_SPECS
+from opfuzz._core.results import Target
 from opfuzz._report.screen import error
-from opfuzz._report.text import PASSING
 from opfuzz._spec.find import find_specs
 
 Command = TypeVar("Command", bound=Callable[..., None])
 Specs = Annotated[
-    list[str], Argument(metavar="SPEC...", help="Spec files, folders, or names of bundled specs.")
+    list[str], Argument(metavar="SPEC", help="Spec files, folders, or names of bundled specs.")
 ]
 Op = Annotated[
     str | None, Option("--op", metavar="OP", help="Test this op, as in kernels.py:softmax.")
-]
-OwnSpecs = Annotated[
-    list[Path] | None, Option(metavar="PATH", help="Where your own specs are. [default: specs]")
 ]
 
 
@@ -67,23 +59,9 @@ def with_config(given: Options, inherited: Collection[str] | None = None) -> dic
     return overridden(config, checked(given))
 
 
-def own_specs(given: Sequence[Path] | None, options: Options) -> tuple[Path, ...]:
-    for path in given or ():
-        if path != DEFAULT_SPECS and not path.exists():
-            raise OpfuzzError(f"--specs: there is no {path}.")
-    return tuple(given or dict.fromkeys([*map(Path, options.get("specs", ())), DEFAULT_SPECS]))
-
-
 def read_targets(specs: Sequence[str], op: str | None) -> list[Target]:
     paths = {path.resolve(): path for text in specs for path in find_specs(text)}
     return [Target(path, op) for path in paths.values()]
-
-
-def finish_run(report: Report, settings: Settings) -> NoReturn:
-    statuses = [result.status for result in report.results] + ["error"] * len(report.errors)
-    is_judged = any(status in PASSING for status in statuses)
-    code = exit_code(statuses, settings.failing, is_judged, report.interrupted)
-    finish(code, files.write_run(report, settings))
 
 
 def exit_code(

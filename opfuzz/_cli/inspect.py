@@ -73,7 +73,7 @@ def audit(
     seed: Seed = 0,
     **given: Any,
 ) -> None:
-    """Test that specs catch bugs, by running them on mutants of their ops."""
+    """Test that specs catch bugs, using mutants of their ops."""
     targets = read_targets(specs, op)
     settings = _settings(given, seed, cases)
     jobs = {target: Audit(target, settings) for target in targets}
