@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from opfuzz._core.findings import Kind
-
 # By aspect (sizes, layouts or values) and by dim or input: how many judged cases had each.
 Census = dict[tuple[str, str], Counter[str]]
 
@@ -110,7 +108,7 @@ class Coverage:
     @property
     def why_vacuous(self) -> str | None:
         """Why passing shows nothing about the op's values, if it does not."""
-        if any(count for kind, count in self.evidence.items() if kind != Kind("own values")):
+        if any(count for kind, count in self.evidence.items() if kind != "own values"):
             return None
         if self.evidence["own values"]:
             return "no value was judged, as the op is its own reference. Give it another."

@@ -149,6 +149,8 @@ class Pool:
                 reply = process.connection.recv()
             except (EOFError, OSError):
                 self._processes.pop(slot).connection.close()
+                # Last in line, so that a worker that is already running gets the next job.
+                self.slots = [*(other for other in self.slots if other is not slot), Slot()]
                 reply = Problem("a worker process died outside the op. Is memory short?")
             slot.is_searching = isinstance(reply, SearchStarted)
             if isinstance(reply, DeviceFull) and len(self._processes) > 1:

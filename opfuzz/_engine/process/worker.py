@@ -36,8 +36,6 @@ def serve(supervisor: Connection) -> None:
             match supervisor.recv():
                 case DeviceIndex(kind, index):
                     devices.keep_to(kind, index)
-                case Describe(device):
-                    supervisor.send(_describe(device))
                 case Job() as job:
                     supervisor.send(worker.do(job))
     worker.close()
@@ -51,9 +49,13 @@ class Worker:
 
     def do(self, job: Job[Reply]) -> Reply | Problem | None:
         try:
+            reply: Reply
+            if isinstance(job, Describe):
+                reply = _describe(job.device)
+                return reply
             # On first use, so that a replay never needs Hypothesis.
             module = importlib.import_module(f"opfuzz._engine.jobs.{type(job).__name__.lower()}")
-            reply: Reply = module.run(self._sandbox_for(*job.setup), job)
+            reply = module.run(self._sandbox_for(*job.setup), job)
             return reply
         except Stopped:
             return None

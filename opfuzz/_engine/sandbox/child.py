@@ -15,6 +15,7 @@ from opfuzz._config.settings import Judging
 from opfuzz._core.case import Case
 from opfuzz._core.errors import OpfuzzError, describe_with_line, users_frame
 from opfuzz._engine.sandbox import wire
+from opfuzz._engine.sandbox.forking import Heap
 from opfuzz._engine.sandbox.journal import Journal
 from opfuzz._engine.sandbox.requests import Answer, Session
 from opfuzz._execute import device as devices
@@ -58,7 +59,7 @@ def serve(
             os.ftruncate(log, 0)
 
     try:
-        session = Session(judge := Judge(spec, judging, watch), note)
+        session = Session(judge := Judge(spec, judging, watch), note, Heap())
         wire.send(connection, (devices.environment(judge.device), judge.terms))
         while True:
             function, arguments = wire.receive(connection)

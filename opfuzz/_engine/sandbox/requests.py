@@ -43,7 +43,8 @@ class Session:
     judge: Judge
     # Leaves an answer in the journal.
     note: Callable[[Answer], None]
-    heap: Heap = field(default_factory=Heap)
+    # None in the caller's own process, whose memory opfuzz leaves alone.
+    heap: Heap | None = None
     # Whether the worker is sent the case before its backward, in case the process dies there.
     shares_case: bool = False
 
@@ -74,7 +75,8 @@ def judge_series(
             if is_over or last.findings or last.is_out_of_memory:
                 break
             session.note(last)
-    session.heap.give_back_spare()
+    if session.heap:
+        session.heap.give_back_spare()
     return last
 
 
