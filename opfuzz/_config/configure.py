@@ -8,10 +8,7 @@ import psutil
 
 from opfuzz._config.options import Options, fields_of
 from opfuzz._config.settings import Judging, Settings
-from opfuzz._config.values import (
-    default_workers,
-    read_statuses,
-)
+from opfuzz._config.values import default_workers, read_statuses
 from opfuzz._core.errors import OpfuzzError
 from opfuzz._core.results import RUN_STATUSES
 from opfuzz._spec.limits import read_limits
@@ -24,8 +21,8 @@ def settings_of(options: Options) -> Settings:
         raise OpfuzzError("--static-shapes needs --compile.")
     read_statuses(options.get("fail_on"), RUN_STATUSES)
     workers = options.get("workers") or default_workers()
-    judging = replace(Judging(memory=_usual_memory(workers)), **fields_of(Judging, options))
-    usual = Settings(
+    judging = replace(Judging(memory=_default_memory(workers)), **fields_of(Judging, options))
+    defaults = Settings(
         judging,
         secrets.randbelow(10**6),
         workers,
@@ -34,10 +31,10 @@ def settings_of(options: Options) -> Settings:
     )
     given = fields_of(Settings, options)
     given["limits"] = read_limits(given.get("limits", ()))
-    return replace(usual, **given)
+    return replace(defaults, **given)
 
 
-def _usual_memory(workers: int) -> int:
-    """Less than the usual limit where all workers at once would exhaust the machine."""
+def _default_memory(workers: int) -> int:
+    """The default of --memory, lowered if all workers together would exhaust the machine."""
     share = math.floor(psutil.virtual_memory().total * 0.75 / workers)
     return max(min(share, Judging.memory), 2**30)

@@ -18,12 +18,12 @@ _FORMS: dict[type, tuple[tuple[type, ...], str]] = {
     float: ((int, float), "a number"),
     bool: ((bool,), "true or false"),
     Path: ((str, os.PathLike), "a path"),
-    list: ((list, tuple), "a list of texts"),
+    list: ((list, tuple), "a list of strings"),
 }
 
 
 class Front(Flag):
-    """Where an option can be given."""
+    """The front ends that accept an option."""
 
     COMMAND = auto()
     PYTEST = auto()
@@ -39,10 +39,11 @@ class Option:
     # What the help shows for its value. A TIME may have units.
     metavar: str
     help: str
+    # The least and the greatest valid value.
     span: tuple[float, float] | None = None
     # Turns a value of that kind into the setting.
     read: Callable[[Any], Any] = lambda value: value
-    # Where users spell it otherwise than its field.
+    # The name that users write, if it is not the field's.
     name: str | None = None
     fronts: Front = Front.ALL
     # For a flag of `Judging`: whether a case records it, and is replayed with it.
@@ -50,7 +51,7 @@ class Option:
 
     @property
     def flag_type(self) -> type:
-        """What a command line makes of its text."""
+        """The type that a command line parses its value as."""
         return str if self.metavar == "TIME" else self.kind
 
     def checked(self, value: Any, shown: str) -> Any:
@@ -79,6 +80,7 @@ def switch(help: str, **more: Any) -> bool:
 
 
 def _named(shown: str, read: Callable[[Any], Any], value: Any) -> Any:
+    """Reads the value, and puts the option's name before any error."""
     try:
         return read(value)
     except OpfuzzError as error:

@@ -33,7 +33,7 @@ def as_flag(name: str) -> str:
 def checked(
     given: Options, spell: Callable[[str], str] = as_flag, valid: Mapping[str, Option] = OPTIONS
 ) -> dict[str, Any]:
-    """Those that are not None, each as its kind. `spell` gives a name as the user wrote it."""
+    """Checks and converts the values, and drops None. `spell` gives a name as users write it."""
     found = {}
     for name, value in given.items():
         if name not in valid:
@@ -48,7 +48,7 @@ def checked(
 
 
 def overridden(defaults: Options, given: Options) -> dict[str, Any]:
-    """A budget that is given replaces one of any other kind."""
+    """Merges the two. Giving any of cases, draws and time drops all three defaults."""
     has_budget = any(name in given for name in _BUDGETS)
     return {n: v for n, v in defaults.items() if not (has_budget and n in _BUDGETS)} | dict(given)
 

@@ -26,7 +26,7 @@ def read_config(start: Path) -> dict[str, Any]:
 
 
 def turns_pytest_on(start: Path) -> bool:
-    """Reads nothing else, so that no other mistake stops tests that do not use opfuzz."""
+    """Reads only `pytest`, so that a mistake in another key cannot stop unrelated tests."""
     with contextlib.suppress(OpfuzzError):
         _, table = _nearest(start) or (None, None)
         return isinstance(table, dict) and table.get("pytest", False) is not False

@@ -5,6 +5,7 @@ in pyproject.toml, and an argument of `fuzz()`.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,10 +23,12 @@ _POSITIVE, _COUNT = (1e-9, MAX_TIMEOUT), (1, 1e18)
 
 @dataclass(frozen=True)
 class Judging:
-    """Everything that a verdict depends on, beside the spec and the case."""
+    """Everything that a verdict depends on, apart from the spec and the case."""
 
     device: str = option("auto", str, "D", "auto, cpu, cuda or cuda:1. [default: auto]")
-    strict: bool = switch("Excuse no overflow inside the op.", is_saved=True)
+    strict: bool = switch(
+        "Also report overflow, underflow and half-precision rounding inside the op.", is_saved=True
+    )
     compile: bool = switch("Test under torch.compile.", is_saved=True)
     timeout: float = option(
         30.0,
@@ -50,32 +53,35 @@ class Judging:
         "The chance of any false alarm about a distribution. [default: 1e-06]",
         span=(1e-100, 0.999999),
     )
-    static_shapes: bool = switch("With --compile, a graph for each shape.", is_saved=True)
+    static_shapes: bool = switch("With --compile, compile each shape anew.", is_saved=True)
     tf32: bool = switch("Turn TF32 on, and allow for it.", is_saved=True)
     reduced_precision: bool = switch(
-        "The same as --tf32, for half matmuls' partial sums.", is_saved=True
+        "Let half-precision matmuls keep partial sums in half precision, and allow for it.",
+        is_saved=True,
     )
     # The failure that is being looked for again, as in a replay.
     revisits: Finding | None = None
 
     @property
     def graphs(self) -> str | None:
-        """What kind of shapes the op is compiled for, if it is."""
+        """Whether the op is compiled for "static" or "dynamic" shapes. None without --compile."""
         return None if not self.compile else "static" if self.static_shapes else "dynamic"
 
 
 @dataclass(frozen=True)
 class Settings:
     judging: Judging
-    seed: int = option(0, int, "N", "Repeat the cases of a run.")
-    workers: int = option(1, int, "N", "Processes. [default: one a core, to 8]", span=(1, 256))
+    seed: int = option(0, int, "N", "Repeat the cases of the run with this seed.")
+    workers: int = option(
+        1, int, "N", "Worker processes. [default: one per core, up to 8]", span=(1, 256)
+    )
     dtypes: tuple[str, ...] = option(
         (), list, "NAME", "Only this dtype. Repeatable.", name="dtype", read=read_dtypes
     )
     cases: int = option(
         400, int, "N", "Cases per spec and dtype. [default: up to 400]", span=_COUNT
     )
-    # Not in pyproject.toml, as a dim that some specs lack would make a run of those an error.
+    # Not in pyproject.toml: running a spec that lacks the dim would then be an error.
     limits: "Limits" = option(
         (),
         list,
@@ -88,7 +94,7 @@ class Settings:
         None,
         float,
         "TIME",
-        "Search this long in all, instead: 90, 10s, 5m or 1h30m.",
+        "Search this long in all, instead of --cases: 90, 10s, 5m or 1h30m.",
         span=_POSITIVE,
     )
     draws: int | None = option(
@@ -107,9 +113,11 @@ class Settings:
         span=_POSITIVE,
     )
     fail_fast: bool = switch("Stop at the first failure.")
-    corpus: Path = option(Path("corpus"), Path, "DIR", "Where cases go. [default: corpus]")
+    corpus: Path = option(
+        Path("corpus"), Path, "DIR", "Where failing cases are saved. [default: corpus]"
+    )
     json: Path | None = option(None, Path, "FILE", "Also write a JSON report.")
-    # pytest has its own.
+    # pytest has its own --junitxml.
     junit: Path | None = option(None, Path, "FILE", "Also write JUnit XML.", fronts=~Front.PYTEST)
     html: Path | None = option(None, Path, "FILE", "Also write an HTML page.")
     fail_on: tuple[str, ...] = option(
@@ -126,14 +134,18 @@ class Settings:
         "Count failures that are imprecise or extreme, and do not fail on them. Repeatable.",
         read=read_allowed,
     )
-    # What `fuzz()` returns lists everything.
+    # Not for `fuzz()`, whose report always lists everything.
     verbose: bool = switch("List every known failure and note.", fronts=~Front.PYTHON)
-    # Whether the search goes on past `cases`, until a random op has had enough draws.
+    # True without --cases. The search then goes on past `cases` until a random op has drawn enough.
     seeks_volume: bool = False
     # Whether `cases` is a share of the default budget, as the run is large.
     is_shared: bool = False
-    # Which of how many, from 1.
+    # This shard's number, from 1, and the number of shards.
     shard: tuple[int, int] = (1, 1)
+
+    def chosen(self, dtypes: Iterable[str]) -> list[str]:
+        """Those of a spec's dtypes that --dtype selects."""
+        return [dtype for dtype in dtypes if dtype in self.dtypes or not self.dtypes]
 
     @property
     def report_known(self) -> bool:

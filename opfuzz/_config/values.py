@@ -28,7 +28,7 @@ def read_seconds(time: object) -> object:
         return float(time)
     text = time.strip().lower()
     if not text or _TIME_PART.sub("", text):
-        raise OpfuzzError(f"'{time}' is no time. Give seconds, or 500ms, 10s, 5m or 1h30m.")
+        raise OpfuzzError(f"'{time}' is not a duration. Give seconds, or 500ms, 10s, 5m or 1h30m.")
     return sum(float(number) * _SECONDS_IN[unit] for number, unit in _TIME_PART.findall(text))
 
 

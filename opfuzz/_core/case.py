@@ -48,7 +48,7 @@ class UpstreamPlan:
 
 @dataclass(frozen=True)
 class Plant:
-    """An extreme value, to be put into one of the tensors of noise that a random op draws."""
+    """Forces one of the random numbers that a random op draws to an extreme value."""
 
     site: int
     position: int
@@ -57,7 +57,7 @@ class Plant:
 
 @dataclass(frozen=True)
 class Skip:
-    """How far one type of device's generator is from its seed."""
+    """How far to advance the RNG of one type of device after seeding it."""
 
     device: str
     count: int
@@ -71,15 +71,16 @@ class Case:
     # By position among the op's outputs.
     upstream: dict[int, Operand] = field(default_factory=dict)
     upstream_plan: UpstreamPlan | None = None
-    # A module's, by name. Those that are missing follow from `seed`.
+    # A module's parameters, by name. Missing ones are generated from `seed`.
     parameters: dict[str, Operand] = field(default_factory=dict)
     seed: int = 0
-    # By device type, from just before the call. Where it is missing, `seed` decides.
+    # By device type, the RNG state just before the call. If it is missing, `seed` sets it.
     rng_state: dict[str, Tensor] = field(default_factory=dict)
-    # For a random op: a short way to its RNG state, the value to plant where no real seed is
-    # known, and how many draws to make at the least.
+    # For a random op: its RNG state, as an offset from `seed`.
     skip: Skip | None = None
+    # A random number to force, if no seed is known that gives it.
     plant: Plant | None = None
+    # The least number of draws to make.
     draws: int = 0
     # The byte that fills guard bands and fresh allocations.
     poison: int = 0xFF
@@ -115,6 +116,10 @@ class Case:
         return {name: list(operand.shape) for name, operand in self.tensors.items()}
 
     @property
+    def layouts(self) -> dict[str, str]:
+        return {name: operand.layout for name, operand in self.tensors.items()}
+
+    @property
     def elements(self) -> int:
         return sum(operand.values.numel() for operand in self.tensors.values())
 
@@ -122,7 +127,7 @@ class Case:
         """Equal for cases whose inputs are equal, bit for bit."""
         digest = hashlib.blake2b(repr((self.dtype, self.sizes)).encode(), digest_size=8)
         for operand in self.tensors.values():
-            # A checksum is ten times as fast, and cases seldom agree in all that is hashed.
+            # Only the first bytes are hashed. A CRC, which is ten times as fast, covers the rest.
             data = np.ascontiguousarray(as_array(operand.values)).reshape(-1).view(np.uint8).data
             facts = operand.shape, operand.strides, operand.offset, zlib.crc32(data)
             digest.update(repr(facts).encode() + data[:_HASHED_BYTES])

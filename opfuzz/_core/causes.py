@@ -19,7 +19,7 @@ def passes_when(name: str, limit: int, others: Sequence[str] = ()) -> str:
 
 
 def needs(name: str, limit: int) -> str:
-    """For a bound below which the op has some other fault."""
+    """In place of `passes_when`, if the op fails in another way below the limit."""
     return f"{_NEEDS} {name} > {limit}."
 
 
@@ -33,18 +33,19 @@ def firm(cause: Cause) -> Cause:
 
 
 def is_bounded(cause: Cause) -> bool:
+    """Whether the cause is nothing but limits on sizes."""
     return bool(cause) and all(sentence.startswith(PASSES_WHEN) for sentence in _gist(cause))
 
 
 def shared(one: Cause, other: Cause) -> Cause | None:
     """What both depend on, which may be nothing. None if they depend on different things."""
-    for essence in (_gist, firm):
-        if essence(one) == essence(other):
-            return essence(one)
+    for simplify in (_gist, firm):
+        if simplify(one) == simplify(other):
+            return simplify(one)
     return None
 
 
 def _gist(cause: Cause) -> Cause:
-    """Without other sizes and advice, in which the dtypes of one fault may differ."""
+    """Only each sentence's main claim. The rest can differ between dtypes for the same fault."""
     plain = (re.sub(rf"^{_NEEDS} (\S+) >", rf"{PASSES_WHEN} \1 <=", sentence) for sentence in cause)
     return tuple(re.split(rf"{_WITH}|\. |\.$", sentence)[0] for sentence in plain)

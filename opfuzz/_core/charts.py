@@ -13,7 +13,7 @@ class Heat:
     steps: tuple[int, int]
     # For each cell, how many of its elements are wrong.
     wrong: tuple[tuple[int, ...], ...]
-    # The first and the last that hold a wrong element.
+    # The first and the last row, and column, with a wrong element.
     rows: tuple[int, int]
     columns: tuple[int, int]
 
@@ -28,7 +28,7 @@ class Bar:
 
 @dataclass(frozen=True)
 class Histogram:
-    """A sampler's draws, beside what its law expects."""
+    """A sampler's draws, and the counts that its distribution predicts."""
 
     title: str
     bars: tuple[Bar, ...]

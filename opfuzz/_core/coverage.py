@@ -1,4 +1,4 @@
-"""How much was judged, and what a pass rests on."""
+"""How much was judged, and what evidence a pass has."""
 
 import math
 from collections import Counter
@@ -15,11 +15,11 @@ class Volume:
 
     calls: int = 0
     draws: int = 0
-    # Impossible entries that the calls had to pass over.
+    # Entries with probability zero, which the calls had to skip.
     masked: int = 0
     # Draws whose frequencies were counted.
     tested: int = 0
-    # Calls with a planted value, and cases in which that reached every random number.
+    # Calls with one random number forced to an extreme, and cases where each one was, in turn.
     planted: int = 0
     fully_planted: int = 0
 
@@ -49,8 +49,8 @@ class Coverage:
     notes: set[str] = field(default_factory=set)
     volume: Volume = field(default_factory=Volume)
     census: Census = field(default_factory=dict)
-    # What a pass rests on: "values" and "gradients" that were judged, and "properties" that held.
-    # "own values" were compared only with the same code on the same device, and show nothing.
+    # Counts of the "values" and "gradients" that were judged, and of the "properties" that held.
+    # "own values" were compared only with the same code on the same device, and prove nothing.
     evidence: Counter[str] = field(default_factory=Counter)
     # What a reader of a pass must know, each in a few words.
     caveats: set[str] = field(default_factory=set)
@@ -88,12 +88,12 @@ class Coverage:
 
     @property
     def excuses(self) -> dict[str, int]:
-        """The commonest first. They add up to `unjudged`, even for a report that names none."""
+        """The commonest first. They sum to `unjudged`, with "other" for those without a name."""
         nameless = Counter(other=max(self.unjudged - self.excused.total(), 0))
         return dict(sorted((self.excused + nameless).items(), key=lambda item: (-item[1], item[0])))
 
     def excuses_text(self, amount: Callable[[int], str] = str) -> str:
-        """In brackets after a space, or nothing if none has a name."""
+        """Such as " (overflow 3, other 1)". Empty if all are "other"."""
         each = ", ".join(f"{name} {amount(count)}" for name, count in self.excuses.items())
         return f" ({each})" if self.excuses.keys() - {"other"} else ""
 
@@ -107,7 +107,7 @@ class Coverage:
 
     @property
     def why_vacuous(self) -> str | None:
-        """Why passing shows nothing about the op's values, if it does not."""
+        """Why a pass proves nothing about the op's values. None if some were judged."""
         if any(count for kind, count in self.evidence.items() if kind != "own values"):
             return None
         if self.evidence["own values"]:

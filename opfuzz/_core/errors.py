@@ -55,17 +55,17 @@ def describe(error: BaseException) -> str:
 
 
 def is_library_file(filename: str) -> bool:
-    """Whether it is opfuzz's, Python's or of a library that ops are built on."""
+    """Whether it belongs to opfuzz, to Python, or to a library that ops are built on."""
     path = Path(filename)
     is_standard = path.is_relative_to(_STANDARD_LIBRARY) and "-packages" not in filename
     is_ours = path.is_relative_to(_OURS) and not path.is_relative_to(_OURS / "_bundled")
-    # It may have been built from source, anywhere.
+    # A torch that was built from source can be anywhere.
     is_torch = any(map(path.is_relative_to, getattr(sys.modules.get("torch"), "__path__", ())))
     return is_standard or is_ours or is_torch or bool(_LIBRARY.search(filename))
 
 
 def users_frame(error: BaseException) -> traceback.FrameSummary | None:
-    """The last line of the user's that it came through."""
+    """The innermost frame of the traceback that is in the user's code."""
     frames = reversed(traceback.extract_tb(error.__traceback__))
     return next((frame for frame in frames if not is_library_file(frame.filename)), None)
 

@@ -79,7 +79,7 @@ CALL_FAILURES = EXCEPTION, CRASH, TIMEOUT = "exception", "crash", "timeout"
 # A check, a subject and a kind.
 Identity = tuple[str, str, str]
 GradedIdentity = tuple[Identity, Severity]
-# Of a case without gradients, from an op that has them on others.
+# The op gives no gradients on this case, though it does on others.
 LOST_GRADIENT = "gradient", "out", Kind.LOST
 # Saved cases hold this note, and a replay looks for it.
 IN_INFERENCE = "It passes where the inputs require grad, and fails where they do not."
@@ -97,7 +97,7 @@ class Finding:
     # The reason of the known-failure entry that covers it.
     known: str | None = None
     notes: tuple[str, ...] = ()
-    # Shapes in how it is wrong. They are shown only if other failing cases have them too.
+    # Patterns in the wrong elements. They are shown only if other failing cases have them too.
     patterns: tuple[str, ...] = field(default=(), compare=False)
     # For a random op, at least this share of the calls on its case fail. None if unknown.
     rate: float | None = None
@@ -128,7 +128,7 @@ class Finding:
 
     @property
     def covers(self) -> set[GradedIdentity]:
-        """What needs no example of its own, once this is reported."""
+        """This failure at its own and milder severities, which then need no case of their own."""
         return {(self.identity, severity) for severity in SEVERITIES[self.rank :]}
 
     def outranks(self, other: "Finding") -> bool:
@@ -173,17 +173,17 @@ class Finding:
 
     @property
     def is_statistical(self) -> bool:
-        """Whether it lies in many draws together, and so shows with any seed."""
+        """Whether it is about the distribution of many draws, and so shows with any seed."""
         return self.is_about_draws and self.kind in _STATISTICAL
 
     @property
     def is_mismatch(self) -> bool:
-        """Whether it comes from comparing elements, so that probes of rounding decide it."""
+        """Whether it comes from comparing elements, within a tolerance for rounding."""
         return self.kind in _COMPARED
 
     @property
     def is_numerical(self) -> bool:
-        """One fault often shows in several such ways: in values, in gradients, and as a NaN."""
+        """Whether numbers are wrong. One fault often gives several such findings."""
         return self.kind in _NUMERICAL
 
     @property
@@ -201,6 +201,8 @@ class Finding:
 def failing_and_allowed(
     findings: Iterable[Finding], allow: Collection[str], report_known: bool = False
 ) -> tuple[list[Finding], list[Finding]]:
-    """The worst come first."""
-    news = sorted((f for f in findings if report_known or not f.known), key=lambda f: f.rank)
-    return [f for f in news if f.severity not in allow], [f for f in news if f.severity in allow]
+    """The findings that fail, and those that --allow accepts, each with the worst first."""
+    counted = sorted((f for f in findings if report_known or not f.known), key=lambda f: f.rank)
+    return [f for f in counted if f.severity not in allow], [
+        f for f in counted if f.severity in allow
+    ]

@@ -41,7 +41,7 @@ class Format:
     @functools.cached_property
     def unit(self) -> float:
         """The largest relative error of one rounding."""
-        # In float64 the reference rounds too, and a smaller disturbance would be rounded away.
+        # Doubled in float64: the reference rounds too, and would lose a smaller perturbation.
         return self.eps if self.bits == 64 else self.eps / 2
 
     @functools.cached_property

@@ -19,10 +19,11 @@ class Given:
     document: str | None = None
     # The op's name among the objects, if it is one.
     op: str | None = None
-    # Each apart, so that a worker can load a kind of values and leave the op's device alone.
+    # Pickled one by one, so that a worker can load a value generator without loading the op,
+    # which may touch the device.
     # They come from the program that started the run, and never from a file.
     pickled: tuple[tuple[str, bytes], ...] = field(default=(), repr=False)
-    # In their place, where the op runs in that program's own process.
+    # The objects themselves, if the op runs in that program's own process.
     live: dict[str, Any] = field(default_factory=dict, hash=False, repr=False)
 
     def get(self, name: str) -> Any:

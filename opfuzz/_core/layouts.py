@@ -63,7 +63,10 @@ def lay_out(values: Tensor, layout: str, support: str = "any") -> Operand:
 def _arrangement(
     shape: tuple[int, ...], layout: str, support: str
 ) -> tuple[str, tuple[int, ...], int, list[int]]:
-    """What the layout comes to for this shape: its name, strides, offset and repeated dims."""
+    """The layout's name, strides, offset and broadcast dims for this shape.
+
+    It is "contiguous" if it makes no difference for this shape, or if the op need not support it.
+    """
     plan, dims = _PLANS.get(layout, _Plan()), list(range(len(shape)))
     repeated = dims[plan.broadcast] if plan.broadcast and 0 not in shape else []
     strides, stride = [0] * len(shape), plan.step

@@ -46,9 +46,8 @@ def preview(case: Case, with_upstream: bool) -> dict[str, str]:
     lines = {n: _line(v) if isinstance(v, Operand) else repr(v) for n, v in case.inputs.items()}
     lines |= {name: _line(operand) for name, operand in case.parameters.items()}
     for index, operand in case.upstream.items() if with_upstream else ():
-        lines["upstream gradient" + (f" {index}" if len(case.upstream) > 1 else "")] = _line(
-            operand
-        )
+        label = f"upstream gradient {index}" if len(case.upstream) > 1 else "upstream gradient"
+        lines[label] = _line(operand)
     for when, others in (("earlier", case.earlier), ("later", case.between)):
         for index, other in enumerate(others[:_ROWS]):
             tensors = [f"{n} {list(o.shape)} {layout_text(o)}" for n, o in other.tensors.items()]
@@ -63,6 +62,7 @@ def _line(operand: Operand) -> str:
 
 
 def _nested(values: Tensor) -> str:
+    """Nested lists, with a run of equal entries written as `0.0 x5`."""
     if not values.dim():
         return number(values.item(), values.dtype)
     if not values.numel():

@@ -1,4 +1,4 @@
-"""What a run or a replay comes to. Plain data, which reporters turn into text and JSON."""
+"""The results of a run or a replay. Plain data, which reporters turn into text and JSON."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ RUN_STATUSES = ("failed", "error", "inconclusive", "skipped", "known", "passed")
 REPLAY_STATUSES = ("failing", "flaky", "error", "inconclusive", "skipped", "known", "fixed")
 AUDIT_STATUSES = ("failed", "error", "inconclusive", "passed")
 NOT_IN_SHARD = "its cases fall to other shards."
-# How a failure's cause and notes start, where a report compares them.
+# The first words of causes and notes that a report parses, to compare failures.
 PASSES_WHEN, PASSES_IN = "Passes when", "The same case passes in"
 
 
@@ -42,7 +42,7 @@ class Failure:
     original: Shapes | None
     # What it was found to depend on.
     cause: tuple[str, ...] = ()
-    # It failed so many times, in so many fresh processes.
+    # How many attempts failed, and how many were made. Each had a new process.
     reproduced: tuple[int, int] = (0, 0)
     remarks: tuple[str, ...] = ()
     case: Path | None = None
@@ -64,6 +64,7 @@ class Failure:
         return any(own.outranks(finding) for own in self.findings)
 
     def take_in(self, finding: Finding) -> None:
+        """Lists the finding as related, unless it is listed already."""
         if not any(finding.graded_identity in own.covers for own in self.findings):
             self.related.append(finding)
 
@@ -98,7 +99,7 @@ class Result:
     # The reasons of the known failures that the spec lists for this dtype, device and torch.
     expected: tuple[str, ...] = ()
     coverage: Coverage = field(default_factory=Coverage)
-    # That workers spent on it, added up.
+    # The time that workers spent on it, added up.
     seconds: float = 0.0
     # By severity, how many cases failed only in ways that are allowed.
     allowed: Counter[str] = field(default_factory=Counter)
@@ -113,7 +114,7 @@ class Result:
 
     @property
     def rank(self) -> int:
-        """That of its worst failure."""
+        """The rank of its worst failure."""
         return min((failure.finding.rank for failure in self.failures), default=len(SEVERITIES))
 
 
@@ -144,7 +145,7 @@ class Replayed:
     # The --op that the case was found with.
     op: str | None = None
     remarks: tuple[str, ...] = ()
-    # For a case that was skipped for want of --op, where its spec seems to be.
+    # For a case that was skipped as it needs --op: where its spec seems to be.
     specs: Path | None = None
     is_pruned: bool = False
     # The worst way in which it still fails, if that is allowed. Its status is then `known`.
@@ -192,11 +193,8 @@ class Script:
 
 
 def device_line(environment: dict[str, str]) -> str:
-    others = (
-        f" and {int(count) - 1} more"
-        if (count := environment.get("devices", "")).isdecimal()
-        else ""
-    )
+    count = environment.get("devices", "")
+    others = f" and {int(count) - 1} more" if count.isdecimal() else ""
     return (
         f"{environment['device']} ({environment['hardware']}){others}, torch {environment['torch']}"
     )
@@ -222,6 +220,8 @@ class Found:
 
 @dataclass(frozen=True)
 class Settled:
+    """A result has its final status."""
+
     result: Result
 
 

@@ -14,20 +14,21 @@ from opfuzz._spec.limits import Limits
 
 Reply = TypeVar("Reply")
 
+# Cases are generated in chunks of this size. One search job judges one chunk.
 CHUNK = 100
-# Past this --timeout, another hang costs more than the rest of the search is worth.
+# With a longer --timeout than this, the first hang ends the search: each one costs too much time.
 AFFORDABLE_HANG = 5.0
 
 
 class Job(Generic[Reply]):
-    """`jobs/NAME.py` does the job whose class has that name.
+    """A worker does a job of class `Name` by calling `run` in `jobs/name.py`.
 
-    The reply is of the given type, or a Problem, or None if the job was stopped.
+    The reply is a `Reply`, or a Problem, or None if the job was stopped.
     """
 
     @property
     def setup(self) -> tuple[Target, Judging, Limits]:
-        """What its sandbox is made from."""
+        """What the worker needs to load the spec and start a sandbox."""
         raise NotImplementedError
 
 
@@ -53,18 +54,19 @@ class Hit:
     """A case that failed, and is yet to be shrunk."""
 
     finding: Finding
+    # The number and the size of its chunk, and its position there.
     number: int
     count: int
     index: int
-    # The pickled recipes that the process had run, this one last. They are opaque without torch.
+    # The recipes that the process had run, this one last. Pickled, as loading them needs torch.
     recipes: bytes
-    # The pickled case, or None. A random op's holds the RNG state of the call that failed.
+    # For a random op, the pickled case with the RNG state of the failing call. Else a pickled None.
     case: bytes
 
 
 @dataclass
 class Searched:
-    # Each with whether it was judged here, and not in another shard.
+    # One per case, with True if this shard judged the case and False if another does.
     fingerprints: list[tuple[bytes, bool]] = field(default_factory=list)
     coverage: Coverage = field(default_factory=Coverage)
     known: Counter[str] = field(default_factory=Counter)
@@ -73,7 +75,7 @@ class Searched:
     error: str | None = None
     # By fingerprint, the worst finding of each case that fails only in ways that are allowed.
     allowed: dict[bytes, Finding] = field(default_factory=dict)
-    # Whether its failures ended it early.
+    # Whether the chunk was abandoned, as it had too many failures or slow ones.
     is_cut_short: bool = False
 
 
@@ -83,10 +85,10 @@ class Search(SpecJob[Searched]):
     # Which chunk, and how many cases it has.
     number: int
     count: int
-    # Findings that need no further example.
+    # Findings that already have a hit, and need no other.
     seen: frozenset[GradedIdentity] = frozenset()
     seconds: float | None = None
-    # Which of how many shards that share its cases, from 0.
+    # This shard's index, from 0, and the number of shards that split the chunk.
     part: tuple[int, int] = (0, 1)
 
 
@@ -94,6 +96,7 @@ class Search(SpecJob[Searched]):
 class SameCause:
     """The hit has the same cause as an earlier failure."""
 
+    # Of that failure in `Shrink.earlier`.
     position: int
     finding: Finding
 
@@ -122,7 +125,7 @@ class Replay(Job[Replayed]):
     folder: Path
     record: Record
     judging: Judging
-    # Whether a case that passes gets all its attempts. A run's search will look further anyway.
+    # Whether a passing case is tried several times. False in a run, whose search follows anyway.
     thorough: bool = True
     report_known: bool = False
     # The tools of compute-sanitizer to run as well.
@@ -156,7 +159,7 @@ class Survey(SpecJob[Surveyed]):
 
 @dataclass(frozen=True)
 class Problem:
-    """The answer to any job that could not be done."""
+    """The reply to any job that could not be done."""
 
     message: str
     status: str = "error"
@@ -177,7 +180,7 @@ class DeviceIndex:
 
 @dataclass(frozen=True)
 class Stop:
-    """Sent to a busy worker, which then answers with what it has."""
+    """Sent to a busy worker, which then replies with what it has."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Judges a spec's mutants on its cases, until each is caught or the cases are spent."""
+"""Judges a spec's mutants on its cases, until each is caught or the cases run out."""
 
 import math
 from collections.abc import Iterator
@@ -18,8 +18,8 @@ from opfuzz._generate.recipe import Recipe
 
 # A mutant that changed nothing in so many cases does not apply.
 _IDLE_CASES = 32
-# Such cases are cheap to judge, and large enough for a fault to show.
-_HANDY_ELEMENTS = 128
+# Cases near this size come first: they are cheap to judge, and large enough to show a fault.
+_PREFERRED_ELEMENTS = 128
 
 
 def run(sandbox: Sandbox, job: Audit) -> Audited:
@@ -57,14 +57,14 @@ def _try_mutants(
 def _recipes(sandbox: Sandbox, job: Audit) -> Iterator[Recipe]:
     spec, settings = sandbox.spec, job.settings
 
-    def awkwardness(recipe: Recipe) -> float:
+    def distance_from_preferred(recipe: Recipe) -> float:
         elements = sum(map(math.prod, shapes_of(spec, recipe).values()))
-        return abs(math.log(max(elements, 1) / _HANDY_ELEMENTS))
+        return abs(math.log(max(elements, 1) / _PREFERRED_ELEMENTS))
 
     for number, start in enumerate(range(0, settings.cases, CHUNK)):
-        for dtype in (d for d in spec.dtypes if d in settings.dtypes or not settings.dtypes):
+        for dtype in settings.chosen(spec.dtypes):
             chunk = Chunk(spec, dtype, settings.seed, number, min(settings.cases - start, CHUNK))
             try:
-                yield from sorted(chunk.recipes(), key=awkwardness)
+                yield from sorted(chunk.recipes(), key=distance_from_preferred)
             except Unsupported:
                 continue

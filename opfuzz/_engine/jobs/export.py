@@ -19,7 +19,7 @@ from opfuzz._engine.sandbox.requests import Session
 from opfuzz._engine.sandbox.sandbox import Sandbox
 from opfuzz._judge.script import scripts
 
-_ATTEMPTS_WHEN_FLAKY, _PATIENCE_SECONDS = 10, 600.0
+_ATTEMPTS_WHEN_FLAKY, _SETUP_SECONDS = 10, 600.0
 
 
 def run(sandbox: Sandbox, job: Export) -> Script:
@@ -38,17 +38,19 @@ def run(sandbox: Sandbox, job: Export) -> Script:
     try:
         candidates = sandbox.call(_scripts, answer.case or case, finding, job.path.parent)
     except Died as died:
-        raise OpfuzzError(f"this time it ended the process ({died.ending}).") from None
+        raise OpfuzzError(
+            f"while its script was being made, the op ended the process ({died.exit_text})."
+        ) from None
     sandbox.close()
-    said = ""
+    stderr = ""
     for script in candidates:
         for _ in range(attempts):
-            code, said = _run(script, job.path, sandbox.judging.timeout)
-            if _is_like(finding, code, said):
+            code, stderr = _run(script, job.path, sandbox.judging.timeout)
+            if _fails_like(finding, code, stderr):
                 return Script(
                     script, sandbox.spec.name, case.dtype, finding.message, sandbox.environment
                 )
-    how = f"raised {said.strip().splitlines()[-1]}" if code and said.strip() else "did not fail"
+    how = f"raised {stderr.strip().splitlines()[-1]}" if code and stderr.strip() else "did not fail"
     raise OpfuzzError(f"on its own, the script {how}. Attach the case's folder instead.")
 
 
@@ -57,7 +59,7 @@ def _scripts(session: Session, case: Case, finding: Finding, home: Path) -> tupl
 
 
 def _run(script: str, path: Path, timeout: float) -> tuple[int, str]:
-    """As if it were at `path` already."""
+    """Runs the script as if it were saved at `path`. Gives its exit code and its stderr."""
     start = f"import sys; sys.path[0] = {str(path.parent)!a}; "
     start += f"exec(compile(sys.stdin.read(), 'script', 'exec'), {{'__file__': {str(path)!a}}})"
     with tempfile.TemporaryFile("w+", errors="replace") as log:
@@ -68,7 +70,7 @@ def _run(script: str, path: Path, timeout: float) -> tuple[int, str]:
                 stdout=subprocess.DEVNULL,
                 stderr=log,
                 env=os.environ | {"PYTHONUTF8": "1"},
-                timeout=_PATIENCE_SECONDS + timeout,
+                timeout=_SETUP_SECONDS + timeout,
                 preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CORE, (0, 0)),
                 check=False,
             )
@@ -78,15 +80,15 @@ def _run(script: str, path: Path, timeout: float) -> tuple[int, str]:
         return done.returncode, log.read()
 
 
-def _is_like(finding: Finding, code: int, said: str) -> bool:
+def _fails_like(finding: Finding, code: int, stderr: str) -> bool:
     """A script that fails for another reason would go on failing after the fix."""
     if finding.is_timeout:
-        return "Timeout (" in said
+        return "Timeout (" in stderr
     if finding.is_exception:
-        return code != 0 and finding.subject in said
+        return code != 0 and finding.subject in stderr
     is_own_mistake = any(
-        f"\n{name}Error: " in said for name in ("Name", "Import", "ModuleNotFound")
+        f"\n{name}Error: " in stderr for name in ("Name", "Import", "ModuleNotFound")
     )
     if finding.is_crash or finding.kind in (Kind.MISSING, Kind.LOST):
         return code != 0 and not is_own_mistake
-    return code != 0 and "\nAssertionError" in said
+    return code != 0 and "\nAssertionError" in stderr

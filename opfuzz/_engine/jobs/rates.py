@@ -13,9 +13,9 @@ _FAILURES, _SECONDS = 8, 3.0
 
 
 def measure(sandbox: Sandbox, case: Case, finding: Finding) -> float | None:
-    """A share of the calls that fail, on the low side. None if no fresh draw failed in time.
+    """A 95% lower bound on the share of calls that fail. None if no new seed failed in time.
 
-    The calls that found the failure do not count, as they were picked for being unlucky.
+    The call that found the failure is not counted, as it would bias the rate upwards.
     """
     from scipy.special import gammaincinv
 
@@ -31,7 +31,7 @@ def measure(sandbox: Sandbox, case: Case, finding: Finding) -> float | None:
 
 
 def redraw(sandbox: Sandbox, case: Case, rate: float, passed: Volume) -> Answer:
-    """Judges the case with the calls that rule out this rate, if there is time for them."""
+    """Judges the case with enough calls to rule out this rate, as far as time allows."""
     draws = trials_to_rule_out(rate) * -(-passed.draws // max(passed.calls, 1))
     return sandbox.judge(replace(case, draws=min(max(draws, case.draws), 2**62)))
 

@@ -24,7 +24,7 @@ _UNABLE = re.compile(r"Device not supported|before first instrumented|Internal S
 
 
 class Unchecked(OpfuzzError):
-    """The sanitizer ran, but says nothing about the op."""
+    """The sanitizer could not check the op."""
 
 
 def program() -> str:
@@ -41,7 +41,7 @@ def program() -> str:
 def sanitize(job: Replay, tool: str) -> Finding | None:
     from opfuzz._execute.device import UNCACHED
 
-    # torch tries out calls that may fail, and the sanitizer would count those.
+    # torch probes CUDA with calls that may fail, which the sanitizer would report as API errors.
     flags = ["--tool", tool, "--error-exitcode", str(_FOUND), "--report-api-errors", "no"]
     arguments = [job.folder, job.target.path, job.judging.device, job.target.op or ""]
     command = [program(), *flags, sys.executable, "-P", "-m", __name__, *map(str, arguments)]

@@ -16,7 +16,7 @@ from opfuzz._core.findings import (
     failing_and_allowed,
 )
 from opfuzz._engine.messages import AFFORDABLE_HANG, CHUNK, Hit, Search, Searched
-from opfuzz._engine.sandbox.forking import long_turns
+from opfuzz._engine.sandbox.forking import long_time_slices
 from opfuzz._engine.sandbox.host import Stopped
 from opfuzz._engine.sandbox.requests import Answer
 from opfuzz._engine.sandbox.sandbox import Sandbox
@@ -27,7 +27,7 @@ from opfuzz._generate.recipe import Recipe
 
 # An op that fails this often has little more to show, and a failing case is slow to judge.
 _FAILING_CASES = 8
-# Milder failures may hide a wrong one, so they end a chunk only once it has also taken this long.
+# Failures less severe than `wrong` end a chunk only after so long, as a worse one may follow.
 _MILD_SECONDS = 30.0
 
 
@@ -36,7 +36,7 @@ def run(sandbox: Sandbox, job: Search) -> Searched:
     sandbox.on_search()
     searched = Searched()
     try:
-        with long_turns(sandbox.judging.timeout):
+        with long_time_slices(sandbox.judging.timeout):
             _search(sandbox, job, searched)
     except Stopped:
         pass
@@ -61,9 +61,10 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
         if (job.number * CHUNK + index) // chunk.fills % parts == own:
             recipes[index] = recipe
         elif job.seconds is None:
-            # Every shard must know which cases came twice, as those are made up for.
+            # All shards must count the same duplicates, to add the same cases in their place.
             others.append((index, build_case(sandbox.spec, recipe).fingerprint()))
     answers = sandbox.judge_each(list(recipes.values()), deadline)
+    # The indices of the cases, by whether the op had a backward on them.
     backwards: dict[bool | None, list[int]] = defaultdict(list)
     for (index, recipe), answer in zip(recipes.items(), answers):
         backwards[answer.has_backward].append(index)
@@ -77,7 +78,7 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
         failing += bool(findings)
         wrong += any(finding.is_wrong for finding in findings)
         # Confirming a wrong frequency can take as long as a hang.
-        is_slow = any(f.is_timeout or f.kind == Kind.FREQUENCY for f in findings if not f.rank)
+        is_slow = any(f.is_timeout or f.kind == Kind.FREQUENCY for f in findings if f.is_wrong)
         if settings.judging.timeout > AFFORDABLE_HANG:
             is_slow |= any(finding.is_timeout for finding in findings + allowed)
         is_slow |= failing >= _FAILING_CASES and time.monotonic() - began > _MILD_SECONDS
@@ -86,7 +87,7 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
             return
     searched.fingerprints += [(fingerprint, False) for _, fingerprint in others]
     if backwards[True] and backwards[False] and (LOST_GRADIENT, Severity.WRONG) not in seen:
-        _seek_lost_gradient(sandbox, job, {i: recipes[i] for i in backwards[False]}, seen, searched)
+        _find_lost_gradient(sandbox, job, {i: recipes[i] for i in backwards[False]}, seen, searched)
 
 
 def _take(
@@ -97,7 +98,7 @@ def _take(
     seen: set[GradedIdentity],
     into: Searched,
 ) -> tuple[list[Finding], list[Finding]]:
-    """Gives the findings that fail, and those that are allowed."""
+    """Records a hit for each new finding. Gives the failing findings and the allowed ones."""
     allow = job.settings.allow + sandbox.spec.allow
     into.known.update({finding.known for finding in answer.findings if finding.known})
     findings, allowed = failing_and_allowed(answer.findings, allow, job.settings.report_known)
@@ -111,20 +112,22 @@ def _take(
     return findings, allowed
 
 
-def _seek_lost_gradient(
+def _find_lost_gradient(
     sandbox: Sandbox,
     job: Search,
     recipes: dict[int, Recipe],
     seen: set[GradedIdentity],
     into: Searched,
 ) -> None:
-    """No case alone tells an op that has lost its backward from one that never has any."""
-    with sandbox.under(replace(sandbox.judging, revisits=Finding(*LOST_GRADIENT, ""))) as owing:
+    """Judges the cases that had no backward again, and now demands one.
+
+    One case cannot show a lost gradient, as the op may never have any. A chunk with both kinds can.
+    """
+    judging = replace(sandbox.judging, revisits=Finding(*LOST_GRADIENT, ""))
+    with sandbox.replaced(judging) as demanding:
         for index, recipe in recipes.items():
-            answer = owing.judge(recipe)
-            lost = tuple(
-                finding for finding in answer.findings if finding.identity == LOST_GRADIENT
-            )
-            _take(owing, job, index, replace(answer, findings=lost), seen, into)
+            answer = demanding.judge(recipe)
+            lost = tuple(f for f in answer.findings if f.identity == LOST_GRADIENT)
+            _take(demanding, job, index, replace(answer, findings=lost), seen, into)
             if (LOST_GRADIENT, Severity.WRONG) in seen:
                 return

@@ -15,7 +15,9 @@ from opfuzz._generate.draw import Chunk
 from opfuzz._spec.readback import domains_line
 from opfuzz._spec.sizes import free_sizes
 
-_TRIED = 4
+# About so many cases are judged in each dtype.
+_JUDGED = 4
+# A summary lists up to so many values, and gives a range for more.
 _LISTED = 6
 
 
@@ -25,7 +27,7 @@ def run(sandbox: Sandbox, job: Survey) -> Surveyed:
     sandbox.start()
     for dtype in (dtype for dtype in settings.dtypes if dtype not in spec.dtypes):
         result.notes[dtype] = f"{dtype} would be skipped: it is not among the spec's dtypes."
-    for dtype in (d for d in spec.dtypes if d in settings.dtypes or not settings.dtypes):
+    for dtype in settings.chosen(spec.dtypes):
         try:
             recipes = Chunk(spec, dtype, settings.seed, 0, settings.cases).recipes()
             cases = [build_case(spec, recipe, alone=True) for recipe in recipes]
@@ -33,7 +35,7 @@ def run(sandbox: Sandbox, job: Survey) -> Surveyed:
                 result.summary = {"cases": f"{len(cases)} in {dtype}", **_summary(cases)}
                 result.examples = [preview(case, False) for case in cases[2::2][: job.examples]]
             small = sorted(cases, key=lambda case: case.elements)[: len(cases) // 2 + 1]
-            for case in small[:: max(len(small) // _TRIED, 1)]:
+            for case in small[:: max(len(small) // _JUDGED, 1)]:
                 for finding in failing_and_allowed(sandbox.judge(case).findings, spec.allow)[0]:
                     result.notes.setdefault("fails", f"The op fails a case: {finding.message}")
         except NeedsGpu:
@@ -49,7 +51,7 @@ def _summary(cases: list[Case]) -> dict[str, str]:
         "elements": f"{statistics.median_low(elements):,} in the median, up to {max(elements):,}"
     }
     for name in (name for name in first.dims if name.isidentifier()):
-        lines[name] = _spread([case.dims[name] for case in cases])
+        lines[name] = _values_text([case.dims[name] for case in cases])
     if any(ranks := [len(free_sizes(case.dims)) for case in cases]):
         largest = max(max(free_sizes(case.dims), default=0) for case in cases)
         lines["..."] = f"{min(ranks)} to {max(ranks)} dims, of up to {largest:,}"
@@ -58,11 +60,11 @@ def _summary(cases: list[Case]) -> dict[str, str]:
             absent = len(cases) - layouts.total()
             lines[name] = f"{len(layouts)} layouts" + (f", and None in {absent}" if absent else "")
         else:
-            lines[name] = _spread([case.inputs[name] for case in cases])
+            lines[name] = _values_text([case.inputs[name] for case in cases])
     return lines
 
 
-def _spread(values: list[object]) -> str:
+def _values_text(values: list[object]) -> str:
     distinct = list({repr(value): value for value in values}.values())
     numbers = sorted(v for v in distinct if isinstance(v, int | float) and v == v)
     if len(distinct) <= _LISTED:

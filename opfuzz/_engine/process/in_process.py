@@ -24,7 +24,7 @@ class InProcess:
         slot.job, slot.is_searching = job, isinstance(job, Search)
 
     def stop(self, slot: Slot) -> None:
-        """No job is ever under way when the supervisor looks."""
+        """Nothing to stop: a job runs to its end inside `replies`."""
 
     def replies(self) -> list[tuple[Job[Any], Any]]:
         job, self.slots = self.slots[0].job, [Slot()]

@@ -1,4 +1,4 @@
-"""The supervisor's end of the workers."""
+"""Starts the fork server, and sends jobs to the worker processes that it forks."""
 
 import contextlib
 import os
@@ -54,16 +54,17 @@ class Pool:
 
     def __init__(self, size: int, draws: bool) -> None:
         self.slots = [Slot() for _ in range(size)]
-        # Pools that work side by side each start on another device.
+        # The first worker's device. Pools that run at once, under pytest-xdist, differ in it.
         self.first_device = 0
         self._processes: dict[Slot, _Process] = {}
         # What the server is to import once, for all of the workers.
         self._imports: Sequence[str] = ()
         self._devices: list[DeviceIndex] = []
         self._described: dict[str, dict[str, str]] = {}
-        # Jobs whose worker found no memory on the device, and was let go.
+        # Jobs to hand out again, as their worker found the device full and was ended.
         self._waiting: list[Job[Any]] = []
-        self._lifeline, theirs = socket.socketpair()
+        # Over this socket the server is asked for workers.
+        self._control, theirs = socket.socketpair()
         paths = [*map(str, filter(None, sys.path)), str(Path(__file__).parents[3])]
         environment = {key: value for key, value in os.environ.items() if key not in _OVERRIDES}
         environment |= dict.fromkeys(_THREAD_VARIABLES, "1")
@@ -84,7 +85,7 @@ class Pool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        # The server takes the end of its lifeline as the sign to clear up.
+        # The server exits when its control socket closes.
         self._disconnect()
         try:
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -97,6 +98,7 @@ class Pool:
         return self._server.poll() is None
 
     def resize(self, size: int) -> None:
+        """Keeps the running workers, unless there are too many."""
         if len(self._processes) > size:
             self.dismiss()
         self.slots = [*self._processes, *(Slot() for _ in range(size - len(self._processes)))]
@@ -166,7 +168,7 @@ class Pool:
 
     def _disconnect(self) -> None:
         self.dismiss()
-        self._lifeline.close()
+        self._control.close()
 
     def _kill(self) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -180,7 +182,7 @@ class Pool:
         with theirs, ours:
             try:
                 socket.send_fds(
-                    self._lifeline, [b" " + " ".join(self._imports).encode()], [theirs.fileno()]
+                    self._control, [b" " + " ".join(self._imports).encode()], [theirs.fileno()]
                 )
             except OSError:
                 raise OpfuzzError("the process that starts workers has died.") from None

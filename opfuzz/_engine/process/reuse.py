@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from opfuzz._engine.process.pool import Pool
 from opfuzz._engine.process.workers import busy
 
-# Each with what its server had inherited.
+# Pools that are not in use, each with the folder, path and environment that its server started in.
 _idle: list[tuple[object, Pool]] = []
 
 
 @contextlib.contextmanager
 def with_workers(size: int, draws: bool) -> Iterator[Pool]:
-    """For runs between which no spec and no op is edited."""
+    """Keeps the workers too, so no spec and no op may be edited between the runs."""
     environment = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
     inherited = os.getcwd(), list(sys.path), environment
     with contextlib.ExitStack() as on_error:
@@ -32,7 +32,7 @@ def with_workers(size: int, draws: bool) -> Iterator[Pool]:
 
 @contextlib.contextmanager
 def without_workers(size: int, draws: bool) -> Iterator[Pool]:
-    """Only the server stays, which has read no spec, imported no op and touched no device."""
+    """Keeps only the server, which has read no spec, imported no op and touched no device."""
     with with_workers(size, draws) as pool:
         pool.dismiss()
         yield pool
@@ -45,7 +45,7 @@ def close() -> None:
 
 
 def _take(inherited: object) -> Pool | None:
-    """Ends those that do not fit."""
+    """An idle pool that started in this state. Those passed over on the way are ended."""
     with contextlib.suppress(IndexError):
         while True:
             own, pool = _idle.pop()

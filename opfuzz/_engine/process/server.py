@@ -22,24 +22,24 @@ _REQUEST_BYTES = 2**16
 _LAZY_MODULES = ("torch._dynamo", "torch._inductor.config", "torch.fx.experimental.symbolic_shapes")
 
 
-def main(lifeline: socket.socket, scratch: str, draws: bool) -> None:
+def main(control: socket.socket, scratch: str, draws: bool) -> None:
     try:
         os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = scratch
-        # One of them seeds all of torch for each example.
+        # One of Hypothesis's plugins would reseed torch for each example.
         os.environ["HYPOTHESIS_NO_PLUGINS"] = "1"
         # Lets a library ask whether there is a GPU without starting the driver.
         os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
-        _serve(lifeline, draws)
+        _serve(control, draws)
         _wait_for_workers()
     except Exception:
         sys.excepthook(*sys.exc_info())
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-        # The whole group: whatever an op has started goes too.
+        # The whole process group, so that whatever an op has started ends too.
         os.killpg(0, signal.SIGKILL)
 
 
-def _serve(lifeline: socket.socket, draws: bool) -> None:
+def _serve(control: socket.socket, draws: bool) -> None:
     import torch
 
     from opfuzz._engine.process import worker
@@ -60,22 +60,22 @@ def _serve(lifeline: socket.socket, draws: bool) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 
     def work(descriptor: int) -> None:
-        lifeline.close()
+        control.close()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         worker.serve(Connection(descriptor))
 
     with contextlib.suppress(ConnectionError):
-        while (request := socket.recv_fds(lifeline, _REQUEST_BYTES, 1))[1]:
+        while (request := socket.recv_fds(control, _REQUEST_BYTES, 1))[1]:
             names, (descriptor,) = request[:2]
             preload(names.decode().split())
-            # The collector would otherwise write to, and so copy, every shared page.
+            # The garbage collector would write to every page that the fork shares, and so copy it.
             gc.freeze()
             fork(work, descriptor)
             os.close(descriptor)
 
 
 def _wait_for_workers() -> None:
-    """Gives them time to save the cases that they hold."""
+    """Gives the workers time to save the cases that they are shrinking."""
     deadline = time.monotonic() + _GRACE_SECONDS
     with contextlib.suppress(ChildProcessError):
         while time.monotonic() < deadline:

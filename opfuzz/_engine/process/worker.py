@@ -1,4 +1,4 @@
-"""A worker does one job at a time. It never runs the op itself, and so it survives it."""
+"""A worker does one job at a time. The op runs in its sandbox, so a crash does not end it."""
 
 import contextlib
 import functools
@@ -53,7 +53,7 @@ class Worker:
             if isinstance(job, Describe):
                 reply = _describe(job.device)
                 return reply
-            # On first use, so that a replay never needs Hypothesis.
+            # Imported on first use, so that a replay never needs Hypothesis.
             module = importlib.import_module(f"opfuzz._engine.jobs.{type(job).__name__.lower()}")
             reply = module.run(self._sandbox_for(*job.setup), job)
             return reply
@@ -72,10 +72,14 @@ class Worker:
 
     def _sandbox_for(self, target: Target, judging: Judging, limits: Limits) -> Sandbox:
         spec, sandbox = self._load(target.path, target.op, limits, target.given), self._sandbox
-        is_same = sandbox and sandbox.judging == judging and not judging.revisits
-        if not sandbox or sandbox.spec is not spec or not is_same:
+        if (
+            not sandbox
+            or sandbox.spec is not spec
+            or sandbox.judging != judging
+            or judging.revisits
+        ):
             self.close()
-            # Once here, in place of a second or so in every fresh sandbox.
+            # Imported before the fork, as each new sandbox would spend about a second on them.
             preload(spec.slow_imports)
             sandbox = self._sandbox = Sandbox(spec, judging, self._host, self._on_search)
         return sandbox
@@ -84,12 +88,10 @@ class Worker:
 def _describe(device: str) -> Any:
     """Asks in a child, since a process that has started the driver cannot fork a usable one."""
 
-    def look(connection: Connection) -> None:
+    def query(connection: Connection) -> None:
         try:
-            found, count = (
-                devices.environment(devices.resolve(device)),
-                devices.count_to_share(device),
-            )
+            found = devices.environment(devices.resolve(device))
+            count = devices.count_to_share(device)
             connection.send(found | {"devices": str(count)} if count > 1 else found)
         except OpfuzzError as error:
             connection.send(Problem(str(error)))
@@ -99,10 +101,10 @@ def _describe(device: str) -> Any:
     ours, theirs = Pipe()
     with ours:
         with theirs:
-            pid = fork(look, theirs)
+            pid = fork(query, theirs)
         try:
             return ours.recv()
         except EOFError:
-            return Problem(f"--device {device}: looking at it ended the process.")
+            return Problem(f"--device {device}: the process crashed while querying it.")
         finally:
             os.waitpid(pid, 0)

@@ -16,6 +16,7 @@ class Slot:
     job: Job[Any] | None = None
     # The spec that its sandbox has imported.
     target: Target | None = None
+    # Whether its job is a search whose op has been imported. Only then does --time run.
     is_searching: bool = False
 
 
@@ -35,13 +36,13 @@ class Workers(Protocol):
     def submit(self, slot: Slot, job: Job[Any]) -> None: ...
 
     def stop(self, slot: Slot) -> None:
-        """Asks for an early reply."""
+        """Asks a busy worker to reply now, with what it has."""
 
     def replies(self) -> list[tuple[Job[Any], Any]]:
-        """Waits a moment for jobs to end."""
+        """The jobs that have ended, each with its reply. Waits only a moment for one."""
 
 
-# Given the number of workers, and whether they will draw cases.
+# Opens a pool, given the number of workers and whether they will generate cases.
 Pools = Callable[[int, bool], AbstractContextManager[Workers]]
 
 

@@ -1,1 +1,1 @@
-"""The child process in which the op runs, and a worker's hold on it."""
+"""The child process in which the op runs, and how a worker controls it."""

@@ -28,7 +28,7 @@ _LAYOUT = struct.Struct("dB")
 
 
 class Phase:
-    """What the sandbox is doing and since when, in memory that outlasts it."""
+    """What the sandbox is doing and since when, in shared memory that survives its crash."""
 
     def __init__(self) -> None:
         self._memory = mmap.mmap(-1, _LAYOUT.size)
@@ -48,18 +48,19 @@ def serve(
     _isolate(log)
 
     def watch(name: str, case: Case | None) -> None:
-        if case and session.shares_case:
+        if case and session.sends_case:
             wire.send(connection, case)
         phase.enter(name)
 
-    def note(entry: Answer) -> None:
+    def write_journal(answer: Answer) -> None:
         phase.enter("judge")
-        journal.write(entry)
+        journal.write(answer)
+        # A crash must show only what its own case printed.
         if os.lseek(log, 0, os.SEEK_END):
             os.ftruncate(log, 0)
 
     try:
-        session = Session(judge := Judge(spec, judging, watch), note, Heap())
+        session = Session(judge := Judge(spec, judging, watch), write_journal, Heap())
         wire.send(connection, (devices.environment(judge.device), judge.terms))
         while True:
             function, arguments = wire.receive(connection)
@@ -84,5 +85,5 @@ def _isolate(log: int) -> None:
     # Shrinking a crash would otherwise dump a core at every step.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     warnings.simplefilter("ignore")
-    # Bytecode is taken for fresh if an edit kept the file's size within the same second.
+    # Python would reuse stale bytecode after an edit in the same second that keeps the size.
     sys.dont_write_bytecode = True

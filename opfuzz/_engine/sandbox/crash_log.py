@@ -32,7 +32,7 @@ def how_it_ended(code: int) -> str:
     return names.get(-code, f"signal {-code}")
 
 
-def last_words(log: str) -> tuple[str, ...]:
+def crash_notes(log: str) -> tuple[str, ...]:
     """Where the op was, and the last lines that it printed."""
     frames = (frame for frame in _FRAME.findall(log) if not is_library_file(frame[0]))
     notes = [f"At {Path(file).name}:{line} in {name}" for file, line, name in frames][:1]

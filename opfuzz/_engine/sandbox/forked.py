@@ -24,7 +24,7 @@ from opfuzz._spec.model import Spec
 
 _POLL_SECONDS = 0.025
 # For importing, compiling and the reference, none of which --timeout covers.
-_PATIENCE_SECONDS = 600.0
+_SETUP_SECONDS = 600.0
 _UNLOCK_SECONDS = 2.0
 _LOG_BYTES = 2**16
 
@@ -62,10 +62,10 @@ class ForkedHost:
         self._case = None
         self._log.truncate(0)
         self._phase.enter("judge")
-        ceiling = self._resident() + limits.memory
+        most_bytes = self._resident() + limits.memory
         with contextlib.suppress(OSError):
             wire.send(self._connection, request)
-        while isinstance(message := self._wait(limits.timeout, ceiling), Case):
+        while isinstance(message := self._wait(limits.timeout, most_bytes), Case):
             self._case = message
         return message
 
@@ -89,44 +89,46 @@ class ForkedHost:
         self._log.close()
         return os.waitstatus_to_exitcode(os.waitpid(process.pid, 0)[1])
 
-    def _wait(self, timeout: float, ceiling: float) -> Any:
-        compiled_until = looked = 0.0
+    def _wait(self, timeout: float, most_bytes: float) -> Any:
+        """The child's next message. Time spent compiling does not count against `timeout`."""
+        compiled_until = stacks_read_at = 0.0
         while not (ready := wait([self._connection, self._supervisor], _POLL_SECONDS)):
             (phase, since), now = self._phase.read(), time.monotonic()
-            if self._has_died():
-                raise self._end("death")
-            if self._resident() > ceiling:
-                raise self._end("memory")
-            if phase in OP_PHASES and now - max(since, looked) > timeout / 4:
-                looked = now
-                if now - since < _PATIENCE_SECONDS and crash_log.is_compiling(self._stacks()):
+            if self._has_exited():
+                raise self._died("death")
+            if self._resident() > most_bytes:
+                raise self._died("memory")
+            if phase in OP_PHASES and now - max(since, stacks_read_at) > timeout / 4:
+                stacks_read_at = now
+                if now - since < _SETUP_SECONDS and crash_log.is_compiling(self._stacks()):
                     compiled_until = now
-            limit = timeout if phase in OP_PHASES else max(_PATIENCE_SECONDS, timeout)
+            limit = timeout if phase in OP_PHASES else max(_SETUP_SECONDS, timeout)
             if now - max(since, compiled_until) > limit:
-                raise self._end("time")
+                raise self._died("time")
         if self._supervisor in ready:
-            self._end_build()
+            self._interrupt_build()
             self.close()
             raise Stopped
         try:
             message = wire.receive(self._connection)
         except (EOFError, OSError):
-            raise self._end("death") from None
+            raise self._died("death") from None
         if isinstance(message, OpfuzzError):
             self.close()
             raise message
         return message
 
-    def _end_build(self) -> None:
-        """Killed, a build of an extension leaves its lock file, and every later one waits on it."""
-        if self._child and not self._has_died() and "cpp_extension" in self._stacks():
+    def _interrupt_build(self) -> None:
+        """A C++ extension's build that is killed leaves a lock file, which blocks later builds."""
+        if self._child and not self._has_exited() and "cpp_extension" in self._stacks():
             os.kill(self._child.pid, signal.SIGINT)
             wait([self._connection], _UNLOCK_SECONDS)
 
-    def _end(self, why: Literal["death", "time", "memory"]) -> Died:
-        # A process closes its files a moment before its exit code is settled.
+    def _died(self, why: Literal["death", "time", "memory"]) -> Died:
+        """Ends the child, if need be, and collects what it left."""
+        # A process closes its files a moment before its exit code can be read.
         deadline = time.monotonic() + 1
-        while why == "death" and not self._has_died() and time.monotonic() < deadline:
+        while why == "death" and not self._has_exited() and time.monotonic() < deadline:
             time.sleep(0.001)
         log = self.printed()
         log += self._stacks() if why != "death" else ""
@@ -134,7 +136,7 @@ class ForkedHost:
             why, self._phase.read()[0], crash_log.how_it_ended(self._kill()), log, self._case
         )
 
-    def _has_died(self) -> bool:
+    def _has_exited(self) -> bool:
         assert self._child
         return self._child.status() == psutil.STATUS_ZOMBIE
 

@@ -22,7 +22,7 @@ _PR_SET_PDEATHSIG = 1
 _SPARE_BYTES = 2**25
 # Python has no wrapper for this system call.
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}.get(platform.machine())
-_LONG_TURN_SECONDS = 0.1
+_TIME_SLICE_SECONDS = 0.1
 
 
 def fork(main: Callable[[T], None], argument: T) -> int:
@@ -46,46 +46,46 @@ def fork(main: Callable[[T], None], argument: T) -> int:
 
 
 def preload(modules: Iterable[str]) -> None:
-    """Imports what children would each import. One that is missing is theirs to report."""
+    """Imports modules before a fork. If one is missing, the child that needs it reports that."""
     for name in modules:
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
 
 
 @contextlib.contextmanager
-def long_turns(timeout: float) -> Iterator[None]:
-    """Workers that share a core would evict each other's caches every few milliseconds.
+def long_time_slices(timeout: float) -> Iterator[None]:
+    """Asks Linux 6.12 or later for long scheduler time slices, at the same share of the CPU.
 
-    Linux heeds this from 6.12 on. The process gets no more time in all, and is slower to answer.
+    Workers that share a core would otherwise evict each other's caches every few milliseconds.
     """
     if sys.platform != "linux" or not _SCHED_SETATTR or os.sched_getscheduler(0) != os.SCHED_OTHER:
         yield
         return
-    # Waiting for a turn must not look like a hang.
-    _schedule(os.SCHED_BATCH, min(_LONG_TURN_SECONDS, timeout / 100))
+    # Waiting for a time slice must not look like a hang.
+    _schedule(os.SCHED_BATCH, min(_TIME_SLICE_SECONDS, timeout / 100))
     try:
         yield
     finally:
         _schedule(os.SCHED_OTHER, 0)
 
 
-def _schedule(policy: int, turn: float) -> None:
+def _schedule(policy: int, seconds: float) -> None:
     # A `struct sched_attr`: size, policy, flags, niceness, priority, runtime and two unused.
-    wish = struct.pack("IIQiIQQQ", 48, policy, 0, os.nice(0), 0, int(turn * 1e9), 0, 0)
-    ctypes.CDLL(None).syscall(_SCHED_SETATTR, 0, wish, 0)
+    attributes = struct.pack("IIQiIQQQ", 48, policy, 0, os.nice(0), 0, int(seconds * 1e9), 0, 0)
+    ctypes.CDLL(None).syscall(_SCHED_SETATTR, 0, attributes, 0)
 
 
 class Heap:
-    """glibc keeps what one large case has freed, which adds up over many workers."""
+    """Returns freed memory to the system. glibc would keep it, which adds up over many workers."""
 
     def __init__(self) -> None:
         self._process = psutil.Process()
-        self._trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda keep: None)
+        self._malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda keep: None)
         self._size = self._process.memory_info().rss
 
-    def give_back_spare(self) -> None:
+    def trim(self) -> None:
         if self._process.memory_info().rss > self._size + _SPARE_BYTES:
             # An exception holds its frames, and so their tensors, in a cycle.
             gc.collect()
-            self._trim(0)
+            self._malloc_trim(0)
             self._size = self._process.memory_info().rss

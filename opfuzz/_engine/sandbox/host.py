@@ -17,7 +17,7 @@ Request = tuple[Callable[..., Any], tuple[Any, ...]]
 
 
 class Stopped(Exception):
-    """The supervisor asked for what there is so far, or is gone."""
+    """The supervisor sent Stop, or has exited."""
 
 
 @dataclass
@@ -26,9 +26,10 @@ class Died(Exception):
 
     why: Literal["death", "time", "memory"]
     phase: str
-    ending: str
+    # The signal's name or the exit code.
+    exit_text: str
     log: str
-    # As far as the child had sent it.
+    # The case with its upstream gradients, if the child had sent it before the backward.
     case: Case | None
 
 
@@ -46,7 +47,7 @@ class Host(Protocol):
     def close(self) -> None: ...
 
     def leaked(self) -> int:
-        """The bytes by which it has grown since its start."""
+        """The bytes by which the child has grown since its start."""
 
     def printed(self) -> str:
         """What the op printed during the last request."""

@@ -1,4 +1,4 @@
-"""Answers that a sandbox leaves for its worker without waking it. They outlast a crash."""
+"""Answers that a sandbox leaves for its worker without waking it. They survive a crash."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ class Journal:
     """Made before the fork. The child writes, and the parent reads once the child has paused."""
 
     def __init__(self) -> None:
-        # A file, as a stray write of the op cannot reach one.
+        # A file and not shared memory, so that an out-of-bounds write of the op cannot damage it.
         self._file = _scratch_file()
         weakref.finalize(self, self._file.close)
 
@@ -21,7 +21,7 @@ class Journal:
         self._file.write(pickle.dumps(entry))
 
     def take(self) -> list[Any]:
-        """Empties it. An entry that was cut short is left out."""
+        """Returns the entries and empties the journal. A half-written entry is left out."""
         entries = []
         with open(os.dup(self._file.fileno()), "rb") as reader:
             reader.seek(0)

@@ -1,4 +1,4 @@
-"""What a sandbox can be asked: any function of its `Session`. Those that judge are here."""
+"""Functions that a worker calls inside its sandbox. Each takes the `Session` first."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from opfuzz._core.case import Case
 from opfuzz._core.charts import Histogram
 from opfuzz._core.coverage import Coverage
 from opfuzz._core.findings import Finding
-from opfuzz._engine.sandbox.forking import Heap, long_turns
+from opfuzz._engine.sandbox.forking import Heap, long_time_slices
 from opfuzz._generate.build import build_case
 from opfuzz._generate.recipe import Recipe
 from opfuzz._judge.judge import Judge, Pace
@@ -21,19 +21,20 @@ _CHART_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class Answer:
-    """A verdict, as far as the worker needs it."""
+    """What a sandbox says about one case: the part of the verdict that the worker needs."""
 
     findings: tuple[Finding, ...]
     coverage: Coverage
     fingerprint: bytes
-    # As it was run. Left out where a recipe gives it, as that is cheaper than sending it.
+    # The case as it was run. None if the worker can build it from its recipe, which is cheaper.
     case: Case | None
     is_out_of_memory: bool = False
     # Of each tensor that the op was given.
     layouts: dict[str, str] = field(default_factory=dict)
-    # None where no gradient was asked for, or where it says nothing about the op.
+    # Whether the op gave gradients. None if none was asked for, or the case cannot tell.
     has_backward: bool | None = None
-    doubt: str | None = None
+    # For a saved case that now passes: why that does not prove a fix.
+    why_inconclusive: str | None = None
 
 
 @dataclass
@@ -41,42 +42,41 @@ class Session:
     """What lives in a sandbox from one request to the next."""
 
     judge: Judge
-    # Leaves an answer in the journal.
-    note: Callable[[Answer], None]
+    write_journal: Callable[[Answer], None]
     # None in the caller's own process, whose memory opfuzz leaves alone.
     heap: Heap | None = None
     # Whether the worker is sent the case before its backward, in case the process dies there.
-    shares_case: bool = False
+    sends_case: bool = False
 
 
 def judge_one(session: Session, work: Recipe | Case, pace: Pace) -> Answer:
-    judge, session.shares_case = session.judge, isinstance(work, Case)
+    judge, session.sends_case = session.judge, isinstance(work, Case)
     try:
-        return _answer(judge, as_case(judge.spec, work), pace, is_given=session.shares_case)
+        return _answer(judge, as_case(judge.spec, work), pace, is_given=session.sends_case)
     finally:
-        session.shares_case = False
+        session.sends_case = False
 
 
 def judge_series(
     session: Session, recipes: Sequence[Recipe], seconds: float, is_first: bool
 ) -> Answer:
-    """Goes on until a case needs the worker's attention or the time is up.
+    """Judges recipes until one fails, the device is out of memory, or the time is up.
 
-    Gives the last answer, and notes those before it.
+    Returns the last answer. Those before it go to the journal.
     """
     judge, deadline = session.judge, time.monotonic() + seconds
     if is_first:
-        # What it has learnt must not depend on which chunks this worker had before.
+        # The shortcut learns from cases. A verdict must not depend on the worker's earlier chunks.
         judge.shortcut = Shortcut()
-    with long_turns(judge.judging.timeout):
+    with long_time_slices(judge.judging.timeout):
         for count, recipe in enumerate(recipes, 1):
             last = _answer(judge, build_case(judge.spec, recipe), "search", is_given=False)
             is_over = count == len(recipes) or time.monotonic() > deadline
             if is_over or last.findings or last.is_out_of_memory:
                 break
-            session.note(last)
+            session.write_journal(last)
     if session.heap:
-        session.heap.give_back_spare()
+        session.heap.trim()
     return last
 
 
@@ -106,7 +106,7 @@ def _answer(judge: Judge, case: Case, pace: Pace, is_given: bool) -> Answer:
         case.fingerprint(),
         ran,
         verdict.is_out_of_memory,
-        layouts={name: operand.layout for name, operand in case.tensors.items()},
+        layouts=case.layouts,
         has_backward=verdict.trial.outcome.has_backward if verdict.trial else None,
-        doubt=verdict.doubt,
+        why_inconclusive=verdict.doubt,
     )

@@ -1,4 +1,4 @@
-"""A worker's hold on the process in which the op runs. However that ends, it is an answer."""
+"""Has cases judged in the process where the op runs, and turns a crash or hang into a finding."""
 
 import contextlib
 import math
@@ -27,10 +27,10 @@ from opfuzz._judge.severity import graded
 from opfuzz._spec.model import Spec
 
 Arguments = TypeVarTuple("Arguments")
-Reply = TypeVar("Reply")
+T = TypeVar("T")
 
 _HISTORY = 512
-# After so long the worker gets its answers, and looks at what the op has leaked.
+# A series of cases returns to the worker after so long, which then checks for leaks.
 _SERIES_SECONDS = 0.2
 _BACK_OFF_SECONDS = 0.5
 _BACKED_OFF = "The device ran out of memory, so a worker freed all of its own and tried again."
@@ -45,15 +45,15 @@ class Sandbox:
         self.spec, self.judging, self._host, self.on_search = spec, judging, host, on_search
         self.environment: dict[str, str] = {}
         self.terms: dict[str, str] = {}
-        # The recipes that the present child has run. An op may keep state.
+        # The recipes that the present child has run. An op with state may need them to fail again.
         self.history: deque[Recipe] = deque(maxlen=_HISTORY)
         self._journal = Journal()
         # The fewest elements for which even a fresh process found no memory on the device.
-        self._too_many = math.inf
+        self._least_out_of_memory = math.inf
 
     @contextlib.contextmanager
-    def under(self, judging: Judging) -> Iterator["Sandbox"]:
-        """Another sandbox, which meanwhile takes this one's place."""
+    def replaced(self, judging: Judging) -> Iterator["Sandbox"]:
+        """Closes this sandbox, and gives a temporary one with other settings."""
         self.close()
         try:
             yield Sandbox(self.spec, judging, self._host)
@@ -67,9 +67,9 @@ class Sandbox:
         try:
             self.environment, self.terms = self._host.start(self.spec, self.judging, self._journal)
         except Died as died:
-            how = "did not end" if died.why == "time" else f"ended the process ({died.ending})"
-            words = "".join(f" {line}" for line in crash_log.last_words(died.log))
-            raise self.spec.op.place.error(f"importing the spec's code {how}.{words}") from None
+            how = "did not end" if died.why == "time" else f"ended the process ({died.exit_text})"
+            notes = "".join(f" {line}" for line in crash_log.crash_notes(died.log))
+            raise self.spec.op.place.error(f"importing the spec's code {how}.{notes}") from None
 
     def close(self) -> None:
         """The next request gets a fresh process."""
@@ -77,14 +77,14 @@ class Sandbox:
 
     def call(
         self,
-        function: Callable[[Session, *Arguments], Reply],
+        function: Callable[[Session, *Arguments], T],
         *arguments: *Arguments,
         limits: Judging | None = None,
-    ) -> Reply:
-        """Calls the function inside. Raises Died or Stopped."""
+    ) -> T:
+        """Calls the function in the sandbox. Raises Died or Stopped."""
         self.start()
-        reply: Reply = self._host.ask((function, arguments), limits or self.judging)
-        return reply
+        returned: T = self._host.ask((function, arguments), limits or self.judging)
+        return returned
 
     def judge(
         self, work: Recipe | Case, limits: Judging | None = None, pace: Pace = "full"
@@ -97,33 +97,33 @@ class Sandbox:
         """As `judge` on each, without a round trip for each. None starts after the deadline."""
         done = 0
         while done < len(recipes) and (not done or time.monotonic() < deadline):
-            self._start_afresh_if_leaking()
+            self._restart_if_leaking()
             seconds = min(deadline - time.monotonic(), _SERIES_SECONDS)
             try:
-                ending: Answer | Exception = self.call(
+                last: Answer | Exception = self.call(
                     requests.judge_series, recipes[done:], seconds, not done
                 )
             except (Died, Stopped, OpfuzzError) as problem:
-                ending = problem
+                last = problem
             for answer in (earlier := self._journal.take()):
                 self.history.append(recipes[done])
                 done += 1
                 yield answer
             self.history.append(recipe := recipes[done])
             done += 1
-            if isinstance(ending, Died) and ending.why == "memory" and earlier:
+            if isinstance(last, Died) and last.why == "memory" and earlier:
                 # The limit is for one case, and those before it may have leaked.
                 yield self.judge(recipe)
-            elif isinstance(ending, Died):
-                died = self._explain(ending, build_case(self.spec, recipe), self.judging)
+            elif isinstance(last, Died):
+                died = self._explain(last, build_case(self.spec, recipe), self.judging)
                 yield self._graded(died, self.judging)
-            elif isinstance(ending, Exception):
-                raise ending
+            elif isinstance(last, Exception):
+                raise last
             else:
-                yield self._retried_if_full(self._cleared_up(ending), recipe, self.judging, "full")
+                yield self._retried_if_full(self._after_answer(last), recipe, self.judging, "full")
 
     def chart(self, case: Case, finding: Finding) -> Histogram | None:
-        """None unless it is a sampler's failure, and the op lasts through further draws."""
+        """A histogram of a failing sampler's draws. None for other ops, or if drawing fails."""
         with contextlib.suppress(Died, OpfuzzError):
             if finding.is_about_draws:
                 return self.call(requests.histogram, case)
@@ -132,26 +132,28 @@ class Sandbox:
     def _retried_if_full(
         self, answer: Answer, work: Recipe | Case, limits: Judging, pace: Pace
     ) -> Answer:
+        """Judges the case once more, in a new process, if the device ran out of memory."""
         if not answer.is_out_of_memory:
             return answer
         elements = as_case(self.spec, work).elements
-        if 2 * elements < self._too_many:
-            # A fresh process holds nothing, and meanwhile the other workers get on.
+        if 2 * elements < self._least_out_of_memory:
+            # Closing frees our device memory, and the pause lets other workers free theirs.
             self.close()
             time.sleep(_BACK_OFF_SECONDS)
             answer = self._judge(work, limits, pace)
-            self._too_many = elements if answer.is_out_of_memory else self._too_many
+            if answer.is_out_of_memory:
+                self._least_out_of_memory = elements
             answer.coverage.notes.add(_BACKED_OFF)
         return answer
 
-    def _start_afresh_if_leaking(self) -> None:
+    def _restart_if_leaking(self) -> None:
         # A slow leak is not the fault of the case that happens to cross the limit.
         if self._host.leaked() > self.judging.memory / 2:
             self.close()
         self.start()
 
     def _judge(self, work: Recipe | Case, limits: Judging, pace: Pace) -> Answer:
-        self._start_afresh_if_leaking()
+        self._restart_if_leaking()
         if isinstance(work, Recipe):
             self.history.append(work)
         try:
@@ -159,12 +161,12 @@ class Sandbox:
         except Died as died:
             case = died.case or as_case(self.spec, work)
             return self._graded(self._explain(died, case, limits), limits)
-        return self._cleared_up(answer)
+        return self._after_answer(answer)
 
     def _graded(self, answer: Answer, limits: Judging) -> Answer:
-        """For a crash or a hang, which the judge did not live to grade."""
+        """Gives a crash or a hang its severity, which the judge in the dead child could not."""
 
-        def afresh(case: Case) -> tuple[Finding, ...]:
+        def judge_in_new_process(case: Case) -> tuple[Finding, ...]:
             try:
                 return self.call(requests.judge_one, case, "quick", limits=limits).findings
             except Died as died:
@@ -174,13 +176,14 @@ class Sandbox:
 
         assert answer.case
         history = list(self.history)
-        findings = graded(self.spec, answer.case, answer.findings, afresh)
-        # A search asks next for the calls that led to the loss.
+        findings = graded(self.spec, answer.case, answer.findings, judge_in_new_process)
+        # Grading restarted the child, but a search still needs the calls that led to the crash.
         self.history.clear()
         self.history.extend(history)
         return replace(answer, findings=findings)
 
-    def _cleared_up(self, answer: Answer) -> Answer:
+    def _after_answer(self, answer: Answer) -> Answer:
+        """Adds what the op printed to its findings, and ends a child that may be damaged."""
         if answer.case and answer.findings and (printed := crash_log.printed(self._host.printed())):
             findings = (replace(f, notes=f.notes + printed) for f in answer.findings)
             answer = replace(answer, findings=tuple(findings))
@@ -194,25 +197,28 @@ class Sandbox:
             if died.why == "memory" or (died.why == "time" and died.phase == "judge"):
                 note = f"Cases that need too much {died.why} to judge are unjudged."
                 coverage = Coverage.of_unjudged_case(case.elements, note, f"too much {died.why}")
-                doubt = f"nothing was judged. {note}"
-                return Answer((), coverage, case.fingerprint(), case, doubt=doubt)
-            self._blame_reference(died, case)
+                why = f"nothing was judged. {note}"
+                return Answer((), coverage, case.fingerprint(), case, why_inconclusive=why)
+            self._raise_if_reference_died(died, case)
             who = "The op returned, but may have damaged memory, as something later"
         limit = f"{limits.memory / 2**30:.3g} GiB"
         check, kind, message = {
-            "death": (CRASH, Kind(died.ending), f"{who} ended the process with {died.ending}."),
+            "death": (
+                CRASH,
+                Kind(died.exit_text),
+                f"{who} ended the process with {died.exit_text}.",
+            ),
             "memory": (CRASH, Kind.MEMORY, f"{who} took more than {limit} of host memory."),
             "time": (TIMEOUT, Kind.TIME, f"{who} did not return within {limits.timeout:g} s."),
         }[died.why]
         subject = died.phase if died.phase in OP_PHASES else "forward"
-        finding = Finding(check, subject, kind, message, notes=crash_log.last_words(died.log))
+        finding = Finding(check, subject, kind, message, notes=crash_log.crash_notes(died.log))
         known = known_reason(self.spec, case, self.environment["device"], finding)
-        layouts = {name: operand.layout for name, operand in case.tensors.items()}
         findings = (replace(finding, known=known, terms=self.terms),)
-        return Answer(findings, Coverage(), case.fingerprint(), case, layouts=layouts)
+        return Answer(findings, Coverage(), case.fingerprint(), case, layouts=case.layouts)
 
-    def _blame_reference(self, died: Died, case: Case) -> None:
-        """Raises if it was the reference, and not the op, that hung or crashed."""
+    def _raise_if_reference_died(self, died: Died, case: Case) -> None:
+        """A hang outside the op is the reference's. After a crash, it is run alone to find out."""
         history = list(self.history)
         with contextlib.suppress(Died):
             if died.why != "time":
@@ -223,7 +229,7 @@ class Sandbox:
                 self.history.extend(history)
                 return
         reference = self.spec.numpy_reference or self.spec.reference or self.spec.op
-        how = "did not return" if died.why == "time" else f"ended the process with {died.ending}"
+        how = "did not return" if died.why == "time" else f"ended the process with {died.exit_text}"
         shapes = ", ".join(f"{name} {list(o.shape)}" for name, o in case.tensors.items())
         raise SpecError(
             str(reference.place.error(f"as the reference, in float64, this {how} (on {shapes})."))

@@ -14,7 +14,7 @@ from opfuzz._core.case import as_bytes, dtype_name, torch_dtype
 def send(connection: Connection, message: object) -> None:
     buffer = io.BytesIO()
     pickler = pickle.Pickler(buffer)
-    # torch's own ways go through shared memory, which a killed process leaks, or are slow.
+    # torch pickles a tensor slowly, or through shared memory, which a killed process leaks.
     pickler.dispatch_table = {Tensor: _reduce}
     pickler.dump(message)
     connection.send_bytes(buffer.getbuffer())

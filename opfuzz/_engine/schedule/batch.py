@@ -10,7 +10,7 @@ from opfuzz._engine.process.workers import Workers, idle
 def replies(
     workers: Workers, jobs: Sequence[Job[Reply]], is_interrupted: Callable[[], bool]
 ) -> Iterator[Reply | Problem | None]:
-    """One for each job, in their order. None for a job that an interrupt came before."""
+    """One for each job, in their order. None for a job that had not ended at an interrupt."""
     waiting, done = deque(jobs), dict[int, Reply | Problem | None]()
     for job in jobs:
         while id(job) not in done and not is_interrupted():

@@ -7,13 +7,14 @@ from opfuzz._core.coverage import Volume, trials_to_rule_out
 from opfuzz._engine.messages import CHUNK
 from opfuzz._spec.model import Spec
 
-# Further chunks make up for cases that were drawn twice, unless the domain has run out.
-_TOP_UPS = 8
-# Repeats are told only of so many first cases, which keeps memory flat in a long run.
+# Duplicate cases are replaced by new ones only so many times, as a small domain may have no more.
+_MOST_TOP_UPS = 8
+# Only so many fingerprints are kept to detect duplicates, which bounds memory in a long run.
 _REMEMBERED = 20_000
-# Enough to meet, 99 times in 100, a fault that needs one float32 draw at its extreme.
+# The masked entries that a sampler must skip to hit, 99 times in 100, a fault that shows only when
+# a float32 random number takes its extreme value.
 _MASKED = trials_to_rule_out(2.0**-25)
-# How many times the usual cases may go into that, and into a rate that the spec asks for.
+# The most cases, as multiples of the usual count, to spend on that and on the spec's `rate`.
 _MASKED_EFFORT, _RATE_EFFORT = 3, 20
 
 
@@ -25,7 +26,7 @@ class Budget:
         self._draws = settings.draws if spec.is_random else None
         # The cases that are yet to be handed out.
         self.left = CHUNK if self._draws else settings.cases
-        # With those of other shards.
+        # The distinct cases so far, those of other shards included.
         self.distinct = 0
         self._planned = self._top_ups = 0
         self._fingerprints: set[bytes] = set()
@@ -43,7 +44,7 @@ class Budget:
             self._fingerprints.add(fingerprint)
         return True
 
-    def forget(self) -> None:
+    def forget_fingerprints(self) -> None:
         self._fingerprints.clear()
 
     def share_done(self, volume: Volume) -> float:
@@ -51,7 +52,7 @@ class Budget:
         return min(share, 1.0)
 
     def further_cases(self, volume: Volume) -> int:
-        """Once all that were planned have passed."""
+        """How many cases to add, once all the planned ones have passed."""
         settings = self._settings
         if self._draws:
             return self._cases_for(self._draws, volume.draws, 5 * self._planned)
@@ -65,13 +66,11 @@ class Budget:
             if for_rate or for_masks:
                 return max(for_rate, for_masks)
         self._top_ups += 1
-        return settings.cases - self.distinct if self._top_ups <= _TOP_UPS else 0
+        return settings.cases - self.distinct if self._top_ups <= _MOST_TOP_UPS else 0
 
     def _cases_for(self, wanted: int, reached: int, most: int) -> int:
-        """The further cases that should reach a volume, with at most so many in all."""
+        """The cases to add for a count to grow from `reached` to `wanted`. `most` caps the sum."""
         if not 0 < reached < wanted:
             return 0
-        return max(
-            min(math.ceil(self._planned * wanted / reached / CHUNK) * CHUNK, most) - self._planned,
-            0,
-        )
+        total = math.ceil(self._planned * wanted / reached / CHUNK) * CHUNK
+        return max(min(total, most) - self._planned, 0)

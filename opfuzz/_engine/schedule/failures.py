@@ -1,4 +1,4 @@
-"""The failures of one spec in one dtype, and the hits that wait to be shrunk. Each is kept once."""
+"""The failures of one spec in one dtype, and the hits to shrink, without duplicates."""
 
 from opfuzz._core.findings import Finding, GradedIdentity, Severity
 from opfuzz._core.results import Failure, Result, worst_first
@@ -10,8 +10,9 @@ class Failures:
         self._result = result
         # The next to be shrunk comes first.
         self.hits: list[Hit] = []
+        # The findings that already have a hit or a failure.
         self.seen: set[GradedIdentity] = set()
-        # Each failure, with the chunk and position where it was found.
+        # Each failure, with the chunk and position where it was found. None for a saved case.
         self._origins: list[tuple[Failure, tuple[int, int] | None]] = []
 
     @property
@@ -20,7 +21,7 @@ class Failures:
 
     @property
     def has_worse_hit(self) -> bool:
-        """Than any of the failures."""
+        """Whether a hit is more severe than every failure so far."""
         return any(hit.finding.rank < self._result.rank for hit in self.hits)
 
     def add_hit(self, hit: Hit) -> None:
@@ -40,21 +41,21 @@ class Failures:
         self._result.failures[position].take_in(finding)
         self._sort_hits()
 
-    def before(self, hit: Hit) -> tuple[tuple[Failure, bool], ...]:
+    def earlier_than(self, hit: Hit) -> tuple[tuple[Failure, bool], ...]:
         """The failures so far, each with whether it came from the same case."""
         alike = [failure for failure, origin in self._origins if origin == (hit.number, hit.index)]
         return tuple((f, any(f is other for other in alike)) for f in self._result.failures)
 
-    def is_listed(self, finding: Finding) -> bool:
-        """Whether a failure shows it too, or is worse. It is then listed there, with no case."""
+    def absorb(self, finding: Finding) -> bool:
+        """Lists the finding under a failure that has it too, or is worse. False if none is."""
         failures = self._result.failures
-        if any(finding.graded_identity in told.covers for f in failures for told in f.findings):
+        if any(finding.graded_identity in own.covers for f in failures for own in f.findings):
             return True
         if worse := next((failure for failure in failures if failure.outranks(finding)), None):
             worse.take_in(finding)
         return worse is not None
 
     def _sort_hits(self) -> None:
-        self.hits = [hit for hit in self.hits if not self.is_listed(hit.finding)]
-        # Values first: they are the simplest way to show a fault that spoils gradients too.
+        self.hits = [hit for hit in self.hits if not self.absorb(hit.finding)]
+        # Values before gradients: if a fault breaks both, the values show it more simply.
         self.hits.sort(key=lambda hit: (hit.finding.rank, hit.finding.is_about_gradient))

@@ -44,14 +44,14 @@ def plan(targets: Sequence[Target], settings: Settings, report: Report) -> list[
         for dtype in (dtype for dtype in settings.dtypes if dtype not in spec.dtypes):
             reason = f"the spec's dtypes are {', '.join(spec.dtypes)}."
             results.append(Result(target, dtype, "skipped", reason))
-        for dtype in (d for d in spec.dtypes if d in settings.dtypes or not settings.dtypes):
+        for dtype in settings.chosen(spec.dtypes):
             results.append(Result(target, dtype))
             work.append((results[-1], spec))
     settings = shared_out(settings, len(work), report)
     units, saved = [], dict[Target, list[tuple[Path, Record]]]()
     for position, (result, spec) in enumerate(work):
         sample, target = spec.checks.get("sample"), result.target
-        # How many cases such a sampler gets depends on what all the earlier ones drew.
+        # Shards cannot split a sampler whose number of cases depends on how much it has drawn.
         is_whole = (
             sample is not None
             and not settings.time
@@ -60,6 +60,7 @@ def plan(targets: Sequence[Target], settings: Settings, report: Report) -> list[
         if part := _part(position, len(work), settings.shard, is_whole):
             if target not in saved:
                 saved[target] = list(_saved_cases(spec, settings, report))
+            # Only the first of a unit's shards replays its saved cases.
             own = [case for case in saved[target] if case[1].dtype == result.dtype and not part[0]]
             replays = [_replay(target, settings, *case) for case in own]
             units.append(Unit(result, settings, replays, spec, part))
@@ -69,6 +70,7 @@ def plan(targets: Sequence[Target], settings: Settings, report: Report) -> list[
 
 
 def shared_out(settings: Settings, units: int, report: Report) -> Settings:
+    """Lowers the default number of cases, if the run has so many units that it would be long."""
     share = max(_RUN_CASES // max(units, 1), _LEAST_CASES)
     if not settings.seeks_volume or settings.time or share >= settings.cases:
         return settings
@@ -82,7 +84,10 @@ def shared_out(settings: Settings, units: int, report: Report) -> Settings:
 def _part(
     position: int, units: int, shard: tuple[int, int], is_whole: bool
 ) -> tuple[int, int] | None:
-    """This shard's place among those that share a unit. Only the last round of units is split."""
+    """This shard's index among the shards that work on a unit, and their count. None if not one.
+
+    Whole units go to the shards in turn. Only the remainder is split between shards.
+    """
     index, shards = shard[0] - 1, shard[1]
     dealt = units - units % shards
     if position < dealt or is_whole:
@@ -112,5 +117,11 @@ def _is_within(folder: Path, limits: Limits) -> bool:
 
 def _replay(target: Target, settings: Settings, folder: Path, record: Record) -> Replay:
     return Replay(
-        target, folder, record, settings.judging, False, settings.report_known, allow=settings.allow
+        target,
+        folder,
+        record,
+        settings.judging,
+        thorough=False,
+        report_known=settings.report_known,
+        allow=settings.allow,
     )

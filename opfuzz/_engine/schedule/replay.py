@@ -42,9 +42,9 @@ def replay(
         return
     with pools(settings.workers, False) as pool:
         pool.describe(settings.device, is_interrupted)
-        answers = batch.replies(pool, jobs, is_interrupted)
+        replies = batch.replies(pool, jobs, is_interrupted)
         for step in steps:
-            yield step if isinstance(step, Replayed) else _verdict(step, next(answers))
+            yield step if isinstance(step, Replayed) else _verdict(step, next(replies))
 
 
 def prepare(folders: Sequence[Path], settings: ReplaySettings) -> Iterator[Replay | Replayed]:
@@ -58,13 +58,15 @@ def prepare(folders: Sequence[Path], settings: ReplaySettings) -> Iterator[Repla
 
 
 def pruned(verdict: Replayed, op: str | None) -> Replayed:
-    """Deletes the case if it is fixed. That another op passes it shows no such thing."""
+    """Deletes a fixed case, but only if it was replayed with the op that had failed it."""
     if verdict.status != "fixed":
         return verdict
     if op != verdict.op:
-        return replace(verdict, remarks=(*verdict.remarks, "Kept, as it is another op's case."))
+        return replace(
+            verdict, remarks=(*verdict.remarks, "Kept, as it was found with another op.")
+        )
     try:
-        # Only opfuzz's own files: whatever else was put beside them stays.
+        # Only opfuzz's own files: whatever else is in the folder stays.
         for name in (TENSOR_FILE, RECORD_FILE):
             (verdict.case / name).unlink()
     except OSError as error:
@@ -113,6 +115,7 @@ def _prepare(
 
 
 def _place_of(record: Record, specs: Sequence[Path], own: dict[str, list[Path]]) -> Path:
+    """The entry of --specs that holds the case's spec, or else the last."""
     paths = own.get(record.spec, ())
     return next((s for s in specs if any(path.is_relative_to(s) for path in paths)), specs[-1])
 
@@ -135,10 +138,10 @@ def _own_spec(record: Record, specs: Sequence[Path], own: dict[str, list[Path]])
     return paths[0]
 
 
-def _verdict(job: Replay, answer: Replayed | Problem | None) -> Replayed:
-    if isinstance(answer, Replayed):
-        return answer
-    if answer is None:
+def _verdict(job: Replay, reply: Replayed | Problem | None) -> Replayed:
+    if isinstance(reply, Replayed):
+        return reply
+    if reply is None:
         return Replayed(job.folder, "skipped", "the replay was interrupted.")
     record = job.record
-    return Replayed(job.folder, answer.status, answer.message, record.spec, record.dtype)
+    return Replayed(job.folder, reply.status, reply.message, record.spec, record.dtype)

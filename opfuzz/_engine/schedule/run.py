@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from opfuzz._config.settings import Settings
@@ -12,6 +13,7 @@ from opfuzz._engine.process.workers import Pools, Slot, Workers, busy, idle
 from opfuzz._engine.schedule.plan import plan
 from opfuzz._engine.schedule.unit import Task, Unit
 
+# With --time, the most seconds that one search job gets.
 _LONGEST_SLICE = 2.0
 
 
@@ -42,102 +44,118 @@ def run(
     report.seconds = time.monotonic() - began
 
 
+@dataclass(frozen=True)
+class _Running:
+    unit: Unit
+    task: Task[Any]
+    # When it was handed out, by the wall clock and by the clock of --time.
+    began: float
+    searched_before: float
+
+
 class _Supervisor:
     def __init__(
         self, units: list[Unit], settings: Settings, report: Report, pool: Workers
     ) -> None:
         self.units, self.settings, self.report, self.pool = units, settings, report, pool
         self.open = list(units)
-        # By a running job's identity: its unit and task, and both clocks at its start.
-        self.owners: dict[int, tuple[Unit, Task[Any], float, float]] = {}
+        # By the `id` of its job.
+        self.running: dict[int, _Running] = {}
+        # The clock of --time. It runs only while some worker searches.
         self.searched_seconds = 0.0
         self.is_interrupted = False
         # With --fail-fast, the unit whose failure ends the run.
-        self.first: Unit | None = None
+        self.first_failed: Unit | None = None
 
     def work(self, is_interrupted: Callable[[], bool]) -> Iterator[Event]:
         while self.open:
             self.is_interrupted = is_interrupted()
-            self._end_what_must_end()
+            self._apply_stops()
             self._hand_out()
             before, was_searching = time.monotonic(), any(w.is_searching for w in self.pool.slots)
-            answers = self.pool.replies() if busy(self.pool) else []
+            replies = self.pool.replies() if busy(self.pool) else []
             self.searched_seconds += (time.monotonic() - before) * was_searching
-            for job, answer in answers:
-                yield from self._take(job, answer)
+            for job, reply in replies:
+                yield from self._take(job, reply)
             for unit in [unit for unit in self.open if unit.is_done]:
-                unit.settle()
+                unit.finish()
                 self.open.remove(unit)
                 self.report.errors += unit.errors
                 yield Settled(unit.result)
             yield self._progress()
 
     def _take(self, job: Job[Any], reply: Any) -> Iterator[Event]:
-        unit, task, began, handed_out = self.owners.pop(id(job))
-        unit.result.seconds += time.monotonic() - handed_out
+        running = self.running.pop(id(job))
+        unit, task = running.unit, running.task
+        unit.result.seconds += time.monotonic() - running.began
         if task.seconds is not None:
-            unit.seconds += self.searched_seconds - began - task.seconds
+            # The time that it took replaces the time that it was promised.
+            unit.seconds += self.searched_seconds - running.searched_before - task.seconds
         if isinstance(reply, Problem):
             unit.take_problem(reply)
             reply = None
         if failure := task.take(reply):
             yield Found(unit.result, failure)
-        if unit.ending and unit.ending.status == "error":
+        if unit.stop_reason and unit.stop_reason.status == "error":
             # The spec's other dtypes would only repeat the mistake in other words.
             for other in self.open:
                 if other.result.target == unit.result.target:
-                    other.end("error", unit.ending.message)
+                    other.stop("error", unit.stop_reason.message)
         if self.settings.fail_fast and unit.has_failed:
-            self.first = self.first or unit
+            self.first_failed = self.first_failed or unit
 
-    def _end_what_must_end(self) -> None:
+    def _apply_stops(self) -> None:
+        """Stops units and their jobs, for an interrupt, --fail-fast or --time."""
         is_late = self.settings.time is not None and self.searched_seconds >= self.settings.time
         for unit in self.open:
             if self.is_interrupted:
-                unit.end("skipped", "the run was interrupted.")
-            elif self.first:
-                unit.end("skipped", "--fail-fast stopped the run.")
-                if unit.failures.hits and (
-                    unit is not self.first or not unit.failures.has_worse_hit
-                ):
+                unit.stop("skipped", "the run was interrupted.")
+            elif self.first_failed:
+                unit.stop("skipped", "--fail-fast stopped the run.")
+                keeps_hits = unit is self.first_failed and unit.failures.has_worse_hit
+                if unit.failures.hits and not keeps_hits:
                     unit.drop_hits("--fail-fast stopped the run before its failure was saved.")
             elif is_late:
                 unit.is_out_of_time = True
-        for worker in busy(self.pool):
-            unit = self.owners[id(worker.job)][0]
-            if isinstance(worker.job, Shrink):
-                if self.is_interrupted and worker.job.has_time:
-                    self.pool.stop(worker)
-            elif unit.ending:
-                self.pool.stop(worker)
+        for slot in busy(self.pool):
+            unit = self.running[id(slot.job)].unit
+            if isinstance(slot.job, Shrink):
+                if self.is_interrupted and slot.job.has_time:
+                    self.pool.stop(slot)
+            elif unit.stop_reason:
+                self.pool.stop(slot)
 
     def _hand_out(self) -> None:
-        for worker in idle(self.pool):
+        for slot in idle(self.pool):
             if unit := next((unit for unit in self.open if unit.can_shrink), None):
                 task = unit.next_shrink(self.report.environment, not self.is_interrupted)
-            elif unit := self._next_to_try(worker):
-                task = unit.next_try(self._slice())
+            elif unit := self._next_to_test(slot):
+                task = unit.next_test(self._slice())
                 unit.seconds += task.seconds or 0
             else:
                 return
-            self.owners[id(task.job)] = unit, task, self.searched_seconds, time.monotonic()
-            self.pool.submit(worker, task.job)
+            self.running[id(task.job)] = _Running(
+                unit, task, time.monotonic(), self.searched_seconds
+            )
+            self.pool.submit(slot, task.job)
 
-    def _next_to_try(self, worker: Slot) -> Unit | None:
-        """A worker keeps to its spec, as another one means new imports and a new driver."""
+    def _next_to_test(self, slot: Slot) -> Unit | None:
+        """The unit that has had the fewest slices of --time, and then one of the worker's own spec.
+
+        Changing to another spec costs new imports and a new start of the device's driver.
+        """
         taken = [other.target for other in busy(self.pool)]
-        own = worker.target
-        turn = self._slice() or 1.0
+        slice_seconds = self._slice() or 1.0
 
         def rank(unit: Unit) -> tuple[float, bool, int, int]:
             target = unit.result.target
-            rounds = -(-unit.seconds // turn)
-            return rounds, target != own, taken.count(target), unit.running
+            slices = -(-unit.seconds // slice_seconds)
+            return slices, target != slot.target, taken.count(target), unit.running
 
-        return min((unit for unit in self.open if unit.can_try), key=rank, default=None)
+        return min((unit for unit in self.open if unit.can_test), key=rank, default=None)
 
     def _slice(self) -> float | None:
-        """Short enough that every unit has had a turn when half of the time is gone."""
+        """The seconds for one search job: few enough to reach every unit in half of --time."""
         if self.settings.time is None:
             return None
         share = self.settings.time * min(len(self.pool.slots) / len(self.units), 1) / 2
@@ -148,9 +166,9 @@ class _Supervisor:
             share = sum(unit.share_done for unit in self.units) / len(self.units)
         else:
             share = min(self.searched_seconds / self.settings.time, 1.0)
-        jobs = sorted(busy(self.pool), key=lambda worker: not isinstance(worker.job, Shrink))
-        if not jobs:
+        slots = sorted(busy(self.pool), key=lambda slot: not isinstance(slot.job, Shrink))
+        if not slots:
             return Progressed(share, "")
-        result = self.owners[id(jobs[0].job)][0].result
-        verb = "shrinking" if isinstance(jobs[0].job, Shrink) else "testing"
+        result = self.running[id(slots[0].job)].unit.result
+        verb = "shrinking" if isinstance(slots[0].job, Shrink) else "testing"
         return Progressed(share, f"{verb} {result.spec} {result.dtype}")

@@ -1,4 +1,4 @@
-"""The status that one spec has earned in one dtype."""
+"""The status of one spec in one dtype."""
 
 from opfuzz._core.coverage import trials_to_rule_out
 from opfuzz._core.results import NOT_IN_SHARD, Result
@@ -6,14 +6,19 @@ from opfuzz._engine.messages import Problem
 from opfuzz._engine.schedule.budget import Budget
 
 
-def status_of(result: Result, ending: Problem | None, budget: Budget) -> tuple[str, str | None]:
-    """With the reason for it. `ending` is what stopped the search early."""
+def status_of(
+    result: Result, stop_reason: Problem | None, budget: Budget
+) -> tuple[str, str | None]:
+    """The status and the reason for it. `stop_reason` is None if the search was complete."""
     coverage = result.coverage
     if result.failures:
-        return "failed", ending.message if ending and ending.status == "error" else None
-    if ending:
-        is_partial = ending.status == "skipped" and result.cases
-        return "inconclusive" if is_partial else ending.status, ending.message
+        return (
+            "failed",
+            stop_reason.message if stop_reason and stop_reason.status == "error" else None,
+        )
+    if stop_reason:
+        is_partial = stop_reason.status == "skipped" and result.cases
+        return "inconclusive" if is_partial else stop_reason.status, stop_reason.message
     if not result.cases and budget.distinct:
         return "skipped", NOT_IN_SHARD
     if not result.cases:
@@ -27,5 +32,5 @@ def status_of(result: Result, ending: Problem | None, budget: Budget) -> tuple[s
     if coverage.why_vacuous:
         return "inconclusive", coverage.why_vacuous
     if budget.rate and coverage.volume.draws < (needed := trials_to_rule_out(budget.rate)):
-        return "inconclusive", f"its rate of {budget.rate:g} takes --draws {needed}."
+        return "inconclusive", f"ruling out its rate of {budget.rate:g} takes --draws {needed}."
     return "passed", None

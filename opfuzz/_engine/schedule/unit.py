@@ -1,4 +1,7 @@
-"""The work on one spec in one dtype: its saved cases, then its search, and its hits in turn."""
+"""A unit is one spec in one dtype.
+
+It replays its saved cases, then searches new ones chunk by chunk, and shrinks one hit at a time.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
@@ -29,7 +32,7 @@ from opfuzz._spec.model import Spec
 @dataclass(frozen=True)
 class Task(Generic[Reply]):
     job: Job[Reply]
-    # Is given the reply, or None if there is none. Returns the new failure, if it holds one.
+    # Takes the reply, or None if the job gave none. Returns the reply's failure, if that is new.
     take: Callable[[Reply | None], Failure | None]
     # Its share of --time.
     seconds: float | None = None
@@ -46,25 +49,27 @@ class Unit:
     ) -> None:
         self.result, self.settings, self.spec, self._part = result, settings, spec, part
         self.failures, self._budget = Failures(result), Budget(settings, spec)
-        # Of --time.
+        # How much of --time it has used, or has been promised.
         self.seconds = 0.0
         self.errors: list[str] = []
-        # Set when no further case is to be tried.
-        self.ending: Problem | None = None
+        # Why it stopped early. Once this is set, no further case is tested.
+        self.stop_reason: Problem | None = None
         self.is_out_of_time = False
         self._saved = deque(saved)
+        # The replays that are running, the chunks handed out, and the chunks added to the result.
         self._replaying = self._issued = self._merged = 0
         self._is_shrinking = self._is_cut_short = False
-        # By number, the chunks that wait for earlier ones.
+        # By number, the finished chunks that wait for an earlier one before they are merged.
         self._chunks: dict[int, Searched] = {}
 
     @property
     def running(self) -> int:
-        return self._trying + self._is_shrinking
+        """How many of its jobs are with workers."""
+        return self._testing + self._is_shrinking
 
     @property
     def can_shrink(self) -> bool:
-        """A mild hit waits for the end of the search, as a worse one may take its place."""
+        """A hit less severe than `wrong` waits until the search ends: a worse one may follow."""
         if not self.failures.hits or self._is_shrinking:
             return False
         return self.failures.hits[0].finding.is_wrong or not self._is_searching
@@ -75,35 +80,39 @@ class Unit:
         return self.failures.has_wrong or (bool(self.failures.seen) and not self._is_searching)
 
     @property
-    def can_try(self) -> bool:
-        if self.ending or self._saved:
-            return not self.ending
+    def can_test(self) -> bool:
+        """Whether it has a saved case or a chunk to hand out now."""
+        if self.stop_reason:
+            return False
+        if self._saved:
+            return True
         if self._replaying:
             return False
         return self._budget.left > 0 if self.settings.time is None else not self.is_out_of_time
 
     @property
     def is_done(self) -> bool:
-        return not (self.running or self.failures.hits or self.can_try)
+        return not (self.running or self.failures.hits or self.can_test)
 
     @property
     def share_done(self) -> float:
         return 1.0 if self.result.status else self._budget.share_done(self.result.coverage.volume)
 
     def expect(self, environment: Mapping[str, str]) -> None:
+        """Notes which of the spec's known failures apply to this device and torch."""
         here = self._dtype, environment["device"], environment["torch"]
         reasons = (entry.reason for entry in self.spec.known if entry.is_expected(*here))
         self.result.expected = tuple(dict.fromkeys(reasons))
 
     def next_shrink(self, environment: dict[str, str], has_time: bool) -> Task[Any]:
         hit, self._is_shrinking = self.failures.hits.pop(0), True
-        earlier = self.failures.before(hit)
+        earlier = self.failures.earlier_than(hit)
         job = Shrink(
             self.result.target, self.settings, self._dtype, hit, environment, earlier, has_time
         )
         return Task(job, lambda reply: self._take_shrunk(hit, reply))
 
-    def next_try(self, seconds: float | None) -> Task[Any]:
+    def next_test(self, seconds: float | None) -> Task[Any]:
         if self._saved:
             self._replaying += 1
             return Task(self._saved.popleft(), self._take_replayed)
@@ -114,23 +123,25 @@ class Unit:
         )
         return Task(job, lambda reply: self._take_chunk(number, reply), seconds)
 
-    def end(self, status: str, reason: str) -> None:
-        """`status` holds unless a failure is found. Work that was complete is left as it is."""
-        if not self.ending and self._is_searching:
-            self.ending = Problem(reason, status)
+    def stop(self, status: str, reason: str) -> None:
+        """Stops the search, unless it is complete. A failure still overrides `status`."""
+        if not self.stop_reason and self._is_searching:
+            self.stop_reason = Problem(reason, status)
 
     def drop_hits(self, reason: str) -> None:
         self.failures.hits.clear()
-        self.ending = Problem(reason, "inconclusive")
+        self.stop_reason = Problem(reason, "inconclusive")
 
     def take_problem(self, problem: Problem) -> None:
-        """The first error stands."""
-        if not (self.ending and self.ending.status == "error"):
-            self.ending = problem
+        """It replaces any earlier reason to stop, except an error."""
+        if not (self.stop_reason and self.stop_reason.status == "error"):
+            self.stop_reason = problem
 
-    def settle(self) -> None:
-        self.result.status, self.result.reason = status_of(self.result, self.ending, self._budget)
-        self._budget.forget()
+    def finish(self) -> None:
+        self.result.status, self.result.reason = status_of(
+            self.result, self.stop_reason, self._budget
+        )
+        self._budget.forget_fingerprints()
 
     @property
     def _dtype(self) -> str:
@@ -138,15 +149,15 @@ class Unit:
         return self.result.dtype
 
     @property
-    def _trying(self) -> int:
+    def _testing(self) -> int:
         return self._replaying + self._issued - self._merged - len(self._chunks)
 
     @property
     def _is_searching(self) -> bool:
-        return self.can_try or self._trying > 0
+        return self.can_test or self._testing > 0
 
     def _take_chunk(self, number: int, reply: Searched | None) -> None:
-        """In the order of the chunks, so that the outcome does not depend on the workers."""
+        """Merges chunks in order, so that the result does not depend on which ends first."""
         self._chunks[number] = reply or Searched()
         while searched := self._chunks.pop(self._merged, None):
             self._merged += 1
@@ -167,7 +178,7 @@ class Unit:
         self._is_cut_short |= searched.is_cut_short
         for hit in searched.hits:
             self.failures.add_hit(hit)
-            self._end_if_hanging(hit.finding)
+            self._stop_if_hanging(hit.finding)
         if searched.error:
             self.take_problem(Problem(searched.error))
 
@@ -193,14 +204,14 @@ class Unit:
             self._allow(replayed.allowed)
         elif replayed.status == "known" and replayed.reason:
             self.result.known[replayed.reason] += 1
-        if replayed.failure and not self.failures.is_listed(replayed.failure.finding):
+        if replayed.failure and not self.failures.absorb(replayed.failure.finding):
             return self._add(replayed.failure, None)
         return None
 
     def _add(self, failure: Failure, hit: Hit | None) -> Failure:
         self.failures.add(failure, hit)
         for finding in failure.findings:
-            self._end_if_hanging(finding)
+            self._stop_if_hanging(finding)
         return failure
 
     def _allow(self, finding: Finding) -> None:
@@ -208,8 +219,8 @@ class Unit:
             example = f"allowed as {finding.severity}, for example ({finding.check})"
             self.result.coverage.notes.add(f"{example}: {finding.message}")
         self.result.allowed[finding.severity] += 1
-        self._end_if_hanging(finding)
+        self._stop_if_hanging(finding)
 
-    def _end_if_hanging(self, finding: Finding) -> None:
+    def _stop_if_hanging(self, finding: Finding) -> None:
         if finding.is_timeout and self.settings.judging.timeout > AFFORDABLE_HANG:
-            self.ending = self.ending or Problem("the op hangs.", "inconclusive")
+            self.stop_reason = self.stop_reason or Problem("the op hangs.", "inconclusive")
