@@ -32,7 +32,7 @@ def test_saved_cases_outside_narrowed_dims_are_left_out():
     def first_job(sizes):
         path, limits = bundled_specs()["searchsorted_nan"], (("N", sizes),)
         units, _ = planned([path], ROOT / "corpus", dtypes=("float32",), limits=limits)
-        return type(units[0].next_try(None).job).__name__
+        return type(units[0].next_test(None).job).__name__
 
     assert (first_job(range(8)), first_job((64,))) == ("Replay", "Search")
 
@@ -62,8 +62,8 @@ def test_a_long_run_remembers_only_so_many_cases_and_still_counts_them_all(tmp_p
     (unit,), _ = planned([path], tmp_path, dtypes=("float32",), cases=400)
     for start in (0, 50, 150, 250):
         prints = [(number.to_bytes(8), True) for number in range(start, start + 100)]
-        unit.next_try(None).take(Searched(prints))
-    assert (unit.result.cases, len(unit._budget._fingerprints), unit.next_try(None).job.count) == (
+        unit.next_test(None).take(Searched(prints))
+    assert (unit.result.cases, len(unit._budget._fingerprints), unit.next_test(None).job.count) == (
         350,
         150,
         50,

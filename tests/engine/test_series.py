@@ -8,6 +8,8 @@ from helpers import rows_spec, spec_of
 
 from opfuzz._config.settings import Judging
 from opfuzz._engine.sandbox.forked import ForkedHost
+from opfuzz._engine.sandbox.forking import Heap
+from opfuzz._engine.sandbox.host import LocalHost
 from opfuzz._engine.sandbox.journal import Journal
 from opfuzz._engine.sandbox.sandbox import Sandbox
 from opfuzz._generate.build import build_case
@@ -53,3 +55,12 @@ def test_a_journal_leaves_out_an_entry_that_was_cut_short():
     journal.write("x" * 100)
     journal._file.truncate(journal._file.tell() - 50)
     assert (journal.take(), journal.take()) == (["whole"], [])
+
+
+def test_the_callers_own_heap_is_left_alone(monkeypatch):
+    trimmed = []
+    monkeypatch.setattr(Heap, "trim", trimmed.append)
+    spec = spec_of(rows_spec("x.amax(-1)", more="checks: {gradient: false}"))
+    sandbox = Sandbox(spec, Judging("cpu"), LocalHost())
+    answers = list(sandbox.judge_each(Chunk(spec, "float32", 0, 0, 4).recipes(), math.inf))
+    assert len(answers) == 4 and not trimmed

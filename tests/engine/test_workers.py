@@ -10,7 +10,7 @@ import psutil
 import pytest
 from helpers import COMMAND, opfuzz, rows_spec, write
 
-from opfuzz._engine.sandbox.forking import long_turns
+from opfuzz._engine.sandbox.forking import long_time_slices
 
 DISASTERS = {
     "segfaults": ("crash", [1, 18], "SIGSEGV"),
@@ -53,9 +53,9 @@ def test_a_leak_is_not_blamed_on_the_case_that_crosses_the_limit(tmp_path):
 
 
 @pytest.mark.skipif(not hasattr(os, "SCHED_BATCH"), reason="only Linux has batch scheduling")
-def test_long_turns_end_with_the_search():
+def test_long_time_slices_end_with_the_search():
     before = os.sched_getscheduler(0), os.nice(0)
-    with pytest.raises(KeyError), long_turns(timeout=30):
+    with pytest.raises(KeyError), long_time_slices(timeout=30):
         during = os.sched_getscheduler(0)
         raise KeyError
     if during == before[0]:
