@@ -30,7 +30,7 @@ def why_inconclusive(
         return f"it passes, but it had failed a --timeout of {record.judging.timeout:g} s."
     if len(answers) < attempts_needed(record):
         return (
-            f"it passed {len(answers)} times, but it had failed so rarely that this proves no fix."
+            f"it passed {len(answers)} times, but it had failed too rarely for that to prove a fix."
         )
     return _why_draws_inconclusive(record, sandbox, case, answers[-1].coverage)
 
