@@ -25,7 +25,7 @@ class ContractCheck(Check):
     def run(self, trial: Trial) -> None:
         for entry in trial.spec.rejects:
             subject = entry.subject
-            if entry.when and not _is_due(entry.when, trial):
+            if entry.when and not _applies(entry.when, trial):
                 trial.coverage.not_run[f"rejects {subject}"] = f"`{entry.when.text}` was false"
                 continue
             trial.count(f"rejects {subject}", 0)
@@ -46,7 +46,7 @@ class ContractCheck(Check):
         yield "except Exception:\n    pass\nelse:\n    raise AssertionError('the op must raise')"
 
 
-def _is_due(when: Expression, trial: Trial) -> bool:
+def _applies(when: Expression, trial: Trial) -> bool:
     from torch import Tensor
 
     result = when.evaluate(trial.inputs)

@@ -34,7 +34,7 @@ class DeterminismCheck(Check):
                     counts[label] += 1
         for label, count in counts.most_common(1):
             message = f"{label} differed in {count} of {_REPEATS} further calls. {examples[label]}"
-            # A shrinker keeps to a high excess, and so to cases that differ often.
+            # The shrinker prefers a high excess, and so keeps cases that differ often.
             trial.report(Finding("determinism", label, Kind("bits"), message, excess=count))
 
     def assertion(self, claim: Claim) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The `memory` check: the op touches only what is its own, and writes all that it returns."""
+"""The `memory` check: the op touches only its own memory, and writes all that it returns."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class MemoryCheck(Check):
             trial.report(Finding("memory", label, Kind.OVERWRITTEN, message))
 
     def explain(self, trial: Trial) -> None:
-        """A wrong result that changes with the poison was read from memory that holds no input."""
+        """A wrong result that changes with the poison byte was read from invalid memory."""
         from opfuzz._generate.build import POISONS
 
         suspects = [e for e in trial.reported if e.finding.is_mismatch and not trial.outcome.error]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 _TESTS = ("test_schema", "test_autograd_registration", "test_faketensor")
-# It takes a hundred times as long, so it gets one case in so many.
+# Tracing takes a hundred times as long, so only one case in 16 gets it.
 _TRACING, _TRACED_ONE_IN = "test_aot_dispatch_dynamic", 16
 # An op that calls no such operator in its first cases is not watched further.
 _FIRST_CASES = 8
@@ -28,17 +28,17 @@ _VALUES = re.compile(r"not close|not equal|different in eager-mode")
 
 class OpcheckCheck(Check):
     name, stage, is_default = "opcheck", Stage.REPEATS, True
-    _looks_left = float(_FIRST_CASES)
+    _cases_left = float(_FIRST_CASES)
 
     def run(self, trial: Trial) -> None:
-        if self._looks_left <= 0:
+        if self._cases_left <= 0:
             return
-        self._looks_left -= 1
+        self._cases_left -= 1
         calls = self.runner.custom_calls(trial.case)
         if not calls and self.options.get("requested"):
             trial.coverage.not_run["opcheck"] = "the op calls no operator of torch.library"
         for call in calls:
-            self._looks_left = float("inf")
+            self._cases_left = float("inf")
             if trial.outcome.gradients is None:
                 call = call.detached()
             trial.count("opcheck", 0)

@@ -1,4 +1,4 @@
-"""Judges one case. SearchStarted, shrinking and replaying all come through here."""
+"""Judges one case. Searching, shrinking and replaying all come through here."""
 
 import contextlib
 import traceback
@@ -9,8 +9,6 @@ from typing import Any, Literal
 from torch import Tensor
 
 from opfuzz._checks import registry
-from opfuzz._checks.common.base import Stage
-from opfuzz._checks.common.forms import check_declared
 from opfuzz._checks.common.trial import Trial
 from opfuzz._checks.sample.laws.law import Law
 from opfuzz._checks.sample.run import Sampler
@@ -18,7 +16,7 @@ from opfuzz._config.settings import Judging
 from opfuzz._core.case import Case
 from opfuzz._core.coverage import Coverage
 from opfuzz._core.errors import DeviceFullError, JudgeError, OpfuzzError, SpecError, describe
-from opfuzz._core.findings import IN_INFERENCE, Finding, Kind
+from opfuzz._core.findings import IN_INFERENCE, Finding
 from opfuzz._execute import device as devices
 from opfuzz._execute import interpreter
 from opfuzz._execute.call import Outcome, Runner, Watcher
@@ -26,17 +24,20 @@ from opfuzz._execute.compiled import Compiler
 from opfuzz._execute.guards import BAND
 from opfuzz._execute.isolation import Isolation
 from opfuzz._execute.modules import Modules, is_module
-from opfuzz._judge import grounds, proof, raised, severity
+from opfuzz._judge import proof, raised, severity
 from opfuzz._judge.heat import heat_of
+from opfuzz._judge.independence import independence_of
 from opfuzz._judge.known import expects_failures, known_reason
+from opfuzz._judge.stages import Stages
 from opfuzz._oracle.shortcut import Shortcut
 from opfuzz._spec.model import Spec
 from opfuzz._spec.terms import terms_of
 
-# Before any fork.
+# Import the checks once, before any process is forked.
 registry.import_all()
 
-# Enough to compare a shrinker's candidates, and to count a known failure that was met before.
+# Fewer probes, which are enough to compare a shrinker's candidates, and to count a known failure
+# that was already seen.
 _QUICK_PROBES, _KNOWN_PROBES = 10, 2
 _NO_MEMORY = (
     "The device ran out of memory on some cases, which are unjudged. Use fewer --workers, or "
@@ -50,14 +51,10 @@ _CIRCULAR = (
 )
 _INFERENCE_ONE_IN = 4
 _EAGER = "On some cases torch.compile ran no compiled code at all, and those are unjudged."
-_OWN_REFERENCE = (
-    "The truth here is the op itself, in float64 on the CPU. If it cannot run that way, add "
-    "'reference:' with a plain PyTorch version."
-)
 
 
-# "full" is the rule as it stands. "search" gives the same verdict, but may take the shortcut to a
-# pass. "quick" has fewer probes too, and so may fail a case that the others pass.
+# "full" always uses the whole rounding rule. "search" gives the same verdict, but may pass a case
+# by the shortcut. "quick" also has fewer probes, so it may fail a case that the others pass.
 Pace = Literal["full", "search", "quick"]
 
 
@@ -69,7 +66,7 @@ class Verdict:
     case: Case
     is_out_of_memory: bool = False
     trial: Trial | None = field(default=None, repr=False)
-    # Where a failure is revisited and the case passes: why that does not show a fix.
+    # If a saved failure now passes but that does not prove a fix, the reason.
     doubt: str | None = None
 
 
@@ -81,13 +78,14 @@ class Judge:
         watch: Watcher = lambda phase, case: None,
         is_bare: bool = False,
     ) -> None:
-        """A bare op gets no guard bands, which would hide its stray accesses from a sanitizer."""
+        """`is_bare` leaves out the guard bands, which hide stray accesses from a sanitizer."""
         self.spec = spec = replace(
             spec, accuracy=spec.accuracy.under(judging.tf32, judging.reduced_precision)
         )
         self.judging, self.watch, self.device = judging, watch, devices.resolve(judging.device)
         self._start()
-        self.terms, self._footing = terms_of(spec), grounds.footing_of(spec, self.device, judging)
+        self.terms = terms_of(spec)
+        self._independence = independence_of(spec, self.device, judging)
         is_random = spec.is_random
         self._compiler = Compiler(judging.static_shapes, is_random) if judging.compile else None
         self._modules = Modules(spec, self._compiler) if is_module(spec, spec.op) else None
@@ -103,21 +101,22 @@ class Judge:
         poisons, band = not (is_bare or judging.compile), 0 if is_bare else BAND
         self._runner = Runner(run_as, self.device, self._watch, op, self._isolation, poisons, band)
         self.checks = {name: made(self._runner, judging) for name, made in registry.CHECKS.items()}
-        self._on = [check for check in self.checks.values() if check.is_on(spec)]
+        enabled = [check for check in self.checks.values() if check.is_on(spec)]
+        self._stages = Stages(spec, self.device, enabled)
         self._case: Case | None = None
         self.shortcut = Shortcut()
-        # By dtype, the reasons of the known failures that were met.
-        self._met: dict[str, set[str]] = {}
+        # By dtype, the reasons of the known failures seen so far.
+        self._seen_known: dict[str, set[str]] = {}
 
     def __call__(self, case: Case, pace: Pace = "full") -> Verdict:
         launches = interpreter.launches
         try:
-            verdict = self._judge_widely(case, pace)
+            verdict = self._judge_with_retry(case, pace)
             if verdict.findings and not devices.fault(self.device):
                 verdict = self._graded(verdict, pace)
         except Exception as error:
             if fault := devices.fault(self.device):
-                verdict = self._spoilt(case, fault, error)
+                verdict = self._after_device_fault(case, fault, error)
             elif devices.is_out_of_memory(error):
                 verdict = Verdict(
                     (),
@@ -130,20 +129,20 @@ class Judge:
             else:
                 raise JudgeError(_OUR_BUG.format(describe(error))) from error
         if verdict.is_out_of_memory:
-            # Only now has the exception let go of its tensors.
+            # The exception held its tensors until the `except` block ended.
             devices.free_cache(self.device)
         if interpreter.launches > launches:
             verdict.coverage.notes.add(interpreter.NOTE)
         if self._isolation.has_changes:
             verdict.coverage.notes.add(_CHANGED.format(", ".join(self._isolation.changes[:6])))
-        verdict.coverage.caveats |= self._footing.caveats
+        verdict.coverage.caveats |= self._independence.caveats
         if verdict.coverage.evidence["own values"]:
             verdict.coverage.notes.add(_CIRCULAR)
         if verdict.findings:
             findings = tuple(replace(finding, terms=self.terms) for finding in verdict.findings)
             return replace(verdict, findings=findings)
         if failed := self.judging.revisits:
-            return replace(verdict, doubt=self._doubt(failed, verdict))
+            return replace(verdict, doubt=self._why_unproven(failed, verdict))
         return verdict
 
     def expanded(self, case: Case) -> Case:
@@ -163,7 +162,7 @@ class Judge:
 
     @contextlib.contextmanager
     def wrapping(self, wrap: Callable[[Any], Any]) -> Iterator[None]:
-        """Meanwhile judges another op, which is made from the spec's."""
+        """Inside the block, judges `wrap(op)` in place of the spec's op."""
         op, self._runner.op = self._runner.op, wrap(self._runner.op)
         try:
             yield
@@ -177,19 +176,22 @@ class Judge:
             if not devices.is_out_of_memory(error):
                 raise
             raise DeviceFullError(f"{self.device} has no memory left to start a worker.") from None
-        # Before the imports too, since they may compile a kernel.
+        # Set before the op's imports, which may compile a kernel, and again after them.
         devices.set_precision(self.spec.accuracy)
         self._isolation = Isolation(self.spec)
         devices.set_precision(self.spec.accuracy)
         interpreter.watch()
 
-    def _doubt(self, failed: Finding, verdict: Verdict) -> str | None:
+    def _why_unproven(self, failed: Finding, verdict: Verdict) -> str | None:
         if not verdict.trial:
             return f"nothing was judged. {' '.join(sorted(verdict.coverage.notes))}"
-        return proof.doubt(failed, verdict.trial, self.terms)
+        return proof.why_unproven(failed, verdict.trial, self.terms)
 
-    def _judge_widely(self, case: Case, pace: Pace) -> Verdict:
-        """A reference may cast only at some sizes, so a search looks again before it fails one."""
+    def _judge_with_retry(self, case: Case, pace: Pace) -> Verdict:
+        """Judges again if the reference has a cast that the search was not watching for.
+
+        That can happen because a reference may cast only at some sizes.
+        """
         try:
             verdict = self._judge(case, pace)
             trial = verdict.trial
@@ -197,9 +199,9 @@ class Judge:
             if not (is_new and trial and trial.has_unseen_cast()):
                 return verdict
         except SpecError:
-            if pace == "full" or not self.shortcut.stays_wide or devices.fault(self.device):
+            if pace == "full" or not self.shortcut.stays_float64 or devices.fault(self.device):
                 raise
-        self.shortcut.stays_wide.clear()
+        self.shortcut.stays_float64.clear()
         return self._judge(case, pace)
 
     def _graded(self, verdict: Verdict, pace: Pace) -> Verdict:
@@ -209,16 +211,16 @@ class Judge:
         findings = severity.graded(self.spec, verdict.case, verdict.findings, findings_of)
         return replace(verdict, findings=findings)
 
-    def _spoilt(self, case: Case, fault: str, error: Exception) -> Verdict:
+    def _after_device_fault(self, case: Case, fault: str, error: Exception) -> Verdict:
         if isinstance(error, SpecError):
             raise error
-        finding = raised.spoilt("A further call of the op", "forward", fault)
+        finding = raised.later_device_fault(fault)
         known = known_reason(self.spec, case, self.device.type, finding)
         return Verdict((replace(finding, known=known),), Coverage(), case)
 
     def _judge(self, case: Case, pace: Pace) -> Verdict:
         self._case = case = self.expanded(case)
-        for check in self._on:
+        for check in self._stages.checks:
             check.prepare(case)
         graph_calls = self._compiler and self._compiler.graph_calls
         outcome = self._runner.run(case)
@@ -229,8 +231,8 @@ class Judge:
                 self._as_given(case),
             )
         verdict = self._judge_outcome(outcome, pace)
-        is_due = pace != "search" or case.seed % _INFERENCE_ONE_IN == 0
-        if verdict.findings or outcome.gradients is None or self._compiler or not is_due:
+        tries_inference = pace != "search" or case.seed % _INFERENCE_ONE_IN == 0
+        if verdict.findings or outcome.gradients is None or self._compiler or not tries_inference:
             return verdict
         # An op may take a faster path where it need not prepare for a backward.
         if not (plain := self._runner.run_for_inference(outcome)):
@@ -249,12 +251,14 @@ class Judge:
             and expects_failures(self.spec, case, self.device.type)
         ):
             # Known failures can be frequent, and are not worth all the probes.
-            met = self._met.setdefault(case.dtype, set())
-            verdict = self._verdict(outcome, pace, _KNOWN_PROBES if met else _QUICK_PROBES, met=met)
-            if met and not all(finding.known in met for finding in verdict.findings):
-                verdict = self._verdict(outcome, pace, _QUICK_PROBES, met=met)
+            seen = self._seen_known.setdefault(case.dtype, set())
+            verdict = self._verdict(
+                outcome, pace, _KNOWN_PROBES if seen else _QUICK_PROBES, seen=seen
+            )
+            if seen and not all(finding.known in seen for finding in verdict.findings):
+                verdict = self._verdict(outcome, pace, _QUICK_PROBES, seen=seen)
             if all(finding.known for finding in verdict.findings):
-                met |= {finding.known for finding in verdict.findings if finding.known}
+                seen |= {finding.known for finding in verdict.findings if finding.known}
                 return verdict
         return self._verdict(outcome, pace, _QUICK_PROBES if is_quick else None)
 
@@ -263,21 +267,22 @@ class Judge:
         outcome: Outcome,
         pace: Pace,
         probes: int | None,
-        met: Set[str] = frozenset(),
+        seen: Set[str] = frozenset(),
     ) -> Verdict:
         spec, strict, device = self.spec, self.judging.strict, self.device.type
-        trial = Trial(self.run_as, outcome, strict, self.watch, self._footing.is_own, probes)
-        trial.values_are = self._footing.values_are
+        trial = Trial(self.run_as, outcome, strict, self.watch, self._independence.is_own, probes)
+        trial.evidence_key = self._independence.evidence_key
         trial.shortcut = None if pace == "full" else self.shortcut
         trial.seeks_patterns, trial.explains = pace != "search", pace == "full" and not probes
-        if met:
-            # Naming the trial here would make a cycle, and keep its tensors until a collection.
+        if seen:
+            # A closure over `trial` would be a cycle, and keep its tensors until a garbage
+            # collection.
             case = outcome.case
-            trial.is_known_already = lambda f: known_reason(spec, case, device, f) in met
+            trial.is_known_already = lambda f: known_reason(spec, case, device, f) in seen
         self._note_compiling(trial)
-        self._check(trial)
+        self._stages.run(trial)
         if not trial.outcome.error and (fault := devices.fault(self.device)):
-            trial.report(raised.spoilt("A further call of the op", "forward", fault))
+            trial.report(raised.later_device_fault(fault))
         findings = (
             replace(
                 e.finding,
@@ -294,51 +299,6 @@ class Judge:
 
     def _as_given(self, case: Case) -> Case:
         return self._modules.collapse(case) if self._modules else case
-
-    def _check(self, trial: Trial) -> None:
-        """Runs the stages, on the conditions that `Stage` states."""
-        has_bad_draws = self._run(Stage.DRAWS, trial)
-        if error := trial.outcome.error:
-            raised.report(trial, error, self.device)
-        has_result = not error or (
-            trial.outcome.phase == "backward" and not devices.fault(self.device)
-        )
-        if has_result and not self._run(Stage.MEMORY, trial) and not has_bad_draws:
-            self._check_results(trial)
-        for check in self._on if trial.reported else ():
-            check.explain(trial)
-        if not error:
-            self._run(Stage.REPEATS, trial)
-            self._run(Stage.CONTRACT, trial)
-
-    def _check_results(self, trial: Trial) -> None:
-        before = len(trial.reported)
-        self._run(Stage.VALUES, trial)
-        if not self.spec.reference and not self.spec.numpy_reference and self.device.type != "cpu":
-            self._doubt_own_reference(trial)
-        of_values = (check.name for check in self._on if check.stage == Stage.VALUES)
-        check_declared(trial, next(of_values, "reference"))
-        if all(f.kind == Kind.DTYPE or not f.is_wrong for f in trial.findings[before:]):
-            self._run(Stage.PROPERTIES, trial)
-            if not trial.outcome.error:
-                self._run(Stage.GRADIENTS, trial)
-
-    def _run(self, stage: Stage, trial: Trial) -> bool:
-        """Whether it found anything."""
-        before = len(trial.reported)
-        for check in self._on:
-            if check.stage == stage and not (stage == Stage.REPEATS and trial.has_wrong()):
-                check.run(trial)
-        return len(trial.reported) > before
-
-    def _doubt_own_reference(self, trial: Trial) -> None:
-        """A kernel that checks no argument takes float64 in host memory without a word."""
-        if fault := devices.fault(self.device):
-            raise trial.blame(self.spec.op, RuntimeError(fault))
-        is_torchs = trial.spec.op.text.startswith(("torch.", "F."))
-        for entry in trial.reported:
-            if entry.finding.is_about_reference and not is_torchs:
-                entry.finding = replace(entry.finding, notes=(_OWN_REFERENCE,))
 
     def _note_compiling(self, trial: Trial) -> None:
         if self._compiler:

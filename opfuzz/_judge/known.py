@@ -29,7 +29,10 @@ def known_reason(
     wrong: Tensor | None = None,
     evidence: object = None,
 ) -> str | None:
-    """Entries that speak of single elements must cover every wrong one between them."""
+    """The reason of the known failure that covers the finding, or None.
+
+    Entries that apply to single elements must together cover every wrong one.
+    """
     uncovered = wrong
     for entry in (entry for entry in spec.known if _applies(entry, case, device, finding)):
         covered = _when(entry, case)
@@ -47,18 +50,18 @@ def known_reason(
 def _when(entry: Known, case: Case) -> Tensor:
     if entry.when is None:
         return torch.tensor(True)
-    inputs: dict[str, Any] = {"upstream": [_wide_view(o) for o in case.upstream.values()]}
+    inputs: dict[str, Any] = {"upstream": [_float64_view(o) for o in case.upstream.values()]}
     if (dtype := torch_dtype(case.dtype)).is_floating_point or dtype.is_complex:
         inputs["finfo"] = torch.finfo(dtype)
-    inputs |= case.sizes | {name: _wide_view(o) for name, o in case.tensors.items()}
+    inputs |= case.sizes | {name: _float64_view(o) for name, o in case.tensors.items()}
     result = entry.when.evaluate(inputs)
     if not isinstance(result, Tensor | np.ndarray | np.generic | bool | int | float):
         raise not_a_truth(entry.when, result)
     return torch.as_tensor(result).bool()
 
 
-def _wide_view(operand: Operand) -> Tensor:
-    """With the strides that the op met, since a bug may depend on them."""
+def _float64_view(operand: Operand) -> Tensor:
+    """In float64, with the strides that the op got, since a bug may depend on them."""
     return Guarded(replace(operand, values=widen(operand.values)), torch.device("cpu"), 0).tensor
 
 

@@ -10,17 +10,18 @@ from opfuzz._checks.common.trial import Trial
 from opfuzz._core.case import dtype_name
 from opfuzz._core.findings import CALL_FAILURES, IN_INFERENCE, Finding, Kind
 from opfuzz._core.preview import at
-from opfuzz._judge.demands import WrongElement, right_form, wrong_element
+from opfuzz._judge.saved_message import WrongElement, right_form, wrong_element
 from opfuzz._spec.terms import NONE, OWN_REFERENCE, changes
 
-# A message gives an allowance to two digits, and a truth to at least five.
+# Margins for a message's rounding: it has two digits of an allowance, and five or more of a truth.
 _ALLOWANCE_DIGITS, _TRUTH_DIGITS = 1.1, 1e-4
 
 
-def doubt(failed: Finding, trial: Trial, terms: Mapping[str, str]) -> str | None:
-    """None if the check that failed has judged what failed, on terms that are no easier.
+def why_unproven(failed: Finding, trial: Trial, terms: Mapping[str, str]) -> str | None:
+    """Why the pass does not prove a fix, or None if it does.
 
-    `trial` has no finding, and `terms` are those of today's spec.
+    It does if the check that failed has judged the same thing again, under a spec that is no
+    easier. `trial` has no finding, and `terms` are those of today's spec.
     """
     changed = dict(changes(failed.terms or {}, terms))
     if why := _not_run(failed, trial):
@@ -28,10 +29,10 @@ def doubt(failed: Finding, trial: Trial, terms: Mapping[str, str]) -> str | None
     is_gradient = failed.is_about_gradient and failed.subject in (trial.outcome.gradients or {})
     label = failed.subject + ".grad" * is_gradient
     if element := wrong_element(failed.message, label):
-        return _element_doubt(failed, element, label, trial, terms, changed)
+        return _why_element_unproven(failed, element, label, trial, terms, changed)
     if failed.kind in (Kind.DTYPE, Kind.SHAPE) and (form := right_form(failed.message)):
-        return _form_doubt(failed, form, trial)
-    if why := next((words for name, words in changed.items() if _rests_on(failed, name)), None):
+        return _why_form_unproven(failed, form, trial)
+    if why := next((words for name, words in changed.items() if _depends_on(failed, name)), None):
         return f"{why}, so its passing shows no fix."
     elements, unjudged = trial.coverage.checks.get(failed.check, (0, 0))
     return _mostly_unjudged(failed, elements, unjudged)
@@ -67,7 +68,7 @@ def _needed_backward(failed: Finding, trial: Trial) -> bool:
     )
 
 
-def _rests_on(failed: Finding, term: str) -> bool:
+def _depends_on(failed: Finding, term: str) -> bool:
     check = failed.check
     if check in (*CALL_FAILURES, "memory", "determinism", "opcheck"):
         # Any check may make the call that failed, and autograd may choose its path.
@@ -82,52 +83,52 @@ def _rests_on(failed: Finding, term: str) -> bool:
     return term in (f"check {check}", "accuracy", "output", "mutated", *truth)
 
 
-def _element_doubt(
+def _why_element_unproven(
     failed: Finding,
-    then: WrongElement,
+    saved: WrongElement,
     label: str,
     trial: Trial,
     terms: Mapping[str, str],
     changed: Mapping[str, str],
 ) -> str | None:
-    comparison, where = trial.compared.get(label), at(label, then.index)
+    comparison, where = trial.compared.get(label), at(label, saved.index)
     is_exact = "searchsorted" in trial.spec.checks
     result = (
         comparison.got if comparison else trial.outcome.tensors.get(label) if is_exact else None
     )
-    if not isinstance(result, Tensor) or not _has(result, then.index):
+    if not isinstance(result, Tensor) or not _has(result, saved.index):
         return f"{where}, which had failed, was not compared with a reference."
-    if comparison and (why := _unjudged(failed, then, comparison.unjudged)):
+    if comparison and (why := _unjudged(failed, saved, comparison.unjudged)):
         return why
-    got = result[then.index].item()
-    if _is_near(got, then.expected, then.allowed * _ALLOWANCE_DIGITS):
+    got = result[saved.index].item()
+    if _is_near(got, saved.expected, saved.allowed * _ALLOWANCE_DIGITS):
         return None
-    # It may still be right, as at a kink, but only the spec that failed it can vouch for that.
-    edits = [words for name, words in changed.items() if _rests_on(failed, name)]
-    unmet = f"{where} is {got:.9g}, where the case expects {then.expected:.9g}"
+    # Another value may be right too, as at a kink, but only if the spec has not changed.
+    edits = [words for name, words in changed.items() if _depends_on(failed, name)]
+    unmet = f"{where} is {got:.9g}, where the case expects {saved.expected:.9g}"
     if edits:
         return f"{unmet}. It passes only as {edits[0]}."
-    # Such a truth follows the op: its own values, or its own choice among ties.
+    # These truths change with the op: its own values, or its own choice among ties.
     is_own = (failed.terms or {}).get("reference") == OWN_REFERENCE or "topk" in trial.spec.checks
-    truth = comparison.truth[then.index].item() if comparison else then.expected
-    room = max(abs(then.expected) * _TRUTH_DIGITS, then.allowed / 4)
-    has_new_truth = not _is_near(truth, then.expected, room)
+    truth = comparison.truth[saved.index].item() if comparison else saved.expected
+    tolerance = max(abs(saved.expected) * _TRUTH_DIGITS, saved.allowed / 4)
+    has_new_truth = not _is_near(truth, saved.expected, tolerance)
     if has_new_truth and not is_own:
         return f"{unmet}. It passes only as the reference has changed, and now gives {truth:.9g}."
     if failed.terms is None and terms["accuracy"] != NONE:
         return f"{unmet}. It may pass only by the spec's accuracy, which the case does not record."
-    stored = torch.tensor(then.got, dtype=comparison.dtype if comparison else result.dtype)
+    stored = torch.tensor(saved.got, dtype=comparison.dtype if comparison else result.dtype)
     if _is_near(got, stored.item(), 0) and not has_new_truth:
         return f"{unmet}, as when it failed. So the judge or the spec has changed, and not the op."
     return None
 
 
-def _unjudged(failed: Finding, then: WrongElement, unjudged: Tensor) -> str | None:
+def _unjudged(failed: Finding, saved: WrongElement, unjudged: Tensor) -> str | None:
     places = [place for place in failed.elements if place < unjudged.numel()]
-    count = int(unjudged.reshape(-1)[places].sum()) or int(unjudged[then.index])
+    count = int(unjudged.reshape(-1)[places].sum()) or int(unjudged[saved.index])
     if count:
-        return f"{count} of the {then.count} elements that had failed were left unjudged."
-    is_complete = max(len(places), 1) >= then.count
+        return f"{count} of the {saved.count} elements that had failed were left unjudged."
+    is_complete = max(len(places), 1) >= saved.count
     return None if is_complete else _mostly_unjudged(failed, unjudged.numel(), int(unjudged.sum()))
 
 
@@ -137,7 +138,7 @@ def _mostly_unjudged(failed: Finding, elements: int, unjudged: int) -> str | Non
     return None
 
 
-def _form_doubt(failed: Finding, right: str, trial: Trial) -> str | None:
+def _why_form_unproven(failed: Finding, right: str, trial: Trial) -> str | None:
     output = trial.outcome.outputs.get(failed.subject)
     if not isinstance(output, Tensor):
         return f"the op no longer returns {failed.subject}, which had failed."
@@ -154,7 +155,7 @@ def _has(tensor: Tensor, index: tuple[int, ...]) -> bool:
     return tensor.dim() == len(index) and all(i < size for i, size in zip(index, tensor.shape))
 
 
-def _is_near(a: complex, b: complex, room: float) -> bool:
+def _is_near(a: complex, b: complex, tolerance: float) -> bool:
     if cmath.isfinite(a) and cmath.isfinite(b):
-        return abs(a - b) <= room
+        return abs(a - b) <= tolerance
     return a == b or (cmath.isnan(a) and cmath.isnan(b))

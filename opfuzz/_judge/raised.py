@@ -1,4 +1,4 @@
-"""What an exception from the op means: a failure, a spoilt device, or the wrong device."""
+"""Reports an exception from the op: as a failure, as a device fault, or as a need for a GPU."""
 
 import re
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ def report(trial: Trial, error: BaseException, device: torch.device) -> None:
     check_tools(error)
     given = spec.op.place.given
     if given and given.pickled and "'_OpNamespace'" in str(error):
-        # The program had registered this operator in its own process only.
+        # The operator was registered only in the caller's process, not in this worker.
         raise spec.op.place.error(f"{spec.op.text} {UNSENT}: {describe(error)}")
     if device.type == "cpu" and devices.needs_gpu(error):
         reference = "" if spec.reference else " Add 'reference:' too, with a plain PyTorch version."
@@ -33,14 +33,14 @@ def report(trial: Trial, error: BaseException, device: torch.device) -> None:
     fault = devices.fault(device)
     if phase == "forward" and spec.reference and not spec.is_random:
         # Inputs that the reference rejects too are the spec's mistake.
-        trial.truth(trial.reference.expression, trial.reference.values)
+        trial.run_reference(trial.reference.expression, trial.reference.values)
     if isinstance(error, Unreadable):
         trial.report(Finding("reference", error.label, error.kind, str(error)))
         return
     who = "The op" if phase == "forward" else "The backward"
     if fault:
-        # Such an error comes late, so the line that raised it tells nothing.
-        trial.report(spoilt(who, phase, fault))
+        # Device errors are asynchronous, so the line that raised this one means nothing.
+        trial.report(_device_fault(who, phase, fault))
         return
     frame = users_frame(error)
     where = f"{Path(frame.filename).name}:{frame.lineno}" if frame else ""
@@ -62,5 +62,10 @@ def _mistaken_shapes(spec: Spec) -> Iterator[str]:
             yield f"{name} is a number here. For a tensor, write {name}: {{shape: [{shape}]}}."
 
 
-def spoilt(who: str, phase: str, fault: str) -> Finding:
+def later_device_fault(fault: str) -> Finding:
+    """For a fault that shows after the main call, as when a check calls the op again."""
+    return _device_fault("A further call of the op", "forward", fault)
+
+
+def _device_fault(who: str, phase: str, fault: str) -> Finding:
     return Finding(CRASH, phase, Kind(fault), f"{who} left the device unusable: {fault}")

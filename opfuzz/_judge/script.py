@@ -1,4 +1,4 @@
-"""Puts a script together. This runs in a sandbox, as it imports the op and judges the case."""
+"""Assembles an exported script. It runs in a sandbox, as it imports the op and judges the case."""
 
 import ast
 import os
@@ -46,10 +46,10 @@ def scripts(judge: Judge, saved: Case, finding: Finding, home: Path) -> tuple[st
         seconds = _DRAWING_SECONDS if finding.kind in (Kind.FREQUENCY, Kind.INDEPENDENCE) else 0.1
         drawn = judge.further_draws(saved, seconds, effort=4)
         evidence = *drawn, list(trial.outcome.outputs.values())
-    is_random, device = judge.spec.is_random or _draws(trial), judge.device
+    is_random, device = judge.spec.is_random or _uses_rng(trial), judge.device
     judged = case
     if isinstance(evidence, Total) and evidence.point:
-        case, device = _moved(case, evidence), torch.device("cpu")
+        case, device = _at_point(case, evidence), torch.device("cpu")
     needs_grad = finding.is_about_gradient or ".grad" in finding.subject
     needs_grad |= finding.subject.startswith(("backward", "upstream"))
     needs_grad |= bool(trial and trial.outcome.error and trial.outcome.phase == "backward")
@@ -64,7 +64,7 @@ def scripts(judge: Judge, saved: Case, finding: Finding, home: Path) -> tuple[st
         )
         claim = Claim(calls, case, finding, evidence, labels, judged)
         lines = _assertion(judge, claim, entry.origin if entry else finding.check)
-        made.append(_whole(calls, list(_body(calls, case, finding, lines))))
+        made.append(_with_imports(calls, list(_body(calls, case, finding, lines))))
     return tuple(dict.fromkeys(made))
 
 
@@ -89,7 +89,7 @@ def _judged(judge: Judge, saved: Case, finding: Finding) -> tuple[Trial, Reporte
     raise OpfuzzError("it did not fail again.")
 
 
-def _draws(trial: Trial | None) -> bool:
+def _uses_rng(trial: Trial | None) -> bool:
     if not trial or trial.outcome.error:
         return False
     cpu = torch.device("cpu")
@@ -102,7 +102,7 @@ def _draws(trial: Trial | None) -> bool:
     return not torch.equal(before, rng.state(cpu)["cpu"])
 
 
-def _moved(case: Case, total: Total) -> Case:
+def _at_point(case: Case, total: Total) -> Case:
     """In float64, at the point where finite differences found the gradient wrong."""
     for key, operand in case.operands.items():
         values = (total.point or {}).get(str(key), widen(operand.values))
@@ -137,7 +137,7 @@ def _body(calls: Calls, case: Case, finding: Finding, claims: Iterable[str]) -> 
         yield "torch.cuda.synchronize()"
 
 
-def _whole(calls: Calls, body: list[str]) -> str:
+def _with_imports(calls: Calls, body: list[str]) -> str:
     source = calls.source
     used = _names("\n".join(body))
     # A dim is only written where something reads it.
@@ -157,6 +157,6 @@ def _whole(calls: Calls, body: list[str]) -> str:
 
 
 def _names(code: str) -> set[str]:
-    """Those that it reads."""
+    """The names that the code reads."""
     nodes = ast.walk(ast.parse(code))
     return {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}

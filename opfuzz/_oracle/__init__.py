@@ -1,1 +1,1 @@
-"""Tells rounding from a bug. docs/rounding.md states the principles that this room follows."""
+"""Tells rounding from a bug. The numbered principles are those of docs/rounding.md."""

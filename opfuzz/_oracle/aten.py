@@ -1,4 +1,4 @@
-"""What opfuzz knows of torch's operators. Every private torch API that the rule needs is here."""
+"""What the oracle knows about torch's operators. All its uses of private torch APIs are here."""
 
 import functools
 import math
@@ -21,7 +21,7 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# These only put values in other places.
+# Data movement: no arithmetic.
 MOVES = _names("""
     _to_copy _unsafe_index _unsafe_index_put _index_put_impl as_strided_scatter cat clone
     constant_pad_nd copy diag_embed diagonal_backward diagonal_scatter embedding fill flip gather
@@ -38,7 +38,7 @@ EXACT = MOVES | SELECTIONS
 EXACT |= _names("abs clamp clamp_max clamp_min conj_physical copysign fmax fmin frexp hardtanh")
 EXACT |= _names("complex empty empty_like empty_strided new_empty new_empty_strided nan_to_num")
 EXACT |= _names("neg nextafter relu")
-# Their floating results jump.
+# Step functions and sawtooths: their floating results are discontinuous.
 STAIRS = _names("ceil floor fmod histc remainder round trunc")
 JUMPS = STAIRS | {"sgn", "sign"}
 _SMOOTH = _names("""
@@ -58,7 +58,7 @@ CONTRACTIONS = MATMULS | {"convolution", "convolution_backward"}
 # Each result is a sum of equally many terms.
 PLAIN_SUMS = _names("sum nansum mean avg_pool2d avg_pool3d _adaptive_avg_pool2d")
 _SCATTERS = _names("index_add scatter_add embedding_dense_backward cumsum col2im unfold_backward")
-# Their first result adds up, for each element, all the upstream gradients that it went into.
+# Backwards whose first result is a sum of upstream gradients for each input element.
 COLLECTING = re.compile(r"(_pad\dd|upsample_|_pool\dd|grid_sampler_).*_backward")
 RESAMPLING = re.compile(r"upsample_\w*(linear|cubic)|grid_sampler_")
 # Each result comes from a chain of roundings as long as the reduced dim.
@@ -73,7 +73,7 @@ FACTORISATIONS |= _names("linalg_cholesky_ex linalg_lu_factor_ex linalg_lstsq li
 # They multiply entries of their first argument by entries of their result.
 SUBSTITUTIONS = _names("linalg_solve_triangular linalg_lu_solve _linalg_solve_ex cholesky_solve")
 SOLVERS = FACTORISATIONS | SUBSTITUTIONS
-# They are infinite at some finite argument other than 0, which is no overflow.
+# An infinity from one of these may be a pole, as in `log1p(-1)`, and not an overflow.
 POLES = _names("atanh digamma erfinv lgamma log1p logit polygamma special_ndtri") | SOLVERS
 
 
@@ -91,8 +91,13 @@ def name_of(operator: Operator) -> str:
 
 
 def is_smooth(name: str) -> bool:
-    """True only for common operators that have no kink. It saves looking for one."""
+    """True for common operators with no kink, so that no search for one is needed."""
     return name in _SMOOTH
+
+
+def ignores_values(name: str) -> bool:
+    """Whether it reads only its operand's shape or dtype, as `zeros_like` does."""
+    return name.startswith("new_") or name.endswith("_like")
 
 
 def is_sum(name: str, args: Sequence[Any]) -> bool:
@@ -110,7 +115,7 @@ def is_pointwise(operator: Operator) -> bool:
 
 @functools.cache
 def is_composite(operator: Operator) -> bool:
-    """Such as `reshape`, which may be a view or a copy. Only decompositions call these."""
+    """Whether it is made of other operators, as `reshape` is. Only decompositions call these."""
     return bool(
         operator.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
     )
@@ -144,7 +149,7 @@ def out_of_place(operator: Operator) -> Operator | None:
 
 
 def argument(operator: Operator, args: Sequence[Any], kwargs: Mapping[str, Any], name: str) -> Any:
-    """Its value, however it was given, or None if there is no such argument."""
+    """The named argument, whether positional, keyword or default. None if there is none."""
     for index, own in enumerate(operator._schema.arguments):
         if own.name == name:
             return args[index] if index < len(args) else kwargs.get(name, own.default_value)
@@ -163,7 +168,7 @@ def storage_of(tensor: Tensor) -> int:
 
 
 def with_flags(tensor: Tensor, like: Tensor) -> Tensor:
-    """Conjugated and negated as lazily as another tensor is."""
+    """The tensor with the same lazy conjugate and negative bits as `like`."""
     tensor = tensor.conj() if like.is_conj() != tensor.is_conj() else tensor
     return torch._neg_view(tensor) if like.is_neg() != tensor.is_neg() else tensor
 
@@ -208,7 +213,11 @@ def _softmax(x: Tensor, dim: int, _: bool, log: bool) -> Tensor:
 
 
 def _softmax_backward(gradient: Tensor, output: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
-    """With the row's sum of gradients, 0 but for rounding, that autograd gives to the maximum."""
+    """Matches autograd on a written-out softmax.
+
+    There the row's maximum also gets the sum of the row's gradients, which is 0 except for
+    rounding.
+    """
     slope = output * (gradient - (gradient * output).sum(dim, keepdim=True))
     peaks = output == output.amax(dim, keepdim=True)
     return (slope - peaks * slope.sum(dim, keepdim=True)).contiguous()

@@ -9,44 +9,44 @@ from torch import Tensor
 from opfuzz._core.formats import FORMATS
 from opfuzz._oracle import aten
 
-_WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
-_BESIDE_FLOAT64 = {f.dtype: torch.float64 for f in FORMATS if (f.family, f.bits) == ("float", 16)}
+_UPCASTS = {torch.float32: torch.float64, torch.complex64: torch.complex128}
+_HALF_UPCASTS = {f.dtype: torch.float64 for f in FORMATS if (f.family, f.bits) == ("float", 16)}
 
 
-class Widening(aten.DispatchMode):
-    """A cast to float32 means "wide enough". A narrower one defines the op, and still rounds."""
+class KeepFloat64(aten.DispatchMode):
+    """Turns casts to float32 into float64. A cast to less is part of the op, and still rounds."""
 
     def __init__(self) -> None:
         super().__init__()
         # Whether the reference would have left float64.
-        self.narrows = False
+        self.has_narrow_cast = False
 
     def __torch_dispatch__(
         self, operator: aten.Operator, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs, name = kwargs or {}, aten.name_of(operator)
-        if (dtype := kwargs.get("dtype")) in _WIDER:
-            self.narrows, kwargs = True, kwargs | {"dtype": _WIDER[dtype]}
+        if (dtype := kwargs.get("dtype")) in _UPCASTS:
+            self.has_narrow_cast, kwargs = True, kwargs | {"dtype": _UPCASTS[dtype]}
         elif name == "view" and isinstance(args[1], torch.dtype):
-            # Code that reads a float's bits means those of the float32 that it cast to.
+            # Bit tricks expect the float32 that the reference asked for, so really cast here.
             if args[0].dtype == torch.float64 and args[1].itemsize == 4:
-                self.narrows, args = True, [self._cast(args[0], torch.float32), args[1]]
+                self.has_narrow_cast, args = True, [self._cast(args[0], torch.float32), args[1]]
         elif not (operator.is_view or aten.written(operator) or name == "_to_copy"):
             dtypes = {arg.dtype for arg in args if isinstance(arg, Tensor) and arg.dim()}
-            wider = _WIDER | _BESIDE_FLOAT64 if torch.float64 in dtypes else _WIDER
-            args = [self._wide(arg, wider) for arg in args]
-        self.narrows |= dtype in _BESIDE_FLOAT64
+            upcasts = _UPCASTS | _HALF_UPCASTS if torch.float64 in dtypes else _UPCASTS
+            args = [self._upcast(arg, upcasts) for arg in args]
+        self.has_narrow_cast |= dtype in _HALF_UPCASTS
         return self.call(operator, args, kwargs)
 
     def call(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return operator(*args, **kwargs)
 
-    def _wide(self, arg: Any, wider: Mapping[torch.dtype, torch.dtype]) -> Any:
-        """For a table that was made before the call, and for `linear(x.half(), weight)`."""
-        if not isinstance(arg, Tensor) or arg.dtype not in wider:
+    def _upcast(self, arg: Any, upcasts: Mapping[torch.dtype, torch.dtype]) -> Any:
+        """Upcasts an operand, such as a precomputed float32 table or `x.half()` in a matmul."""
+        if not isinstance(arg, Tensor) or arg.dtype not in upcasts:
             return arg
-        self.narrows = True
-        return self._cast(arg, wider[arg.dtype])
+        self.has_narrow_cast = True
+        return self._cast(arg, upcasts[arg.dtype])
 
     def _cast(self, tensor: Tensor, dtype: torch.dtype) -> Any:
         return self.call(aten.aten._to_copy.default, [tensor], {"dtype": dtype})

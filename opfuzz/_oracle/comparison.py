@@ -1,4 +1,4 @@
-"""One result against its truth, element by element."""
+"""Compares one result of the op with the truth, the float64 reference's, element by element."""
 
 import copy
 import math
@@ -19,14 +19,14 @@ from opfuzz._oracle.tape import Tape
 Excuse = Literal[
     "overflow", "near overflow", "underflow", "ill-conditioned", "near ties", "no derivative"
 ]
-# An error this many times its allowance is not worth more than the first probes.
-_GROSS = 1000
-# Results below this may be what is left of a sum that cancels.
+# An error this many times its allowance fails without the later probes.
+_FAR_OFF = 1000
+# A smaller result may be the remainder of a cancellation, so it sets no scale for errors.
 _SMALL = 2.0**-6
 
 
 class Comparison:
-    """Probes widen `allowed`, and `wrong` shrinks as they do."""
+    """Probes raise `allowed`, and each element that then fits is cleared from `wrong`."""
 
     def __init__(
         self, got: Tensor, truth: Tensor, precision: Precision, slack: float = 1.0
@@ -37,9 +37,9 @@ class Comparison:
         self.unjudged = torch.from_numpy(np.zeros(got.shape, np.bool_))
         self.is_all_finite = self.is_exact
         self.excuses: Counter[str] = Counter()
-        # Its tape, and its place among that tape's results.
+        # The tape that computed the truth, and the truth's position among its results.
         self.origin: tuple[Tape, int] | None = None
-        # At a kink, the least and the most that are right.
+        # At a kink, the lowest and highest values that are right.
         self.span: tuple[Tensor, Tensor] | None = None
         if self.is_exact:
             self.wrong = got != truth
@@ -50,7 +50,7 @@ class Comparison:
             self.dtype, self.got = torch.float32, got.double()
         if not is_inexact(truth):
             self.truth = truth.double()
-        relative = 2 * format_of(self.dtype).eps + precision.accuracy.relative
+        relative = precision.relative(self.dtype)
         floor = precision.floor(self.dtype) + precision.accuracy.absolute * slack
         z, y = self.got.numpy(force=True), self.truth.numpy(force=True)
         with np.errstate(all="ignore"):
@@ -68,19 +68,19 @@ class Comparison:
         return bool(np.count_nonzero(self.wrong.numpy()))
 
     @property
-    def is_wide(self) -> bool:
-        """Whether it is in float32, though the case has half-precision tensors too."""
+    def is_float32_result(self) -> bool:
+        """Whether the result is float32 or wider, in a case that has half-precision tensors."""
         return bool(self.precision.half) and not self.is_exact and self.dtype.itemsize > 2
 
     @property
     def has_wrong_number(self) -> bool:
-        """Whether a wider allowance could help."""
+        """Whether a wrong element has a finite error, so that a larger allowance could help."""
         return not self.is_exact and bool((self.error.numpy()[self.wrong.numpy()] < math.inf).any())
 
     @property
-    def is_gross(self) -> bool:
+    def is_far_off(self) -> bool:
         wrong = self.wrong.numpy()
-        return bool((self.error.numpy()[wrong] / _GROSS > self.allowed.numpy()[wrong]).any())
+        return bool((self.error.numpy()[wrong] / _FAR_OFF > self.allowed.numpy()[wrong]).any())
 
     @property
     def has_overflowed(self) -> bool:
@@ -103,7 +103,8 @@ class Comparison:
         )
         return other
 
-    def widen(self, moved: Tensor, factor: float) -> None:
+    def allow_move(self, moved: Tensor, factor: float) -> None:
+        """Raises the allowance to cover `factor` times a probe's move. Moves do not add up."""
         if not self.is_exact:
             moved = moved if _is_finite(moved) else moved.nan_to_num(0.0, 0.0)
             self.allowed = self.allowed.maximum(
@@ -112,7 +113,7 @@ class Comparison:
             self.wrong &= _exceeds(self.error, self.allowed)
 
     def large_errors(self) -> Tensor:
-        """The finite ones that rival the largest result."""
+        """Where the error is finite, but over a quarter of the largest result."""
         error = self.error.numpy()
         truth = (
             np.abs(self.truth.numpy(force=True))
@@ -123,7 +124,7 @@ class Comparison:
         return torch.from_numpy(np.asarray((error > largest / 4) & (error < math.inf)))
 
     def reopen_large_errors(self) -> Tensor:
-        """Counts them as wrong again, and gives those that had passed."""
+        """Marks the elements with large errors as wrong again. Returns those that had passed."""
         passed = self.large_errors() & ~(self.wrong | self.unjudged) & (not self.is_exact)
         self.wrong |= passed
         return passed
@@ -131,29 +132,30 @@ class Comparison:
     def accept(self, elements: Tensor) -> None:
         self.wrong &= ~elements
 
-    def accept_near(self, other: Tensor, room: Tensor | float, elements: Tensor) -> None:
-        """Takes another truth, such as the other side of a jump, for these elements."""
+    def accept_near(self, other: Tensor, tolerance: Tensor | float, elements: Tensor) -> None:
+        """Passes those of `elements` that are near another valid result, as across a jump."""
         if self.is_exact:
             self.accept(elements & (self.got == other))
             return
-        room = (
+        tolerance = (
             self.allowed
-            + room
+            + tolerance
             + (other * 4.0).abs().nan_to_num(0.0, 0.0) * format_of(self.dtype).eps
         )
-        self.accept(elements & (distance(self.got, other, format_of(self.dtype).max) <= room))
+        self.accept(elements & (distance(self.got, other, format_of(self.dtype).max) <= tolerance))
 
     def allow(self, error: Tensor) -> None:
+        """Adds to the allowance, on top of what probes allow."""
         self.allowed = self._base = self._base + error
         self.wrong &= _exceeds(self.error, self.allowed)
 
     def is_far_from(self, other: Tensor) -> Tensor:
-        """Where another value of the truth differs by more than a smooth function would."""
+        """Where `other` differs from the truth by more than a smooth function could."""
         size = self.truth.abs().nan_to_num_(0.0, 0.0)
         return _exceeds(distance(other, self.truth), self.allowed.add(size, alpha=2.0**-20))
 
     def accept_between(self, others: Sequence[Tensor]) -> None:
-        """Makes the error the distance to the span of the truth and all others so far."""
+        """Measures the error from the range that the truth and all `others` so far span."""
         if self.truth.is_complex():
             truths = torch.stack([self.truth, *others])
             self.excuse("no derivative", ~truths.isfinite().all(0))
@@ -168,7 +170,7 @@ class Comparison:
                 self.excuse("no derivative", ~(low.isfinite() & high.isfinite()))
             nearest = self.got.clamp(*self.span)
             outside = distance(self.got, nearest, format_of(self.dtype).max)
-            # The op's result is rounded in proportion to the side that it took.
+            # The rounding of the op's result scales with the one-sided value that it took.
             outside -= nearest.abs().nan_to_num(0.0, 0.0) * 2 * format_of(self.dtype).eps
         self.error = self.error.minimum(outside.nan_to_num(math.inf, math.inf))
         self.wrong &= _exceeds(self.error, self.allowed)
@@ -182,7 +184,10 @@ class Comparison:
 
 
 def distance(got: Tensor, truth: Tensor, largest: float = math.inf) -> Tensor:
-    """An infinity stands for any value past `largest`. NaN is infinitely far from all but NaN."""
+    """The absolute difference, where an infinity equals any value past `largest`.
+
+    NaN is infinitely far from everything except NaN.
+    """
     if got.is_complex() or truth.is_complex():
         overflowed = ~got.isfinite() & (~truth.isfinite() | (truth.abs() > largest))
         return (got - truth).abs().nan_to_num(math.inf, math.inf).masked_fill(overflowed, 0.0)
@@ -199,7 +204,7 @@ def distance(got: Tensor, truth: Tensor, largest: float = math.inf) -> Tensor:
     return torch.from_numpy(far)
 
 
-# On masks and tests of each element, NumPy is several times as fast as torch.
+# NumPy does these elementwise tests several times faster than torch.
 def _is_finite(sizes: Tensor) -> bool:
     return bool(np.isfinite(sizes.numpy()).all())
 

@@ -1,4 +1,4 @@
-"""Principle 5: where rounding leaves a nonlinear step no digit, its error has no estimate."""
+"""Principle 5: if rounding leaves a nonlinear step no correct digit, its error has no bound."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,21 +14,24 @@ from opfuzz._oracle.tape import Step, Value
 
 _PROBES, _GAIN = 6, 4.0
 _LINEAR = aten.ADDS | aten.TRANSFORMS | {"mul", "rsub", "sqrt", "prod", "cumprod"}
-# Their results are factors, which matter at any size. Those of `log` or `sin` matter beside 1.
+# These results scale other values, so their relative error counts however small they are. For the
+# others, such as `log` or `sin`, an error counts only relative to 1 or more.
 _FACTORS = frozenset({"exp", "exp2", "reciprocal", "rsqrt", "pow", "div"})
 
 
-def ill_conditioned(rounding: Rounding, is_strict: bool) -> Seeds:
-    """Such as the scores of 1e9 in a softmax, or the variance of a constant row of 1e10."""
-    lost: dict[Value, Tensor] = {}
+def ill_conditioned(rounding: Rounding, same_formula: bool) -> Seeds:
+    """Finds such steps, as in a softmax of scores near 1e9, or a norm of a constant row of 1e10."""
+    unstable: dict[Value, Tensor] = {}
     for index in range(min(_PROBES, rounding.precision.probes)):
-        _Watching(rounding, index, _GAIN, is_strict, has_half=False, lost=lost).run()
-    return {value: mask.to(torch.uint8) * UNKNOWN for value, mask in lost.items()}
+        _ConditionProbe(
+            rounding, index, _GAIN, same_formula, has_half=False, unstable=unstable
+        ).run()
+    return {value: mask.to(torch.uint8) * UNKNOWN for value, mask in unstable.items()}
 
 
 @dataclass
-class _Watching(Probe):
-    lost: dict[Value, Tensor] = field(default_factory=dict)
+class _ConditionProbe(Probe):
+    unstable: dict[Value, Tensor] = field(default_factory=dict)
 
     def compute(self, step: Step, operands: list[Tensor]) -> Sequence[Tensor]:
         results, value = step.call(operands), step.results[0]
@@ -48,11 +51,11 @@ class _Watching(Probe):
         if is_solver and size.dim() > 1 and size.numel():
             size = size.amax((-2, -1), keepdim=True)
         if step.name == "_linalg_det":
-            # It is a sum of products, and so has an estimate as long as that is finite.
+            # A determinant is a sum of products, so its error has a bound while it is finite.
             size = torch.full_like(exact.abs(), self.rounding.work.max)
         is_factor = is_solver or step.name in _FACTORS
         floor = self.rounding.work.tiny if is_factor else 1.0
         mask = ~((moved - exact).abs() <= size.clamp(min=floor) / 4) & exact.isfinite()
         if mask.any():
-            self.lost[value] = mask.expand(value.layout[0]) | self.lost.get(value, False)
+            self.unstable[value] = mask.expand(value.layout[0]) | self.unstable.get(value, False)
         return results

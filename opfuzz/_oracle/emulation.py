@@ -1,4 +1,4 @@
-"""Runs the reference's steps with real rounding, as one kernel or another would."""
+"""Replays the tape with real rounding instead of noise, to imitate a particular kernel."""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,26 +14,27 @@ from opfuzz._oracle.rounding import Rounding
 from opfuzz._oracle.sums import as_rows, finite_size
 from opfuzz._oracle.tape import Step
 
-# An exponent that rounds by less than this has an error that the probes' linear estimate covers.
+# If an exponent's rounding error is below the first, the probes' linear estimate covers it. At most
+# so many steps with a larger error get an emulation of their own.
 _COARSE, _MOST_STORED = 0.25, 6
 
 
 @dataclass
 class Emulation(Probe):
-    """By default an honest kernel, which takes every step in float32."""
+    """By default a correct kernel that computes every step in float32."""
 
     index: int = 0
     gain: float = 0.0
-    is_free: bool = True
+    crosses_jumps: bool = True
     stores_half: bool = False
-    # With `stores_half`, the one step that is stored, as the others are fused.
+    # With `stores_half`, the only step that is stored. The others are fused.
     only: Step | None = None
-    # What becomes of a matmul's operands.
+    # Rounds a matmul's operands.
     operands: Callable[[Tensor], Tensor] | None = None
     # The format of running sums, and how many terms are added up before each is rounded.
     accumulator: Format | None = None
     block: int = 1
-    # The least that a one-pass variance is taken to be, if there is one.
+    # If set, a variance is computed in one pass, and clamped to at least this.
     one_pass: float | None = None
 
     def compute(self, step: Step, operands: list[Tensor]) -> Sequence[Tensor]:
@@ -53,10 +54,10 @@ class Emulation(Probe):
         is_carried = step.name in aten.ADDS and rounding.flow.roles[step].is_state
         narrow = self.accumulator if is_carried else None
         is_stored = self.stores_half and (self.only is None or self.only is step)
-        own = narrow or (is_stored and rounding.stored_in(step)) or rounding.work
+        stored_as = narrow or (is_stored and rounding.stored_in(step)) or rounding.work
         results = zip(step.results, step.call(operands))
         return [
-            r.copy_(own.round(r).where(r.abs() < own.max, r)) if v.is_float else r
+            r.copy_(stored_as.round(r).where(r.abs() < stored_as.max, r)) if v.is_float else r
             for v, r in results
         ]
 
@@ -71,7 +72,7 @@ class Emulation(Probe):
         count = rows.shape[-1] if step.name == "sum" else 1
         return (variance.double() * count).view(step.results[0].layout[0])
 
-    def _accumulated(self, step: Step, operands: list[Tensor], own: Format) -> Tensor | None:
+    def _accumulated(self, step: Step, operands: list[Tensor], stored_as: Format) -> Tensor | None:
         if not step.is_sum or step.writes or not all(t.numel() for t in operands):
             return None
         like, first = step.results[0].data, operands[0]
@@ -80,23 +81,23 @@ class Emulation(Probe):
                 first.split(self.block, -1),
                 operands[1].split(self.block, -min(operands[1].dim(), 2)),
             )
-            return _total((left @ right for left, right in zip(*blocks)), own)
+            return _total((left @ right for left, right in zip(*blocks)), stored_as)
         if step.name in ("sum", "mean"):
             rows = as_rows(step, first)
-            total = _total((block.sum(-1) for block in rows.split(self.block, -1)), own)
+            total = _total((block.sum(-1) for block in rows.split(self.block, -1)), stored_as)
             return total.view(like.shape) / (rows.shape[-1] if step.name == "mean" else 1)
         if step.name == "cumsum" and first.dim():
             dim, pieces = step.args[1], [torch.zeros_like(first.narrow(step.args[1], 0, 1))]
             for block in first.split(self.block, dim):
-                pieces.append(own.round(pieces[-1].narrow(dim, -1, 1) + block.cumsum(dim)))
+                pieces.append(stored_as.round(pieces[-1].narrow(dim, -1, 1) + block.cumsum(dim)))
             return torch.cat(pieces[1:], dim)
         return None
 
 
 def half_emulations(rounding: Rounding) -> Iterator[Emulation]:
-    """Kernels that store every step in half precision, or just one that an exponential follows.
+    """A kernel that stores every step in half precision, then kernels that store only one.
 
-    There one rounding changes the result by a factor, so it matters which step is stored.
+    Those are steps before an exponential, where one rounding changes the result by a factor.
     """
     if not (half := rounding.precision.half):
         return
@@ -112,5 +113,7 @@ def half_emulations(rounding: Rounding) -> Iterator[Emulation]:
         yield Emulation(rounding, stores_half=True, only=step)
 
 
-def _total(parts: Iterable[Tensor], own: Format) -> Tensor:
-    return functools.reduce(lambda total, part: own.round(total + part), map(own.round, parts))
+def _total(parts: Iterable[Tensor], stored_as: Format) -> Tensor:
+    return functools.reduce(
+        lambda total, part: stored_as.round(total + part), map(stored_as.round, parts)
+    )

@@ -1,4 +1,4 @@
-"""What the flow of data says of each step, however the reference spells its formula."""
+"""Dataflow analysis of a tape: the role of each step, however the reference is written."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -7,34 +7,34 @@ from weakref import WeakKeyDictionary
 from opfuzz._oracle import aten
 from opfuzz._oracle.tape import Step, Tape, Value, slice_key
 
-# What torch's type promotion would make of a value. The highest operand decides.
-CONSTANT, HALF, WIDE = range(3)
-# A shorter loop is a formula over a few columns, and no recurrence.
+# The precision that torch's type promotion would give a value. The highest operand decides.
+CONSTANT, HALF, FULL = range(3)
+# A shorter loop is taken for a formula over a few columns, not a recurrence.
 _LONG_LOOP = 4
 
 
 @dataclass
 class Role:
-    """Of a step, and of the values that it makes."""
+    """The role of a step, which its results share."""
 
     width: int = CONSTANT
     is_computed: bool = False
-    # The length of the loop over whose slices it is computed, or 0.
+    # If it is computed from the slices that a loop takes, that loop's length. Otherwise 0.
     loop: int = 0
     # Whether it is the state that a loop adds to, or that state times its decay.
     is_state: bool = False
-    # By storage, the slice that it is computed from, or None if there are several.
-    picks: dict[int, object] = field(default_factory=dict)
+    # For each sliced tensor, by storage: the one slice that it depends on, or None for several.
+    slices_read: dict[int, object] = field(default_factory=dict)
     # For `x - mean` and its square, that subtraction.
     centre: Step | None = None
     is_square: bool = False
     is_mean: bool = False
     # The names of the inputs that it is computed from.
     inputs: frozenset[str] = frozenset()
-    # Whether it is only moved on its way to a result.
+    # Whether it reaches a result with no further rounding.
     is_final: bool = False
     is_summed: bool = False
-    # Whether more is done with it than adding, so that a kernel may fold a scale into it.
+    # Whether a later step rounds it other than by adding. A kernel may then fold a scale into it.
     is_fused: bool = False
     # Whether it leads to a matmul, or to a step with a float32 input.
     is_mixed: bool = False
@@ -43,21 +43,21 @@ class Role:
 class Flow:
     def __init__(self, tape: Tape) -> None:
         self.roles: dict[Step, Role] = {}
-        # Of each operand.
+        # For each operand, the role of the step that produced it.
         self.origins: dict[Value, Role] = {}
         self.reads = Counter(value.storage for step in tape.steps for value in step.floats)
         self.products = sum(map(is_product, tape.steps))
-        # Whether a loop carries a sum from step to step, and does not only go through the rows.
+        # Whether a loop carries a sum between iterations, rather than treating each row alone.
         self.is_recurrent = False
         latest = {
-            storage: Role(HALF if dtype.itemsize < 4 else WIDE, inputs=frozenset([name]))
+            storage: Role(HALF if dtype.itemsize < 4 else FULL, inputs=frozenset([name]))
             for storage, (name, dtype) in tape.inputs.items()
         }
         for step in tape.steps:
             self.origins |= {value: latest.get(value.storage) or Role() for value in step.operands}
             self.roles[step] = role = self._role(tape, step)
             latest |= {value.storage: role for value in step.results}
-        self._look_back(tape)
+        self._mark_uses(tape)
 
     def is_carried(self, step: Step) -> bool:
         role = self.roles[step]
@@ -84,12 +84,13 @@ class Flow:
                 taken = (
                     {value.storage: slice_key(value)}
                     if slice_key(value) in tape.slices
-                    else own.picks
+                    else own.slices_read
                 )
-                role.picks |= {
-                    s: key if role.picks.get(s, key) == key else None for s, key in taken.items()
+                role.slices_read |= {
+                    s: key if role.slices_read.get(s, key) == key else None
+                    for s, key in taken.items()
                 }
-            self.is_recurrent |= is_added and (role.loop == 1 or None in role.picks.values())
+            self.is_recurrent |= is_added and (role.loop == 1 or None in role.slices_read.values())
         if step.name == "sub" and len(before) == 2 and before[1].is_mean:
             role.centre = step
         elif step.name in ("abs", "mul", "pow") and len({v.storage for v in step.floats}) == 1:
@@ -98,7 +99,7 @@ class Flow:
             role.centre = before[0].centre if is_kept else None
         return role
 
-    def _look_back(self, tape: Tape) -> None:
+    def _mark_uses(self, tape: Tape) -> None:
         final = {value.storage for value in tape.results}
         summed, fused, mixed = set[int](), set[int](), set[int]()
         for step in reversed(tape.steps):
@@ -113,7 +114,7 @@ class Flow:
                 summed |= read
             if role.is_fused or (step.rounds and step.name not in aten.ADDS):
                 fused |= read
-            if role.is_mixed or role.width == WIDE or step.name in aten.CONTRACTIONS:
+            if role.is_mixed or role.width == FULL or step.name in aten.CONTRACTIONS:
                 mixed |= read
 
 
@@ -127,6 +128,6 @@ def flow_of(tape: Tape) -> Flow:
 
 
 def is_product(step: Step) -> bool:
-    """Scaling by a constant does not count."""
+    """Whether it multiplies or divides two tensors. Scaling by a constant does not count."""
     is_scaling = step.name in ("mul", "div") and len(step.floats) < 2
     return step.rounds and step.name in aten.PRODUCTS and not is_scaling

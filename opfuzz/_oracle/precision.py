@@ -12,25 +12,29 @@ from opfuzz._spec.model import Accuracy
 TF32_UNIT = 2.0**-11
 
 
-def is_held(own: Format, tensor: Tensor) -> Tensor:
-    """Float64 holds whatever the reference made, so there only short values count as exact."""
-    return (FLOAT32 if own is FLOAT64 else own).round(tensor) == tensor
+def is_representable(number_format: Format, tensor: Tensor) -> Tensor:
+    """Where the format represents the value exactly.
+
+    The reference ran in float64, so all its values would fit that. There only those that fit
+    float32 count as exact.
+    """
+    return (FLOAT32 if number_format is FLOAT64 else number_format).round(tensor) == tensor
 
 
 @dataclass(frozen=True)
 class Precision:
     """What a kernel is allowed. A variant, such as half accumulation, allows it more."""
 
-    # Of its arithmetic: float32, or float64 where nothing is narrower.
+    # The format of its arithmetic: float32, or float64 if no tensor is narrower.
     work: Format
-    # In which it may store intermediates.
+    # The format in which it may store intermediates.
     half: Format | None
     strict: bool
     accuracy: Accuracy
-    # The rounding of a matmul's operands, and of its partial sums, if coarser than usual.
+    # The unit roundoff of a matmul's operands and of its partial sums, if coarser than usual.
     operands: float = 0.0
     partial_sums: float = 0.0
-    # In which every running sum is kept, if not in `work`.
+    # The format of every running sum, if that is not `work`.
     accumulator: Format | None = None
     has_one_pass_variance: bool = False
     # The most probes before a comparison fails.
@@ -39,7 +43,7 @@ class Precision:
     @classmethod
     def of(cls, dtypes: Iterable[torch.dtype], strict: bool, accuracy: Accuracy) -> "Precision":
         formats = [format_of(d) for d in dtypes if d.is_floating_point or d.is_complex]
-        coarsest = max(formats, key=lambda own: own.unit, default=FLOAT32)
+        coarsest = max(formats, key=lambda number_format: number_format.unit, default=FLOAT32)
         half = coarsest if coarsest.unit > FLOAT32.unit else None
         return cls(
             FLOAT64 if coarsest is FLOAT64 else FLOAT32,
@@ -49,6 +53,10 @@ class Precision:
             operands=TF32_UNIT * accuracy.tf32,
             partial_sums=half.unit if half and accuracy.reduced_precision else 0.0,
         )
+
+    def relative(self, dtype: torch.dtype) -> float:
+        """The relative error that any result of this dtype is allowed, before probes."""
+        return 2 * format_of(dtype).eps + self.accuracy.relative
 
     def floor(self, dtype: torch.dtype) -> float:
         """The error that underflow explains in a result of this dtype."""

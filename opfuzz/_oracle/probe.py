@@ -16,9 +16,9 @@ from opfuzz._oracle.tape import Step, Undefined, Value
 
 # The allowance is this many times what a probe moves.
 MARGIN = 16
-_TABLE = 2**17 - 1
-_FIRM_PROBES = 2
-# Errors that real data makes equal, as in a constant row, are equal in some probes too.
+_TABLE_SIZE = 2**17 - 1
+_NONZERO_PROBES = 2
+# Which elements share one random error. Equal values, as in a constant row, round alike.
 _PATTERNS = ("each", "each", "all", "columns", "each", "rows", "each", "all", "columns")
 
 Decisions = dict[Step, Sequence[Tensor]]
@@ -26,28 +26,29 @@ Decisions = dict[Step, Sequence[Tensor]]
 
 @dataclass
 class Probe:
-    """Its random numbers are the same for every case, so that a verdict can be repeated."""
+    """One noisy replay. Its random numbers depend only on `index`, so verdicts repeat."""
 
     rounding: Rounding
     index: int
     gain: float = 1.0
-    # Whether it leaves exact steps and inputs alone, which another formula would not.
-    is_strict: bool = False
+    # Whether it models only the reference's own formula, and so leaves inputs and exact steps
+    # alone.
+    same_formula: bool = False
     has_half: bool = True
-    # Whether comparisons and the like may come out otherwise. They are noted in `decisions`.
-    is_free: bool = False
-    # Those that differ from the reference's own.
+    # Whether noise may flip comparisons and other decisions. It records them in `decisions`.
+    crosses_jumps: bool = False
+    # The decisions that differ from the reference's.
     decisions: Decisions = field(default_factory=dict)
-    # By storage, what stands in for an input.
+    # Replacements for inputs, by storage.
     given: Mapping[int, Tensor] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._rng = random.Random(self.index)
         self._uses: Counter[int] = Counter()
         self._pattern = _PATTERNS[self.index % len(_PATTERNS)]
-        self.has_half &= self.is_free or self.index % 4 != 3
-        # A large error can hide the effect of a small one, so some probes skip half of them.
-        self._skips = self.index > 4 and self.index % 5 == 0 and not self.is_free
+        self.has_half &= self.crosses_jumps or self.index % 4 != 3
+        # A large error can hide a small one's effect, so some probes skip half of the errors.
+        self._skips = self.index > 4 and self.index % 5 == 0 and not self.crosses_jumps
 
     def run(self) -> list[Tensor] | None:
         try:
@@ -57,19 +58,19 @@ class Probe:
 
     def source(self, value: Value) -> Tensor:
         tensor = self.given.get(value.storage, value.data).clone()
-        return self._shake(tensor, self.rounding.of_source(value, self.is_strict))
+        return self._add_noise(tensor, self.rounding.of_source(value, self.same_formula))
 
     def step(self, step: Step, operands: list[Tensor]) -> Sequence[Tensor]:
         if step.is_decision or step.is_random:
             return self._decide(step, operands)
-        # Arithmetic that the reference itself does in a narrow dtype defines the op.
+        # Arithmetic that the reference does in a narrow dtype is part of the op, and gets no noise.
         if not step.rounds or step.results[0].data.itemsize < 8:
             return step.call(operands)
         if self.gain and not step.writes:
             operands = [self._operand(step, *pair) for pair in zip(step.operands, operands)]
         if step.samples_grid:
             # The cell that a coordinate falls in is a decision inside the operator.
-            if self.is_free:
+            if self.crosses_jumps:
                 self.decisions[step] = operands[-1:]
             grid = step.operands[-1]
             is_computed = self.rounding.flow.origins[grid].is_computed
@@ -77,13 +78,13 @@ class Probe:
         results = self.compute(step, operands)
         for index, (value, result) in enumerate(zip(step.results, results)):
             if value.is_float and self.gain and result.shape == value.layout[0]:
-                self._shake(
-                    result, self.rounding.of_result(step, index, self.has_half, self.is_strict)
+                self._add_noise(
+                    result, self.rounding.of_result(step, index, self.has_half, self.same_formula)
                 )
         return results
 
     def compute(self, step: Step, operands: list[Tensor]) -> Sequence[Tensor]:
-        """A step that rounds, before its noise is added."""
+        """The results of a step that rounds, before noise is added."""
         return step.call(operands)
 
     def noise(self, like: Tensor) -> Tensor:
@@ -92,34 +93,35 @@ class Probe:
         return torch.complex(real, self._uniform(like.shape)) if like.is_complex() else real
 
     def _operand(self, step: Step, value: Value, operand: Tensor) -> Tensor:
-        """Principle 3: a kernel may compute a value anew for each use, and round it otherwise.
+        """Principle 3: a kernel may recompute a value for each use, with a different error.
 
-        Errors that cancel in the reference, as in a softmax, then do not. A backward recomputes
-        from values that were stored in half precision, but a forward only from its registers.
+        Errors that cancel in the reference, as in a softmax, then do not cancel. A backward
+        recomputes from values stored in half precision. A forward keeps them in float32 registers,
+        so it gets no separate half-precision errors.
         """
         if not value.is_float:
             return operand
         flow, is_half = self.rounding.flow, self.has_half and self.rounding.precision.half
         is_reused = flow.reads[value.storage] > 1 and not flow.origins[value].is_state
-        if is_reused and not self.is_free and (step.is_backward or not is_half):
+        if is_reused and not self.crosses_jumps and (step.is_backward or not is_half):
             self._uses[value.storage] += 1
             is_odd = (self._uses[value.storage] + self.index) % 2
-            share = 1.5 * is_odd if self.index < _FIRM_PROBES else self._rng.uniform(0, 1.6)
+            share = 1.5 * is_odd if self.index < _NONZERO_PROBES else self._rng.uniform(0, 1.6)
             own = value.data.lerp(operand, share)
             operand = own if self.rounding.is_finite(value) else own.where(own.isfinite(), operand)
         if step.is_pointwise:
             return operand
-        size = self.rounding.of_operand(step, value, self.has_half and not self.is_strict)
-        operand = operand if size is None else self._shake(operand.clone(), size)
+        size = self.rounding.of_operand(step, value, self.has_half and not self.same_formula)
+        operand = operand if size is None else self._add_noise(operand.clone(), size)
         # LAPACK prints complaints about an infinity.
         return (
             operand.where(operand.isfinite(), value.data) if step.name in aten.SOLVERS else operand
         )
 
     def _decide(self, step: Step, operands: list[Tensor]) -> Sequence[Tensor]:
-        """Only a free probe crosses a jump. The others measure how far results move smoothly."""
+        """Keeps each decision fixed, unless `crosses_jumps`, so that results move smoothly."""
         exact = [value.data for value in step.results]
-        if self.is_free and step.is_decision:
+        if self.crosses_jumps and step.is_decision:
             results = step.call(operands, [self._constant(step, arg) for arg in step.args])
             if any(a.shape != b.shape or (a != b).any() for a, b in zip(results, exact)):
                 self.decisions[step] = [result.clone() for result in results]
@@ -130,7 +132,7 @@ class Probe:
         if step.name in aten.SELECTIONS:
             return [step.call(operands)[0], *decided[1:]]
         if step.name in ("fmod", "remainder") and isinstance(step.args[0], Value):
-            # Between its jumps it has a slope.
+            # Between its jumps, it passes its operand's noise on.
             is_computed = self.rounding.flow.origins[step.args[0]].is_computed
             return [
                 decided[0] + (operands[0] - step.args[0].data).nan_to_num(0, 0, 0) * is_computed
@@ -145,30 +147,30 @@ class Probe:
         own = (half or self.rounding.work).round(torch.tensor(arg, dtype=torch.float64)).item()
         return own if self._rng.random() < 0.5 else arg
 
-    def _shake(self, tensor: Tensor, size: Tensor | None) -> Tensor:
+    def _add_noise(self, tensor: Tensor, size: Tensor | None) -> Tensor:
         if size is None or not self.gain or (self._skips and self._rng.random() < 0.5):
             return tensor
         return tensor.addcmul_(size, self.noise(tensor), value=self.gain)
 
     def _uniform(self, shape: torch.Size) -> Tensor:
         strides, count = _strides(shape, self._pattern)
-        is_firm = self.index < _FIRM_PROBES or self.is_free
+        avoids_zero = self.index < _NONZERO_PROBES or self.crosses_jumps
         table = (
-            _tiled(is_firm, (count // _TABLE).bit_length())
-            if count > _TABLE
-            else noise_table(is_firm)
+            _tiled(avoids_zero, (count // _TABLE_SIZE).bit_length())
+            if count > _TABLE_SIZE
+            else noise_table(avoids_zero)
         )
-        return table.as_strided(shape, strides, int(self._rng.random() * _TABLE))
+        return table.as_strided(shape, strides, int(self._rng.random() * _TABLE_SIZE))
 
 
 @functools.lru_cache(maxsize=2)
-def _tiled(is_firm: bool, doublings: int) -> Tensor:
-    return noise_table(is_firm).repeat(2 ** (doublings - 1) + 1)
+def _tiled(avoids_zero: bool, doublings: int) -> Tensor:
+    return noise_table(avoids_zero).repeat(2 ** (doublings - 1) + 1)
 
 
 @functools.lru_cache(maxsize=1024)
 def _strides(shape: torch.Size, pattern: str) -> tuple[list[int], int]:
-    """Into the table, and how much of it they reach. Equal errors have a stride of 0."""
+    """Strides into the noise table, and the entries they cover. Shared errors have stride 0."""
     strides, count = [], 1
     for position, size in enumerate(reversed(shape)):
         varies = pattern in ("each", "rows" if position else "columns")
@@ -178,7 +180,7 @@ def _strides(shape: torch.Size, pattern: str) -> tuple[list[int], int]:
 
 
 @functools.cache
-def noise_table(is_firm: bool) -> Tensor:
-    """Firm noise is no louder, but never near 0, so a large tensor needs fewer probes."""
-    values = np.random.default_rng(0).uniform(-1, 1, 2 * _TABLE)
-    return torch.from_numpy(values / 2 + np.copysign(0.3, values) if is_firm else values)
+def noise_table(avoids_zero: bool) -> Tensor:
+    """With `avoids_zero`, sizes lie in 0.3 to 0.8, so that few probes move every element."""
+    values = np.random.default_rng(0).uniform(-1, 1, 2 * _TABLE_SIZE)
+    return torch.from_numpy(values / 2 + np.copysign(0.3, values) if avoids_zero else values)

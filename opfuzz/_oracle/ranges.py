@@ -17,19 +17,19 @@ from opfuzz._oracle.sums import finite_size
 from opfuzz._oracle.taint import SUSPECT, UNKNOWN, Seeds
 from opfuzz._oracle.tape import Step, Value
 
-# Kernels scale by small constants in another order than the reference.
+# A kernel may apply constant factors up to this in another order than the reference.
 _HEADROOM = 16
 # Rounding can carry a value this near the maximum past it.
 _NEARLY = 0.9
-# How far the values inside a solver or a transform may pass those that go in and come out.
+# How much larger than its inputs and results the values inside a solver or an FFT may be.
 _GROWTH = 64
 
 
 def overflows(rounding: Rounding) -> Seeds:
-    """Where the arithmetic of a kernel, or with `strict` only that of the reference, overflows.
+    """Where a float32 kernel overflows, or with `strict` where the float64 reference does.
 
-    A kernel multiplies in another order than its reference. So where the reference has several
-    products, one past the square root of the range counts too.
+    A kernel may multiply in another order. So if the reference has several products, one above the
+    square root of the maximum counts too.
     """
     tape, strict = rounding.tape, rounding.precision.strict
     largest = FLOAT64.max if strict else rounding.work.max
@@ -39,7 +39,7 @@ def overflows(rounding: Rounding) -> Seeds:
         levels = {} if strict else _inputs(rounding, product / _HEADROOM)
     for step in (step for step in tape.steps if step.rounds and step.floats):
         for index, value in enumerate(step.results):
-            is_past = _is_past(
+            is_past = _overflows_at(
                 rounding, step, value, product if is_product(step) else largest, largest
             )
             is_inside = False if strict else _overflows_inside(rounding, step, index, largest)
@@ -56,13 +56,15 @@ def near_overflows(rounding: Rounding) -> Seeds:
     half = accumulator or rounding.precision.half
     if not half or half.max > rounding.work.max / 2:
         return _seeds(levels)
-    # A forward that overflows on moderate inputs, as a square of 256 does, must be wider inside.
+    # A forward must not overflow on moderate inputs, as it would by squaring 256 in float16.
     is_large = _seeds(_inputs(rounding, half.max / 64))
     if not (accumulator or is_large or any(step.is_backward for step in tape.steps)):
         return {**_seeds(levels), **stored_matmuls(rounding)}
     for step in (step for step in tape.steps if step.rounds and step.floats):
         for value, terms in zip_longest(step.results, rounding.terms(step)):
-            levels[value] = _is_past(rounding, step, value, half.max * _NEARLY, half.max) * SUSPECT
+            levels[value] = (
+                _overflows_at(rounding, step, value, half.max * _NEARLY, half.max) * SUSPECT
+            )
             if terms:
                 size = terms.size * (terms.divisor if accumulator else 1)
                 levels[value].masked_fill_(size > half.max * _NEARLY, UNKNOWN)
@@ -75,7 +77,7 @@ def stored_matmuls(rounding: Rounding) -> Seeds:
 
 
 def stored_outputs(rounding: Rounding) -> Seeds:
-    """Whatever a kernel fuses, it stores its outputs, and it may compute others from them."""
+    """Outputs that overflow half precision. Even a fused kernel stores them, and may read them."""
     outputs = {value.storage for value in rounding.tape.outputs}
     results = [value for step in rounding.tape.steps for value in step.results]
     return _past_half(rounding, [value for value in results if value.storage in outputs], 1.0)
@@ -89,10 +91,11 @@ def _past_half(rounding: Rounding, values: Sequence[Value], share: float) -> See
 
 
 class Flushing(Probe):
-    """Flushes small values to zero.
+    """Flushes small values to zero, in the way that `index` selects.
 
-    Index 1 takes products to the square root of the range. Index 2 keeps subnormals, as a CPU does,
-    so that it may divide by a square that is 0 where the others would have seen a plain 0.
+    0 flushes subnormals. 1 also flushes products below the square root of the smallest normal. 2
+    keeps subnormals, as a CPU does, so a value can survive while its square, used as a divisor, is
+    0.
     """
 
     @property
@@ -120,8 +123,10 @@ def _inputs(rounding: Rounding, limit: float) -> dict[Value, Tensor]:
     return {value: (finite_size(value.data) > limit) * SUSPECT for value in inputs}
 
 
-def _is_past(rounding: Rounding, step: Step, value: Value, limit: float, largest: float) -> Tensor:
-    """A mask, such as `-inf` or the dtype's minimum, was handed in, and a pole is no overflow."""
+def _overflows_at(
+    rounding: Rounding, step: Step, value: Value, limit: float, largest: float
+) -> Tensor:
+    """Where a result exceeds `limit`, other than at a pole or by a mask value such as `-inf`."""
     size = widen(value.data).abs()
     is_past = size > limit
     if not is_past.any():
@@ -141,7 +146,7 @@ def _is_past(rounding: Rounding, step: Step, value: Value, limit: float, largest
 
 def _overflows_inside(rounding: Rounding, step: Step, index: int, largest: float) -> Tensor | bool:
     if index < len(terms := rounding.terms(step)):
-        # A sum is complete before it is divided, or scaled by a small alpha.
+        # The whole sum is formed before it is divided, or scaled by a small alpha.
         size = terms[index].size * terms[index].divisor
         if abs(step.kwargs.get("alpha", 1)) < 1:
             size = step.call([finite_size(v.data) for v in step.operands], alpha=1)[0]
@@ -152,7 +157,7 @@ def _overflows_inside(rounding: Rounding, step: Step, index: int, largest: float
         products = upstream * image.amax(list(range(2, image.dim())), keepdim=True)
         return products.sum(1)[..., None] * max(image.shape[2:]) > largest / _HEADROOM
     if step.name in ("prod", "cumprod"):
-        # In some order, the large factors all come first, or the small ones do.
+        # A kernel may multiply all the large factors first, or all the small ones.
         return step.on_floats(_distance_from_one)[0] > largest
     if step.name in aten.SOLVERS | aten.TRANSFORMS and step.results[0].data.numel():
         values = [v.data for v in (*step.floats, *step.results) if v.data.numel()]

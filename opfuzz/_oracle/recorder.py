@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from opfuzz._oracle import aten
-from opfuzz._oracle.casts import Widening
+from opfuzz._oracle.casts import KeepFloat64
 from opfuzz._oracle.tape import (
     Step,
     Tape,
@@ -22,7 +22,7 @@ from opfuzz._oracle.tape import (
 
 
 class Observer:
-    """Is shown what goes into and comes out of a run of the reference."""
+    """Sees the inputs and outputs of a run of the reference, and may replace the inputs."""
 
     def input(self, tensor: Tensor, name: str, dtype: torch.dtype) -> Tensor:
         """A copy for the reference, which may work in place. `dtype` is the one in the case."""
@@ -39,7 +39,7 @@ Run = Callable[[Observer], Sequence[Tensor] | None]
 
 
 def record(run: Run, forced: Forced | None = None) -> Tape | None:
-    """None if the reference cannot be run so. An error of the recorder's own is raised."""
+    """None if the reference fails while it is recorded. A bug in the recorder itself is raised."""
     recorder = Recorder(forced or {})
     try:
         with in_float64(), recorder:
@@ -50,18 +50,18 @@ def record(run: Run, forced: Forced | None = None) -> Tape | None:
         if "allocate" in str(error):
             raise
         results = None
-    if recorder.own_error:
-        raise recorder.own_error
+    if recorder.internal_error:
+        raise recorder.internal_error
     return None if results is None else recorder.finish(results)
 
 
-class Recorder(Widening, Observer):
+class Recorder(KeepFloat64, Observer):
     def __init__(self, forced: Forced) -> None:
         super().__init__()
         self._forced = forced
-        self.own_error: Exception | None = None
+        self.internal_error: Exception | None = None
         self._tape = Tape()
-        # By storage: the first value in it, and those that a write to it would spoil.
+        # By storage: the first value in it, and the recorded values that a write would change.
         self._first: dict[int, Value] = {}
         self._live: dict[int, list[Value]] = defaultdict(list)
         self._kept: list[Tensor] = []
@@ -89,21 +89,21 @@ class Recorder(Widening, Observer):
         if operator.is_view or name == "_unsafe_view":
             return self._view(name, args, operator(*args, **kwargs))
         if aten.changes_layout(operator):
-            self._own(self._preserve, args[:1])
+            self._internal(self._preserve, args[:1])
             return operator(*args, **kwargs)
         if twin := aten.out_of_place(operator):
             return self.call(aten.aten.copy_.default, [args[0], self.call(twin, args, kwargs)], {})
         has_floats = any(t.is_floating_point() or t.is_complex() for t in tensors_in(args))
         is_forward = not aten.is_in_backward()
-        is_rough = has_floats and is_forward and not self._depth and not aten.is_smooth(name)
+        may_have_kink = has_floats and is_forward and not self._depth and not aten.is_smooth(name)
         before = len(self._tape.steps)
         result = self._decomposed(operator, args, kwargs) if has_floats else NotImplemented
         if result is NotImplemented:
-            step = self._own(self._begin, operator, args, kwargs, not is_forward)
+            step = self._internal(self._begin, operator, args, kwargs, not is_forward)
             result = operator(*args, **kwargs)
-            self._own(self._end, step, results_of(operator, args, kwargs, result))
-            is_rough |= step.is_decision and is_forward and not self._depth
-        if is_rough:
+            self._internal(self._end, step, results_of(operator, args, kwargs, result))
+            may_have_kink |= step.is_decision and is_forward and not self._depth
+        if may_have_kink:
             self._tape.has_kinks = True
             self._tape.has_jumps |= any(step.is_decision for step in self._tape.steps[before:])
         return result
@@ -111,10 +111,13 @@ class Recorder(Widening, Observer):
     def finish(self, results: Sequence[Tensor]) -> Tape:
         """Drops the steps that lead to no result."""
         tape, steps = self._tape, []
-        tape.narrows, tape.results = self.narrows, [self._value(result) for result in results]
+        tape.has_narrow_cast, tape.results = (
+            self.has_narrow_cast,
+            [self._value(result) for result in results],
+        )
         for (_, length), keys in self._taken.items():
             tape.slices |= dict.fromkeys(keys if len(keys) >= length else (), length)
-        # A recurrence is kept whole, since its last step shows what the steps are.
+        # Keep a loop's forward whole: its last iteration is needed to recognise the recurrence.
         needed = {value.storage for value in tape.results + tape.outputs * bool(tape.slices)}
         for step in reversed(tape.steps):
             if any(value.storage in needed for value in step.results):
@@ -125,12 +128,12 @@ class Recorder(Widening, Observer):
         tape.sources = [value for value in tape.sources if value.storage in needed]
         return tape
 
-    def _own(self, function: Callable[..., Any], *args: Any) -> Any:
-        """An error here is ours, even if it passes through the reference's code."""
+    def _internal(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Calls recorder code. Its errors are kept, so that the reference is not blamed."""
         try:
             return function(*args)
         except Exception as error:
-            self.own_error = error
+            self.internal_error = error
             raise
 
     def _decomposed(self, operator: aten.Operator, args: Sequence[Any], kwargs: Any) -> Any:
@@ -165,23 +168,25 @@ class Recorder(Widening, Observer):
             return operands[-1]
 
         name = aten.name_of(operator)
-        own_args = substituted(args, Tensor, operand)
-        own_kwargs = dict(zip(kwargs, substituted(kwargs.values(), Tensor, operand)))
+        step_args = substituted(args, Tensor, operand)
+        step_kwargs = dict(zip(kwargs, substituted(kwargs.values(), Tensor, operand)))
         self._preserve(results_of(operator, args, kwargs, None))
         is_sum = aten.is_sum(name, args) and any(value.is_float for value in operands)
         return Step(
-            operator, name, own_args, own_kwargs, operands, [], is_backward, False, False, is_sum
+            operator, name, step_args, step_kwargs, operands, [], is_backward, False, False, is_sum
         )
 
     def _end(self, step: Step, results: Sequence[Tensor]) -> None:
         step.number = len(self._tape.steps)
-        for own, forced in zip(results, self._forced.get(step.number, ())):
-            if own.shape == forced.shape and not (own.is_floating_point() and len(results) > 1):
-                own.copy_(forced)
+        for result, forced in zip(results, self._forced.get(step.number, ())):
+            if result.shape == forced.shape and not (
+                result.is_floating_point() and len(results) > 1
+            ):
+                result.copy_(forced)
         step.results = [self._value(tensor, is_result=True) for tensor in results]
         name, dtypes = step.name, [value.data.dtype for value in step.results]
         gives_floats = any(value.is_float for value in step.results)
-        if step.floats and not name.startswith("new_") and not name.endswith("_like"):
+        if step.floats and not aten.ignores_values(name):
             is_narrowing = name == "_to_copy" and dtypes and dtypes[0].itemsize < 8
             has_indices = (
                 name in aten.SELECTIONS and len(dtypes) > 1 and not step.results[1].is_float
@@ -223,7 +228,7 @@ class Recorder(Widening, Observer):
 
 
 def _is_mask(step: Step) -> bool:
-    """`(1 - keep) * -1e9` selects as `where` does, and magnifies no rounding of `keep`."""
+    """Whether it is like `(1 - keep) * -1e9`, which selects and does not magnify an error."""
     if step.name != "mul" or type(fill := step.args[1]) not in (int, float) or abs(fill) < 1e4:
         return False
     flags = step.floats[0].data.abs()

@@ -14,31 +14,33 @@ from opfuzz._execute import rng
 from opfuzz._execute.derivatives import Call, Derivative, directions, pull_back
 from opfuzz._execute.results import as_tensor, leaves
 from opfuzz._oracle.aten import has_values
-from opfuzz._oracle.casts import Widening
+from opfuzz._oracle.casts import KeepFloat64
 from opfuzz._oracle.recorder import PLAIN, Observer, Recorder, record
 from opfuzz._oracle.tape import Tape, in_float64
 from opfuzz._spec.model import Spec
 
 Function = Callable[[Mapping[str, Any]], Any]
+# Values for some of the inputs, by name.
+Point = Mapping[str, Tensor]
 
 
 class Reference:
-    """Each method takes an observer, which may record the run or disturb its inputs."""
+    """Each method takes an observer, which may record the run or perturb its inputs."""
 
     def __init__(self, spec: Spec, case: Case, buffers: Sequence[str] = ()) -> None:
         self.expression = spec.reference or spec.op
         self.function: Function = self.expression
         self.inputs = {name: widen(operand.values) for name, operand in case.tensors.items()}
         self._spec, self._case, self._buffers = spec, case, buffers
-        # Watching for casts is slow, so a search leaves it out where it has seen none.
-        self.widens, self.narrows = True, False
+        # Intercepting casts is slow, so a search turns it off where it has seen none.
+        self.watches_casts, self.has_narrow_cast = True, False
 
     @functools.cached_property
     def tape(self) -> Tape | None:
-        """The steps of its forward, if they can be seen."""
+        """The tape of its forward, or None if it cannot be recorded."""
         return record(self.values)
 
-    def at(self, point: Mapping[str, Tensor]) -> "Reference":
+    def at(self, point: Point) -> "Reference":
         """The same reference, with some inputs replaced."""
         moved = copy.copy(self)
         moved.inputs = self.inputs | dict(point)
@@ -62,9 +64,14 @@ class Reference:
         """None if the reference is not differentiable."""
 
         def first_order(
-            call: Call, inputs: Sequence[Tensor], pulls: Mapping[int, Tensor], _: Sequence[Tensor]
+            call: Call,
+            inputs: Sequence[Tensor],
+            grad_outputs: Mapping[int, Tensor],
+            _: Sequence[Tensor],
         ) -> list[Tensor | None]:
-            return pull_back(call([tensor.requires_grad_() for tensor in inputs]), pulls, inputs)
+            return pull_back(
+                call([tensor.requires_grad_() for tensor in inputs]), grad_outputs, inputs
+            )
 
         gradients = self.differentiate(first_order, names, upstream, (), observer)
         if all(gradient is None for gradient in gradients):
@@ -94,7 +101,7 @@ class Reference:
     ) -> list[Tensor | None]:
         tensors = self.copies(observer)
         dtypes = {index: operand.values.dtype for index, operand in self._case.upstream.items()}
-        pulls = {
+        grad_outputs = {
             i: observer.input(widen(t), f"upstream {i}", dtypes[i]) for i, t in upstream.items()
         }
         along = [
@@ -109,7 +116,7 @@ class Reference:
             return self._outputs(self.function(self._case.sizes | given), given, observer)
 
         with self._float64(observer):
-            results = derivative(call, [tensors[name] for name in names], pulls, along)
+            results = derivative(call, [tensors[name] for name in names], grad_outputs, along)
         return [None if result is None else _plain(result.detach()) for result in results]
 
     def copies(self, observer: Observer) -> dict[str, Tensor]:
@@ -150,14 +157,14 @@ class Reference:
         backends = torch.backends.cuda
         had_flash, had_math = backends.flash_sdp_enabled(), backends.math_sdp_enabled()
         rng.seed_all(torch.device("cpu"), self._case.seed)
-        # These flags hold for the CPU too, and only the math back end has steps to probe.
+        # These flags apply to the CPU too. Only the math back end has steps to probe.
         backends.enable_flash_sdp(False)
         backends.enable_math_sdp(True)
-        is_watched = self.widens and not isinstance(observer, Recorder)
+        is_watched = self.watches_casts and not isinstance(observer, Recorder)
         try:
-            with in_float64(), Widening() if is_watched else contextlib.nullcontext() as widening:
+            with in_float64(), KeepFloat64() if is_watched else contextlib.nullcontext() as casts:
                 yield
-            self.narrows |= bool(widening and widening.narrows)
+            self.has_narrow_cast |= bool(casts and casts.has_narrow_cast)
         finally:
             backends.enable_flash_sdp(had_flash)
             backends.enable_math_sdp(had_math)

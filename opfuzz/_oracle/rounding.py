@@ -14,7 +14,7 @@ from opfuzz._core.case import widen
 from opfuzz._core.formats import FLOAT32, Format
 from opfuzz._oracle import aten, scans
 from opfuzz._oracle.flow import CONSTANT, HALF, flow_of
-from opfuzz._oracle.precision import Precision, is_held
+from opfuzz._oracle.precision import Precision, is_representable
 from opfuzz._oracle.sums import Terms, finite_size, terms_of
 from opfuzz._oracle.tape import Step, Tape, Value
 
@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 def _cached(method: Callable[..., T]) -> Callable[..., T]:
-    """Unlike `functools.cache`, this lets go of the tensors along with their owner."""
+    """Unlike `functools.cache`, this frees the cached tensors together with the instance."""
 
     @functools.wraps(method)
     def cached(self: "Rounding", *args: Any) -> T:
@@ -36,16 +36,19 @@ def _cached(method: Callable[..., T]) -> Callable[..., T]:
 
 
 class Rounding:
-    def __init__(self, tape: Tape, precision: Precision, is_wide: bool) -> None:
-        """`is_wide` is for results in float32 beside inputs in half precision."""
-        self.tape, self.precision, self.is_wide = tape, precision, is_wide
+    """The size of the error that a correct kernel may make at each step of a tape."""
+
+    def __init__(self, tape: Tape, precision: Precision, is_float32_result: bool) -> None:
+        """`is_float32_result` is true for float32 results of a case with half-precision inputs."""
+        self.tape, self.precision, self.is_float32_result = tape, precision, is_float32_result
         self.work, self.flow = precision.work, flow_of(tape)
         self.cache: dict[Any, Any] = {}
         self._decays = scans.exponents(tape, self.flow)
         self._decay_storages = {value.storage for value in scans.decays(tape, self.flow)}
-        # A backward reads what was stored, and a chunked scan has matmuls that its loop has not.
+        # A backward reads stored values, and a chunked scan has matmuls that the reference's loop
+        # lacks. In both, any step may have been stored in half precision.
         is_chunked = self.flow.is_recurrent and tape.reduces
-        self._stores_freely = is_chunked or any(step.is_backward for step in tape.steps)
+        self._may_store_any_step = is_chunked or any(step.is_backward for step in tape.steps)
 
     def stored_in(self, step: Step) -> Format | None:
         """The half format in which torch's own operators would store the step's result."""
@@ -56,38 +59,40 @@ class Rounding:
             return self.precision.accumulator
         has_half_factor = any(self.flow.origins[v].width == HALF for v in step.floats)
         is_half = role.width == HALF or (role.is_summed and has_half_factor)
-        if self.flow.is_carried(step) or (self.is_wide and (role.is_final or not is_half)):
+        if self.flow.is_carried(step) or (
+            self.is_float32_result and (role.is_final or not is_half)
+        ):
             return None
         return self.precision.half
 
     def _may_be_half(self, step: Step) -> bool:
-        """For a float32 output a kernel widens its inputs, but it may store what it mixes."""
+        """Whether a kernel may round this step to half. See principle 1 on float32 results."""
         role, origins = self.flow.roles[step], [self.flow.origins[v] for v in step.floats]
-        if not self.is_wide or (self.precision.accumulator and role.is_state):
+        if not self.is_float32_result or (self.precision.accumulator and role.is_state):
             return True
         is_of_inputs = len({v.storage for v in step.floats}) > 1 and not any(
             o.is_computed for o in origins
         )
         is_decay = step.results[0].storage in self._decay_storages
-        return not is_decay and (is_of_inputs or role.is_mixed or self._stores_freely)
+        return not is_decay and (is_of_inputs or role.is_mixed or self._may_store_any_step)
 
     @_cached
     def terms(self, step: Step) -> list[Terms]:
         return terms_of(step)
 
     @_cached
-    def of_source(self, value: Value, is_strict: bool) -> Tensor | None:
-        """Another formula may scale an input before it uses it. Only a strict probe spares it."""
+    def of_source(self, value: Value, same_formula: bool) -> Tensor | None:
+        """The error of an input or a constant. Another formula may round an input by scaling it."""
         is_input = value.storage in self.tape.inputs
-        if not value.is_float or (is_input and is_strict):
+        if not value.is_float or (is_input and same_formula):
             return None
-        error = self._once(self._size(value))
-        return error if is_input else error.masked_fill_(is_held(self.work, value.data), 0)
+        error = self._one_rounding(self._size(value))
+        return error if is_input else error.masked_fill_(is_representable(self.work, value.data), 0)
 
     @_cached
     def of_operand(self, step: Step, value: Value, has_half: bool) -> Tensor | None:
         if step.name in aten.FACTORISATIONS and value is step.operands[0]:
-            # It is exact for a matrix that is a few roundings away from its argument.
+            # Backward error: the result is exact for a matrix a few roundings from the argument.
             return _of_matrix(value.data) * self.work.unit
         if step.name in aten.SUBSTITUTIONS and value is step.floats[-1]:
             solution, matrix = step.results[0].data, step.floats[0].data
@@ -103,26 +108,28 @@ class Rounding:
         # Tensor cores take narrow operands, and a fused kernel may first fold a scale into them.
         half, is_fused = self.precision.half, self.flow.roles[step].is_fused
         if has_half and half and (is_fused or self.flow.origins[value].is_computed):
-            error = self._once(self._size(value), half, is_unscaled=True)
-            return error if is_fused else error.masked_fill_(is_held(half, value.data), 0)
+            error = self._one_rounding(self._size(value), half, is_unscaled=True)
+            return error if is_fused else error.masked_fill_(is_representable(half, value.data), 0)
         unit = self.precision.operands
         return finite_size(value.data) * (unit / 2) if unit else None
 
     @_cached
-    def of_result(self, step: Step, index: int, has_half: bool, is_strict: bool) -> Tensor:
+    def of_result(self, step: Step, index: int, has_half: bool, same_formula: bool) -> Tensor:
         value = step.results[index]
         half = self.stored_in(step) if has_half and self._may_be_half(step) else None
         size, is_final = self._size(value), self.flow.roles[step].is_final
-        error = self._once(size, None if is_strict else half, is_final)
-        if (inside := self._inside(step, index)) is not None:
+        error = self._one_rounding(size, None if same_formula else half, is_final)
+        if (inside := self._internal_error(step, index)) is not None:
             error += inside
-        if half and step.is_sum and not is_strict:
-            # Partial sums may be stored too, and their subnormal steps do not cancel.
+        if half and step.is_sum and not same_formula:
+            # Partial sums may be stored in half too, and their subnormal errors do not cancel.
             error += self.terms(step)[index].size.clamp(max=half.subnormal) / 8
-        if is_strict or not step.floats:
+        if same_formula or not step.floats:
             error.masked_fill_(self._is_exact(step, index), 0)
-        if is_strict and half:
-            error += self._once(size, half, is_final).masked_fill_(is_held(half, value.data), 0)
+        if same_formula and half:
+            error += self._one_rounding(size, half, is_final).masked_fill_(
+                is_representable(half, value.data), 0
+            )
         return error
 
     @_cached
@@ -130,22 +137,24 @@ class Rounding:
         return bool(value.data.sum().isfinite())
 
     def _size(self, value: Value) -> Tensor:
-        """What lies past the range, such as a mask, is left alone."""
+        """Absolute values, with 0 for those out of range, so that a mask value gets no noise."""
         size = widen(value.data).abs()
         fits = not size.numel() or float(size.max()) <= self.work.max
         return size if fits else size.masked_fill_(~(size <= self.work.max), 0)
 
-    def _once(self, size: Tensor, half: Format | None = None, is_unscaled: bool = False) -> Tensor:
-        """One rounding. Near the bottom of the range, a value may be flushed to zero."""
-        unit = self.work.unit + (half.unit / (8 if self.is_wide else 4) if half else 0)
+    def _one_rounding(
+        self, size: Tensor, half: Format | None = None, is_unscaled: bool = False
+    ) -> Tensor:
+        """The error of one rounding. Near the bottom of the range, that may be a flush to zero."""
+        unit = self.work.unit + (half.unit / (8 if self.is_float32_result else 4) if half else 0)
         floor, share = self.work.tiny, 1 / 8
         if half and half.subnormal > floor:
             # A fused kernel may scale a value down before it stores it.
             floor, share = half.subnormal / 2, 1 / 4 if is_unscaled else 1
         return size.clamp(max=floor).mul_(share).add_(size, alpha=unit)
 
-    def _inside(self, step: Step, index: int) -> Tensor | None:
-        """The error of a step that is more than one operation."""
+    def _internal_error(self, step: Step, index: int) -> Tensor | None:
+        """The further error of a step that is many operations, such as a sum or an FFT."""
         name, unit, precision = step.name, self.work.unit, self.precision
         result, role = step.results[index].data, self.flow.roles[step]
         if (decay := self._decays.get(step)) is not None:
@@ -162,9 +171,9 @@ class Rounding:
             error = terms.size.clamp(max=terms.count * self.work.tiny) / 4
             if name in aten.MATMULS:
                 error += terms.size * (precision.partial_sums / 8)
-            if own := precision.accumulator:
-                # The worst case, as a narrow sum stalls once its terms are under half a step.
-                error += (terms.size * own.unit + own.subnormal) * (terms.count / 8)
+            if accumulator := precision.accumulator:
+                # Take the worst case: a narrow sum stalls once its terms are under half an ulp.
+                error += (terms.size * accumulator.unit + accumulator.subnormal) * (terms.count / 8)
             return error + terms.roundings() * unit + (0 if coordinates is None else coordinates)
         if name == "pow" and isinstance(step.args[1], float) and (2 * step.args[1]) % 1:
             # Such an exponent is itself rounded.
@@ -184,14 +193,17 @@ class Rounding:
         return coordinates
 
     def _is_exact(self, step: Step, index: int) -> Tensor:
-        """Where any honest kernel gets this very result from exact operands."""
+        """Where every correct kernel gets exactly this result from exact operands."""
         work, result = self.work, step.results[index].data
-        is_exact = is_held(work, result)
+        is_exact = is_representable(work, result)
         numbers = [a for a in (*step.args, *step.kwargs.values()) if isinstance(a, float)]
-        if step.floats and not is_held(work, torch.tensor(numbers, dtype=torch.float64)).all():
+        if (
+            step.floats
+            and not is_representable(work, torch.tensor(numbers, dtype=torch.float64)).all()
+        ):
             return torch.zeros_like(is_exact)
         if step.name in aten.ADDS:
-            # Float64 too loses a term that is small enough.
+            # Float64 also drops a small enough term, so its result can look exact when it is not.
             for term in (*(value.data for value in step.floats), *numbers):
                 size = torch.as_tensor(term, dtype=result.dtype).abs()
                 is_exact &= (size == 0) | (result.abs() * FLOAT32.unit <= size)
@@ -200,8 +212,8 @@ class Rounding:
             terms = self.terms(step)[index]
             # With eight bits to spare, the partial sums are exact too.
             divisor = terms.divisor
-            is_exact &= is_held(work, terms.size * divisor * 257)
-        # It may multiply by the reciprocal.
+            is_exact &= is_representable(work, terms.size * divisor * 257)
+        # A kernel may divide by multiplying by the reciprocal.
         reciprocal = work.round(1 / torch.as_tensor(divisor, dtype=result.dtype))
         return is_exact & (work.round(result * divisor * reciprocal) == result)
 
@@ -214,7 +226,7 @@ def _of_matrix(matrix: Tensor) -> Tensor:
 
 
 def _of_resampling(step: Step, index: int) -> Tensor:
-    """Coordinates are rounded at the size of the image, and each weight is as far off."""
+    """A coordinate's rounding error grows with the image's size, and goes into each weight."""
     first, result = step.floats[0].data, step.results[index].data
     space = list(range(2, first.dim()))
     image = step.floats[1].data if index else result if "backward" in step.name else first

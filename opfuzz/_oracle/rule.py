@@ -1,7 +1,7 @@
-"""The rule: how far each element of a result may lie from the float64 truth.
+"""The rounding rule: how far each element of a result may lie from the float64 truth.
 
-Probes widen each element's allowance. What is still wrong then gets the excuses, each of which has
-a name and reaches only the elements that it concerns.
+Probes raise each element's allowance. The excuses are then tried on the elements that are still
+wrong.
 """
 
 import math
@@ -15,21 +15,21 @@ from opfuzz._oracle.comparison import Comparison, Excuse, distance
 from opfuzz._oracle.conditioning import ill_conditioned
 from opfuzz._oracle.emulation import half_emulations
 from opfuzz._oracle.jumps import accept_other_outcomes
+from opfuzz._oracle.perturbation import settle_on_inputs
 from opfuzz._oracle.probe import MARGIN, Probe
 from opfuzz._oracle.recorder import Run
 from opfuzz._oracle.rounding import Rounding
-from opfuzz._oracle.shaking import settle_on_inputs
 from opfuzz._oracle.sums import finite_size
 from opfuzz._oracle.taint import Seeds, Taint
 from opfuzz._oracle.tape import Tape
 
-_FIRST_PROBES, _PROBES_FOR_GROSS = 4, 12
+_FIRST_PROBES, _PROBES_IF_FAR_OFF = 4, 12
 # How much larger than their sum the parts of a gradient may be.
 _CANCELLATION = 16
 
 
-class Rule:
-    """For comparisons with the results of a run, by position. `tape` is that run's record."""
+class RoundingRule:
+    """Decides the comparisons of a run's results, which are in the order of `tape.results`."""
 
     def __init__(
         self, comparisons: Sequence[Comparison | None], tape: Tape | None, run: Run | None = None
@@ -38,13 +38,13 @@ class Rule:
         groups: dict[bool, dict[int, Comparison]] = {}
         for index, comparison in enumerate(comparisons):
             if tape and comparison and comparison.is_wrong and _matches(tape, index, comparison):
-                groups.setdefault(comparison.is_wide, {})[index] = comparison
+                groups.setdefault(comparison.is_float32_result, {})[index] = comparison
                 comparison.origin = comparison.origin or (tape, index)
         self._groups = [_Group(tape, own, run) for own in groups.values() if tape]
 
     @torch.no_grad()
     def probe(self, count: int = _FIRST_PROBES) -> None:
-        """Only the first probes, which settle most right results."""
+        """Runs only the first probes, which are enough for most right results."""
         for group in self._groups:
             group.probe_up_to(count)
 
@@ -66,25 +66,26 @@ class _Group:
     def __init__(self, tape: Tape, comparisons: dict[int, Comparison], run: Run | None) -> None:
         first = next(iter(comparisons.values()))
         self.tape, self.comparisons, self.precision = tape, comparisons, first.precision
-        self.rounding = Rounding(tape, self.precision, first.is_wide)
+        self.rounding = Rounding(tape, self.precision, first.is_float32_result)
         self._probes, self._run = 0, run
-        # For the gradients of a recurrence, the furthest that each was moved.
+        # For each gradient of a recurrence, the furthest that any probe moved it.
         self._moves: dict[int, Tensor] = {}
 
     def settle(self) -> None:
         self.probe_up_to(_FIRST_PROBES)
         if any(c.is_wrong or c.large_errors().any() for c in self.comparisons.values()):
-            self._go_on()
+            self._settle_remaining()
 
-    def _go_on(self) -> None:
+    def _settle_remaining(self) -> None:
         precision = self.precision
-        self._in_turn(self._overflow, self._near_overflow)
-        self.probe_up_to(_PROBES_FOR_GROSS)
-        self._in_turn(self._jumps, self._stored_in_half, self._underflow, self._regrouped)
-        self.probe_up_to(0 if self._is_gross() else precision.probes)
-        # An error that is as large as the results does not pass on an estimate that has blown up.
+        self._while_wrong(self._overflow, self._near_overflow)
+        self.probe_up_to(_PROBES_IF_FAR_OFF)
+        self._while_wrong(self._jumps, self._stored_in_half, self._underflow, self._chunked_scan)
+        self.probe_up_to(0 if self._is_far_off() else precision.probes)
+        # An allowance that has blown up passes errors as large as the results. Count those as
+        # ill-conditioned where that applies, and pass only the rest.
         passed = {c: c.reopen_large_errors() for c in self.comparisons.values()}
-        self._in_turn(self._ill_conditioned)
+        self._while_wrong(self._ill_conditioned)
         for comparison, elements in passed.items():
             comparison.accept(elements)
 
@@ -95,10 +96,11 @@ class _Group:
                 return
             results = Probe(self.rounding, self._probes).run()
             if results is None:
-                # If the steps fail without noise too, the fault is ours, and this raises it.
+                # If the replay fails without noise too, that is a bug in opfuzz, and this raises
+                # it.
                 self.tape.replay(Probe(self.rounding, 0, gain=0.0))
-            for comparison, exact, probed in self._beside(results):
-                comparison.widen(distance(probed, exact), MARGIN)
+            for comparison, exact, probed in self._paired(results):
+                comparison.allow_move(distance(probed, exact), MARGIN)
             if results and self.tape.gradients_of and scans.is_scan(self.tape):
                 self._running_sums(results)
             self._probes += 1
@@ -111,36 +113,39 @@ class _Group:
         unit = half.unit / 4 if half else self.precision.work.unit
         errors = scans.running_sum_errors(self.tape, self.rounding.flow, self._moves, unit)
         for index in errors.keys() & self.comparisons.keys():
-            self.comparisons[index].widen(self._moves[index] + errors[index], MARGIN)
+            self.comparisons[index].allow_move(self._moves[index] + errors[index], MARGIN)
 
-    def _in_turn(self, *stages: Callable[[], None]) -> None:
+    def _while_wrong(self, *stages: Callable[[], None]) -> None:
         for stage in stages:
             if any(comparison.is_wrong for comparison in self.comparisons.values()):
                 stage()
 
-    def _is_gross(self) -> bool:
-        return all(c.is_gross for c in self.comparisons.values() if c.is_wrong)
+    def _is_far_off(self) -> bool:
+        return all(c.is_far_off for c in self.comparisons.values() if c.is_wrong)
 
-    def _beside(
+    def _paired(
         self, results: Sequence[Tensor] | None
     ) -> Iterator[tuple[Comparison, Tensor, Tensor]]:
-        """The tape's own result differs from the truth where that came from NumPy."""
+        """Each comparison that is still wrong, with the tape's result and the given one.
+
+        The tape's result is not the truth if that came from NumPy.
+        """
         for index, comparison in self.comparisons.items() if results else ():
             if results and comparison.is_wrong:
                 yield comparison, self.tape.results[index].data, results[index]
 
     def _excuse(self, excuse: Excuse, seeds: Seeds, is_finite: bool | None = None) -> None:
-        """With `is_finite`, only the op's results that are so."""
+        """Excuses what depends on the seeds. `is_finite` picks only finite or nonfinite results."""
         reached = Taint(self.tape, seeds).unknown() if seeds else None
-        for comparison, _, unknown in self._beside(reached):
-            is_shown = is_finite is None or comparison.got.isfinite() == is_finite
-            comparison.excuse(excuse, unknown & is_shown)
+        for comparison, _, unknown in self._paired(reached):
+            is_selected = is_finite is None or comparison.got.isfinite() == is_finite
+            comparison.excuse(excuse, unknown & is_selected)
 
     def _overflow(self) -> None:
         self._excuse("overflow", ranges.overflows(self.rounding))
 
     def _near_overflow(self) -> None:
-        """An infinity is excused here, but a wrong number only behind a decision or an output."""
+        """A finite wrong number is excused only after a decision or an output that overflowed."""
         if not self.precision.strict:
             self._excuse("near overflow", ranges.near_overflows(self.rounding), is_finite=False)
             matmuls = ranges.stored_matmuls(self.rounding)
@@ -149,15 +154,17 @@ class _Group:
 
     def _underflow(self) -> None:
         for index in range(3) if self.tape.rounds and not self.precision.strict else ():
-            flushed = ranges.Flushing(self.rounding, index, gain=0.0, is_free=True, has_half=False)
-            for comparison, exact, probed in self._beside(flushed.run()):
+            flushed = ranges.Flushing(
+                self.rounding, index, gain=0.0, crosses_jumps=True, has_half=False
+            )
+            for comparison, exact, probed in self._paired(flushed.run()):
                 moved = distance(probed, exact)
                 comparison.excuse(
                     "underflow", (moved > 0) & (comparison.error <= 2 * moved + comparison.allowed)
                 )
 
-    def _regrouped(self) -> None:
-        """The products and partial sums that a chunked scan has, and its loop does not."""
+    def _chunked_scan(self) -> None:
+        """Allows for the products and partial sums that a chunked scan has and a loop has not."""
         half, work = self.precision.half, self.precision.work
         if self.precision.strict or not scans.is_scan(self.tape):
             return
@@ -172,29 +179,29 @@ class _Group:
                 # A backward may store each chunk's share of a gradient in half precision.
                 for size in scans.largest_of(self.tape, self.tape.results, comparison.truth):
                     stored = stored.maximum(size * _CANCELLATION)
-                if half and comparison.is_wide and self.tape.reduces:
+                if half and comparison.is_float32_result and self.tape.reduces:
                     comparison.allow(finite_size(comparison.truth) * half.unit)
             is_near = stored > (half or work).max
             comparison.excuse("near overflow", is_near & ~comparison.got.isfinite())
-            lost = sizes[:3].prod(0) * terms * max(work.tiny, (half or work).subnormal)
-            comparison.excuse("underflow", comparison.error <= comparison.allowed + lost)
+            flushed = sizes[:3].prod(0) * terms * max(work.tiny, (half or work).subnormal)
+            comparison.excuse("underflow", comparison.error <= comparison.allowed + flushed)
 
     def _stored_in_half(self) -> None:
-        """On a coarse grid, such as that of logits with a common offset, errors are no noise."""
+        """Really rounds to half. Noise cannot model logits with a large offset becoming equal."""
         for emulation in half_emulations(self.rounding):
             if not any(comparison.is_wrong for comparison in self.comparisons.values()):
                 return
-            for comparison, exact, probed in self._beside(emulation.run()):
-                if comparison.is_wide:
+            for comparison, exact, probed in self._paired(emulation.run()):
+                if comparison.is_float32_result:
                     comparison.accept_near(probed, 0.0, comparison.wrong)
                 else:
-                    comparison.widen(distance(probed, exact), 2)
+                    comparison.allow_move(distance(probed, exact), 2)
 
     def _jumps(self) -> None:
         accept_other_outcomes(self.rounding, self.comparisons, self._run)
 
     def _ill_conditioned(self) -> None:
-        """A NaN is excused only if rounding alone, and no other formula, leaves no digit."""
+        """A NaN is excused only if the reference's own formula loses all its digits."""
         for is_finite in (True, False) if self.tape.rounds else ():
             if any(
                 (c.got.isfinite()[c.wrong] == is_finite).any() for c in self.comparisons.values()

@@ -14,9 +14,10 @@ _LONGEST_CHUNK = 256
 
 
 def exponents(tape: Tape, flow: Flow) -> dict[Step, Tensor]:
-    """For each product with a decay, the size of the exponents that a chunk adds up.
+    """For each product with a decay, the size of the log decays that a chunk adds up.
 
-    A chunked scan takes a decay as `exp(cumsum[i] - cumsum[j])`, which has their rounding.
+    A chunked scan computes a decay as `exp(cumsum[i] - cumsum[j])`, so the decay has the rounding
+    error of those sums.
     """
     by_shape: dict[torch.Size, list[Value]] = defaultdict(list)
     for value in decays(tape, flow):
@@ -43,17 +44,17 @@ def is_scan(tape: Tape) -> bool:
 def running_sum_errors(
     tape: Tape, flow: Flow, moves: Mapping[int, Tensor], unit: float
 ) -> dict[int, Tensor]:
-    """By position, the further error of each gate's gradient. `moves` are those of the probes.
+    """The extra error of each gate's gradient, by position. `moves` come from the probes.
 
-    Kernels take that gradient as a running sum over time of `q * dq - k * dk`. It then has the
-    errors of those products, even where it is exactly 0.
+    Kernels compute that gradient as a running sum over time of `q * dq - k * dk`. It then has the
+    errors of those products, even where the true gradient is exactly 0.
     """
     powers = [v for step in tape.steps if step.name in ("exp", "exp2") for v in step.floats]
     gates = {name for v in (*powers, *decays(tape, flow)) for name in flow.origins[v].inputs}
     errors = [
-        output.data * pull.data * unit
+        output.data * grad_output.data * unit
         for index, output in enumerate(tape.outputs)
-        if (pull := tape.named.get(f"upstream {index}"))
+        if (grad_output := tape.named.get(f"upstream {index}"))
     ]
     named = dict(enumerate(tape.gradients_of))
     errors += [moves[i] * tape.named[n].data for i, n in named.items() if n not in gates]
@@ -62,7 +63,7 @@ def running_sum_errors(
 
 
 def _over_time(shape: torch.Size, errors: Sequence[Tensor], lengths: set[int]) -> Tensor:
-    """An error reaches all steps of its own sequence, and no other sequence."""
+    """Spreads each error over all time steps of its own sequence, and no other sequence."""
     total = torch.zeros((), dtype=torch.float64)
     for error in (finite_size(error) for error in errors if error.numel()):
         pairs = enumerate(zip(shape, error.shape))
@@ -75,9 +76,9 @@ def _over_time(shape: torch.Size, errors: Sequence[Tensor], lengths: set[int]) -
 
 
 def largest_of(tape: Tape, values: Iterable[Value], like: Tensor) -> list[Tensor]:
-    """For each value, its largest size in the sequence that each element of a result lies in.
+    """For each value, its largest magnitude in the sequence of each element of `like`.
 
-    A chunked kernel multiplies its inputs in other groups than the loop does, and across time.
+    A chunked kernel groups its factors differently from the loop, and multiplies across time steps.
     """
     sizes = [torch.ones((), dtype=torch.float64)]
     for value in (value for value in values if value.data.numel()):
@@ -97,20 +98,20 @@ def largest_of(tape: Tape, values: Iterable[Value], like: Tensor) -> list[Tensor
 
 
 def decays(tape: Tape, flow: Flow) -> list[Value]:
-    """What the forward multiplies its state by at each step, to add to it again."""
+    """The factors `a` of a forward's recurrence `state = a * state + b`."""
     steps = [step for step in tape.steps if not step.is_backward] if flow.is_recurrent else []
     added = {value.storage for step in steps if step.name == "add" for value in step.floats}
     products = [s.floats for s in steps if s.name == "mul" and s.results[0].storage in added]
 
-    def kind(value: Value) -> object:
+    def signature(value: Value) -> object:
         return flow.origins[value].inputs, flow.origins[value].is_state, value.layout[0]
 
-    # The first is told by its likeness to the others, as it meets no state yet.
-    kinds = {
-        kind(value)
+    # The first decay multiplies no state yet, so it is recognised by its likeness to the others.
+    signatures = {
+        signature(value)
         for factors in products
         if any(flow.origins[value].is_state for value in factors)
         for value in factors
         if not flow.origins[value].is_state
     }
-    return [value for factors in products for value in factors if kind(value) in kinds]
+    return [value for factors in products for value in factors if signature(value) in signatures]

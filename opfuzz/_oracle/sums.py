@@ -1,4 +1,4 @@
-"""Principle 2: the order of a reduction is free. This sizes up the terms of each sum."""
+"""Principle 2: a reduction may be in any order. This measures the terms of each sum."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,28 +12,29 @@ from opfuzz._oracle.tape import Step
 
 # Shorter sums are covered by the size of their terms alone.
 _LONG, _VERY_LONG = 32, 1024
-# For a convolution or a scatter, where each partial sum costs a further call.
-_LONG_ENOUGH = 128
+# The same for a convolution or a scatter, where each partial sum costs another call.
+_LONG_SCATTER = 128
 
 
 @dataclass(frozen=True)
 class Terms:
-    """For each element of a sum."""
+    """The terms of each element of a sum: `size` is the total of their absolute values."""
 
     size: Tensor
     count: Tensor | float
-    # The largest partial sum in the order of the data, as far as it is cheap to know.
+    # The largest partial sum in the order of the data, or a cheap estimate of it.
     peak: Tensor
     # For a mean, the most that its total is divided by.
     divisor: float = 1.0
-    # How far the terms may all round the same way, from 0 to 1.
+    # How strongly the terms may all round in the same direction, from 0 to 1.
     bias: Tensor | float = 1.0
 
     def roundings(self) -> Tensor:
         """The error of any order, in units of one rounding, before the rule's factor of 16.
 
-        Errors add up as a random walk, also if the terms are sorted or parted by sign. Where the
-        partial sums outgrow those of random signs, similar terms may all round the same way.
+        Errors add up as a random walk, even if the terms are sorted or split by sign. If the
+        partial sums grow faster than with random signs, similar terms may all round in the same
+        direction.
         """
         root = self.count**0.5
         drift = (self.peak - 3 * self.size / (root + 1)).clamp(min=0)
@@ -83,13 +84,13 @@ def terms_of(step: Step) -> list[Terms]:
         # Its windows overlap.
         return [Terms(sizes[0], 4 * ratio, results[0], 4 * ratio)]
     if name.endswith("_reduce") and step.args[4] == "mean" and step.args[3].data.dim():
-        # A mean of ones tells nothing, so this takes the most that there can be.
+        # The terms cannot be counted by taking a mean of ones, so assume the most there can be.
         most = step.args[3].data.shape[step.args[1]] + 1.0
         return [Terms(sizes[0], most, results[0], most)]
     if name == "cumsum" and first.numel():
         results[0] = results[0].cummax(step.args[1]).values
     counts = step.on_floats(torch.ones_like)
-    if name != "cumsum" and any(count.numel() and count.max() > _LONG_ENOUGH for count in counts):
+    if name != "cumsum" and any(count.numel() and count.max() > _LONG_SCATTER for count in counts):
         for halves in _half_sums(step):
             results = [peak.maximum(half) for peak, half in zip(results, halves)]
     return [Terms(*own) for own in zip(sizes, counts, results)]
@@ -113,7 +114,7 @@ def as_rows(step: Step, operand: Tensor) -> Tensor:
 
 
 def _bias(rows: Tensor) -> Tensor:
-    """Only terms that float32's partial sums cannot tell apart round alike. Exact ones do not."""
+    """Terms round alike only if they are within a few ulps of the total, and do not add exactly."""
     step = 2 ** (finite_size(rows).sum(-1, keepdim=True).log2().ceil() - 24)
     count = rows.shape[-1]
     pairs = ((rows - rows.roll(shift, -1)).abs() <= 4 * step for shift in (1, 2, count // 3))
@@ -123,7 +124,7 @@ def _bias(rows: Tensor) -> Tensor:
 
 
 def _terms_per_weight(step: Step, result: Tensor) -> float:
-    """For a backward that collects gradients, about the most terms whose weights add up to 1."""
+    """For a pooling or resampling backward, about the most terms whose weights add up to 1."""
     name = step.name
     if name.startswith("avg_pool"):
         return float(max(step.args[2]) ** int(name[8]))

@@ -10,21 +10,21 @@ from opfuzz._core.case import widen
 from opfuzz._oracle import aten
 from opfuzz._oracle.tape import Step, Tape, Undefined, Value
 
-# A value that is SUSPECT is right as a result, but whatever is computed from it is UNKNOWN.
+# A SUSPECT value is still judged if it is a result, but what is computed from it is UNKNOWN.
 SUSPECT, UNKNOWN = 1, 2
-# For some results of the steps, the level of each element.
+# Where the taint starts: for some values of the tape, the level of each element.
 Seeds = Mapping[Value, Tensor]
-# Levels pass through an operator as values that no fill value equals.
+# To follow a data movement, levels are encoded as multiples of this, which no fill value equals.
 _CODE = 1.2345e300
 _ALONG_A_DIM = aten.SELECTIONS | {"argmax", "argmin", "any", "all", "nansum"}
 
 
 class Taint:
-    """A shadow of each storage, which follows the tape."""
+    """Propagates levels along the tape, in a shadow copy of each storage."""
 
     def __init__(self, tape: Tape, seeds: Seeds) -> None:
         self._tape, self._shadows = tape, dict[int, Tensor]()
-        # What the decisions on tainted values gave.
+        # The levels of the results of decisions that read tainted values.
         self.decided: dict[Value, Tensor] = {}
         for value in (value for value in tape.sources if value in seeds):
             self._write(value, seeds[value])
@@ -55,7 +55,7 @@ class Taint:
 
     @staticmethod
     def _view(shadow: Tensor, value: Value) -> Tensor:
-        """With a level for each byte, since a view may change the dtype."""
+        """The value's part of the shadow, with a level per byte, as a view may change the dtype."""
         (shape, strides, offset), size = value.layout, value.data.itemsize
         return shadow.as_strided((*shape, size), (*(n * size for n in strides), 1), offset * size)
 
@@ -67,7 +67,7 @@ def _or_clean(level: Tensor | None, value: Value) -> Tensor:
 def _through(step: Step, given: Sequence[Tensor | None]) -> list[Tensor]:
     levels = [_or_clean(level, value) for level, value in zip(given, step.operands)]
     name, shapes = step.name, [value.layout[0] for value in step.results]
-    if name.startswith("new_") or name.endswith("_like"):
+    if aten.ignores_values(name):
         return [_or_clean(None, value) for value in step.results]
     is_choice = name in ("where", "masked_fill")
     if not is_choice and (step.is_pointwise or name in ("_to_copy", "clone")):
@@ -75,7 +75,7 @@ def _through(step: Step, given: Sequence[Tensor | None]) -> list[Tensor]:
         highest = highest.sign() * UNKNOWN if step.rounds or step.is_decision else highest
         return [highest.expand(shape) for shape in shapes]
     found = [_or_clean(None, value) for value in step.results]
-    # Indices, masks and pivots say where values go, so they reach all that they could pick.
+    # Indices, masks and pivots choose where values go, so they taint all that they could pick.
     is_opaque = name in aten.SOLVERS or name in _ALONG_A_DIM or not step.results[0].is_float
     steering = [level for level, v in zip(levels, step.operands) if is_opaque or not v.is_float]
     if not is_opaque or "pool" in name:
@@ -118,7 +118,7 @@ def _of_values(step: Step, levels: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _spread(step: Step, mask: Tensor, shape: torch.Size) -> Tensor:
-    """From an operand to the result: along the operator's dim, or else within a batch."""
+    """Spreads an operand's taint to the result: along the operator's dim, or within a batch."""
     if step.name in ("where", "masked_fill"):
         return mask.expand(shape)
     dim = step.argument("dim")

@@ -11,13 +11,13 @@ from torch import Tensor
 
 from opfuzz._oracle import aten
 
-# By storage. Views and writes in place need no steps of their own that way.
+# Tensors by storage, so that views and writes in place need no steps of their own.
 Memory = dict[int, Tensor]
 _SEQUENCES = (list, tuple)
 
 
 class Undefined(Exception):
-    """Disturbed values have left an operator's domain. Such a run says nothing."""
+    """Perturbed values have left an operator's domain, so this replay is discarded."""
 
 
 @contextlib.contextmanager
@@ -41,7 +41,7 @@ class Value:
         self.bytes = tensor.untyped_storage().nbytes()
         self.layout = tensor.shape, tensor.stride(), tensor.storage_offset()
         self.is_float = tensor.dtype.is_floating_point or tensor.dtype.is_complex
-        # Whether it is the very tensor that its storage was made for.
+        # Whether it has the layout and dtype of the tensor that its storage was allocated for.
         self.is_whole = False
 
     def view_of(self, base: Tensor) -> Tensor:
@@ -64,7 +64,7 @@ class Step:
     is_decision: bool
     rounds: bool
     is_sum: bool
-    # Among all that were recorded.
+    # Its position among all recorded steps, before the unused ones are dropped.
     number: int = 0
     # The storages that no later step reads.
     frees: list[int] = field(default_factory=list)
@@ -94,7 +94,7 @@ class Step:
         return [result] if is_single else results_of(self.operator, args, kwargs, result)
 
     def on_floats(self, change: Callable[[Tensor], Tensor]) -> list[Tensor]:
-        """The sizes of its results, for changed copies of its floating operands."""
+        """The absolute results, after `change` is applied to each floating operand."""
         operands = [
             change(v.data).to(v.data.dtype) if v.is_float else v.data for v in self.operands
         ]
@@ -117,7 +117,7 @@ class Tape:
     results: list[Value] = field(default_factory=list)
     # By storage: each input's name and its dtype in the case.
     inputs: dict[int, tuple[str, torch.dtype]] = field(default_factory=dict)
-    # Every input by name, also one that no result depends on, and the forward's outputs.
+    # Every input by name, even one that no result depends on, and the forward's outputs.
     named: dict[str, Value] = field(default_factory=dict)
     outputs: list[Value] = field(default_factory=list)
     # For a first backward, the inputs whose gradients the results are.
@@ -129,7 +129,8 @@ class Tape:
     has_jumps: bool = False
     # Whether values left torch, or came from outside it, so that some steps are missing.
     has_gaps: bool = False
-    narrows: bool = False
+    # Whether the reference casts to float32 or less.
+    has_narrow_cast: bool = False
 
     def has(self, names: frozenset[str]) -> bool:
         return any(step.name in names for step in self.steps)
@@ -170,11 +171,11 @@ def slice_key(value: Value) -> tuple[int, int, int]:
     return value.storage, int(value.layout[2]), value.layout[0].numel()
 
 
-def substituted(args: Any, kind: type, change: Callable[[Any], Any]) -> list[Any]:
+def substituted(args: Any, cls: type, change: Callable[[Any], Any]) -> list[Any]:
     return [
         change(arg)
-        if isinstance(arg, kind)
-        else substituted(arg, kind, change)
+        if isinstance(arg, cls)
+        else substituted(arg, cls, change)
         if isinstance(arg, _SEQUENCES)
         else arg
         for arg in args

@@ -17,7 +17,7 @@ from opfuzz._oracle.emulation import Emulation
 from opfuzz._oracle.flow import flow_of
 from opfuzz._oracle.precision import TF32_UNIT, Precision
 from opfuzz._oracle.rounding import Rounding
-from opfuzz._oracle.rule import Rule
+from opfuzz._oracle.rule import RoundingRule
 from opfuzz._oracle.tape import Tape
 
 _BLOCKS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
@@ -25,10 +25,10 @@ _BLOCKS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 
 @dataclass(frozen=True)
 class _Variant:
-    # As a known failure names it.
+    # Its name in the `cause` of a known failure.
     cause: str
     words: str
-    # The errors that it can make.
+    # A precision that allows the errors that it can make.
     precision: Precision
     # Options of `Emulation`, one of which must reproduce the op's result.
     emulations: tuple[dict[str, Any], ...] = ()
@@ -46,25 +46,24 @@ def unexplained(comparison: Comparison, cause: str) -> Tensor:
 
 @torch.no_grad()
 def explanations(comparison: Comparison, index: tuple[int, ...]) -> Iterator[str]:
-    """An honest kernel's error at the worst element, and a variant that gives the op's."""
+    """A correct kernel's error at the worst element, and the variants that match the op."""
     if not comparison.origin or comparison.is_exact or not comparison.origin[0].rounds:
         return
     tape, position = comparison.origin
     precision = replace(comparison.precision, probes=8)
-    rounding = Rounding(tape, precision, comparison.is_wide)
+    rounding = Rounding(tape, precision, comparison.is_float32_result)
 
     def emulated(**options: Any) -> Tensor | None:
         results = Emulation(rounding, **options).run()
         return results[position].to(comparison.dtype) if results else None
 
-    if (honest := emulated()) is not None and (
-        own := (comparison.got - comparison.truth)[index].abs()
-    ).isfinite():
-        error = distance(honest, tape.results[position].data, format_of(comparison.dtype).max)[
-            index
-        ]
+    correct = emulated()
+    op_error = (comparison.got - comparison.truth)[index].abs()
+    if correct is not None and op_error.isfinite():
+        exact, largest = tape.results[position].data, format_of(comparison.dtype).max
+        error = distance(correct, exact, largest)[index]
         yield (
-            f"The error there is {own:.2g}. The reference's own steps in "
+            f"The error there is {op_error:.2g}. The reference's own steps in "
             f"{dtype_name(precision.work.dtype)} have an error of {error:.2g}."
         )
     # Most variants are ruled out by the size of the error, which is quicker than emulating them.
@@ -118,7 +117,7 @@ def _judged_as(comparison: Comparison, precision: Precision) -> Comparison:
     tape, position = comparison.origin
     again = comparison.copy()
     again.precision = precision
-    Rule([*[None] * position, again], tape).settle()
+    RoundingRule([*[None] * position, again], tape).settle()
     return again
 
 
@@ -132,7 +131,7 @@ def _reproduces(comparison: Comparison, result: Tensor | None) -> bool:
 
 
 def _tf32(tensor: Tensor, bias: int) -> Tensor:
-    """Tensor cores cut the low 13 bits off, and libraries round them first."""
+    """Tensor cores truncate the low 13 bits. Libraries first round, by adding `bias`."""
     if tensor.is_complex():
         return tensor
     bits = tensor.float().contiguous().view(torch.int32)

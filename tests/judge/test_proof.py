@@ -13,7 +13,7 @@ from helpers import case_of, cases_of, judge_of, opfuzz, write
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opfuzz._judge.demands import right_form, wrong_element
+from opfuzz._judge.saved_message import right_form, wrong_element
 from opfuzz._load.load import load_spec
 from opfuzz._spec.terms import changes
 

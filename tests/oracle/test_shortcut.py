@@ -6,7 +6,7 @@ from helpers import ROWS, case_of, cases_of, identities, judge_of, rows_spec
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opfuzz._oracle.rule import Rule
+from opfuzz._oracle.rule import RoundingRule
 
 SOFTMAX = "torch.softmax(x, -1)"
 FORWARD = "checks: {gradient: false, memory: false}"
@@ -16,8 +16,8 @@ SCALED = "inputs: {x: {shape: [6]}, error: 0.0..1.0}\n"
 @pytest.fixture
 def probed(monkeypatch):
     """Grows by one each time that the rule itself is asked."""
-    calls, settle = [], Rule.settle
-    monkeypatch.setattr(Rule, "settle", lambda self: calls.append(1) or settle(self))
+    calls, settle = [], RoundingRule.settle
+    monkeypatch.setattr(RoundingRule, "settle", lambda self: calls.append(1) or settle(self))
     return calls
 
 
@@ -64,7 +64,7 @@ def test_what_holds_for_one_flag_is_not_taken_for_another():
     assert judge(case_of(x=[1.0] * 6, soft=False), "search").findings
 
 
-def test_a_wrong_share_of_a_tie_is_not_shaken_away():
+def test_input_noise_does_not_excuse_a_wrong_share_of_a_tie():
     twice = "x.amax(-1).exp() + (x.amax(-1) - x.amax(-1).detach())"
     judge = judge_of(f"op: {twice}\nreference: x.amax(-1).exp()\n{ROWS}")
     for _ in range(3):

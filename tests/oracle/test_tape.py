@@ -65,9 +65,11 @@ def matrix(seed):
 @given(PROGRAMS, st.integers(0, 99))
 def test_a_replay_on_other_inputs_gives_their_result(program, seed):
     tape, other = recorded(program, matrix(seed)), matrix(seed + 1)
-    rounding = Rounding(tape, Precision.of([torch.float32], False, Accuracy()), is_wide=False)
+    rounding = Rounding(
+        tape, Precision.of([torch.float32], False, Accuracy()), is_float32_result=False
+    )
     given = {tape.named["x"].storage: other}
-    (result,) = Probe(rounding, 0, gain=0.0, is_free=True, given=given).run()
+    (result,) = Probe(rounding, 0, gain=0.0, crosses_jumps=True, given=given).run()
     torch.testing.assert_close(result, recorded(program, other).results[0].data)
 
 

@@ -172,20 +172,20 @@ def test_a_backward_that_collects_many_gradients_may_add_them_in_turn(op):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "x", "w", "pull"),
+    ("dtype", "x", "w", "grad_output"),
     [
         ("float32", [-3504429.25, -3504429.0], [1.0, 1.0], [0.0, 10.0]),
         ("float32", [2.0**29 + 64, 2.0**29], [1.0, 1.0], [0.0, 10.0]),
         ("bfloat16", [-1294336.0] * 9, [4e11, 0, 0, 0, 9984] + [0] * 4, [1, 0, 0, 0, 2] + [0] * 4),
     ],
 )
-def test_a_norm_is_unjudged_where_the_spread_is_a_rounding_of_the_mean(dtype, x, w, pull):
+def test_a_norm_is_unjudged_where_the_spread_is_a_rounding_of_the_mean(dtype, x, w, grad_output):
     right, shape = f"F.layer_norm(x, [{len(x)}], w)", f"{{shape: [{len(x)}]}}"
     honest = f"F.layer_norm(x.float(), [{len(x)}], w.float()).to(x.dtype)"
 
     def verdict(op, x):
         judge = judge_of(f"op: {op}\nreference: {right}\ninputs: {{x: {shape}, w: {shape}}}")
-        return judge(case_of(dtype, x=x, w=w, upstream=pull))
+        return judge(case_of(dtype, x=x, w=w, upstream=grad_output))
 
     assert verdict(honest, x).findings == ()
     faulty = f"{honest} + (x - x.detach()) * 1e20"
@@ -201,9 +201,9 @@ def test_flash_attention_may_take_its_backward_from_a_subnormal_output(steeper, 
     spec = f"op: {attention.format(f'q + (q - q.detach()) * {steeper}')}\n"
     spec += f"reference: {attention.format('q')}\ninputs:\n  q: {{shape: [1, 1, 2, 1]}}\n"
     spec += "  k: {shape: [1, 1, 2, 1]}\n  v: {shape: [1, 1, 2, 1]}"
-    q, k, v, pull = (
+    q, k, v, grad_output = (
         torch.tensor(values).half().reshape(1, 1, 2, 1)
         for values in ([1.25, 0.0], [4.0, 0.0], [1e-6, -2e-6], [1000.0, 1000.0])
     )
-    verdict = judge_of(spec)(case_of("float16", q=q, k=k, v=v, upstream=pull))
+    verdict = judge_of(spec)(case_of("float16", q=q, k=k, v=v, upstream=grad_output))
     assert identities(verdict) == expected and verdict.coverage.unjudged == 0

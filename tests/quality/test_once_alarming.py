@@ -137,7 +137,9 @@ def test_a_chunked_backward_may_store_each_chunks_share_in_half():
     q[0, 7:, 0], v[0, 7], dout[0, 8], dout[0, 7, 8:] = torch.tensor([-10, 13]), 260, 1.9, 1.9
     tensors = {"q": q.half(), "k": q.half() * 0, "v": v.half(), "g": q.half() * 0}
     case = case_of("float16", {"B": 1, "T": 9, "K": 1, "V": 10}, **tensors, initial_state=None)
-    upstream = (lay_out(pull, "contiguous") for pull in (dout.half(), torch.ones(1, 1, 10)))
+    upstream = (
+        lay_out(grad_output, "contiguous") for grad_output in (dout.half(), torch.ones(1, 1, 10))
+    )
     verdict = honest(replace(case, upstream=dict(enumerate(upstream))))
     assert not verdict.findings and verdict.coverage.excused.keys() == {"near overflow"}
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from opfuzz._oracle.comparison import Comparison
 from opfuzz._oracle.precision import Precision
 from opfuzz._oracle.recorder import record
-from opfuzz._oracle.rule import Rule
+from opfuzz._oracle.rule import RoundingRule
 from opfuzz._spec.model import Accuracy
 
 
@@ -113,8 +113,8 @@ def allowance(formula, inputs, upstream):
         if upstream is None:
             return [formula(*wide)]
         out = formula(wide[0].requires_grad_(), *wide[1:])
-        pull = observer.input(upstream[:, : out.shape[1]].double(), "upstream 0", dtype)
-        return torch.autograd.grad(out, wide[:1], pull)
+        grad_output = observer.input(upstream[:, : out.shape[1]].double(), "upstream 0", dtype)
+        return torch.autograd.grad(out, wide[:1], grad_output)
 
     tape = record(run)
     truth = tape.results[0].data.detach()
@@ -123,7 +123,7 @@ def allowance(formula, inputs, upstream):
     comparison = Comparison(
         (truth + 1e4).to(dtype), truth, Precision.of([dtype], False, Accuracy())
     )
-    Rule([comparison], tape).settle()
+    RoundingRule([comparison], tape).settle()
     return truth, float(comparison.allowed.mean())
 
 

@@ -43,8 +43,10 @@ def flash_verdict(spelling, case, steeper):
     spec += "dims: {L: 1..2, S: 1..2, D: 1..2}\ninputs:\n  q: {shape: [1, 1, L, D]}\n"
     spec += "  k: {shape: [1, 1, S, D]}\n  v: {shape: [1, 1, S, D]}"
     dtype, *rows = case
-    q, k, v, pull = (torch.tensor([[values]], dtype=getattr(torch, dtype)) for values in rows)
-    return judge_of(spec)(case_of(dtype, q=q, k=k, v=v, upstream=pull))
+    q, k, v, grad_output = (
+        torch.tensor([[values]], dtype=getattr(torch, dtype)) for values in rows
+    )
+    return judge_of(spec)(case_of(dtype, q=q, k=k, v=v, upstream=grad_output))
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Stage(IntEnum):
-    """When a check runs. A stage is skipped where an earlier finding would explain its own."""
+    """When a check runs. A stage is skipped if an earlier finding would make it fail too."""
 
     # Always, even if the op raised.
     DRAWS = auto()
@@ -28,7 +28,7 @@ class Stage(IntEnum):
     MEMORY = auto()
     # If nothing was found so far.
     VALUES = auto()
-    # If no value is wrong by more than a slight error.
+    # If no value is `wrong`. An `imprecise` one does not stop it.
     PROPERTIES = auto()
     # The same, if the backward did not raise.
     GRADIENTS = auto()
@@ -63,7 +63,7 @@ class Check:
 
     @classmethod
     def read(cls, node: Node, scope: Sequence[str], scalars: Sequence[str]) -> dict[str, Any]:
-        """Each option as one of its words, or else as an expression over `scope`."""
+        """Reads each option as one of its allowed words, or else as an expression over `scope`."""
         keys, options = cls.keys or {}, dict[str, Any]()
         for key, value in node.mapping(keys, cls.required).items():
             valid = words(keys[key])
@@ -81,5 +81,5 @@ class Check:
         """Adds what it knows to the findings so far, whichever checks made them."""
 
     def assertion(self, claim: Claim) -> Iterator[str]:
-        """The lines of an exported script that fail while the claim's finding stands."""
+        """The lines of an exported script that fail as long as the op has the claim's finding."""
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""What checks know of a finding beyond its words, where several know the same."""
+"""The data behind a finding, from which an exported script's assertion is written."""
 
 from __future__ import annotations
 

@@ -60,7 +60,7 @@ def check_form(trial: Trial, name: str, truths: Sequence[Tensor]) -> bool:
 
 
 def _declaration(trial: Trial, truths: Sequence[Tensor]) -> str:
-    """The `output` that the op fits. A single entry would speak for all of a tuple."""
+    """The `output` entry that would fit the op. A single entry applies to a whole tuple."""
     entries = []
     for index, ((label, output), truth) in enumerate(zip(trial.outcome.outputs.items(), truths)):
         is_named = isinstance(output, Tensor) and (
@@ -96,7 +96,8 @@ def _declared_dtype(trial: Trial, index: int, like: Tensor) -> torch.dtype | Non
     name = trial.spec.output(index).dtype
     if name is None:
         return None
-    # One entry for a whole tuple, such as (values, indices), speaks only of its own kind.
+    # One entry for a whole tuple, such as (values, indices), applies only to the floats or only to
+    # the integers.
     is_shared = len(trial.spec.outputs) == 1 and len(trial.outcome.outputs) > 1
     is_other_kind = is_inexact(torch.empty(0, dtype=torch_dtype(name))) != is_inexact(like)
     return None if is_shared and is_other_kind else torch_dtype(name)

@@ -1,4 +1,4 @@
-"""Puts a comparison into words."""
+"""Counts what a comparison judged, and reports its wrong elements as a finding."""
 
 import functools
 
@@ -16,7 +16,7 @@ from opfuzz._oracle.comparison import Comparison
 from opfuzz._oracle.sums import finite_size
 from opfuzz._oracle.variants import explanations
 
-_FEW = 4
+_FEW_ROUNDINGS = 4
 _MOST_ELEMENTS = 256
 
 
@@ -62,38 +62,48 @@ def _count_evidence(trial: Trial, check: str, comparison: Comparison) -> None:
     accuracy, count = trial.precision.accuracy, comparison.wrong.numel()
     if comparison.excuses or not comparison.is_all_finite or accuracy.absolute or accuracy.relative:
         truth = comparison.truth
-        telling = truth.isfinite() & ~comparison.unjudged
+        informative = truth.isfinite() & ~comparison.unjudged
         if (accuracy.absolute or accuracy.relative) and not comparison.is_exact:
-            # Elsewhere a result of all zeros would pass.
-            telling &= truth.abs() * (1 - accuracy.relative) > accuracy.absolute
-        count = int(telling.sum())
+            # Count only the elements at which a result of 0 would fail.
+            informative &= truth.abs() * (1 - accuracy.relative) > accuracy.absolute
+        count = int(informative.sum())
     if check == "gradient" and trial.is_own_reference and not comparison.truth.any():
         count = 0
-    trial.coverage.evidence["gradients" if check == "gradient" else trial.values_are] += count
+    trial.coverage.evidence["gradients" if check == "gradient" else trial.evidence_key] += count
 
 
 def _is_slight(trial: Trial, check: str, comparison: Comparison) -> bool:
-    """Whether every error is within a few roundings of the computation's larger values.
+    """Whether every error is within a few roundings of the larger values in the computation.
 
-    Those are the result's own row and 1, as in `exp(x) - 1`, and for an elementwise op its inputs.
+    Those are 1, as in `exp(x) - 1`, and the result's row or, for an elementwise op, its inputs. For
+    a gradient, the upstream gradient takes the place of 1.
     """
     if comparison.is_exact:
         return False
     size, unit = finite_size(comparison.truth), format_of(comparison.dtype).unit
-    pulls = [finite_size(t) for t in trial.upstream.values() if t.numel() and check == "gradient"]
-    ones = [pull if pull.shape == size.shape else pull.max() for pull in pulls]
-    one = functools.reduce(torch.maximum, ones) if ones else torch.ones(())
+    grad_outputs = [
+        finite_size(t) for t in trial.upstream.values() if t.numel() and check == "gradient"
+    ]
+    scales = [
+        grad_output if grad_output.shape == size.shape else grad_output.max()
+        for grad_output in grad_outputs
+    ]
+    scale = functools.reduce(torch.maximum, scales) if scales else torch.ones(())
     if comparison.origin and comparison.origin[0].reduces:
         # An unjudged element, such as one that overflows, says nothing about its neighbours.
         size = size.masked_fill(comparison.unjudged, 0.0)
-        room = size.amax(-1, keepdim=True) * unit + one * comparison.precision.work.unit
+        tolerance = size.amax(-1, keepdim=True) * unit + scale * comparison.precision.work.unit
     else:
         inputs = [x for x in trial.reference.inputs.values() if x.shape == size.shape]
-        sizes = [finite_size(x) * one for x in inputs if is_inexact(x)]
-        room = functools.reduce(torch.maximum, sizes, size.maximum(one / 2)) * unit
+        sizes = [finite_size(x) * scale for x in inputs if is_inexact(x)]
+        tolerance = functools.reduce(torch.maximum, sizes, size.maximum(scale / 2)) * unit
     # In half precision, the allowance is already several roundings wide.
-    room = _FEW * room if comparison.dtype.itemsize < 4 else 4 * _FEW * room + comparison.allowed
-    return bool((comparison.error <= room)[comparison.wrong].all())
+    tolerance = (
+        _FEW_ROUNDINGS * tolerance
+        if comparison.dtype.itemsize < 4
+        else 4 * _FEW_ROUNDINGS * tolerance + comparison.allowed
+    )
+    return bool((comparison.error <= tolerance)[comparison.wrong].all())
 
 
 def _truth(value: Tensor, comparison: Comparison) -> str:

@@ -1,4 +1,4 @@
-"""Looks for a shape in how a result is wrong. One case may show any by chance."""
+"""Looks for a pattern in how a result is wrong. A single case may show one by chance."""
 
 import math
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def _factor(comparison: Comparison) -> Iterator[str]:
         yield "It is all zeros."
         return
     if comparison.wrong[~judged].any():
-        # No factor makes a number of an infinity or a NaN.
+        # No factor turns an infinity or a NaN into a number.
         return
     ratio = float(((got * truth.conj()).sum() / truth.abs().square().sum()).real)
     if not math.isfinite(ratio):
@@ -40,8 +40,8 @@ def _factor(comparison: Comparison) -> Iterator[str]:
     underflow = comparison.precision.floor(comparison.dtype)
     candidates = [float(f"{ratio:.{digits}g}") for digits in range(1, 8)]
     for factor in [1 / round(1 / ratio), *candidates] if 1e-6 < abs(ratio) < 0.4 else candidates:
-        room = comparison.allowed[judged] * abs(factor) + underflow
-        if factor not in (0, 1) and ((got - factor * truth).abs() <= room).all():
+        tolerance = comparison.allowed[judged] * abs(factor) + underflow
+        if factor not in (0, 1) and ((got - factor * truth).abs() <= tolerance).all():
             yield off_by(factor)
             return
 
@@ -49,10 +49,12 @@ def _factor(comparison: Comparison) -> Iterator[str]:
 def _permutation(comparison: Comparison) -> Iterator[str]:
     truth, order = comparison.truth.reshape(-1).double().sort()
     got = comparison.got.reshape(-1).double().sort().values
-    room = comparison.allowed.reshape(-1)[order]
+    tolerance = comparison.allowed.reshape(-1)[order]
     error = (got - truth).abs().masked_fill(got == truth, 0.0)
     # Sorting shrinks any noise, so the errors must have been far larger before it.
-    if (error <= room + room.median()).all() and comparison.error.max() > 16 * error.max():
+    if (
+        error <= tolerance + tolerance.median()
+    ).all() and comparison.error.max() > 16 * error.max():
         yield "The right values, in the wrong places."
 
 

@@ -34,7 +34,7 @@ class Reported:
     wrong: Tensor | None
     # What its check needs to write an assertion.
     evidence: object
-    # The check that found it, whichever one it is put down to later.
+    # The check that found it, even if `explain` later moves it to another.
     origin: str
 
 
@@ -44,15 +44,15 @@ class Trial:
     outcome: Outcome
     strict: bool
     watch: Callable[[str, None], None]
-    # Whether the op, or a part of it, stands as its own reference.
+    # Whether the op, or a part of it, is its own reference.
     is_own_reference: bool
-    # Fewer than the rule allows, for a quick verdict.
+    # A lower limit on the number of probes than usual, for a quick verdict.
     probes: int | None = None
     # None at the full pace, as in a replay.
     shortcut: Shortcut | None = None
-    # Patterns take sorting, and only those of shrunk cases are shown.
+    # Looking for patterns is slow, and only those of shrunk cases are shown.
     seeks_patterns: bool = True
-    # So does trying the variants that may explain a failure.
+    # Whether to try the variants that may explain a failure, which is slow too.
     explains: bool = True
     # Whether such a finding would only repeat a known failure.
     is_known_already: Callable[[Finding], bool] = field(
@@ -60,10 +60,10 @@ class Trial:
     )
     coverage: Coverage = field(default_factory=Coverage)
     reported: list[Reported] = field(default_factory=list)
-    # Whether values were let off because an intermediate overflowed.
+    # Whether values were left unjudged because an intermediate overflowed.
     overflowed: bool = False
-    # The kind of evidence that its values are. See `Coverage.evidence`.
-    values_are: str = "values"
+    # The key of `Coverage.evidence` under which its values are counted.
+    evidence_key: str = "values"
     # For a replay: each check and subject that got a verdict, and the comparisons by label.
     judged: set[tuple[str, str]] = field(default_factory=set)
     compared: dict[str, Comparison] = field(default_factory=dict)
@@ -82,7 +82,7 @@ class Trial:
         return self.case.sizes | {n: o.values.clone() for n, o in self.case.tensors.items()}
 
     @property
-    def wide_inputs(self) -> dict[str, Any]:
+    def float64_inputs(self) -> dict[str, Any]:
         return self.case.sizes | {n: t.clone() for n, t in self.reference.inputs.items()}
 
     @functools.cached_property
@@ -92,12 +92,14 @@ class Trial:
     @functools.cached_property
     def reference(self) -> Reference:
         reference = Reference(self.spec, self.case, self.outcome.buffers)
-        reference.widens = not (self.shortcut and self.kind in self.shortcut.stays_wide)
+        reference.watches_casts = not (
+            self.shortcut and self.code_path in self.shortcut.stays_float64
+        )
         return reference
 
     @functools.cached_property
-    def kind(self) -> tuple[object, ...]:
-        """Flags and absent tensors can choose another path through the reference."""
+    def code_path(self) -> tuple[object, ...]:
+        """The flags and the tensors that are present, which may select a path in the reference."""
         flags = [_as_flag(v) for v in self.case.inputs.values() if not isinstance(v, Operand)]
         return *self.case.tensors, *flags
 
@@ -114,15 +116,15 @@ class Trial:
         return [entry.finding for entry in self.reported]
 
     def has_wrong(self, since: int = 0) -> bool:
-        """A slight error must not stop the checks that may find a worse one."""
+        """Ignores `imprecise` findings, which must not stop checks that may find worse."""
         return any(entry.finding.is_wrong for entry in self.reported[since:])
 
     def has_unseen_cast(self) -> bool:
         is_compared = any(
             finding.kind in (Kind.VALUES, Kind.NONFINITE) for finding in self.findings
         )
-        tape = is_compared and not self.reference.widens and self.reference.tape
-        return bool(tape and tape.narrows)
+        tape = is_compared and not self.reference.watches_casts and self.reference.tape
+        return bool(tape and tape.has_narrow_cast)
 
     def report(
         self, finding: Finding, wrong: Tensor | None = None, evidence: object = None
@@ -133,7 +135,7 @@ class Trial:
         self.coverage.count(check, elements, unjudged)
 
     def count_property(self) -> None:
-        """Anything is true of all the elements of an empty output, and little is shown by NaN."""
+        """Counts a property as evidence, unless every output is empty or nonfinite."""
         outputs = self.outcome.outputs.values()
         if any(not isinstance(output, Tensor) or output.isfinite().any() for output in outputs):
             self.coverage.evidence["properties"] += 1
@@ -148,15 +150,15 @@ class Trial:
         what: str,
         comparisons: Sequence[Comparison],
         run: Run,
-        by_the_rule: Callable[[], bool],
+        full_rule: Callable[[], bool],
     ) -> None:
         """See `Shortcut.settle`."""
         if not self.shortcut:
-            by_the_rule()
+            full_rule()
             return
-        self.shortcut.settle((what, self.kind), comparisons, run, by_the_rule)
+        self.shortcut.settle((what, self.code_path), comparisons, run, full_rule)
 
-    def truth(self, expression: Expression, compute: Callable[[], T]) -> T:
+    def run_reference(self, expression: Expression, compute: Callable[[], T]) -> T:
         """Runs a reference. If it raises, that is the spec's mistake and not the op's."""
         self.watch("reference", None)
         try:
@@ -166,11 +168,11 @@ class Trial:
         except BaseException as error:
             if is_for_host(error):
                 raise
-            raise self.blame(expression, error) from None
+            raise self.reference_error(expression, error) from None
         finally:
             self.watch("judge", None)
 
-    def blame(self, expression: Expression, error: BaseException) -> SpecError:
+    def reference_error(self, expression: Expression, error: BaseException) -> SpecError:
         shapes = [f"{name} {list(o.shape)}" for name, o in self.case.tensors.items()]
         scalars = [f"{name}={self.case.inputs[name]!r}" for name in self.spec.scalars]
         problem = f"raised {describe_with_line(error)} (on {', '.join(shapes + scalars)})."

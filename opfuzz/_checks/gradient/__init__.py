@@ -19,12 +19,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Total:
-    """The sum of some derivatives' elements, each times a weight."""
+    """A weighted sum over the elements of some derivatives."""
 
     weights: Mapping[str, Tensor]
     got: float
     right: float
-    # In float64, where the derivatives were taken at other inputs than the case's.
+    # The float64 inputs at which the derivatives were taken, if not the case's own.
     point: Mapping[str, Tensor] | None = None
 
 

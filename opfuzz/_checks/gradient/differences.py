@@ -13,14 +13,13 @@ from opfuzz._checks.common.trial import Trial
 from opfuzz._checks.gradient import Total
 from opfuzz._core.findings import Finding, Kind
 from opfuzz._generate.domain import bounds_of
-from opfuzz._oracle import aten, ladder
-from opfuzz._oracle.ladder import Claim, Line, Reading
+from opfuzz._oracle import aten, slopes
+from opfuzz._oracle.reference import Point
+from opfuzz._oracle.slopes import ClaimedSlope, Estimate, Line
 
-Point = Mapping[str, Tensor]
-
-# Past this, even the finest step can stride over a period or a transition.
+# Above this, even the finest step can skip over a period or a transition.
 _LARGEST = 1e4
-# Autograd's own formulas, unlike a kernel, are the same at every size.
+# Autograd's formulas, unlike a kernel, are the same at every size, so small cases are enough.
 _MOST_ELEMENTS, _MOST_FOR_AUTOGRAD = 2**16, 2**11
 _MIXTURES = 24
 _STAIRCASE = (
@@ -34,10 +33,10 @@ class Differences:
     trial: Trial
     # The outputs at a point, and the upstream gradient of each.
     function: Callable[[Point], Sequence[Tensor]]
-    pulls: Mapping[int, Tensor]
-    # The gradients at a point, or None if they are not to be had there.
+    grad_outputs: Mapping[int, Tensor]
+    # The gradients at a point, or None if they cannot be computed there.
     gradients: Callable[[Point], Point | None]
-    # Of the arithmetic that gave them.
+    # The epsilon of the arithmetic that computed the gradients.
     eps: float
     label: Callable[[str], str] = str
 
@@ -45,18 +44,18 @@ class Differences:
         """`gradients` are those at the case's own inputs. False if nothing could be concluded."""
         point = {name: self.trial.reference.inputs[name] for name in gradients}
         sizes = [float(x.abs().nan_to_num(0.0, 0.0).max()) for x in point.values() if x.numel()]
-        is_autograds = not self.trial.outcome.has_own_backward
-        most = _MOST_FOR_AUTOGRAD if is_autograds else _MOST_ELEMENTS
+        is_autograd = not self.trial.outcome.has_own_backward
+        most = _MOST_FOR_AUTOGRAD if is_autograd else _MOST_ELEMENTS
         if not sizes or max(sizes) > _LARGEST or self.trial.case.elements > most:
             return False
         suspects = [Finding("gradient", self.label(name), Kind.SLOPE, "") for name in gradients]
         if all(map(self.trial.is_known_already, suspects)):
             return False
         outputs = self.function(point)
-        if not all(outputs[index].isfinite().all() for index in self.pulls):
-            # Such an output has no slope, and yet its upstream gradient reaches the inputs.
+        if not all(outputs[index].isfinite().all() for index in self.grad_outputs):
+            # A nonfinite output has no slope, but its upstream gradient still reaches the inputs.
             return False
-        verdict = self._read(point, gradients, seed=0).verdict
+        verdict = self._estimate(point, gradients, seed=0).verdict
         if verdict == "kink" or (verdict == "wrong" and self._may_be_tie(point)):
             point = {
                 n: x + 0.03 * v
@@ -64,19 +63,25 @@ class Differences:
             }
             if (moved := self.gradients(point)) is None:
                 return False
-            gradients, verdict = moved, self._read(point, moved, seed=0).verdict
+            gradients, verdict = moved, self._estimate(point, moved, seed=0).verdict
         if verdict == "staircase":
             self.trial.coverage.notes.add(_STAIRCASE)
-        is_broken = not all(gradient.isfinite().all() for gradient in gradients.values())
-        if verdict != "wrong" and not is_broken:
+        is_nonfinite = not all(gradient.isfinite().all() for gradient in gradients.values())
+        if verdict != "wrong" and not is_nonfinite:
             return verdict in ("match", "staircase")
-        if is_autograds and self._has(aten.STAIRS):
-            # Its treads may be finer than any step, and autograd means the slope on them.
+        if is_autograd and self._has(aten.STAIRS):
+            # The stairs may be finer than any step, and autograd gives the slope between their
+            # jumps.
             return False
-        return sum(self._blame(point, name, gradient) for name, gradient in gradients.items()) > 0
+        return (
+            sum(
+                self._report_if_wrong(point, name, gradient) for name, gradient in gradients.items()
+            )
+            > 0
+        )
 
     def _may_be_tie(self, point: Point) -> bool:
-        """A tie among three bends no line through it, so the ladder cannot see it."""
+        """A three-way tie has no kink along any line through it, so differences cannot see it."""
         values = torch.cat([x.real.reshape(-1) for x in point.values()])
         has_equals = len(values.unique()) < len(values)
         return has_equals and self._has(aten.SELECTIONS)
@@ -85,28 +90,30 @@ class Differences:
         tape = self.trial.reference.tape
         return bool(tape and tape.has(operators))
 
-    def _blame(self, point: Point, name: str, gradient: Tensor) -> bool:
+    def _report_if_wrong(self, point: Point, name: str, gradient: Tensor) -> bool:
         """Reports this input's gradient if it is wrong along two of three directions."""
-        is_broken = not gradient.isfinite().all()
-        if is_broken and not self._is_moderate(point):
+        is_nonfinite = not gradient.isfinite().all()
+        if is_nonfinite and not self._is_moderate(point):
             return False
-        readings = [self._read(point, {name: gradient}, seed, is_broken) for seed in (1, 2, 3)]
-        wrong = [(seed, r) for seed, r in zip((1, 2, 3), readings) if r.verdict == "wrong"]
-        if len(wrong) < 2 + is_broken or not self._is_linear(point, name, gradient, wrong):
+        estimates = [
+            self._estimate(point, {name: gradient}, seed, is_nonfinite) for seed in (1, 2, 3)
+        ]
+        wrong = [(seed, r) for seed, r in zip((1, 2, 3), estimates) if r.verdict == "wrong"]
+        if len(wrong) < 2 + is_nonfinite or not self._is_linear(point, name, gradient, wrong):
             return False
-        seed, reading = wrong[0]
+        seed, estimate = wrong[0]
         direction = self._direction(point, seed)[name]
         claimed = _dot(gradient, direction)
-        if is_broken:
+        if is_nonfinite:
             kind, problem = Kind.NONFINITE, "is not finite, though the op is smooth there"
         else:
             kind, problem = Kind.SLOPE, "is wrong" if gradient.any() else "is all zeros"
             problem += f". Along a random direction it gives the slope {claimed:.6g}"
         message = (
             f"The gradient of {self.label(name)} {problem}. Finite differences of the op's "
-            f"values give {reading.slope:.6g}, within {reading.error:.2g}."
+            f"values give {estimate.slope:.6g}, within {estimate.error:.2g}."
         )
-        excess = math.inf if is_broken else abs(claimed - reading.slope) / reading.error
+        excess = math.inf if is_nonfinite else abs(claimed - estimate.slope) / estimate.error
         ratios = [
             _dot(gradient, self._direction(point, s)[name]) / r.slope for s, r in wrong if r.slope
         ]
@@ -119,7 +126,7 @@ class Differences:
         finding = Finding("gradient", self.label(name), kind, message, excess, patterns=patterns)
         weights = {f"{self.label(name)}.grad": direction}
         at = point if self.trial.is_own_reference else None
-        total = Total(weights, claimed, reading.slope, at)
+        total = Total(weights, claimed, estimate.slope, at)
         self.trial.report(finding, evidence=total)
         return True
 
@@ -131,9 +138,9 @@ class Differences:
         return not is_tiny and all((size < 1e100).all() for size in sizes[len(point) :])
 
     def _is_linear(
-        self, point: Point, name: str, gradient: Tensor, wrong: Sequence[tuple[int, Reading]]
+        self, point: Point, name: str, gradient: Tensor, wrong: Sequence[tuple[int, Estimate]]
     ) -> bool:
-        """At a tie of a median, each direction has a slope, and yet there is no gradient."""
+        """Whether the slope is linear in the direction, which it is not at a median's tie."""
         moves = torch.ones(()) if gradient.isfinite().all() else ~gradient.isfinite()
         directions = torch.stack(
             [self._direction(point, seed)[name] * moves for seed, _ in wrong], -1
@@ -141,49 +148,61 @@ class Differences:
         step, error = max(r.step for _, r in wrong), sum(r.error for _, r in wrong)
         for shares in np.random.default_rng(0).uniform(-0.5, 0.5, (_MIXTURES, len(wrong))):
             mixed = directions @ torch.from_numpy(shares).to(directions.dtype)
-            expected = sum(share * reading.slope for share, (_, reading) in zip(shares, wrong))
-            if not abs(ladder.slope_at(self._line(point, {name: mixed}), step) - expected) <= error:
+            expected = sum(share * estimate.slope for share, (_, estimate) in zip(shares, wrong))
+            if not abs(slopes.slope_at(self._line(point, {name: mixed}), step) - expected) <= error:
                 return False
         return True
 
-    def _read(self, point: Point, gradients: Point, seed: int, is_broken: bool = False) -> Reading:
+    def _estimate(
+        self, point: Point, gradients: Point, seed: int, is_nonfinite: bool = False
+    ) -> Estimate:
         direction = {n: v for n, v in self._direction(point, seed).items() if n in gradients}
-        if is_broken:
-            # Only the elements whose gradient is not finite move, and all of them must be free to.
+        if is_nonfinite:
+            # Move only the elements whose gradient is not finite.
             direction = {n: v * ~gradients[n].isfinite() for n, v in direction.items()}
         terms = torch.cat([_terms(gradients[n], v) for n, v in direction.items()])
-        terms = terms if is_broken else terms.nan_to_num(0.0, 0.0, 0.0)
+        terms = terms if is_nonfinite else terms.nan_to_num(0.0, 0.0, 0.0)
         line = self._line(point, direction)
         centre, accuracy = line(0.0), self.trial.spec.accuracy
-        weight = math.hypot(*(float(pull.abs().double().norm()) for pull in self.pulls.values()))
-        claim = Claim(
+        weight = math.hypot(
+            *(
+                float(grad_output.abs().double().norm())
+                for grad_output in self.grad_outputs.values()
+            )
+        )
+        claim = ClaimedSlope(
             slope=float(terms.sum()),
             size=float(terms.nan_to_num(0.0, 0.0, 0.0).norm()),
             relative=16 * self.eps + accuracy.relative,
             absolute=weight * (2.0**-30 + 16 * self.eps**2) + accuracy.absolute * weight * 4,
-            means_treads=not self.trial.outcome.has_own_backward or self._is_integral(point),
+            is_between_jumps=not self.trial.outcome.has_own_backward or self._is_integral(point),
         )
-        return ladder.read(line, centre, claim)
+        return slopes.compare(line, centre, claim)
 
     def _is_integral(self, point: Point) -> bool:
         outputs = self.function(point)
-        return all(not outputs[i].is_complex() and not outputs[i].frac().any() for i in self.pulls)
+        return all(
+            not outputs[i].is_complex() and not outputs[i].frac().any() for i in self.grad_outputs
+        )
 
     def _line(self, point: Point, direction: Point) -> Line:
         def line(step: float) -> Tensor:
             moved = {n: x + step * direction[n] if n in direction else x for n, x in point.items()}
             try:
                 outputs = self.function(moved)
-                terms = [_terms(p, outputs[i]) for i, p in self.pulls.items()]
+                terms = [_terms(p, outputs[i]) for i, p in self.grad_outputs.items()]
             except Exception:
                 # The step left the reference's domain.
-                terms = [torch.full((pull.numel(),), math.nan) for pull in self.pulls.values()]
+                terms = [
+                    torch.full((grad_output.numel(),), math.nan)
+                    for grad_output in self.grad_outputs.values()
+                ]
             return torch.cat(terms)
 
         return line
 
     def _direction(self, point: Point, seed: int) -> dict[str, Tensor]:
-        """In proportion to each value, so that no step crosses a pole or leaves the domain."""
+        """A random direction, scaled to each value so that no step crosses a pole or a bound."""
         spec, case, found = self.trial.spec, self.trial.case, {}
         for index, (name, x) in enumerate(point.items()):
             shape = (*x.shape, 2 if x.is_complex() else 1)
@@ -196,9 +215,11 @@ class Differences:
             )
             if not x.is_complex():
                 bounds = bounds_of(replace(spec.tensors[name], also=()), case.dtype, case.sizes)
-                room = torch.minimum(x - bounds.low, bounds.high - x).nan_to_num(0.0).clamp(min=0)
-                # So near a bound, a step would be lost in the value's last bits.
-                size = size.minimum(4 * room).masked_fill(room < 2.0**-26 * x.abs(), 0.0)
+                to_bound = (
+                    torch.minimum(x - bounds.low, bounds.high - x).nan_to_num(0.0).clamp(min=0)
+                )
+                # This near a bound, a step would vanish in the value's last bits.
+                size = size.minimum(4 * to_bound).masked_fill(to_bound < 2.0**-26 * x.abs(), 0.0)
             found[name] = size * (torch.view_as_complex(parts) if x.is_complex() else parts[..., 0])
             if spec.tensors[name].values == "positive_definite":
                 found[name] = (found[name] + found[name].mH) / 2

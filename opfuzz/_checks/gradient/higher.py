@@ -9,7 +9,7 @@ from opfuzz._checks.common.trial import Trial
 from opfuzz._checks.gradient import Total
 from opfuzz._checks.gradient import run as gradients
 from opfuzz._checks.gradient.differences import Differences
-from opfuzz._checks.gradient.kinks import Sides
+from opfuzz._checks.gradient.kinks import OneSided
 from opfuzz._core.case import widen
 from opfuzz._core.errors import SpecError, describe
 from opfuzz._core.findings import Finding, Kind
@@ -24,7 +24,7 @@ from opfuzz._execute.derivatives import (
 )
 from opfuzz._oracle.comparison import Comparison
 from opfuzz._oracle.recorder import PLAIN, Observer
-from opfuzz._oracle.reference import Reference
+from opfuzz._oracle.reference import Point, Reference
 
 _FORWARD_ORDERS = {None: 0, "false": 0, "true": 1, "2": 2}
 
@@ -38,17 +38,21 @@ def check(trial: Trial, runner: Runner, is_compiled: bool) -> None:
         return
     names, labels = list(trial.outcome.gradients), list(trial.outcome.outputs)
     inputs = [case.tensors[name].values for name in names]
-    pulls = {labels[index]: operand.values for index, operand in case.upstream.items()}
+    grad_outputs = {labels[index]: operand.values for index, operand in case.upstream.items()}
     along = directions(inputs, case.seed)
     if options.get("order") == "2":
         subjects = {f"{name}.grad.grad": x for name, x in zip(names, inputs)}
-        subjects |= {f"{label}.upstream.grad": pull for label, pull in pulls.items()}
+        subjects |= {
+            f"{label}.upstream.grad": grad_output for label, grad_output in grad_outputs.items()
+        }
         truths = _judge(trial, runner, second_order, "second derivatives", subjects, along)
         if truths and gradients.wants_differences(trial):
             _against_slope_of_gradients(trial, names, truths, along)
     modes = [(forward_mode, "forward mode"), (nested_forward_mode, "nested forward mode")]
     for order, (mode, what) in enumerate(modes[: _FORWARD_ORDERS[options.get("forward")]], 1):
-        subjects = {label + ".tangent" * order: pull for label, pull in pulls.items()}
+        subjects = {
+            label + ".tangent" * order: grad_output for label, grad_output in grad_outputs.items()
+        }
         truths = _judge(trial, runner, mode, what, subjects, along)
         if truths and trial.is_own_reference:
             _against_backward(trial, what, names, truths, along, order)
@@ -75,7 +79,7 @@ def _judge(
         return _or_zeros(found, [widen(like) for like in subjects.values()])
 
     try:
-        truths = trial.truth(trial.reference.expression, lambda: truth(trial.reference))
+        truths = trial.run_reference(trial.reference.expression, lambda: truth(trial.reference))
     except SpecError as error:
         trial.coverage.not_run[what] = str(error)
         return None
@@ -89,11 +93,11 @@ def _judge(
 def _against_slope_of_gradients(
     trial: Trial, names: Sequence[str], truths: Sequence[Tensor], along: Sequence[Tensor]
 ) -> None:
-    def first(point: Mapping[str, Tensor]) -> Sequence[Tensor]:
+    def first(point: Point) -> Sequence[Tensor]:
         return trial.reference.at(point).gradients(names, trial.upstream) or ()
 
-    pulls, eps = dict(enumerate(map(widen, along))), FLOAT32.eps
-    differences = Differences(trial, first, pulls, lambda _: None, eps, "{}.grad".format)
+    grad_outputs, eps = dict(enumerate(map(widen, along))), FLOAT32.eps
+    differences = Differences(trial, first, grad_outputs, lambda _: None, eps, "{}.grad".format)
     gradients.note_differences(trial, differences.check(dict(zip(names, truths))))
 
 
@@ -105,37 +109,41 @@ def _against_backward(
     along: Sequence[Tensor],
     order: int,
 ) -> None:
-    """A tangent and a gradient are two ways to the same slope, and the gradient was checked."""
-    pulled = trial.reference.gradients(names, trial.upstream)
-    if not pulled:
+    """Compares forward mode with the backward, which was already checked, along one direction."""
+    first_gradients = trial.reference.gradients(names, trial.upstream)
+    if not first_gradients:
         return
-    slopes = pulled
+    slopes = first_gradients
     if order == 2:
         twice = trial.reference.differentiate(second_order, names, trial.upstream, along)
-        slopes = _or_zeros(twice, pulled)
+        slopes = _or_zeros(twice, first_gradients)
     forward, backward = (
         torch.cat([(a.conj() * widen(b)).real.reshape(-1) for a, b in pairs])
         for pairs in (zip(tangents, trial.upstream.values()), zip(slopes, along))
     )
-    floor = 2.0**-20 * sum(float(pull.abs().sum()) for pull in trial.upstream.values())
+    floor = 2.0**-20 * sum(
+        float(grad_output.abs().sum()) for grad_output in trial.upstream.values()
+    )
     allowed = 1e-4 * float(forward.abs().sum() + backward.abs().sum()) + floor
     error = abs(float(forward.sum() - backward.sum()))
     is_ordinary = all((trial.reference.inputs[name].abs() <= 100).all() for name in names)
-    if error > allowed and is_ordinary and not _is_at_kink(trial, names, pulled):
+    if error > allowed and is_ordinary and not _is_at_kink(trial, names, first_gradients):
         message = (
             f"{what.capitalize()} gives the derivative {forward.sum():.6g} along a random "
             f"direction, and the backward {backward.sum():.6g}."
         )
         labels = list(trial.outcome.outputs)
-        weights = {labels[i] + ".tangent" * order: pull for i, pull in trial.upstream.items()}
+        weights = {
+            labels[i] + ".tangent" * order: grad_output for i, grad_output in trial.upstream.items()
+        }
         total = Total(weights, float(forward.sum()), float(backward.sum()))
         trial.report(Finding("gradient", what, Kind.VALUES, message, error / allowed), None, total)
 
 
-def _is_at_kink(trial: Trial, names: Sequence[str], pulled: Sequence[Tensor]) -> bool:
+def _is_at_kink(trial: Trial, names: Sequence[str], first_gradients: Sequence[Tensor]) -> bool:
     point = {name: trial.reference.inputs[name] for name in names}
-    comparisons = [Comparison(gradient, gradient, trial.precision) for gradient in pulled]
-    return Sides(
+    comparisons = [Comparison(gradient, gradient, trial.precision) for gradient in first_gradients]
+    return OneSided(
         point, lambda p: trial.reference.at(p).gradients(names, trial.upstream), comparisons
     ).is_kink
 

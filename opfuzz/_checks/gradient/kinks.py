@@ -1,24 +1,23 @@
-"""At a kink or a tie there is no one gradient, and any valid subgradient is right."""
+"""At a kink or a tie the gradient is not unique, and any valid subgradient is right."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from opfuzz._core.formats import format_of
 from opfuzz._oracle.comparison import Comparison
+from opfuzz._oracle.reference import Point
 
-Point = Mapping[str, Tensor]
-
-_HAIR = 2.0**-36
-# In hairs. Wide enough to part the ties of a large tensor.
+_NUDGE = 2.0**-36
+# In nudges. The first is enough to separate the ties of a large tensor.
 _FINER_THAN_FLOAT32, _BELOW_ANY_VALUE = 2.0**7, 1e-100
 _GUIDED_ROUNDS, _SHUFFLES = 12, 4
 
 
-class Sides:
-    """The derivatives a hair to either side of the inputs."""
+class OneSided:
+    """The reference's derivatives at inputs that are nudged slightly to either side."""
 
     def __init__(
         self,
@@ -33,24 +32,24 @@ class Sides:
             index + torch.linspace(1, 1.5, x.numel(), dtype=torch.float64).view(x.shape)
             for index, x in enumerate(point.values())
         ]
-        self._look(self._ramps)
+        self._try_both_signs(self._ramps)
         self._noted = self._used = 0
         self.jumps = [torch.zeros_like(comparison.wrong) for comparison in comparisons]
         self.is_kink = self._note_jumps()
-        # A median of ties stays the middle one, whichever way a ramp runs.
+        # Among ties the median stays the middle entry under either sign of a ramp, so shuffle too.
         shuffler = torch.Generator().manual_seed(0)
         for _ in range(_SHUFFLES):
             if not self.is_kink:
-                self._side([r + torch.rand(r.shape, generator=shuffler) for r in self._ramps])
+                self._try([r + torch.rand(r.shape, generator=shuffler) for r in self._ramps])
                 self.is_kink = self._note_jumps()
 
-    def both(self) -> list[Point]:
+    def points_on_both_sides(self) -> list[Point]:
         return [self._moved([sign * ramp for ramp in self._ramps]) for sign in (1, -1)]
 
     def accept_subgradients(self) -> None:
         """Lets each element lie anywhere between its one-sided values."""
-        self._look([1 / ramp for ramp in self._ramps])
-        self._stretch()
+        self._try_both_signs([1 / ramp for ramp in self._ramps])
+        self._accept_seen()
         for dim in range(max(x.dim() for x in self._point.values())):
             if self._count_wrong():
                 self._follow_picks(-1 - dim)
@@ -59,11 +58,11 @@ class Sides:
             if not (wrong := self._count_wrong()):
                 return
             picked = [c.wrong * (c.got != 0) for c in self._comparisons]
-            self._look([mask * ramp for mask, ramp in zip(picked, self._ramps)])
-            self._stretch()
+            self._try_both_signs([mask * ramp for mask, ramp in zip(picked, self._ramps)])
+            self._accept_seen()
             if self._count_wrong() == wrong:
                 return
-        # Still making headway: the op spreads its gradient over more entries than were tried.
+        # Every round helped, so the op spreads its gradient over more tied entries than were tried.
         for comparison, jump in zip(self._comparisons, self.jumps):
             comparison.excuse("near ties", jump | (comparison.got != 0) & _in_line_with(jump))
 
@@ -73,9 +72,9 @@ class Sides:
             comparison.excuse("no derivative", _in_line_with(jump) if has_ties else jump)
 
     def tie_sums(self) -> tuple[Comparison, Callable[[Sequence[Tensor]], Tensor], Tensor] | None:
-        """Tied entries share one gradient, however it is split, so their sum is still judged.
+        """However tied entries split their gradient, its sum is fixed, and so can be judged.
 
-        Gives that comparison, the way to sum, and each entry's group.
+        Returns the comparison of those sums, the function that forms them, and each entry's group.
         """
         values = torch.cat([x.reshape(-1) for x in self._point.values()])
         if values.is_complex():
@@ -93,11 +92,11 @@ class Sides:
             [c.allowed + c.got.abs() * format_of(c.dtype).eps for c in self._comparisons]
         )
         comparison.allow(rounding.nan_to_num(torch.inf))
-        # At a kink, unlike a tie, the sum has no one value either.
-        is_open = (sums(self.jumps) == 0) | (torch.bincount(groups) < 2)
+        # At a kink, unlike a tie, the sum is not unique either.
+        is_unconstrained = (sums(self.jumps) == 0) | (torch.bincount(groups) < 2)
         for side in self._seen:
-            is_open |= comparison.is_far_from(sums(side))
-        comparison.accept(is_open)
+            is_unconstrained |= comparison.is_far_from(sums(side))
+        comparison.accept(is_unconstrained)
         return comparison, sums, groups
 
     def _note_jumps(self) -> bool:
@@ -113,12 +112,12 @@ class Sides:
 
     @functools.cached_property
     def _steep(self) -> list[Tensor]:
-        """Where a derivative is smooth, though steep, it moves further with a longer step."""
+        """Where a derivative is steep but smooth, so that a longer step moves it further."""
         steep = [torch.zeros_like(comparison.wrong) for comparison in self._comparisons]
         abrupt = [mask.clone() for mask in steep]
         for sign in (1, -1):
             near, far = (
-                self._at([ramp * sign * hairs for ramp in self._ramps]) for hairs in (1, 16)
+                self._at([ramp * sign * nudges for ramp in self._ramps]) for nudges in (1, 16)
             )
             for index, (one, other, c) in enumerate(zip(near or (), far or (), self._comparisons)):
                 grows = ((other - c.truth).abs() > 8 * (one - c.truth).abs()) & (one != c.truth)
@@ -132,34 +131,36 @@ class Sides:
         A median's pick is neither the first nor the last of its ties, so moving it alone fails.
         """
         amounts = [ramp * _FINER_THAN_FLOAT32 for ramp in self._ramps]
-        if not (side := self._side(amounts, at_zero=_BELOW_ANY_VALUE)):
+        if not (side := self._try(amounts, at_zero=_BELOW_ANY_VALUE)):
             return
-        for x, amount, picked, ours in zip(self._point.values(), amounts, side, self._comparisons):
+        for x, amount, picked, comparison in zip(
+            self._point.values(), amounts, side, self._comparisons
+        ):
             if x.dim() < -dim or x.is_complex():
                 continue
             order = torch.arange(x.numel()).view(x.shape).movedim(dim, -1).reshape(-1)
             picks = []
-            for one, other in ((picked, ours.got), (ours.got, picked)):
+            for one, other in ((picked, comparison.got), (comparison.got, picked)):
                 found = order[((one != 0) & (other == 0)).reshape(-1)[order]]
                 picks.append(found[x.reshape(-1)[found].argsort(stable=True)])
             if torch.equal(*(x.reshape(-1)[found] for found in picks)):
                 flat = amount.view(-1)
                 flat[picks[0]], flat[picks[1]] = flat[picks[1]], flat[picks[0]]
-        self._side(amounts, at_zero=_BELOW_ANY_VALUE)
-        self._stretch()
+        self._try(amounts, at_zero=_BELOW_ANY_VALUE)
+        self._accept_seen()
 
-    def _look(self, amounts: Sequence[Tensor]) -> None:
-        self._side(amounts)
-        self._side([-amount for amount in amounts])
+    def _try_both_signs(self, amounts: Sequence[Tensor]) -> None:
+        self._try(amounts)
+        self._try([-amount for amount in amounts])
 
-    def _side(self, amounts: Sequence[Tensor], at_zero: float = 1.0) -> Sequence[Tensor] | None:
+    def _try(self, amounts: Sequence[Tensor], at_zero: float = 1.0) -> Sequence[Tensor] | None:
         if side := self._at(amounts, at_zero):
             self._seen.append(side)
         return side
 
     def _moved(self, amounts: Sequence[Tensor], at_zero: float = 1.0) -> Point:
         return {
-            name: x + x.abs().nan_to_num(0.0, 0.0).masked_fill(x == 0, at_zero) * amount * _HAIR
+            name: x + x.abs().nan_to_num(0.0, 0.0).masked_fill(x == 0, at_zero) * amount * _NUDGE
             for (name, x), amount in zip(self._point.items(), amounts)
         }
 
@@ -174,7 +175,7 @@ class Sides:
             return None
         return side
 
-    def _stretch(self) -> None:
+    def _accept_seen(self) -> None:
         unused, self._used = self._seen[self._used :], len(self._seen)
         for index, comparison in enumerate(self._comparisons):
             comparison.accept_between([side[index] for side in unused])

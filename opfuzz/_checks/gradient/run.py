@@ -9,9 +9,9 @@ from torch import Tensor
 
 from opfuzz._checks.common.mismatch import report_comparison
 from opfuzz._checks.common.trial import Trial
-from opfuzz._checks.gradient import Total, lost
+from opfuzz._checks.gradient import Total, missing
 from opfuzz._checks.gradient.differences import Differences
-from opfuzz._checks.gradient.kinks import Sides
+from opfuzz._checks.gradient.kinks import OneSided
 from opfuzz._core.case import first_index, same_bits, widen
 from opfuzz._core.errors import SpecError
 from opfuzz._core.findings import Finding, Kind
@@ -22,8 +22,8 @@ from opfuzz._execute.call import Runner
 from opfuzz._oracle import aten
 from opfuzz._oracle.comparison import Comparison
 from opfuzz._oracle.recorder import PLAIN, Observer, record
-from opfuzz._oracle.reference import Reference
-from opfuzz._oracle.rule import Rule
+from opfuzz._oracle.reference import Point, Reference
+from opfuzz._oracle.rule import RoundingRule
 from opfuzz._oracle.tape import Tape
 
 Truth = Callable[[Reference, Observer], Sequence[Tensor] | None]
@@ -31,11 +31,11 @@ Truth = Callable[[Reference, Observer], Sequence[Tensor] | None]
 _NO_SLOPE = "no case had values that are smooth and ordinary enough"
 
 
-def check(trial: Trial, runner: Runner, is_owed: bool) -> None:
-    """`is_owed` says that the op has a backward on other cases."""
+def check(trial: Trial, runner: Runner, has_backward_elsewhere: bool) -> None:
+    """Uses finite differences if the reference has no gradient, or is the op itself."""
     outcome = trial.outcome
     if outcome.gradients is None:
-        lost.check_all(trial, is_owed)
+        missing.check_no_backward(trial, has_backward_elsewhere)
         return
     names, before = list(outcome.gradients), len(trial.findings)
     got = {
@@ -47,9 +47,9 @@ def check(trial: Trial, runner: Runner, is_owed: bool) -> None:
         return reference.gradients(names, trial.upstream, observer)
 
     try:
-        truths = trial.truth(trial.reference.expression, lambda: truth(trial.reference))
+        truths = trial.run_reference(trial.reference.expression, lambda: truth(trial.reference))
     except SpecError:
-        # Values came from NumPy, or only the reference's backward fails.
+        # The reference is in NumPy, or only its backward fails.
         truths = None
     if truths is None:
         _without_reference_gradient(trial, got)
@@ -59,7 +59,7 @@ def check(trial: Trial, runner: Runner, is_owed: bool) -> None:
             _against_own_slope(trial, dict(zip(names, truths)), truth)
     for entry in trial.reported[before:]:
         entry.finding = _explained(trial, runner, entry.finding)
-    lost.check_each(trial)
+    missing.check_detached(trial)
 
 
 def compare(
@@ -70,9 +70,11 @@ def compare(
     names: Sequence[str],
     is_first_order: bool,
 ) -> None:
-    """Judges derivatives, by their subjects. `names` are the inputs that are differentiated."""
-    pulls = [t for t in trial.upstream.values() if trial.precision.accuracy.absolute and t.numel()]
-    slack = max((float(t.abs().max()) for t in pulls), default=1.0)
+    """Judges the derivatives in `got`, by subject, with respect to the inputs in `names`."""
+    grad_outputs = [
+        t for t in trial.upstream.values() if trial.precision.accuracy.absolute and t.numel()
+    ]
+    slack = max((float(t.abs().max()) for t in grad_outputs), default=1.0)
     comparisons = [Comparison(z, y, trial.precision, slack) for z, y in zip(got.values(), truths)]
     for comparison in comparisons:
         # Where the true gradient does not exist, conventions differ.
@@ -80,14 +82,14 @@ def compare(
             comparison.excuse("no derivative", ~comparison.truth.isfinite())
     ties, run = None, functools.partial(truth, trial.reference)
 
-    def by_the_rule() -> bool:
+    def full_rule() -> bool:
         nonlocal ties
         tape = record(run)
         ties = _settle(trial, comparisons, truth, tape, names, is_first_order)
         return bool(tape and tape.rounds and not (tape.has_kinks or tape.has_gaps))
 
     if any(comparison.is_wrong for comparison in comparisons):
-        trial.settle(f"gradients of {[*got]}", comparisons, run, by_the_rule)
+        trial.settle(f"gradients of {[*got]}", comparisons, run, full_rule)
     for subject, comparison in zip(got, comparisons):
         label = f"{subject}.grad" if is_first_order else subject
         report_comparison(trial, "gradient", subject, comparison, label)
@@ -116,26 +118,28 @@ def _settle(
     names: Sequence[str],
     is_first_order: bool,
 ) -> tuple[Comparison, Tensor] | None:
-    """Gives the sums over tied entries and each entry's group, if there are ties."""
+    """Applies the rule, allowing for kinks. Returns the sums and groups of any ties."""
     reference = trial.reference
     run, point = functools.partial(truth, reference), {n: reference.inputs[n] for n in names}
-    rule = Rule(comparisons, tape, run)
+    rule = RoundingRule(comparisons, tape, run)
     if tape and is_first_order:
         tape.gradients_of = names
     if tape and tape.has_kinks:
         # Looking for a kink takes longer than the first probes do.
         rule.probe()
-    has_doubt = tape and tape.has_kinks and any(c.is_wrong for c in comparisons)
-    sides = has_doubt and Sides(point, lambda p: truth(reference.at(p), PLAIN), comparisons)
+    may_be_at_kink = tape and tape.has_kinks and any(c.is_wrong for c in comparisons)
+    sides = may_be_at_kink and OneSided(point, lambda p: truth(reference.at(p), PLAIN), comparisons)
     ties = None
     if tape and sides and sides.is_kink and not is_first_order:
         sides.excuse_jumps(has_ties=tape.has(aten.SELECTIONS - {"maximum", "minimum"}))
     elif sides and sides.is_kink:
         sides.accept_subgradients()
-        for side in sides.both():
-            # The side that the op took has its own rounding, where the truth may be an exact 0.
+        for side in sides.points_on_both_sides():
+            # The side that the op took has its own rounding, even where the truth is exactly 0.
             if any(comparison.is_wrong for comparison in comparisons):
-                Rule(comparisons, record(functools.partial(truth, reference.at(side)))).probe(12)
+                RoundingRule(
+                    comparisons, record(functools.partial(truth, reference.at(side)))
+                ).probe(12)
         ties = sides.tie_sums()
     rule.settle()
     if not ties:
@@ -147,7 +151,7 @@ def _settle(
         return gradients and [*gradients, sums(gradients)]
 
     if totals.is_wrong:
-        Rule([*[None] * len(comparisons), totals], record(with_sums)).settle()
+        RoundingRule([*[None] * len(comparisons), totals], record(with_sums)).settle()
     totals.accept(sums([comparison.unjudged for comparison in comparisons]) > 0)
     return totals, groups
 
@@ -175,15 +179,15 @@ def _report_ties(trial: Trial, names: Sequence[str], totals: Comparison, groups:
     trial.report(finding, mask, total)
 
 
-def _values_at(trial: Trial, point: Mapping[str, Tensor]) -> Sequence[Tensor]:
+def _values_at(trial: Trial, point: Point) -> Sequence[Tensor]:
     reference = trial.reference.at(point)
     return reference.numpy_values() if trial.spec.numpy_reference else reference.values()
 
 
 def _against_own_slope(trial: Trial, truths: Mapping[str, Tensor], truth: Truth) -> None:
-    """The op agrees with itself in float64, which says nothing yet about its backward."""
+    """Agreeing with itself in float64 does not show that the op's backward fits its forward."""
 
-    def gradients_at(point: Mapping[str, Tensor]) -> Mapping[str, Tensor] | None:
+    def gradients_at(point: Point) -> Mapping[str, Tensor] | None:
         gradients = truth(trial.reference.at(point), PLAIN)
         return dict(zip(truths, gradients)) if gradients else None
 
@@ -203,9 +207,11 @@ def _without_reference_gradient(trial: Trial, got: Mapping[str, Tensor]) -> None
     differences = Differences(trial, values, trial.upstream, lambda point: None, eps)
     # A narrow gradient that overflowed or underflowed cannot be told from a wrong one here.
     sizes = [(widen(g).abs(), format_of(g.dtype)) for g in got.values() if g.numel()]
-    is_held = all(size.isfinite().all() and not 0 < size.max() < info.tiny for size, info in sizes)
+    is_in_range = all(
+        size.isfinite().all() and not 0 < size.max() < info.tiny for size, info in sizes
+    )
     elements = sum(gradient.numel() for gradient in got.values())
-    if is_held and differences.check({name: widen(g) for name, g in got.items()}):
+    if is_in_range and differences.check({name: widen(g) for name, g in got.items()}):
         trial.count("gradient", elements)
         trial.coverage.evidence["gradients"] += elements
         trial.judged |= {("gradient", name) for name in got}

@@ -27,13 +27,17 @@ class InvariantCheck(Check):
         run.check(trial)
 
     def assertion(self, claim: Claim) -> Iterator[str]:
-        rule = next(rule for rule in self.spec.invariants if rule.text == claim.finding.subject)
-        yield from before_rule(claim)
-        yield f"assert torch.as_tensor({claim.calls.source.of(rule)}).all(), out"
+        invariant = next(
+            invariant
+            for invariant in self.spec.invariants
+            if invariant.text == claim.finding.subject
+        )
+        yield from before_predicate(claim)
+        yield f"assert torch.as_tensor({claim.calls.source.of(invariant)}).all(), out"
 
 
-def before_rule(claim: Claim) -> Iterator[str]:
-    """Calls the op, and binds the names that a rule may use."""
+def before_predicate(claim: Claim) -> Iterator[str]:
+    """Calls the op, and binds the names that an invariant or a spec's own check may use."""
     from opfuzz._export import literals
 
     yield claim.copies()

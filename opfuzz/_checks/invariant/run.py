@@ -1,4 +1,4 @@
-"""Evaluates rules over the op's result, with a `close` that allows for rounding."""
+"""Evaluates predicates on the op's result, with a `close` that allows for rounding."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -29,37 +29,39 @@ from opfuzz._spec.expression import Expression, not_a_truth
 
 _PROBES = 32
 
-# A rule sees the op's own dtypes, then float64 amid the noise of probes, and last plain float64.
-Stage = Literal["plain", "probe", "wide"]
-Rule = Callable[[dict[str, Any], Stage], bool]
+# A predicate runs first in the op's own dtypes. If it fails there, it is recorded for the probes,
+# and then runs in float64 with the allowances that they found.
+Mode = Literal["plain", "probe", "float64"]
+Predicate = Callable[[dict[str, Any], Mode], bool]
 
 
 def check(trial: Trial) -> None:
     for invariant in trial.spec.invariants:
         trial.count("invariant", 0)
-        if found := broken(
-            trial, functools.partial(holds, invariant), ("invariant", invariant.text)
-        ):
+        place = "invariant", invariant.text
+        if found := violation(trial, functools.partial(holds, invariant), place):
             message = f"`{invariant.text}` is false: {found[0]}"
             trial.report(Finding("invariant", invariant.text, Kind.FALSE, message), None, found[1])
-        elif "out" in invariant.names and ("invariant", invariant.text) in trial.judged:
+        elif "out" in invariant.names and place in trial.judged:
             trial.count_property()
 
 
-def broken(trial: Trial, rule: Rule, place: tuple[str, str]) -> tuple[str, Closeness] | None:
-    """What shows that the rule does not hold, unless it does or overflow excuses it."""
+def violation(
+    trial: Trial, predicate: Predicate, place: tuple[str, str]
+) -> tuple[str, Closeness] | None:
+    """Why the predicate is false. None if it holds, or if an overflow excuses it."""
     close = _Close(trial)
-    is_true = rule(trial.inputs | {"out": _copy(trial), "close": close}, "plain")
+    is_true = predicate(trial.inputs | {"out": _copy(trial), "close": close}, "plain")
     if not is_true and trial.overflowed:
         return None
     trial.judged.add(place)
-    if is_true or (close.differences and _holds_with_rounding(trial, rule, close)):
+    if is_true or (close.differences and _holds_with_rounding(trial, predicate, close)):
         return None
     shown = [values_text(t) for t in trial.outcome.outputs.values() if torch.is_tensor(t)]
     return close.complaint or f"out = {', '.join(shown)}", close.closeness
 
 
-def holds(invariant: Expression, values: dict[str, Any], stage: Stage = "plain") -> bool:
+def holds(invariant: Expression, values: dict[str, Any], mode: Mode = "plain") -> bool:
     return as_truth(invariant, invariant.evaluate(values))
 
 
@@ -90,14 +92,14 @@ class Repeated:
 
 
 class _Close:
-    """`close(a, b)`. Its nth call allows for the spread that probes found in their nth call."""
+    """`close(a, b)`. Its nth call is allowed the spread that the probes found for that call."""
 
     def __init__(self, trial: Trial, lenient: bool = False) -> None:
         precision = trial.precision
         dtypes = [o.dtype for o in trial.outcome.outputs.values() if _is_float(o)]
         dtypes += [o.values.dtype for o in trial.case.tensors.values() if is_inexact(o.values)]
         dtype = max(dtypes, key=lambda d: format_of(d).eps, default=torch.float32)
-        self._relative = 2 * format_of(dtype).eps + precision.accuracy.relative
+        self._relative = precision.relative(dtype)
         self._floor = precision.floor(dtype) + precision.accuracy.absolute
         self._lenient = lenient
         self.differences: list[Tensor] = []
@@ -119,37 +121,43 @@ class _Close:
         same = (a == b) | (a.isnan() & b.isnan()) | allowed.isinf()
         wrong = ~(same | ((a - b).abs() <= allowed))
         if wrong.any():
-            left, right, room = (t[wrong][0].item() for t in (a, b, allowed))
-            self.complaint = f"{left:.9g} is not close to {right:.9g}, allowed error {room:.2g}"
+            left, right, tolerance = (t[wrong][0].item() for t in (a, b, allowed))
+            self.complaint = (
+                f"{left:.9g} is not close to {right:.9g}, allowed error {tolerance:.2g}"
+            )
             widest = float(torch.as_tensor(spread).nan_to_num(0.0, 0.0).max()) + self._floor
-            # A single bound for all pairs, which must still tell these two apart.
-            middle = (abs(left - right) - room) / 2 + room - self._relative * size[wrong][0].item()
+            # An exported script has one bound for all pairs, under which this pair must still fail.
+            middle = (
+                (abs(left - right) - tolerance) / 2
+                + tolerance
+                - self._relative * size[wrong][0].item()
+            )
             self.closeness = Closeness(self._relative, min(widest, middle / 1.1))
         return torch.tensor(not wrong.any())
 
 
-def _holds_with_rounding(trial: Trial, rule: Rule, first: _Close) -> bool:
+def _holds_with_rounding(trial: Trial, predicate: Predicate, first: _Close) -> bool:
     """Evaluates in float64, allowing for the rounding of the op and of the invariant itself."""
 
     def values(close: _Close) -> dict[str, Any]:
-        return trial.wide_inputs | {"out": _copy(trial, wide=True), "close": close}
+        return trial.float64_inputs | {"out": _copy(trial, in_float64=True), "close": close}
 
     spreads: dict[int, Tensor] = {}
-    for moves in _moves(trial, rule):
+    for moves in _moves(trial, predicate):
         for call, moved in enumerate(moves):
             spreads[call] = (moved * MARGIN).maximum(spreads.get(call, moved))
         close = _Close(trial)
         close.spreads = spreads
-        if rule(values(close), "wide"):
+        if predicate(values(close), "float64"):
             return True
         first.complaint, first.closeness = close.complaint, close.closeness
     return False
 
 
-def _moves(trial: Trial, rule: Rule) -> Iterator[list[Tensor]]:
+def _moves(trial: Trial, predicate: Predicate) -> Iterator[list[Tensor]]:
     """For each probe, how far it moves the difference in each call of `close`."""
     precision = trial.precision
-    # The copies of the op's outputs that the rule is given.
+    # Each output of the op, with the copy that the predicate is given.
     outputs: list[tuple[Tensor, Tensor]] = []
 
     def run(observer: Observer) -> list[Tensor]:
@@ -164,12 +172,15 @@ def _moves(trial: Trial, rule: Rule) -> Iterator[list[Tensor]]:
 
         close, inputs = _Close(trial, lenient=True), trial.reference.copies(observer)
         out = rebuild(trial.outcome.result, given)
-        rule(trial.case.sizes | inputs | {"out": out, "close": close}, "probe")
+        predicate(trial.case.sizes | inputs | {"out": out, "close": close}, "probe")
         return close.differences
 
     if not (tape := record(run)):
         return
-    rounding, exact = Rounding(tape, precision, is_wide=False), [v.data for v in tape.results]
+    rounding, exact = (
+        Rounding(tape, precision, is_float32_result=False),
+        [v.data for v in tape.results],
+    )
     unknown = Taint(tape, ranges.overflows(rounding)).unknown()
     truth = None if trial.spec.is_random else trial.reference.tape
     shapes = [value.layout[0] for value in truth.results[: len(outputs)]] if truth else None
@@ -180,35 +191,33 @@ def _moves(trial: Trial, rule: Rule) -> Iterator[list[Tensor]]:
     )
     for index in range(_PROBES):
         probe = Probe(rounding, index)
-        probe.given = _shaken(probe, outputs, of_truth)
+        probe.given = _perturbed_outputs(probe, outputs, of_truth)
         if results := probe.run():
             moves = (distance(*pair).nan_to_num(0.0, 0.0) for pair in zip(results, exact))
             yield [moved.masked_fill(mask, torch.inf) for moved, mask in zip(moves, unknown)]
 
 
-def _shaken(
+def _perturbed_outputs(
     probe: Probe, outputs: list[tuple[Tensor, Tensor]], truth: Rounding | None
 ) -> dict[int, Tensor]:
     """The op's outputs, moved as far as a probe moves the reference's, and rounded once more."""
-    precision, shaken = probe.rounding.precision, {}
+    precision, perturbed = probe.rounding.precision, {}
     probed = truth and Probe(truth, probe.index).run()
     for position, (leaf, copy) in enumerate(outputs):
         if is_inexact(leaf):
-            relative = 2 * format_of(leaf.dtype).eps + precision.accuracy.relative
-            error = widen(leaf).abs().nan_to_num(0.0, 0.0) * relative
+            error = widen(leaf).abs().nan_to_num(0.0, 0.0) * precision.relative(leaf.dtype)
             error += precision.floor(leaf.dtype) + precision.accuracy.absolute
             moved = widen(leaf) + error * probe.noise(leaf) / (MARGIN / 2)
             if truth and probed:
-                moved += (probed[position] - truth.tape.results[position].data.detach()).nan_to_num(
-                    0, 0, 0
-                )
-            shaken[storage_of(copy)] = moved
-    return shaken
+                exact = truth.tape.results[position].data.detach()
+                moved += (probed[position] - exact).nan_to_num(0, 0, 0)
+            perturbed[storage_of(copy)] = moved
+    return perturbed
 
 
-def _copy(trial: Trial, wide: bool = False) -> Any:
+def _copy(trial: Trial, in_float64: bool = False) -> Any:
     def copy(leaf: Any) -> Any:
-        return (widen(leaf) if wide else leaf).clone() if torch.is_tensor(leaf) else leaf
+        return (widen(leaf) if in_float64 else leaf).clone() if torch.is_tensor(leaf) else leaf
 
     return rebuild(trial.outcome.result, copy)
 

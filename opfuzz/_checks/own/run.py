@@ -19,29 +19,29 @@ from opfuzz._spec.expression import Expression
 def check(trial: Trial, runner: Runner) -> None:
     for name, expression in trial.spec.own_checks.items():
         trial.count(name, 0)
-        rule = _Rule(trial, runner, expression)
-        if found := invariants.broken(trial, rule, (name, "out")):
-            message = f"The check {name} fails: {next(iter(rule.said), '') or found[0]}"
+        predicate = _Predicate(trial, runner, expression)
+        if found := invariants.violation(trial, predicate, (name, "out")):
+            message = f"The check {name} fails: {next(iter(predicate.messages), '') or found[0]}"
             trial.report(Finding(name, "out", Kind.FALSE, message), None, found[1])
         elif (name, "out") in trial.judged:
             trial.count_property()
 
 
 @dataclass
-class _Rule:
+class _Predicate:
     trial: Trial
     runner: Runner
     expression: Expression
-    # Each time that it failed, in its own words.
-    said: list[str] = field(default_factory=list)
+    # The check's own message from each time that it failed.
+    messages: list[str] = field(default_factory=list)
 
-    def __call__(self, values: dict[str, Any], stage: invariants.Stage) -> bool:
+    def __call__(self, values: dict[str, Any], mode: invariants.Mode) -> bool:
         def op(*args: Any, **changes: Any) -> Any:
             changes |= dict(zip(self.trial.spec.inputs, args))
             for name in (name for name in changes if name not in values):
                 raise TypeError(f"op() got '{name}', which is no input or dim")
             names = *self.trial.case.dims, *self.trial.case.inputs
-            return self._call({name: changes.get(name, values[name]) for name in names}, stage)
+            return self._call({name: changes.get(name, values[name]) for name in names}, mode)
 
         try:
             result = self.expression({"op": op} | values)
@@ -54,18 +54,18 @@ class _Rule:
             problem = f"`{self.expression.text}` raised {describe_with_line(error)}"
             raise self.expression.place.error(problem) from None
         if isinstance(result, str):
-            self.said.append(result)
+            self.messages.append(result)
             return False
         return result is None or invariants.as_truth(self.expression, result)
 
-    def _call(self, values: dict[str, Any], stage: invariants.Stage) -> Any:
+    def _call(self, values: dict[str, Any], mode: invariants.Mode) -> Any:
         values = {n: v.clone() if isinstance(v, Tensor) else v for n, v in values.items()}
-        if stage == "probe":
+        if mode == "probe":
             # Only the reference's steps show how far rounding can move this call.
             return self.trial.reference.function(values)
-        for name, operand in self.trial.case.tensors.items() if stage == "wide" else ():
+        for name, operand in self.trial.case.tensors.items() if mode == "float64" else ():
             if isinstance(values[name], Tensor) and is_inexact(values[name]):
                 values[name] = values[name].to(operand.values.dtype)
         result = self.runner.again(self.trial.case, values)
-        is_wide = stage == "wide"
-        return rebuild(result, lambda t: widen(t) if is_wide and torch.is_tensor(t) else t)
+        in_float64 = mode == "float64"
+        return rebuild(result, lambda t: widen(t) if in_float64 and torch.is_tensor(t) else t)

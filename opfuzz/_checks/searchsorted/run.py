@@ -1,4 +1,4 @@
-"""Holds each index to its inequality, in every reading of mixed dtypes."""
+"""Checks each index against its inequality. With mixed dtypes, either promotion may pass."""
 
 from typing import Any
 
@@ -38,8 +38,8 @@ def operands(spec: Spec, inputs: dict[str, Any]) -> tuple[Tensor, Any]:
 def check(trial: Trial) -> None:
     options, inputs = trial.spec.checks["searchsorted"], trial.inputs
     right = "right" in options and bool(options["right"].evaluate(inputs))
-    readings = _readings(*operands(trial.spec, inputs))
-    sequence, values = readings[0]
+    promotions = _promotions(*operands(trial.spec, inputs))
+    sequence, values = promotions[0]
     trial.count("searchsorted", values.numel())
     trial.coverage.evidence["values"] += values.numel()
     out = next(iter(trial.outcome.outputs.values()), None)
@@ -53,18 +53,18 @@ def check(trial: Trial) -> None:
     if out.shape != values.shape:
         message = f"out has shape {list(out.shape)}, expected {list(values.shape)}."
         _fail(trial, Kind.SHAPE, message, Form(list(values.shape)))
-    elif values.numel() and all(_wrong(*reading, right, out).any() for reading in readings):
+    elif values.numel() and all(_wrong(*pair, right, out).any() for pair in promotions):
         _report(trial, sequence, values, right, out)
 
 
-def _readings(sequence: Tensor, values: Any) -> list[tuple[Tensor, Tensor]]:
+def _promotions(sequence: Tensor, values: Any) -> list[tuple[Tensor, Tensor]]:
     """Mixed dtypes may be compared as torch promotes them, or as NumPy does, in 64 bits."""
     promoted = torch.result_type(sequence, values)
     wide = torch.float64 if promoted.is_floating_point else torch.int64
     values = torch.as_tensor(values, dtype=None if isinstance(values, Tensor) else wide)
     if sequence.dtype == values.dtype:
         return [(sequence, values)]
-    # An integer that wraps round is no reading of the value.
+    # Integers are compared only in 64 bits, as a narrower promotion could wrap around.
     dtypes = [promoted, wide] if promoted.is_floating_point else [wide]
     return [(sequence.to(dtype), values.to(dtype)) for dtype in dtypes]
 

@@ -16,17 +16,17 @@ from opfuzz._core.preview import at, number
 from opfuzz._oracle.comparison import Comparison
 from opfuzz._oracle.recorder import Observer, record
 from opfuzz._oracle.reference import Reference
-from opfuzz._oracle.rule import Rule
+from opfuzz._oracle.rule import RoundingRule
 
 
 def check(trial: Trial) -> None:
-    options, inputs = trial.spec.checks["topk"], trial.wide_inputs
+    options, inputs = trial.spec.checks["topk"], trial.float64_inputs
     of, reference = options["of"], trial.reference
     source = of.evaluate(inputs)
     largest, ordered = (
         k not in options or options[k].evaluate(inputs) for k in ("largest", "sorted")
     )
-    truths = trial.truth(reference.expression, reference.values)
+    truths = trial.run_reference(reference.expression, reference.values)
     if not isinstance(source, Tensor) or len(truths) < 2 or truths[0].dim() != source.dim():
         raise of.place.error(
             f"the reference must give (values, indices) along the last dim of `{of.text}`."
@@ -61,14 +61,14 @@ def check(trial: Trial) -> None:
     for other, got, payload in zip(others, carried, payloads):
         steps.append((Kind.VALUES, 2, other, got, payload.gather(-1, indices), "the op returned"))
     for kind, position, expression, got, truth, what in steps:
-        # Selecting from an input is exact. Anything computed may round, and so reorder.
+        # Selecting from an input is exact. A computed tensor may round, which can change its order.
         if expression.text in trial.spec.tensors or not got.is_floating_point():
             wrong = (got != truth) & ~(got.isnan() & truth.isnan())
         else:
             comparison = Comparison(got.to(values.dtype), truth, trial.precision)
             if comparison.is_wrong:
                 run = functools.partial(_output, reference, position)
-                Rule([comparison], record(run), run).settle()
+                RoundingRule([comparison], record(run), run).settle()
             trial.count_judged("topk", comparison, 0)
             wrong = comparison.wrong
         if wrong.any():

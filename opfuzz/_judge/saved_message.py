@@ -1,6 +1,6 @@
-"""What a failure's message says that the op gave, and should have given.
+"""Parses a saved failure's message for what the op gave, and what it should have given.
 
-Every saved case has its message, so this is how a replay learns what a fix must bring about.
+Every saved case has its message, so this is how a replay learns what a fixed op must return.
 """
 
 import re
@@ -17,7 +17,7 @@ _FORM = re.compile(r" (?:is|has shape) (?:\w+|\[.*?\]), (?:expected|the spec say
 
 @dataclass(frozen=True)
 class WrongElement:
-    """The worst of `count`."""
+    """The worst of `count` wrong elements."""
 
     count: int
     index: tuple[int, ...]

@@ -1,4 +1,4 @@
-"""What a pass rests on: the numbers that a wrong op would have had to get right."""
+"""How far a spec's checks are independent of the op, and so how much a pass shows."""
 
 from dataclasses import dataclass
 
@@ -10,14 +10,15 @@ from opfuzz._spec.model import Spec
 
 
 @dataclass(frozen=True)
-class Footing:
-    # Whether the op, or a part of it, stands as its own reference.
+class Independence:
+    # Whether the op, or a part of it, is its own reference.
     is_own: bool
-    values_are: str
+    # The key of `Coverage.evidence` under which compared values are counted.
+    evidence_key: str
     caveats: frozenset[str]
 
 
-def footing_of(spec: Spec, device: torch.device, judging: Judging) -> Footing:
+def independence_of(spec: Spec, device: torch.device, judging: Judging) -> Independence:
     is_users = bool(sources.files(spec.op))
     is_same = not spec.reference or sources.is_same_call(spec.op, spec.reference)
     is_own = not spec.reference or (is_same and is_users)
@@ -32,9 +33,10 @@ def footing_of(spec: Spec, device: torch.device, judging: Judging) -> Footing:
         & {"reference", "sample", "searchsorted", "topk"},
         "within the spec's accuracy": spec.accuracy.absolute or spec.accuracy.relative,
     }
-    # Another device or a compiler runs other code, and torch's own in float64 is a truth to go by.
+    # Comparing the op with itself is circular only for the user's code, run eagerly on the CPU.
+    # Another device or a compiler runs other code, and torch's own float64 ops can be trusted.
     is_circular = is_alone and is_users and device.type == "cpu" and not judging.compile
-    return Footing(
+    return Independence(
         is_own,
         "own values" if is_circular else "values",
         frozenset(caveat for caveat, holds in caveats.items() if holds),

@@ -11,8 +11,8 @@ from opfuzz._core.findings import LOST_GRADIENT, Finding, Kind
 from opfuzz._execute.call import wants_gradient
 
 
-def check_all(trial: Trial, is_owed: bool) -> None:
-    """There was no backward. `is_owed` says that the op has one on other cases."""
+def check_no_backward(trial: Trial, has_backward_elsewhere: bool) -> None:
+    """For a case on which no backward ran."""
     outcome, why = trial.outcome, trial.outcome.no_gradient
     outputs = enumerate(outcome.outputs.values())
     floats = [i for i, output in outputs if isinstance(output, Tensor) and is_inexact(output)]
@@ -20,7 +20,11 @@ def check_all(trial: Trial, is_owed: bool) -> None:
     if why and is_requested:
         message = f"The spec asks for gradients, but {why}."
         trial.report(Finding("gradient", "out", Kind.MISSING, message))
-    elif why and is_owed and (_reference_has_gradient(trial, floats) or _has_slope(trial, floats)):
+    elif (
+        why
+        and has_backward_elsewhere
+        and (_reference_has_gradient(trial, floats) or _has_slope(trial, floats))
+    ):
         message = (
             f"The op has gradients on other cases, but here {why}. If it is meant for inference "
             "only, say 'checks: {gradient: false}'."
@@ -32,8 +36,8 @@ def check_all(trial: Trial, is_owed: bool) -> None:
         trial.coverage.not_run["gradient"] = why
 
 
-def check_each(trial: Trial) -> None:
-    """There was a backward, which some outputs may have had no part in."""
+def check_detached(trial: Trial) -> None:
+    """For a case on which a backward ran: checks the outputs that took no part in it."""
     outcome, labels = trial.outcome, list(trial.outcome.outputs)
     trial.judged |= {("gradient", "out"), *(("gradient", labels[i]) for i in trial.case.upstream)}
     for index in outcome.detached:
@@ -53,18 +57,18 @@ def check_each(trial: Trial) -> None:
 def _reference_has_gradient(trial: Trial, outputs: Collection[int]) -> bool:
     reference, names = trial.reference, wants_gradient(trial.spec, trial.case)
     try:
-        return trial.truth(reference.expression, lambda: reference.depends(names, outputs))
+        return trial.run_reference(reference.expression, lambda: reference.depends(names, outputs))
     except SpecError:
-        # Values came from NumPy, or only the reference's backward fails.
+        # The reference is in NumPy, or only its backward fails.
         return False
 
 
 def _has_slope(trial: Trial, outputs: Collection[int]) -> bool:
-    """An op that is its own reference loses the gradient there too."""
+    """Whether the outputs move with the inputs. An op that is its own reference needs this test."""
     if not trial.is_own_reference or trial.spec.numpy_reference:
         return False
     reference, names = trial.reference, wants_gradient(trial.spec, trial.case)
     moved = reference.at({name: reference.inputs[name] * (1 - 2.0**-20) for name in names})
-    here, there = (trial.truth(reference.expression, r.values) for r in (reference, moved))
+    here, there = (trial.run_reference(reference.expression, r.values) for r in (reference, moved))
     pairs = ((here[i], there[i]) for i in outputs if here[i].shape == there[i].shape)
     return any(bool((a - b).nan_to_num(0.0).any()) for a, b in pairs)

@@ -1,4 +1,4 @@
-"""Probes that disturb only the inputs, for a reference whose steps cannot be seen."""
+"""Probes that perturb only the inputs, for a reference that has no complete tape."""
 
 import functools
 import itertools
@@ -15,69 +15,72 @@ from opfuzz._oracle.probe import MARGIN, noise_table
 from opfuzz._oracle.recorder import Observer, Run
 
 _PROBES = 14
-# Noise this much smaller than a rounding crosses only the jump of an exact tie.
-_HAIR = 2.0**-16
+# Noise of this share of a rounding crosses a jump only if the input lies exactly on it.
+_TINY = 2.0**-16
 
 
 def settle_on_inputs(comparisons: Sequence[Comparison], run: Run) -> None:
-    """A smooth result moves less with half the noise, and one that jumps does not.
+    """Raises allowances, and accepts either side of a jump unless the inputs lie exactly on it.
 
-    Either side of a jump is right, unless the inputs lie exactly on it.
+    With half the noise, a smooth result moves less, and one that jumps does not.
     """
     precision = comparisons[0].precision
     unit = max(precision.work.unit, 2.0**-50)
-    # So near its own last bits, float64 is a staircase.
-    loud = max(unit, 2.0**-40)
+    # Smaller noise would drown in float64's own rounding. The moves are scaled back below.
+    amplitude = max(unit, 2.0**-40)
     for comparison in comparisons:
-        comparison.widen(comparison.truth.abs() * unit, MARGIN)
+        comparison.allow_move(comparison.truth.abs() * unit, MARGIN)
     for index in range(min(_PROBES, precision.probes + 2)):
         if not any(comparison.is_wrong for comparison in comparisons):
             return
-        fulls = _beside(comparisons, shaken(run, index, loud))
-        halves = _beside(comparisons, shaken(run, index, loud / 2))
-        for comparison in fulls.keys() & halves.keys():
-            far, near = (distance(own[comparison], comparison.truth) for own in (fulls, halves))
-            comparison.widen(far * ((far / 10 < near) & (near < far * 0.9)), MARGIN * unit / loud)
-        if unit == loud and any(comparison.is_wrong for comparison in fulls):
-            hairs = _beside(comparisons, shaken(run, index, unit * _HAIR))
-            for comparison in fulls.keys() & hairs.keys():
-                far, near = (distance(own[comparison], comparison.truth) for own in (fulls, hairs))
-                comparison.accept_near(fulls[comparison], 0.0, (near < far / 2) & far.isfinite())
+        full = _paired(comparisons, run_perturbed(run, index, amplitude))
+        half = _paired(comparisons, run_perturbed(run, index, amplitude / 2))
+        for comparison in full.keys() & half.keys():
+            far = distance(full[comparison], comparison.truth)
+            near = distance(half[comparison], comparison.truth)
+            is_smooth = (far / 10 < near) & (near < far * 0.9)
+            comparison.allow_move(far * is_smooth, MARGIN * unit / amplitude)
+        if unit == amplitude and any(comparison.is_wrong for comparison in full):
+            tiny = _paired(comparisons, run_perturbed(run, index, unit * _TINY))
+            for comparison in full.keys() & tiny.keys():
+                far = distance(full[comparison], comparison.truth)
+                near = distance(tiny[comparison], comparison.truth)
+                comparison.accept_near(full[comparison], 0.0, (near < far / 2) & far.isfinite())
     flushed = () if precision.strict else _observed(run, _Flushed(precision.work.tiny))
-    for comparison, result in _beside(comparisons, flushed).items():
+    for comparison, result in _paired(comparisons, flushed).items():
         if not comparison.is_exact:
             moved = distance(result, comparison.truth).nan_to_num(0.0, 0.0)
             comparison.excuse("underflow", comparison.error <= 2 * moved + comparison.allowed)
 
 
-def _beside(
+def _paired(
     comparisons: Sequence[Comparison], results: Sequence[Tensor]
 ) -> dict[Comparison, Tensor]:
     return {c: result for c, result in zip(comparisons, results) if result.shape == c.truth.shape}
 
 
-def shaken(run: Run, index: int, unit: float) -> Sequence[Tensor]:
-    return _observed(run, _Shaken(index, unit))
+def run_perturbed(run: Run, index: int, unit: float) -> Sequence[Tensor]:
+    return _observed(run, _Noisy(index, unit))
 
 
 def _observed(run: Run, observer: "_Changed") -> Sequence[Tensor]:
-    """Nothing if the change has pushed an input out of the reference's domain."""
+    """The results, or none if the change has pushed an input out of the reference's domain."""
     try:
         return run(observer) or ()
     except Exception:
-        if observer.is_busy:
+        if observer.is_changing:
             raise
         return ()
 
 
 class _Changed(Observer):
-    # An error meanwhile is ours, and not the reference's.
-    is_busy = False
+    # While this is set, an error comes from opfuzz and not from the reference.
+    is_changing = False
 
     def input(self, tensor: Tensor, name: str, dtype: torch.dtype) -> Tensor:
-        self.is_busy = True
+        self.is_changing = True
         changed = torch.from_numpy(np.asarray(self.change(tensor.numpy())))
-        self.is_busy = False
+        self.is_changing = False
         return changed
 
     def change(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -92,10 +95,10 @@ class _Flushed(_Changed):
         return np.where(np.abs(values) < self._smallest, values * 0, values)
 
 
-class _Shaken(_Changed):
+class _Noisy(_Changed):
     def __init__(self, index: int, unit: float) -> None:
         self._starts, self._factors = itertools.cycle(_starts(index)), _factors(unit)
-        # In some probes each tensor errs as a whole.
+        # In some probes, all elements of a tensor get the same relative error.
         self._is_coherent = index > 5 and index % 2 == 0
 
     def change(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -103,8 +106,8 @@ class _Shaken(_Changed):
         start = int(next(self._starts) * len(factors) / 2)
         if 2 * values.size > len(factors):
             factors = np.resize(factors, len(factors) + values.size)
-        own = factors[start : start + values.size].reshape(values.shape)
-        return np.asarray(values * (factors[start] if self._is_coherent else own))
+        each = factors[start : start + values.size].reshape(values.shape)
+        return np.asarray(values * (factors[start] if self._is_coherent else each))
 
 
 @functools.cache
