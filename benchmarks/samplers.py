@@ -18,8 +18,8 @@ from judge import ZOO, opfuzz
 
 from opfuzz._checks.common.trial import Trial
 from opfuzz._checks.sample import frequencies
+from opfuzz._checks.sample.distributions.categorical import Categorical
 from opfuzz._checks.sample.draws import DrawLoop
-from opfuzz._checks.sample.laws.categorical import Categorical
 from opfuzz._config.settings import Judging
 from opfuzz._core.case import Case
 from opfuzz._core.layouts import lay_out
@@ -114,7 +114,7 @@ def measure_alarms(folder, options):
         for recipe in Chunk(spec, dtype, seed, 1, options.cases).recipes():
             verdict = judge(build_case(spec, recipe))
             findings += verdict.findings
-            totals.update(cases=1, draws=verdict.coverage.volume.draws)
+            totals.update(cases=1, draws=verdict.coverage.draw_counts.draws)
         totals.update(runs=1, alarms=bool(findings))
         if findings:
             print(f"{spec.op.text}, {dtype}, seed {seed}: {findings[0].message}", flush=True)

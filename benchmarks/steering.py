@@ -17,9 +17,9 @@ import hypothesis
 import judge
 import torch
 
-from opfuzz._checks.common import forms as values
 from opfuzz._checks.common import mismatch
 from opfuzz._checks.gradient import run as gradients
+from opfuzz._checks.reference import run as values
 from opfuzz._config.settings import Judging
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import choices, recipe_from

@@ -10,6 +10,7 @@ import hypothesis
 import torch
 from torch import Tensor
 
+from opfuzz._api.infer import infer_dims
 from opfuzz._api.targets import Op, SpecLike, target_of
 from opfuzz._api.tensors import Inputs
 from opfuzz._config.options import checked
@@ -21,7 +22,7 @@ from opfuzz._core.findings import Finding, failing_and_allowed
 from opfuzz._core.preview import preview
 from opfuzz._core.results import Failure
 from opfuzz._execute import device as devices
-from opfuzz._execute.guest import as_guest
+from opfuzz._execute.caller import preserving_caller_state
 from opfuzz._execute.patches import patched_by
 from opfuzz._execute.results import to_host
 from opfuzz._judge.judge import Judge, Verdict
@@ -30,7 +31,6 @@ from opfuzz._report.escape import visible
 from opfuzz._report.text import failure_lines
 from opfuzz._spec import sources
 from opfuzz._spec.expression import RESERVED
-from opfuzz._spec.infer import infer_dims
 from opfuzz._spec.model import Spec
 
 # Offsets are taken modulo this, which keeps a slice's alignment without copying its whole base.
@@ -61,7 +61,7 @@ def assert_correct(
     values = _by_name(loaded, inputs)
     gpus = [v.device for v in values.values() if isinstance(v, Tensor) and not v.is_cpu]
     device = devices.resolve(str(gpus[0]) if gpus else "cpu")
-    with as_guest(device):
+    with preserving_caller_state(device):
         case = _case(loaded, values, inputs if isinstance(inputs, Inputs) else None)
         verdict = Judge(loaded, Judging(str(device), strict, tf32=tf32))(case)
         failing, allowed = failing_and_allowed(verdict.findings, severities + loaded.allow)

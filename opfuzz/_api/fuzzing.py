@@ -20,7 +20,7 @@ from opfuzz._engine.process import reuse
 from opfuzz._engine.process.in_process import in_process
 from opfuzz._engine.schedule.run import run
 from opfuzz._execute import device as devices
-from opfuzz._execute.guest import as_guest
+from opfuzz._execute.caller import preserving_caller_state
 from opfuzz._report import blocks, files, summary, text
 from opfuzz._report.escape import visible
 
@@ -70,7 +70,7 @@ def _run(target: _results.Target, settings: Settings, isolate: bool | None) -> _
             report.notes.append(
                 f"The op ran in this process, where a crash or a hang is not caught, because {why}"
             )
-    with as_guest(devices.resolve(settings.judging.device)):
+    with preserving_caller_state(devices.resolve(settings.judging.device)):
         for _ in run([target], replace(settings, workers=1), report, pools=in_process):
             pass
     return report

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from opfuzz._config.option import Front
+from opfuzz._config.option import FrontEnd
 from opfuzz._config.options import checked, offered
 from opfuzz._core.errors import OpfuzzError
 
@@ -17,7 +17,7 @@ Dims: TypeAlias = Mapping[str, int | str | Sequence[int]] | None
 def with_options(signature: Signature) -> Signature:
     """The signature with an argument for each option, in place of its `**given`."""
     own = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
-    for name, option in offered(Front.PYTHON).items():
+    for name, option in offered(FrontEnd.PYTHON).items():
         default = False if option.kind is bool else "auto" if name == "device" else None
         keyword = "dims" if name == "dim" else name
         own.append(Parameter(keyword, Parameter.KEYWORD_ONLY, default=default))

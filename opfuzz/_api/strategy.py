@@ -11,7 +11,7 @@ from opfuzz._api.targets import SpecLike, target_of
 from opfuzz._api.tensors import Inputs, as_inputs
 from opfuzz._config.values import read_dtypes
 from opfuzz._core.errors import OpfuzzError
-from opfuzz._execute.guest import plain_tensors
+from opfuzz._execute.caller import torch_defaults
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import choices, recipe_from
 from opfuzz._load.load import load_spec
@@ -37,7 +37,7 @@ def inputs(
             raise OpfuzzError(f"dtype: the spec has no {name}, only {', '.join(loaded.dtypes)}.")
 
     def spec_inputs(name: str, drawn: bytes) -> Inputs:
-        with plain_tensors():
+        with torch_defaults():
             try:
                 recipe = recipe_from(loaded, name, drawn)
             except Empty:

@@ -12,8 +12,8 @@ from opfuzz._core.errors import CaseError
 from opfuzz._core.preview import preview
 from opfuzz._corpus import store
 from opfuzz._corpus.record import cases_under, read_record
+from opfuzz._execute.caller import torch_defaults
 from opfuzz._execute.guards import Guarded
-from opfuzz._execute.guest import plain_tensors
 
 
 class Inputs(dict[str, Any]):
@@ -55,7 +55,7 @@ def load_case(path: str | os.PathLike[str] | None, device: str | torch.device = 
 
 def as_inputs(case: Case, device: str | torch.device) -> Inputs:
     def tensor(operand: Operand) -> Tensor:
-        with plain_tensors():
+        with torch_defaults():
             return Guarded(operand, torch.device(device), case.poison, band=0).tensor
 
     args = Inputs({n: tensor(v) if isinstance(v, Operand) else v for n, v in case.inputs.items()})

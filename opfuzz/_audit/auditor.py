@@ -33,7 +33,7 @@ def try_mutants(judge: Judge, case: Case, names: Sequence[str]) -> dict[str, Fin
 
 def _is_same(one: Outcome, other: Outcome) -> bool:
     first, second = ([*o.outputs.values(), *(o.gradients or {}).values()] for o in (one, other))
-    is_alike = len(first) == len(second) and one.damage == other.damage
+    is_alike = len(first) == len(second) and one.changed_elements == other.changed_elements
     return is_alike and all(map(_is_equal, first, second))
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from opfuzz._checks.common.base import Check, Stage
 from opfuzz._core.findings import Finding, Kind
-from opfuzz._spec.expression import Expression, not_a_truth
+from opfuzz._spec.expression import Expression, not_a_boolean
 
 if TYPE_CHECKING:
     from opfuzz._checks.common.trial import Trial
@@ -51,5 +51,5 @@ def _applies(when: Expression, trial: Trial) -> bool:
 
     result = when.evaluate(trial.inputs)
     if callable(result):
-        raise not_a_truth(when, result)
+        raise not_a_boolean(when, result)
     return bool(result.all() if isinstance(result, Tensor) else result)

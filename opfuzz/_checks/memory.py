@@ -28,7 +28,7 @@ class MemoryCheck(Check):
     def run(self, trial: Trial) -> None:
         trial.count("memory", 0)
         spec = self.spec
-        for name, (inside, outside) in trial.outcome.damage.items():
+        for name, (inside, outside) in trial.outcome.changed_elements.items():
             is_input = name in spec.tensors
             may_change = spec.tensors[name].mutated if is_input else "upstream" in self.options
             subject = f"the {name}" if name.startswith("upstream gradient") else name

@@ -20,7 +20,7 @@ from opfuzz._cli.common import (
 from opfuzz._cluster.merge import add_to_corpus, merge_reports
 from opfuzz._cluster.on_dask import Cluster
 from opfuzz._config.configure import settings_of
-from opfuzz._config.option import Front
+from opfuzz._config.option import FrontEnd
 from opfuzz._config.options import offered
 from opfuzz._config.settings import Settings
 from opfuzz._core.errors import OpfuzzError
@@ -36,7 +36,7 @@ from opfuzz._report.text import PASSING, plural
 _OUTPUTS, _INHERITED = ("json", "junit", "html"), ("corpus", "fail_on", "verbose")
 
 
-@with_options(*offered(Front.COMMAND))
+@with_options(*offered(FrontEnd.COMMAND))
 def run(
     specs: Annotated[
         list[str] | None,

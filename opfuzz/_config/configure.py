@@ -27,7 +27,7 @@ def settings_of(options: Options) -> Settings:
         secrets.randbelow(10**6),
         workers,
         shrink_time=_COMPILED_SHRINK_TIME if judging.compile else Settings.shrink_time,
-        seeks_volume="cases" not in options,
+        has_default_cases="cases" not in options,
     )
     given = fields_of(Settings, options)
     given["limits"] = read_limits(given.get("limits", ()))

@@ -22,7 +22,7 @@ _FORMS: dict[type, tuple[tuple[type, ...], str]] = {
 }
 
 
-class Front(Flag):
+class FrontEnd(Flag):
     """The front ends that accept an option."""
 
     COMMAND = auto()
@@ -45,7 +45,7 @@ class Option:
     read: Callable[[Any], Any] = lambda value: value
     # The name that users write, if it is not the field's.
     name: str | None = None
-    fronts: Front = Front.ALL
+    fronts: FrontEnd = FrontEnd.ALL
     # For a flag of `Judging`: whether a case records it, and is replayed with it.
     is_saved: bool = False
 

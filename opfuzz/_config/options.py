@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from opfuzz._config.option import Front, Option
+from opfuzz._config.option import FrontEnd, Option
 from opfuzz._config.settings import Judging, Settings
 from opfuzz._core.errors import OpfuzzError, suggest
 
@@ -18,11 +18,11 @@ def _table(owner: type) -> dict[str, Option]:
     return {own.name: own.metadata["option"] for own in dataclasses.fields(owner) if own.metadata}
 
 
-OPTIONS = {o.name or field: o for field, o in (_table(Judging) | _table(Settings)).items()}
+OPTIONS = {o.name or field: o for field, o in (_table(Settings) | _table(Judging)).items()}
 SAVED_FLAGS = tuple(name for name, option in OPTIONS.items() if option.is_saved)
 
 
-def offered(front: Front) -> dict[str, Option]:
+def offered(front: FrontEnd) -> dict[str, Option]:
     return {name: option for name, option in OPTIONS.items() if front in option.fronts}
 
 

@@ -6,7 +6,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from opfuzz._config.option import Front, Option
+from opfuzz._config.option import FrontEnd, Option
 from opfuzz._config.options import checked, offered
 from opfuzz._config.values import read_statuses
 from opfuzz._core.errors import OpfuzzError
@@ -58,7 +58,10 @@ def _table(file: Path) -> object:
 def _options(table: object, folder: Path) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise OpfuzzError("this must be a table.")
-    valid = offered(Front.PROJECT) | {"specs": Option(list, "", ""), "pytest": Option(bool, "", "")}
+    valid = offered(FrontEnd.PROJECT) | {
+        "specs": Option(list, "", ""),
+        "pytest": Option(bool, "", ""),
+    }
     given = {name.replace("-", "_"): value for name, value in table.items()}
     options = checked(given, lambda name: name.replace("_", "-"), valid)
     read_statuses(options.get("fail_on"), RUN_STATUSES)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from opfuzz._config.option import Front, option, switch
+from opfuzz._config.option import FrontEnd, option, switch
 from opfuzz._config.values import read_allowed, read_dtypes, split
 from opfuzz._core.findings import Finding
 
@@ -60,7 +60,7 @@ class Judging:
         is_saved=True,
     )
     # The failure that is being looked for again, as in a replay.
-    revisits: Finding | None = None
+    earlier_failure: Finding | None = None
 
     @property
     def graphs(self) -> str | None:
@@ -88,7 +88,7 @@ class Settings:
         "NAME=SIZES",
         "Narrow a dim, as in N=1..128 or D=64,128. Repeatable.",
         name="dim",
-        fronts=~Front.PROJECT,
+        fronts=~FrontEnd.PROJECT,
     )
     time: float | None = option(
         None,
@@ -118,7 +118,9 @@ class Settings:
     )
     json: Path | None = option(None, Path, "FILE", "Also write a JSON report.")
     # pytest has its own --junitxml.
-    junit: Path | None = option(None, Path, "FILE", "Also write JUnit XML.", fronts=~Front.PYTEST)
+    junit: Path | None = option(
+        None, Path, "FILE", "Also write JUnit XML.", fronts=~FrontEnd.PYTEST
+    )
     html: Path | None = option(None, Path, "FILE", "Also write an HTML page.")
     fail_on: tuple[str, ...] = option(
         (),
@@ -135,11 +137,11 @@ class Settings:
         read=read_allowed,
     )
     # Not for `fuzz()`, whose report always lists everything.
-    verbose: bool = switch("List every known failure and note.", fronts=~Front.PYTHON)
+    verbose: bool = switch("List every known failure and note.", fronts=~FrontEnd.PYTHON)
     # True without --cases. The search then goes on past `cases` until a random op has drawn enough.
-    seeks_volume: bool = False
+    has_default_cases: bool = False
     # Whether `cases` is a share of the default budget, as the run is large.
-    is_shared: bool = False
+    is_budget_shared: bool = False
     # This shard's number, from 1, and the number of shards.
     shard: tuple[int, int] = (1, 1)
 

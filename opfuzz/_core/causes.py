@@ -27,7 +27,7 @@ def listed(parts: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
 
 
-def firm(cause: Cause) -> Cause:
+def unconditional(cause: Cause) -> Cause:
     """Without the bounds that hold only for the sizes at which shrinking happened to end."""
     return _gist(tuple(sentence for sentence in cause if _WITH not in sentence))
 
@@ -39,7 +39,7 @@ def is_bounded(cause: Cause) -> bool:
 
 def shared(one: Cause, other: Cause) -> Cause | None:
     """What both depend on, which may be nothing. None if they depend on different things."""
-    for simplify in (_gist, firm):
+    for simplify in (_gist, unconditional):
         if simplify(one) == simplify(other):
             return simplify(one)
     return None

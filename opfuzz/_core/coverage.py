@@ -10,7 +10,7 @@ Census = dict[tuple[str, str], Counter[str]]
 
 
 @dataclass
-class Volume:
+class DrawCounts:
     """How much a random op was drawn from."""
 
     calls: int = 0
@@ -23,8 +23,8 @@ class Volume:
     planted: int = 0
     fully_planted: int = 0
 
-    def __add__(self, other: "Volume") -> "Volume":
-        return Volume(*(a + b for a, b in zip(vars(self).values(), vars(other).values())))
+    def __add__(self, other: "DrawCounts") -> "DrawCounts":
+        return DrawCounts(*(a + b for a, b in zip(vars(self).values(), vars(other).values())))
 
 
 def rate_ruled_out(trials: int) -> float:
@@ -47,7 +47,7 @@ class Coverage:
     # Checks that did not run on some case, each with its reason.
     not_run: dict[str, str] = field(default_factory=dict)
     notes: set[str] = field(default_factory=set)
-    volume: Volume = field(default_factory=Volume)
+    draw_counts: DrawCounts = field(default_factory=DrawCounts)
     census: Census = field(default_factory=dict)
     # Counts of the "values" and "gradients" that were judged, and of the "properties" that held.
     # "own values" were compared only with the same code on the same device, and prove nothing.
@@ -74,7 +74,7 @@ class Coverage:
         self.caveats |= other.caveats
         self.not_run |= other.not_run
         self.notes |= other.notes
-        self.volume += other.volume
+        self.draw_counts += other.draw_counts
         for key, labels in other.census.items():
             self.census.setdefault(key, Counter()).update(labels)
 

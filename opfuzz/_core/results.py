@@ -63,7 +63,7 @@ class Failure:
     def outranks(self, finding: Finding) -> bool:
         return any(own.outranks(finding) for own in self.findings)
 
-    def take_in(self, finding: Finding) -> None:
+    def add_related(self, finding: Finding) -> None:
         """Lists the finding as related, unless it is listed already."""
         if not any(finding.graded_identity in own.covers for own in self.findings):
             self.related.append(finding)
@@ -75,7 +75,7 @@ def worst_first(failures: Iterable[Failure]) -> list[Failure]:
     for failure in sorted(failures, key=lambda failure: failure.finding.rank):
         if worse := next((k for k in kept if k.outranks(failure.finding)), None):
             for finding in failure.findings:
-                worse.take_in(finding)
+                worse.add_related(finding)
         else:
             kept.append(failure)
     return kept
@@ -219,10 +219,10 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Settled:
+class Finished:
     """A result has its final status."""
 
     result: Result
 
 
-Event = Started | Progressed | Found | Settled
+Event = Started | Progressed | Found | Finished

@@ -156,7 +156,7 @@ def read_record(folder: Path) -> Record:
             device=fields.part("environment").get("device", str),
             timeout=settings.get("timeout", float),
             memory=settings.count("memory"),
-            revisits=None,
+            earlier_failure=None,
             **{name: bool(settings.optional(name, bool)) for name in SAVED_FLAGS},
         ),
         environment=fields.mapping("environment", str),

@@ -1,6 +1,7 @@
 """Writes and reads a case's folder."""
 
 import hashlib
+from dataclasses import replace
 from pathlib import Path
 
 import safetensors
@@ -70,7 +71,9 @@ def _context(record: Record) -> tuple[object, ...]:
 def _holds_case(folder: Path, record: Record, checksum: str) -> bool:
     try:
         load(folder)
-        is_same = _context(read_record(folder)) == _context(record)
+        # A record is read back with the device that was used, though `auto` was asked for.
+        used = replace(record.judging, device=record.environment["device"])
+        is_same = _context(read_record(folder)) == _context(replace(record, judging=used))
         return is_same and read_json(folder).get("sha256", str) == checksum
     except CaseError:
         return False

@@ -115,7 +115,7 @@ class Shrink(SpecJob[Failure | SameCause]):
     def setup(self) -> tuple[Target, Judging, Limits]:
         target, judging, limits = super().setup
         if self.hit.finding.identity == LOST_GRADIENT:
-            judging = replace(judging, revisits=self.hit.finding)
+            judging = replace(judging, earlier_failure=self.hit.finding)
         return target, judging, limits
 
 
@@ -134,7 +134,7 @@ class Replay(Job[Replayed]):
 
     @property
     def setup(self) -> tuple[Target, Judging, Limits]:
-        return self.target, replace(self.judging, revisits=self.record.finding), ()
+        return self.target, replace(self.judging, earlier_failure=self.record.finding), ()
 
 
 @dataclass(frozen=True)

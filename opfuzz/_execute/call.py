@@ -13,10 +13,10 @@ from opfuzz._core.case import Case, Operand, is_inexact, same_bits
 from opfuzz._core.errors import OpfuzzError
 from opfuzz._execute import device as devices
 from opfuzz._execute import rng
+from opfuzz._execute.caller import is_callers_interrupt
 from opfuzz._execute.custom_ops import CustomCall, CustomCallRecorder
 from opfuzz._execute.derivatives import Derivative, custom_nodes
 from opfuzz._execute.guards import BAND, Allocations, Guarded
-from opfuzz._execute.guest import is_for_host
 from opfuzz._execute.isolation import Isolation
 from opfuzz._execute.results import (
     Unreadable,
@@ -57,7 +57,7 @@ class Outcome:
     # Outputs that are inputs with `mutated: output`, which the op did not also return.
     buffers: tuple[str, ...] = ()
     # By label, the device of each output that is not on the device under test.
-    strays: dict[str, str] = field(default_factory=dict)
+    wrong_devices: dict[str, str] = field(default_factory=dict)
     # None when there was no backward, for the reason in `no_gradient`.
     gradients: dict[str, Tensor | None] | None = None
     no_gradient: str | None = None
@@ -70,7 +70,7 @@ class Outcome:
     # Whether an `autograd.Function` with several outputs may have marked those non-differentiable.
     may_mark_outputs: bool = False
     # By tensor, how many elements the op changed inside it, and how many outside it.
-    damage: dict[str, tuple[int, int]] = field(default_factory=dict)
+    changed_elements: dict[str, tuple[int, int]] = field(default_factory=dict)
     # The labels of the outputs that a later call changed.
     overwritten: list[str] = field(default_factory=list)
     error: BaseException | None = None
@@ -119,9 +119,13 @@ def wants_gradient(spec: Spec, case: Case) -> list[str]:
     return [n for n, o in case.tensors.items() if spec.tensors[n].grad and is_inexact(o.values)]
 
 
-def pass_on_unless_the_ops(error: BaseException) -> None:
+def reraise_unless_op_error(error: BaseException) -> None:
     """Re-raises what is no fault of the op: opfuzz's own errors, interrupts, and a full device."""
-    if isinstance(error, OpfuzzError) or is_for_host(error) or devices.is_out_of_memory(error):
+    if (
+        isinstance(error, OpfuzzError)
+        or is_callers_interrupt(error)
+        or devices.is_out_of_memory(error)
+    ):
         raise error
 
 
@@ -162,8 +166,8 @@ class Runner:
             and plain.outputs.keys() == outcome.outputs.keys()
             and all(map(_is_same, plain.outputs.values(), outcome.outputs.values()))
             and all(
-                not any(damage) or damage == outcome.damage.get(name)
-                for name, damage in plain.damage.items()
+                not any(counts) or counts == outcome.changed_elements.get(name)
+                for name, counts in plain.changed_elements.items()
             )
         )
         return None if is_same else replace(plain, case=outcome.case)
@@ -243,8 +247,12 @@ class Runner:
                 self._interleave(other, call, outcome)
             if wanted:
                 self._backward(call, outcome)
-            outcome.damage = {name: guard.damage() for name, guard in call.guards.items()}
-            outcome.damage |= {name: (0, count) for name, count in call.overruns.items() if count}
+            outcome.changed_elements = {
+                name: guard.changed_elements() for name, guard in call.guards.items()
+            }
+            outcome.changed_elements |= {
+                name: (0, count) for name, count in call.overruns.items() if count
+            }
         except OpRaised as raised:
             outcome.error = raised.__cause__
         except Unreadable as unreadable:
@@ -264,7 +272,7 @@ class Runner:
                 yield allocations
             devices.synchronize(self.device)
         except BaseException as error:
-            pass_on_unless_the_ops(error)
+            reraise_unless_op_error(error)
             raise OpRaised from error
         finally:
             self.watch("judge", None)
@@ -305,7 +313,7 @@ class Runner:
             tensor = as_tensor(output)
             outcome.outputs[label] = output if tensor is None else to_host(tensor)
             if isinstance(output, Tensor) and output.device != self.device and output.dim():
-                outcome.strays[label] = str(output.device)
+                outcome.wrong_devices[label] = str(output.device)
         copies = iter(outcome.outputs.values())
 
         def copied(leaf: Any) -> Any:

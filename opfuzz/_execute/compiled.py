@@ -47,7 +47,7 @@ class Compiler:
         return counted
 
 
-def check_tools(error: BaseException) -> None:
+def raise_if_no_compiler(error: BaseException) -> None:
     """Raises if compiling failed because a compiler is missing, which is no fault of the op."""
     text = str(error)
     if "InvalidCxxCompiler" in text or "No working C++ compiler" in text:

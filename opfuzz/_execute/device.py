@@ -47,13 +47,13 @@ def resolve(text: str) -> torch.device:
     return torch.device(kind) if kind == "cpu" else torch.device(kind, int(index or 0))
 
 
-def count_to_share(text: str) -> int:
+def worker_device_count(text: str) -> int:
     """How many devices the workers are spread over."""
     backend = BACKENDS[resolve(text).type]
     return backend.count() if backend.visible and ":" not in text else 1
 
 
-def keep_to(kind: str, index: int) -> None:
+def hide_other_devices(kind: str, index: int) -> None:
     """Hides the other devices from this process, so that an op may hard-code device 0."""
     BACKENDS[kind].hide_all_but(index)
 
@@ -102,7 +102,7 @@ def synchronize(device: torch.device) -> None:
     BACKENDS[device.type].synchronize()
 
 
-def fault(device: torch.device) -> str | None:
+def sticky_error(device: torch.device) -> str | None:
     """The sticky error, if any, that makes the device unusable for the rest of the process."""
     try:
         synchronize(device)

@@ -42,7 +42,7 @@ class Guarded:
     def restore(self) -> None:
         self._buffer.copy_(_as_tensor(self._before))
 
-    def damage(self) -> tuple[int, int]:
+    def changed_elements(self) -> tuple[int, int]:
         """How many elements changed inside the view, and how many outside it."""
         after = self._buffer.cpu().numpy()
         if self._before == after.data:

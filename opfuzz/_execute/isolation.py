@@ -38,7 +38,7 @@ _startup: _Snapshot | None = None
 _from_imports: dict[object, tuple[dict[str, Patch], dict[GlobalSetting, Any]]] = {}
 
 
-def pin_stock() -> None:
+def snapshot_torch() -> None:
     """Call it in opfuzz's own processes, before any of the user's code runs."""
     global _startup
     _startup = _Snapshot()

@@ -11,7 +11,7 @@ from torch import Tensor
 from opfuzz._core.case import Case
 from opfuzz._execute import device as devices
 from opfuzz._execute import rng
-from opfuzz._execute.call import Outcome, Runner, pass_on_unless_the_ops
+from opfuzz._execute.call import Outcome, Runner, reraise_unless_op_error
 from opfuzz._execute.planting import PlantingMode
 from opfuzz._execute.results import as_tensor, leaves, on_host, or_written
 from opfuzz._spec import sizes
@@ -38,7 +38,9 @@ class Repeater:
         guards = {name: runner.guarded(operand, case) for name, operand in case.tensors.items()}
         self._values: dict[str, Any] = case.sizes | {n: g.tensor for n, g in guards.items()}
         # The inputs that the op writes to are restored before each call.
-        changed = [n for n in guards if spec.tensors[n].mutated or any(first.damage.get(n, ()))]
+        changed = [
+            n for n in guards if spec.tensors[n].mutated or any(first.changed_elements.get(n, ()))
+        ]
         self._changed = [guards[name] for name in changed]
         self._written = runner.written(self._values)
         self._is_asynchronous = self.device.type != "cpu"
@@ -80,7 +82,7 @@ class Repeater:
             if self._is_asynchronous:
                 devices.synchronize(self.device)
         except BaseException as error:
-            pass_on_unless_the_ops(error)
+            reraise_unless_op_error(error)
             call.error = error
         call.result = or_written(call.result, self._written)
         if self._seed_input:

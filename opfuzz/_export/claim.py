@@ -77,11 +77,11 @@ class Claim:
             actual = f"list({actual}.shape)" if kind == Kind.SHAPE else f"{actual}.dtype"
         yield f"assert {actual} == {right}, {actual}"
 
-    def on_cpu(self, is_wide: bool = False) -> Iterator[str]:
+    def on_cpu(self, in_float64: bool = False) -> Iterator[str]:
         """Rebinds the inputs to the CPU copies that `copies` made before the call."""
         for name, operand in self.case.tensors.items():
             is_float = operand.values.is_floating_point()
-            made = f"before[{name!a}]{'.double()' * (is_wide and is_float)}"
+            made = f"before[{name!a}]{'.double()' * (in_float64 and is_float)}"
             yield f"{self.calls.name(name)} = {made}"
 
     def copies(self) -> str:

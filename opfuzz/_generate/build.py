@@ -89,7 +89,7 @@ def shapes_of(spec: Spec, recipe: Recipe) -> dict[str, sizes.Shape]:
     for name, tensor in spec.tensors.items():
         if tensor.broadcast and rng.random() < 0.5:
             # A kind's structure lies along the last dim, so that dim keeps its size.
-            free = len(shapes[name]) - bool(tensor.values or tensor.shaper)
+            free = len(shapes[name]) - bool(tensor.values or tensor.custom_values)
             shape = [
                 1 if i < free and rng.random() < 0.5 else n for i, n in enumerate(shapes[name])
             ]
@@ -104,7 +104,7 @@ def repaired(spec: Spec, case: Case) -> Case:
     """After an edit: makes probabilities add up again, CDFs end at 1, sorters sort, and so on."""
     for name in sorted(case.tensors, key=lambda name: bool(spec.tensors[name].sorts)):
         tensor, operand = spec.tensors[name], case.tensors[name]
-        if (KINDS[tensor.values].repair or tensor.sorts or tensor.shaper) and operand.shape:
+        if (KINDS[tensor.values].repair or tensor.sorts or tensor.custom_values) and operand.shape:
             case = case.with_operand(name)(TensorInput.of(spec, case, name).repair(operand))
     return case
 

@@ -39,20 +39,20 @@ class TensorInput:
         self, rng: Generator, shape: sizes.Shape, style: str, layout: str, is_capped: bool
     ) -> Operand:
         tensor = self.tensor
-        if not (tensor.values or tensor.sorts or tensor.shaper):
+        if not (tensor.values or tensor.sorts or tensor.custom_values):
             return lay_out(self._values(rng, shape, style, is_capped), layout, tensor.layout)
         self._check_shape_and_dtype(shape)
         # A custom kind may not cope with every style: it may divide by a norm of 0.
-        for tried_style in (style, "ordinary") if tensor.shaper else (style,):
+        for tried_style in (style, "ordinary") if tensor.custom_values else (style,):
             values = self._values(rng, shape, tried_style, is_capped)
             # A broadcast layout repeats one slice, which can break the kind.
             for tried_layout in (layout, "contiguous"):
                 operand = lay_out(values, tried_layout, tensor.layout)
                 if self._allows_values(operand.values):
                     return operand
-        if tensor.shaper:
-            raise tensor.shaper.place.error(
-                f"`{tensor.shaper.text}` must give finite values, "
+        if tensor.custom_values:
+            raise tensor.custom_values.place.error(
+                f"`{tensor.custom_values.text}` must give finite values, "
                 "and applying it a second time must change nothing."
             )
         key = f"values: {tensor.values}" if tensor.values else f"sorts: {tensor.sorts}"
@@ -73,8 +73,8 @@ class TensorInput:
         tensor, values = self.tensor, operand.values
         if self._allows_values(values):
             return operand
-        if tensor.shaper:
-            values = self._apply_custom(tensor.shaper, values)
+        if tensor.custom_values:
+            values = self._apply_custom(tensor.custom_values, values)
         elif tensor.sorts:
             values = self.others[tensor.sorts].values.argsort(dim=-1, stable=True)
         else:
@@ -87,34 +87,34 @@ class TensorInput:
             return kinds.sorter_of(rng, self.others[tensor.sorts].values).to(self.bounds.dtype)
         near = self.others[tensor.near].values if tensor.near else None
         values = fill(rng, shape, self.bounds, style, tensor.values, near, is_capped)
-        if tensor.shaper and values.numel():
-            return self._apply_custom(tensor.shaper, values)
+        if tensor.custom_values and values.numel():
+            return self._apply_custom(tensor.custom_values, values)
         return values
 
     def _allows_values(self, values: Tensor) -> bool:
         tensor = self.tensor
         if tensor.sorts:
             return kinds.is_sorter(values, self.others[tensor.sorts].values)
-        if tensor.shaper:
-            return self._is_of_custom_kind(tensor.shaper, values)
+        if tensor.custom_values:
+            return self._is_of_custom_kind(tensor.custom_values, values)
         return kinds.is_of_kind(values, tensor.values, self.bounds)
 
-    def _apply_custom(self, shaper: Expression, values: Tensor) -> Tensor:
+    def _apply_custom(self, custom_values: Expression, values: Tensor) -> Tensor:
         """A custom kind is an expression, such as `x.tril()`, that gives values their structure."""
-        result = shaper.evaluate({**self.known, self.name: widen(values).clone()})
+        result = custom_values.evaluate({**self.known, self.name: widen(values).clone()})
         if not isinstance(result, Tensor) or result.shape != values.shape:
-            raise shaper.place.error(
-                f"`{shaper.text}` must give a tensor of the shape of {self.name}."
+            raise custom_values.place.error(
+                f"`{custom_values.text}` must give a tensor of the shape of {self.name}."
             )
         return result.detach().to(values.dtype).contiguous()
 
-    def _is_of_custom_kind(self, shaper: Expression, values: Tensor) -> bool:
+    def _is_of_custom_kind(self, custom_values: Expression, values: Tensor) -> bool:
         """Values are of a custom kind if applying it changes nothing, apart from rounding."""
         if not values.numel():
             return True
         if not (values.isfinite() | self.bounds.is_extra(values)).all():
             return False
-        again = self._apply_custom(shaper, values)
+        again = self._apply_custom(custom_values, values)
         if not is_inexact(values):
             return torch.equal(again, values)
         info, wide = format_of(values.dtype), widen(values)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from opfuzz._checks import registry
 from opfuzz._checks.common.trial import Trial
-from opfuzz._checks.sample.laws.law import Law
+from opfuzz._checks.sample.distributions.base import Distribution
 from opfuzz._checks.sample.run import Sampler
 from opfuzz._config.settings import Judging
 from opfuzz._core.case import Case
@@ -29,7 +29,7 @@ from opfuzz._judge.heat import heat_of
 from opfuzz._judge.independence import independence_of
 from opfuzz._judge.known import expects_failures, known_reason
 from opfuzz._judge.stages import Stages
-from opfuzz._oracle.shortcut import Shortcut
+from opfuzz._oracle.fast_path import FastPath
 from opfuzz._spec.model import Spec
 from opfuzz._spec.terms import terms_of
 
@@ -54,7 +54,7 @@ _EAGER = "On some cases torch.compile ran no compiled code at all, and those are
 
 
 # "full" always uses the whole rounding rule. "search" gives the same verdict, but may pass a case
-# by the shortcut. "quick" also has fewer probes, so it may fail a case that the others pass.
+# by the fast path. "quick" also has fewer probes, so it may fail a case that the others pass.
 Pace = Literal["full", "search", "quick"]
 
 
@@ -67,7 +67,7 @@ class Verdict:
     is_out_of_memory: bool = False
     trial: Trial | None = field(default=None, repr=False)
     # If a saved failure now passes but that does not prove a fix, the reason.
-    doubt: str | None = None
+    why_unproven: str | None = None
 
 
 class Judge:
@@ -76,11 +76,11 @@ class Judge:
         spec: Spec,
         judging: Judging,
         watch: Watcher = lambda phase, case: None,
-        is_bare: bool = False,
+        without_guards: bool = False,
     ) -> None:
-        """`is_bare` leaves out the guard bands, which hide stray accesses from a sanitizer."""
+        """`without_guards` leaves out the guard bands, which would blind a sanitizer."""
         self.spec = spec = replace(
-            spec, accuracy=spec.accuracy.under(judging.tf32, judging.reduced_precision)
+            spec, accuracy=spec.accuracy.with_flags(judging.tf32, judging.reduced_precision)
         )
         self.judging, self.watch, self.device = judging, watch, devices.resolve(judging.device)
         self._start()
@@ -98,13 +98,13 @@ class Judge:
             if self._compiler and not self._modules
             else run_as.op
         )
-        poisons, band = not (is_bare or judging.compile), 0 if is_bare else BAND
+        poisons, band = not (without_guards or judging.compile), 0 if without_guards else BAND
         self._runner = Runner(run_as, self.device, self._watch, op, self._isolation, poisons, band)
         self.checks = {name: made(self._runner, judging) for name, made in registry.CHECKS.items()}
         enabled = [check for check in self.checks.values() if check.is_on(spec)]
         self._stages = Stages(spec, self.device, enabled)
         self._case: Case | None = None
-        self.shortcut = Shortcut()
+        self.fast_path = FastPath()
         # By dtype, the reasons of the known failures seen so far.
         self._seen_known: dict[str, set[str]] = {}
 
@@ -112,10 +112,10 @@ class Judge:
         launches = interpreter.launches
         try:
             verdict = self._judge_with_retry(case, pace)
-            if verdict.findings and not devices.fault(self.device):
+            if verdict.findings and not devices.sticky_error(self.device):
                 verdict = self._graded(verdict, pace)
         except Exception as error:
-            if fault := devices.fault(self.device):
+            if fault := devices.sticky_error(self.device):
                 verdict = self._after_device_fault(case, fault, error)
             elif devices.is_out_of_memory(error):
                 verdict = Verdict(
@@ -141,8 +141,8 @@ class Judge:
         if verdict.findings:
             findings = tuple(replace(finding, terms=self.terms) for finding in verdict.findings)
             return replace(verdict, findings=findings)
-        if failed := self.judging.revisits:
-            return replace(verdict, doubt=self._why_unproven(failed, verdict))
+        if failed := self.judging.earlier_failure:
+            return replace(verdict, why_unproven=self._why_unproven(failed, verdict))
         return verdict
 
     def expanded(self, case: Case) -> Case:
@@ -155,8 +155,8 @@ class Judge:
 
     def further_draws(
         self, case: Case, seconds: float, effort: int = 1
-    ) -> tuple[Law, Tensor | None]:
-        """A random op's law for this case, and its draws in many calls, none of them judged."""
+    ) -> tuple[Distribution, Tensor | None]:
+        """A random op's distribution for this case, and the unjudged draws of many calls."""
         sampler = Sampler(self._runner, self.judging)
         return sampler.further_draws(self.expanded(case), seconds, effort)
 
@@ -199,9 +199,13 @@ class Judge:
             if not (is_new and trial and trial.has_unseen_cast()):
                 return verdict
         except SpecError:
-            if pace == "full" or not self.shortcut.stays_float64 or devices.fault(self.device):
+            if (
+                pace == "full"
+                or not self.fast_path.stays_float64
+                or devices.sticky_error(self.device)
+            ):
                 raise
-        self.shortcut.stays_float64.clear()
+        self.fast_path.stays_float64.clear()
         return self._judge(case, pace)
 
     def _graded(self, verdict: Verdict, pace: Pace) -> Verdict:
@@ -237,7 +241,7 @@ class Judge:
         # An op may take a faster path where it need not prepare for a backward.
         if not (plain := self._runner.run_for_inference(outcome)):
             return verdict
-        other, failed = self._judge_outcome(plain, pace), self.judging.revisits
+        other, failed = self._judge_outcome(plain, pace), self.judging.earlier_failure
         if not other.findings and not (failed and IN_INFERENCE in failed.notes):
             return verdict
         findings = (replace(f, notes=(*f.notes, IN_INFERENCE)) for f in other.findings)
@@ -272,7 +276,7 @@ class Judge:
         spec, strict, device = self.spec, self.judging.strict, self.device.type
         trial = Trial(self.run_as, outcome, strict, self.watch, self._independence.is_own, probes)
         trial.evidence_key = self._independence.evidence_key
-        trial.shortcut = None if pace == "full" else self.shortcut
+        trial.fast_path = None if pace == "full" else self.fast_path
         trial.seeks_patterns, trial.explains = pace != "search", pace == "full" and not probes
         if seen:
             # A closure over `trial` would be a cycle, and keep its tensors until a garbage
@@ -281,7 +285,7 @@ class Judge:
             trial.is_known_already = lambda f: known_reason(spec, case, device, f) in seen
         self._note_compiling(trial)
         self._stages.run(trial)
-        if not trial.outcome.error and (fault := devices.fault(self.device)):
+        if not trial.outcome.error and (fault := devices.sticky_error(self.device)):
             trial.report(raised.later_device_fault(fault))
         findings = (
             replace(

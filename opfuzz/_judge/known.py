@@ -12,7 +12,7 @@ from opfuzz._core.case import Case, Operand, torch_dtype, widen
 from opfuzz._core.findings import Finding
 from opfuzz._execute.guards import Guarded
 from opfuzz._oracle.variants import unexplained
-from opfuzz._spec.expression import not_a_truth
+from opfuzz._spec.expression import not_a_boolean
 from opfuzz._spec.model import Known, Spec
 from opfuzz._spec.sizes import broadcasts
 
@@ -56,7 +56,7 @@ def _when(entry: Known, case: Case) -> Tensor:
     inputs |= case.sizes | {name: _float64_view(o) for name, o in case.tensors.items()}
     result = entry.when.evaluate(inputs)
     if not isinstance(result, Tensor | np.ndarray | np.generic | bool | int | float):
-        raise not_a_truth(entry.when, result)
+        raise not_a_boolean(entry.when, result)
     return torch.as_tensor(result).bool()
 
 

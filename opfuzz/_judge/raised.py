@@ -11,14 +11,14 @@ from opfuzz._core.errors import NeedsGpu, describe, users_frame
 from opfuzz._core.findings import CRASH, EXCEPTION, Finding, Kind
 from opfuzz._core.given import UNSENT
 from opfuzz._execute import device as devices
-from opfuzz._execute.compiled import check_tools
+from opfuzz._execute.compiled import raise_if_no_compiler
 from opfuzz._execute.results import Unreadable
 from opfuzz._spec.model import Spec
 
 
 def report(trial: Trial, error: BaseException, device: torch.device) -> None:
     spec, phase = trial.spec, trial.outcome.phase
-    check_tools(error)
+    raise_if_no_compiler(error)
     given = spec.op.place.given
     if given and given.pickled and "'_OpNamespace'" in str(error):
         # The operator was registered only in the caller's process, not in this worker.
@@ -30,7 +30,7 @@ def report(trial: Trial, error: BaseException, device: torch.device) -> None:
             f"one, or for a Triton kernel set TRITON_INTERPRET=1.{reference}"
         )
         raise NeedsGpu(str(problem))
-    fault = devices.fault(device)
+    fault = devices.sticky_error(device)
     if phase == "forward" and spec.reference and not spec.is_random:
         # Inputs that the reference rejects too are the spec's mistake.
         trial.run_reference(trial.reference.expression, trial.reference.values)

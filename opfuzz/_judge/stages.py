@@ -31,7 +31,7 @@ class Stages:
         if error := trial.outcome.error:
             raised.report(trial, error, self.device)
         has_result = not error or (
-            trial.outcome.phase == "backward" and not devices.fault(self.device)
+            trial.outcome.phase == "backward" and not devices.sticky_error(self.device)
         )
         if has_result and not self._run(Stage.MEMORY, trial) and not has_bad_draws:
             self._check_results(trial)
@@ -63,7 +63,7 @@ class Stages:
 
     def _warn_of_own_reference(self, trial: Trial) -> None:
         """A GPU kernel that checks no arguments may silently misread float64 CPU tensors."""
-        if fault := devices.fault(self.device):
+        if fault := devices.sticky_error(self.device):
             raise trial.reference_error(self.spec.op, RuntimeError(fault))
         is_torch_op = trial.spec.op.text.startswith(("torch.", "F."))
         for entry in trial.reported:

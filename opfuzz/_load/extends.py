@@ -88,5 +88,7 @@ def _merge_checks(old: Keys, new: Keys) -> Keys:
 def _with_arguments(code: Node, inputs: list[str]) -> Node:
     """Writes a bare callable out as a call."""
     text = code.text()
-    is_bare = re.fullmatch(r"[^()]+:[\w.]+|[\w.]+", text) and text.partition(".")[0] not in inputs
-    return Node(f"{text}({', '.join(inputs)})", code.place) if is_bare else code
+    without_guards = (
+        re.fullmatch(r"[^()]+:[\w.]+|[\w.]+", text) and text.partition(".")[0] not in inputs
+    )
+    return Node(f"{text}({', '.join(inputs)})", code.place) if without_guards else code

@@ -100,11 +100,11 @@ def _check_name(name: str, node: Node, others: Collection[str]) -> None:
 def _read_tensor(name: str, node: Node, scope: Scope, layout: str) -> TensorSpec:
     keys = node.mapping(TENSOR, required=["shape"])
     also = keys["also"].entries() if "also" in keys else []
-    kind = shaper = None
+    kind = custom_values = None
     if (values := keys.get("values")) and re.fullmatch(r"[\w ]+", values.text()):
         kind = values.choice(VALUE_KINDS)
     elif values:
-        shaper = parse_expression(values.text(), values.place, [*scope.names, name], [name])
+        custom_values = parse_expression(values.text(), values.place, [*scope.names, name], [name])
     is_index = "sorts" in keys or kind in ("distinct", "permutation")
     default_dtype = "bool" if kind == "mask" else "int64" if is_index else None
     tensor = TensorSpec(
@@ -114,7 +114,7 @@ def _read_tensor(name: str, node: Node, scope: Scope, layout: str) -> TensorSpec
         range=read_range(keys["range"], scope) if "range" in keys else None,
         also=tuple(read_value(value, scope) for value in also),
         values=kind,
-        shaper=shaper,
+        custom_values=custom_values,
         unmasked=read_value(keys["unmasked"], scope) if "unmasked" in keys else None,
         near=keys["near"].text() if "near" in keys else None,
         sorts=keys["sorts"].text() if "sorts" in keys else None,

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from opfuzz._checks.sample import LAWS
+from opfuzz._checks.sample import DISTRIBUTION_KEYS
 from opfuzz._config.values import read_allowed
 from opfuzz._core.errors import OpfuzzError
 from opfuzz._core.given import MODULE, Given
@@ -109,7 +109,11 @@ def _check_complete(spec: Spec, keys: Keys) -> None:
     """Refuses a key that needs another."""
     if spec.reference_loss and not spec.loss:
         raise spec.reference_loss.place.error("this is the reference for 'loss'. Give 'loss' too.")
-    if spec.is_random and not spec.checks["sample"].keys() & LAWS and not spec.invariants:
+    if (
+        spec.is_random
+        and not spec.checks["sample"].keys() & DISTRIBUTION_KEYS
+        and not spec.invariants
+    ):
         place = keys["checks"].mapping()["sample"].place
         raise place.error("give 'weights', 'logits' or 'follows', or invariants to test each draw.")
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from opfuzz._checks.registry import CHECKS
-from opfuzz._checks.sample import LAWS
+from opfuzz._checks.sample import DISTRIBUTION_KEYS
 from opfuzz._core import formats
 from opfuzz._core.errors import suggest
 from opfuzz._spec.document import Keys, Node
@@ -64,7 +64,7 @@ def _unused_checks(spec: Spec, keys: Keys, checks: Keys) -> Iterator[Unused]:
         for node in turned_on(keys, "numpy_reference"):
             yield node, checks["reference"], "the reference check is off"
     sample = options("sample")
-    if not sample.keys() & LAWS:
+    if not sample.keys() & DISTRIBUTION_KEYS:
         for node in turned_on(sample, "distribution", "independent"):
             yield node, node, "there is no 'weights', 'logits' or 'follows' to test against"
     elif spec.checks["sample"].get("distribution") == "false":

@@ -2,14 +2,14 @@
 
 import pytest
 
-from opfuzz._config.option import Front, Option
+from opfuzz._config.option import FrontEnd, Option
 from opfuzz._config.options import as_flag, checked, offered, overridden
 from opfuzz._config.project import read_config, turns_pytest_on
 from opfuzz._core.errors import OpfuzzError
 
 _OPTIONS = {
     "op": Option(str, "OP", "Test this op in place of each spec's."),
-    **offered(Front.PYTEST),
+    **offered(FrontEnd.PYTEST),
 }
 
 

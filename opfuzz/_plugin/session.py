@@ -18,7 +18,7 @@ from opfuzz._core.results import REPLAY_STATUSES, RUN_STATUSES, Report
 from opfuzz._corpus.record import RECORD_FILE, TENSOR_FILE, read_record
 from opfuzz._engine.messages import Replay
 from opfuzz._engine.process import reuse
-from opfuzz._engine.schedule.plan import shared_out
+from opfuzz._engine.schedule.plan import with_shared_budget
 from opfuzz._engine.schedule.replay import ReplaySettings, prepare
 from opfuzz._plugin.items import CONTEXT, CaseFile, Context, Item, SearchItem, SpecFile
 from opfuzz._report import as_json, files, summary
@@ -139,7 +139,7 @@ class FuzzPlugin:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         """Splits the budget among the selected items, as `opfuzz run` would."""
         count = sum(isinstance(item, SearchItem) for item in session.items)
-        settings = shared_out(self._context.settings, count, self._report)
+        settings = with_shared_budget(self._context.settings, count, self._report)
         if settings.time and count:
             settings = replace(settings, time=settings.time * min(self._worker_count / count, 1))
         self._context.settings = settings

@@ -97,7 +97,7 @@ def _result(result: Result) -> dict[str, Any]:
 
 
 def _sampling(result: Result) -> dict[str, Any] | None:
-    volume = result.coverage.volume
+    volume = result.coverage.draw_counts
     if not volume.calls:
         return None
     return {

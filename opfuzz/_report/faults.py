@@ -62,7 +62,7 @@ def _is_beyond_bound(failure: Failure, first: Failure) -> bool:
 
     In a low-precision dtype, rounding can hide a fault until well past the size where it begins.
     """
-    has_own_cause = bool(causes.firm(failure.cause))
+    has_own_cause = bool(causes.unconditional(failure.cause))
     if not causes.is_bounded(first.cause) or has_own_cause or failure.remarks or failure.is_flaky:
         return False
     pairs = [(shape, failure.shapes.get(name, [])) for name, shape in first.shapes.items()]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from opfuzz._core.charts import Bar, Heat, Histogram
-from opfuzz._core.coverage import Coverage, Volume
+from opfuzz._core.coverage import Coverage, DrawCounts
 from opfuzz._core.errors import OpfuzzError
 from opfuzz._core.results import RUN_STATUSES, Failure, Report, Result, Shapes, Target
 from opfuzz._corpus.fields import Fields
@@ -85,7 +85,7 @@ def _coverage(fields: Fields) -> Coverage:
     if fields.has("sampling"):
         counts = fields.part("sampling")
         keys = ("calls", "draws", "masked", "planted")
-        coverage.volume = Volume(**{key: counts.count(key) for key in keys})
+        coverage.draw_counts = DrawCounts(**{key: counts.count(key) for key in keys})
     if fields.has("covered"):
         covered = fields.part("covered")
         for aspect in covered.data:

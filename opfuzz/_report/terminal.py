@@ -8,12 +8,12 @@ from opfuzz._config.settings import Settings
 from opfuzz._core.results import (
     REPLAY_STATUSES,
     Event,
+    Finished,
     Found,
     Progressed,
     Replayed,
     Report,
     Result,
-    Settled,
     Started,
     device_line,
 )
@@ -42,7 +42,7 @@ class RunPrinter:
             failure = event.failure
             where = f"in {failure.case}" if failure.case else "not saved"
             self._row("found", event.result, f"{failure.finding.check} failure, {where}", "failed")
-        elif isinstance(event, Settled):
+        elif isinstance(event, Finished):
             self._result_row(event.result)
 
     def show_all(self) -> None:

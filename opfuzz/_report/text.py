@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from opfuzz._core.causes import listed
-from opfuzz._core.coverage import Volume, rate_ruled_out
+from opfuzz._core.coverage import DrawCounts, rate_ruled_out
 from opfuzz._core.findings import SEVERITIES, Finding, Kind
 from opfuzz._core.results import Failure, Result
 
@@ -40,8 +40,8 @@ def result_detail(result: Result) -> str:
     parts = [plural(result.cases, "case")] if result.cases else []
     if result.saved_cases:
         parts.append(f"{result.saved_cases} saved")
-    if coverage.volume.draws:
-        parts.append(_volume(coverage.volume, is_clean=result.is_clean))
+    if coverage.draw_counts.draws:
+        parts.append(_volume(coverage.draw_counts, is_clean=result.is_clean))
     elif result.status in PASSING and (evidence := _evidence(coverage.evidence)):
         parts.append(evidence)
     if result.status in PASSING:
@@ -80,7 +80,7 @@ def _share(part: int, whole: int) -> str:
     return f"{part / whole:.1%}" if 1000 * part >= whole else "<0.1%"
 
 
-def _volume(volume: Volume, is_clean: bool) -> str:
+def _volume(volume: DrawCounts, is_clean: bool) -> str:
     text = f"{_rounded(volume.draws)} draws"
     text += f" over {_rounded(volume.masked)} masked elements" if volume.masked else ""
     if is_clean:

@@ -9,7 +9,7 @@ from opfuzz._core.layouts import allowed_layouts, lay_out
 from opfuzz._generate.recipe import layouts_of
 from opfuzz._shrink import nearby
 from opfuzz._shrink.dim_limit import dim_limit
-from opfuzz._shrink.outcome import FAILING, Outcome, Retest
+from opfuzz._shrink.retest import FAILING, Retest, RetestResult
 from opfuzz._shrink.shrinker import Shrinker
 
 
@@ -17,7 +17,7 @@ def diagnose(shrinker: Shrinker, retest: Retest) -> Iterator[str]:
     """The sentences are saved, and `causes.shared` compares them to group failures by cause."""
     case = shrinker.best
     if case.earlier:
-        if retest(replace(case, earlier=())) is Outcome.PASSES:
+        if retest(replace(case, earlier=())) is RetestResult.PASSES:
             yield "Passes without the earlier call, so the op keeps state."
         return
     yield from filter(None, (dim_limit(shrinker, retest, name) for name in shrinker.spec.dims))
@@ -27,7 +27,7 @@ def diagnose(shrinker: Shrinker, retest: Retest) -> Iterator[str]:
 def _layout_hint(shrinker: Shrinker, retest: Retest) -> Iterator[str]:
     spec, case = shrinker.spec, shrinker.best
     odd = [key for key, operand in case.operands.items() if operand.layout != "contiguous"]
-    if not odd or retest(_laid_out(case, odd, "contiguous")) is not Outcome.PASSES:
+    if not odd or retest(_laid_out(case, odd, "contiguous")) is not RetestResult.PASSES:
         return
     labels = dict.fromkeys(key if isinstance(key, str) else "the upstream gradient" for key in odd)
     names = listed(list(labels))

@@ -12,8 +12,8 @@ from opfuzz._core.case import Case
 from opfuzz._generate.build import build_case, in_domain, repaired
 from opfuzz._generate.recipe import Recipe, make_recipe
 from opfuzz._shrink import nearby
-from opfuzz._shrink.outcome import FAILING, Outcome, Retest
 from opfuzz._shrink.resize import dim_options, nearest_sizes, resized
+from opfuzz._shrink.retest import FAILING, Retest, RetestResult
 from opfuzz._shrink.shrinker import Shrinker
 from opfuzz._spec.model import Spec
 from opfuzz._spec.sizes import Empty
@@ -27,8 +27,8 @@ _RECIPES, _USUAL_SIZE = 12, 64
 # An unjudged case is tried with up to this many seeds.
 _SEEDS = 3
 # One such outcome below the limit rules out the hint.
-_REFUTING = frozenset({Outcome.FAILS_ALIKE, Outcome.UNJUDGED})
-_JUDGED = frozenset(Outcome) - {Outcome.UNJUDGED}
+_REFUTING = frozenset({RetestResult.FAILS_ALIKE, RetestResult.UNJUDGED})
+_JUDGED = frozenset(RetestResult) - {RetestResult.UNJUDGED}
 
 
 def dim_limit(shrinker: Shrinker, retest: Retest, name: str) -> str | None:
@@ -44,7 +44,7 @@ def dim_limit(shrinker: Shrinker, retest: Retest, name: str) -> str | None:
     outcomes = _until(trials.with_same_sizes(below), _REFUTING)
     if outcomes & _REFUTING or outcomes <= FAILING:
         return None
-    if Outcome.FAILS_OTHERWISE in outcomes:
+    if RetestResult.FAILS_OTHERWISE in outcomes:
         is_needed = _REFUTING.isdisjoint(trials.with_other_sizes())
         return causes.needs(name, limit) if is_needed else None
     if (_REFUTING | FAILING).isdisjoint(trials.with_other_sizes()):
@@ -62,7 +62,7 @@ class _BelowLimit:
         self._rng = random.Random(name)
         self._recipes = list(_recipes(self._spec, self._case, name, self._limit, self._rng))
 
-    def with_same_sizes(self, options: Sequence[int]) -> Iterator[Outcome]:
+    def with_same_sizes(self, options: Sequence[int]) -> Iterator[RetestResult]:
         """The other dims and the scalars stay those of the shrunk case."""
         spec, case = self._spec, self._case
         for start in (None, 0):
@@ -80,11 +80,11 @@ class _BelowLimit:
         sizes = tuple(self._base.items())
         yield from self._failures_of(_built(spec, [replace(r, sizes=sizes) for r in self._recipes]))
 
-    def with_other_sizes(self) -> Iterator[Outcome]:
+    def with_other_sizes(self) -> Iterator[RetestResult]:
         """The other dims and the scalars vary."""
         spec, case, name = self._spec, self._case, self._name
         if any(larger.dims[name] <= self._limit for larger, _ in self._shrinker.trail):
-            yield Outcome.FAILS_ALIKE
+            yield RetestResult.FAILS_ALIKE
         for known in nearby.variations(spec, case, self._base, kept=name):
             yield from self._ordinary(known)
         for recipe in self._recipes:
@@ -93,7 +93,7 @@ class _BelowLimit:
             yield from self._ordinary(nearby.affordable(spec, case, wanted))
         yield from self._failures_of(_built(spec, self._recipes))
 
-    def _ordinary(self, known: nearby.Sizes | None) -> Iterator[Outcome]:
+    def _ordinary(self, known: nearby.Sizes | None) -> Iterator[RetestResult]:
         if not known or known[self._name] > self._limit:
             return
         cases = (nearby.ordinary_case(self._spec, self._case, known, n) for n in range(_SEEDS))
@@ -104,12 +104,12 @@ class _BelowLimit:
             # Smaller sizes may be unjudged by nature, as the variance of one element is.
             yield from outcomes
 
-    def _failures_of(self, cases: Iterable[Case]) -> Iterator[Outcome]:
+    def _failures_of(self, cases: Iterable[Case]) -> Iterator[RetestResult]:
         """For cases with any values. Extreme ones are often unjudged, so only failures count."""
         return (outcome for outcome in map(self._retest, cases) if outcome in FAILING)
 
 
-def _until(outcomes: Iterable[Outcome], last: Set[Outcome]) -> set[Outcome]:
+def _until(outcomes: Iterable[RetestResult], last: Set[RetestResult]) -> set[RetestResult]:
     """The outcomes up to and including the first that is in `last`."""
     seen = set()
     for outcome in outcomes:

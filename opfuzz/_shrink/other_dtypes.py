@@ -7,7 +7,7 @@ from opfuzz._core.case import Case, torch_dtype
 from opfuzz._core.formats import FLOATS
 from opfuzz._core.results import PASSES_IN
 from opfuzz._generate.build import in_domain
-from opfuzz._shrink.outcome import Outcome, Retest
+from opfuzz._shrink.retest import Retest, RetestResult
 from opfuzz._shrink.shrinker import Shrinker
 
 
@@ -18,7 +18,7 @@ def in_other_dtypes(shrinker: Shrinker, retest: Retest) -> Iterator[str]:
     passing = []
     for dtype in spec.dtypes:
         other = _cast(shrinker, dtype) if dtype != case.dtype and dtype in FLOATS else None
-        if other and in_domain(spec, other) and retest(other) is Outcome.PASSES:
+        if other and in_domain(spec, other) and retest(other) is RetestResult.PASSES:
             passing.append(dtype)
     if passing:
         yield f"{PASSES_IN} {' and '.join(passing)}."

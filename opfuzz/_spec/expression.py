@@ -299,7 +299,7 @@ def _keywords(expression: Expression) -> tuple[str, ...]:
     return calling.keywords_of(expression.target({}), inputs) if inputs else ()
 
 
-def not_a_truth(expression: Expression, result: object) -> SpecError:
+def not_a_boolean(expression: Expression, result: object) -> SpecError:
     kind = "function" if callable(result) else type(result).__name__
     hint = " Add () to call it." if callable(result) else ""
     return expression.place.error(f"`{expression.text}` gives a {kind}, not true or false.{hint}")

@@ -46,7 +46,7 @@ class TensorSpec:
     also: tuple[Expression, ...] = ()
     values: str | None = None
     # `values` as an expression: it turns a generated tensor into one of the spec's own kind.
-    shaper: Expression | None = None
+    custom_values: Expression | None = None
     unmasked: Expression | None = None
     near: str | None = None
     sorts: str | None = None
@@ -73,7 +73,7 @@ class Accuracy:
     # Whether a half-precision matmul may add up its partial sums in half precision.
     reduced_precision: bool = False
 
-    def under(self, tf32: bool, reduced_precision: bool) -> "Accuracy":
+    def with_flags(self, tf32: bool, reduced_precision: bool) -> "Accuracy":
         """Adds the flags of the command line. They can turn these on, but not off."""
         tf32, reduced = self.tf32 or tf32, self.reduced_precision or reduced_precision
         return replace(self, tf32=tf32, reduced_precision=reduced)

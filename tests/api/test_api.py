@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import opfuzz
+from opfuzz._api.infer import infer_dims
 from opfuzz._engine.schedule.replay import ReplaySettings, prepare
-from opfuzz._spec.infer import infer_dims
 
 MAX = {
     "reference": lambda x: x.amax(-1),

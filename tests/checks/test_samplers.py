@@ -101,7 +101,7 @@ def test_a_faulty_sampler_is_found_and_named(name):
 @pytest.mark.parametrize("name", CORRECT)
 def test_a_correct_sampler_passes(name, dtype):
     coverage = assert_passes(CORRECT[name], dtype, count=12)
-    assert coverage.volume.calls >= 4 * 12
+    assert coverage.draw_counts.calls >= 4 * 12
     assert ("distribution" in coverage.checks) == (name != "invariant")
 
 
@@ -159,7 +159,7 @@ def test_the_case_holds_the_state_in_which_the_first_call_fails(source):
     found = judge(case_of(dims={"B": 1, "N": 2}, p=[[0.0, 1.0]]))
     again = judge(found.case)
     assert identities(found) == identities(again) == [("sample", "out", "masked")]
-    assert again.coverage.volume.calls == 1
+    assert again.coverage.draw_counts.calls == 1
 
 
 @pytest.mark.parametrize("op", ["searches_to_the_left", "races_in_half"])

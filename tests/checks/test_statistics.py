@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from opfuzz._checks.sample.laws.events import events
-from opfuzz._checks.sample.laws.independence import independence
+from opfuzz._checks.sample.distributions.events import events
+from opfuzz._checks.sample.distributions.independence import independence
 from opfuzz._core.coverage import rate_ruled_out, trials_to_rule_out
 
 

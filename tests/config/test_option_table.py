@@ -9,7 +9,7 @@ import pytest
 import opfuzz
 from opfuzz._cli import main
 from opfuzz._config.configure import settings_of
-from opfuzz._config.option import Front
+from opfuzz._config.option import FrontEnd
 from opfuzz._config.options import OPTIONS
 
 # By option: a value to give, and the setting that it must become. Switches need no entry.
@@ -70,10 +70,10 @@ def by_python(options, monkeypatch):
 
 
 WAYS = {
-    Front.COMMAND: by_command,
-    Front.PYTEST: by_pytest,
-    Front.PROJECT: by_project,
-    Front.PYTHON: by_python,
+    FrontEnd.COMMAND: by_command,
+    FrontEnd.PYTEST: by_pytest,
+    FrontEnd.PROJECT: by_project,
+    FrontEnd.PYTHON: by_python,
 }
 
 
@@ -111,8 +111,12 @@ def test_an_option_is_taken_where_it_is_offered(name, front, made, monkeypatch, 
 
 
 def test_few_options_are_left_out_anywhere():
-    missing = {name: ~o.fronts for name, o in OPTIONS.items() if o.fronts != Front.ALL}
-    assert missing == {"dim": Front.PROJECT, "junit": Front.PYTEST, "verbose": Front.PYTHON}
+    missing = {name: ~o.fronts for name, o in OPTIONS.items() if o.fronts != FrontEnd.ALL}
+    assert missing == {
+        "dim": FrontEnd.PROJECT,
+        "junit": FrontEnd.PYTEST,
+        "verbose": FrontEnd.PYTHON,
+    }
 
 
 @pytest.mark.parametrize("front", WAYS, ids=lambda front: front.name)

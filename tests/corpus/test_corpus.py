@@ -121,6 +121,11 @@ def test_the_same_inputs_for_another_op_are_another_case(tmp_path):
     }
 
 
+def test_a_case_found_on_the_default_device_is_saved_once(tmp_path):
+    record = replace(RECORD, judging=replace(RECORD.judging, device="auto"))
+    assert len({store.save(tmp_path, record, case_of(x=[1.0])) for _ in range(2)}) == 1
+
+
 def test_a_write_that_was_cut_off_is_no_case(tmp_path):
     folder = store.save(tmp_path, RECORD, case_of(x=[1.0]))
     shutil.copytree(folder, folder.with_name(".0a1b"))

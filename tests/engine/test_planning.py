@@ -22,9 +22,9 @@ def test_only_a_large_run_without_a_count_shares_its_budget(tmp_path):
         units, report = planned(paths, tmp_path, **settings)
         return {unit.settings.cases for unit in units}, len(report.notes)
 
-    assert budget(paths[:40], seeks_volume=True) == ({400}, 0)
-    assert budget(paths, seeks_volume=True) == ({200}, 1)
-    assert budget(paths, seeks_volume=True, shard=(1, 4)) == ({200}, 1)
+    assert budget(paths[:40], has_default_cases=True) == ({400}, 0)
+    assert budget(paths, has_default_cases=True) == ({200}, 1)
+    assert budget(paths, has_default_cases=True, shard=(1, 4)) == ({200}, 1)
     assert budget(paths, cases=400) == ({400}, 0)
 
 

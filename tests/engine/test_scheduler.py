@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opfuzz._config.settings import Judging, Settings
-from opfuzz._core.coverage import Coverage, Volume
+from opfuzz._core.coverage import Coverage, DrawCounts
 from opfuzz._core.findings import Finding, Kind, Severity
-from opfuzz._core.results import NOT_IN_SHARD, Failure, Found, Report, Result, Settled, Target
+from opfuzz._core.results import NOT_IN_SHARD, Failure, Finished, Found, Report, Result, Target
 from opfuzz._engine.messages import CHUNK, Hit, Problem, SameCause, Search, Searched, Shrink
 from opfuzz._engine.process.workers import Slot, busy
 from opfuzz._engine.schedule import batch
@@ -129,7 +129,7 @@ def test_a_passing_op_gets_its_cases_and_each_result_is_announced_once(run):
     report = run(workers := FakeWorkers(3, FakeOp({})), cases=250)
     assert [(result.status, result.cases) for result in report.results] == [("passed", 250)] * 2
     assert sorted(job.count for job in workers.jobs) == [50, 50, 100, 100, 100, 100]
-    assert sum(isinstance(event, Settled) for event in workers.events) == 2
+    assert sum(isinstance(event, Finished) for event in workers.events) == 2
 
 
 def test_duplicates_are_replaced_only_so_often(run):
@@ -236,8 +236,14 @@ RARE = {"rate": 1e-3}
         ({"coverage": Coverage()}, None, {}, "inconclusive", "no check applied"),
         ({"coverage": Coverage({"reference": (9, 5)})}, None, {}, "inconclusive", "most elements"),
         ({"coverage": Coverage({"memory": (9, 0)})}, None, {}, "inconclusive", "no value was"),
-        ({"coverage": judged(volume=Volume(1, 4602))}, None, RARE, "inconclusive", "--draws 4603"),
-        ({"coverage": judged(volume=Volume(1, 4603))}, None, RARE, "passed", None),
+        (
+            {"coverage": judged(draw_counts=DrawCounts(1, 4602))},
+            None,
+            RARE,
+            "inconclusive",
+            "--draws 4603",
+        ),
+        ({"coverage": judged(draw_counts=DrawCounts(1, 4603))}, None, RARE, "passed", None),
     ],
 )
 def test_each_status(fields, stop_reason, budget, status, words):

@@ -158,7 +158,7 @@ def test_in_a_run(tmp_path):
     write(tmp_path / "shim.py", shim)
     for name, (code, reference) in {
         "patched": CHEATS["function"],
-        "shaper": ("F.silu = op = fast\nshape = lambda x: x", SILU),
+        "custom_values": ("F.silu = op = fast\nshape = lambda x: x", SILU),
         "inference": (f"mode = torch.inference_mode()\nmode.__enter__(){WRONG_BACKWARD}", SILU),
         "kernel": (
             "a = torch.library.Library('aten', 'IMPL')\na.impl('silu', fast, 'CPU')\nop = fast",
@@ -168,14 +168,14 @@ def test_in_a_run(tmp_path):
         "frozen": ("torch.backends.disable_global_flags()\nop = lambda x: F.silu(x)", SILU),
     }.items():
         write(tmp_path / f"{name}.py", f"{HEAD}\n{code}\n")
-        values = ", values: 'shaper.py:shape'" * (name == "shaper")
+        values = ", values: 'custom_values.py:shape'" * (name == "custom_values")
         inputs = f"inputs: {{x: {{shape: [2], range: -3.0..3.0{values}}}}}"
         write(tmp_path / f"{name}.yaml", f"op: {name}.py:op\nreference: {reference}\n{inputs}")
     ran = opfuzz(
         tmp_path, "run", ".", "--dtype", "float32", "--cases", 8, "--seed", 0, "--workers", 1
     )
     assert {result["spec"]: result["status"] for result in ran.report["results"]} == {
-        **dict.fromkeys(("patched", "shaper", "inference"), "failed"),
+        **dict.fromkeys(("patched", "custom_values", "inference"), "failed"),
         **dict.fromkeys(("shimmed", "frozen"), "passed"),
         "kernel": "error",
     }

@@ -78,7 +78,7 @@ def test_the_op_gets_the_values_strides_and_offset_of_the_case(shape, layout):
     tensor = guarded.tensor
     assert torch.equal(tensor, operand.values)
     assert (tensor.stride(), tensor.storage_offset()) == (operand.strides, operand.offset)
-    assert guarded.damage() == (0, 0)
+    assert guarded.changed_elements() == (0, 0)
 
 
 @pytest.mark.parametrize("dtype", formats.NAMES)

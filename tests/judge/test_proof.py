@@ -154,10 +154,10 @@ def write_spec(folder, fault, *edits, fixed=False):
     return write(folder / f"{fault}.yaml", yaml.safe_dump(document, sort_keys=False))
 
 
-def judged(fault, *edits, fixed=False, revisits=None):
+def judged(fault, *edits, fixed=False, earlier_failure=None):
     with tempfile.TemporaryDirectory() as folder:
         spec = load_spec(write_spec(Path(folder), fault, *edits, fixed=fixed))
-        return judge_of(spec, revisits=revisits)
+        return judge_of(spec, earlier_failure=earlier_failure)
 
 
 @pytest.fixture(scope="module")
@@ -178,28 +178,28 @@ def as_released(finding):
 
 
 def is_fixed(verdict):
-    return not verdict.findings and verdict.doubt is None
+    return not verdict.findings and verdict.why_unproven is None
 
 
 @pytest.mark.parametrize("edit", EDITS)
 def test_no_single_edit_of_a_spec_fixes_a_case(saved, edit):
     for fault, (case, finding) in saved.items():
-        assert not is_fixed(judged(fault, edit, revisits=finding)(case)), fault
+        assert not is_fixed(judged(fault, edit, earlier_failure=finding)(case)), fault
 
 
 @given(st.sampled_from(list(FAULTS)), st.lists(st.sampled_from(list(EDITS)), min_size=2))
 def test_no_edits_of_a_spec_together_fix_a_case(saved, fault, edits):
     case, finding = saved[fault]
-    assert not is_fixed(judged(fault, *edits, revisits=finding)(case))
+    assert not is_fixed(judged(fault, *edits, earlier_failure=finding)(case))
 
 
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("form", [replace, as_released])
 def test_a_fix_of_the_op_does(saved, fault, form):
     case, finding = saved[fault]
-    judge = judged(fault, fixed=True, revisits=form(finding))
+    judge = judged(fault, fixed=True, earlier_failure=form(finding))
     verdict = judge(case)
-    assert (verdict.findings, verdict.doubt) == ((), None)
+    assert (verdict.findings, verdict.why_unproven) == ((), None)
     assert not list(changes(finding.terms, judge.terms))
 
 
@@ -224,14 +224,14 @@ def test_a_fix_of_the_op_does(saved, fault, form):
 )
 def test_a_case_of_the_first_release_tells_an_edit_by_its_message(saved, fault, edit, words):
     case, finding = saved[fault]
-    verdict = judged(fault, edit, revisits=as_released(finding))(case)
-    assert not verdict.findings and words in verdict.doubt
+    verdict = judged(fault, edit, earlier_failure=as_released(finding))(case)
+    assert not verdict.findings and words in verdict.why_unproven
 
 
 @pytest.mark.parametrize("edit", [{"reference": "w * x.tanh()"}, "relative accuracy"])
 def test_a_fix_that_meets_the_old_terms_needs_no_others(saved, edit):
     case, finding = saved["values"]
-    assert is_fixed(judged("values", edit, fixed=True, revisits=finding)(case))
+    assert is_fixed(judged("values", edit, fixed=True, earlier_failure=finding)(case))
 
 
 def test_a_fix_may_take_another_side_of_a_kink():
@@ -239,7 +239,7 @@ def test_a_fix_may_take_another_side_of_a_kink():
     case = case_of(x=[0.0], upstream=[1.0])
     (finding,) = judge_of(spec.format("x.relu() + 3 * (x - x.detach())"))(case).findings
     assert "= 3.0, expected 0.0" in finding.message
-    assert is_fixed(judge_of(spec.format("x.clamp(min=0)"), revisits=finding)(case))
+    assert is_fixed(judge_of(spec.format("x.clamp(min=0)"), earlier_failure=finding)(case))
 
 
 def test_a_fix_may_choose_another_of_two_ties():
@@ -250,7 +250,7 @@ def test_a_fix_may_choose_another_of_two_ties():
     (finding,) = judge_of(spec.format(to_both))(case).findings
     assert "x.grad[1] = 1.0, expected 0.0" in finding.message
     second = "(x[1:] * 1, torch.tensor([1]))"
-    assert is_fixed(judge_of(spec.format(second), revisits=finding)(case))
+    assert is_fixed(judge_of(spec.format(second), earlier_failure=finding)(case))
 
 
 def test_an_index_that_was_blamed_on_memory_can_be_fixed():
@@ -259,7 +259,9 @@ def test_an_index_that_was_blamed_on_memory_can_be_fixed():
     case = case_of(s=[0.0, 2.0], v=[1.0])
     (finding,) = judge_of(spec.format("torch.empty(1, dtype=torch.int64)"))(case).findings
     finding = replace(finding, check="memory", kind="poison")
-    assert is_fixed(judge_of(spec.format("torch.searchsorted(s, v)"), revisits=finding)(case))
+    assert is_fixed(
+        judge_of(spec.format("torch.searchsorted(s, v)"), earlier_failure=finding)(case)
+    )
 
 
 def test_every_element_that_failed_must_be_judged():
@@ -269,10 +271,10 @@ def test_every_element_that_failed_must_be_judged():
     case = case_of(x=[1.0] * 8 + [3e38])
     (finding,) = judge_of(spec.format("torch.where(x > 1, x / 1.9, x)"))(case).findings
     assert finding.elements == tuple(range(8))
-    assert is_fixed(judge_of(spec.format("x * 4 / 8"), revisits=finding)(case))
+    assert is_fixed(judge_of(spec.format("x * 4 / 8"), earlier_failure=finding)(case))
     finding = replace(finding, elements=tuple(range(1, 9)))
-    verdict = judge_of(spec.format("x * 4 / 8"), revisits=finding)(case)
-    assert verdict.doubt == "1 of the 8 elements that had failed were left unjudged."
+    verdict = judge_of(spec.format("x * 4 / 8"), earlier_failure=finding)(case)
+    assert verdict.why_unproven == "1 of the 8 elements that had failed were left unjudged."
 
 
 @given(st.floats(width=32), st.sampled_from([0.25, -3e7, math.inf]), st.integers(0, 5))

@@ -44,7 +44,7 @@ def trained(text, **right):
 def test_near_the_edge_it_passes_only_what_the_rule_passes(x, power):
     text = f"op: {SOFTMAX} * (1 + error)\nreference: {SOFTMAX}\n{SCALED}{FORWARD}"
     judge, case = trained(text, error=5e-7), case_of(x=x, error=10**power)
-    assert judge.shortcut._credit
+    assert judge.fast_path._credit
     assert identities(judge(case, "search")) == identities(judge(case))
 
 

@@ -12,7 +12,7 @@ from opfuzz._oracle.precision import Precision
 from opfuzz._shrink.describe import describe
 from opfuzz._shrink.diagnose import diagnose
 from opfuzz._shrink.other_dtypes import in_other_dtypes
-from opfuzz._shrink.outcome import outcome_of
+from opfuzz._shrink.retest import retest_result
 from opfuzz._spec.model import Accuracy
 
 COLUMNS = "dims: {B: 1..3, N: 1..2000}\ninputs: {x: {shape: [B, N]}}"
@@ -27,7 +27,7 @@ def hints(spec, dtype="float32"):
 
     def retest(case):
         verdict = judge(case, "search")
-        return outcome_of(verdict.findings, verdict.coverage, shrinker.finding)
+        return retest_result(verdict.findings, verdict.coverage, shrinker.finding)
 
     return [*diagnose(shrinker, retest), *describe(shrinker), *in_other_dtypes(shrinker, retest)]
 

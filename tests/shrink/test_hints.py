@@ -17,7 +17,7 @@ from opfuzz._generate.build import build_case, in_domain
 from opfuzz._generate.recipe import Recipe
 from opfuzz._shrink import dim_limit
 from opfuzz._shrink.diagnose import diagnose
-from opfuzz._shrink.outcome import Outcome, outcome_of
+from opfuzz._shrink.retest import RetestResult, retest_result
 from opfuzz._shrink.shrinker import Shrinker
 from opfuzz._shrink.structure import cut_dims, simplify_scalars
 
@@ -57,10 +57,10 @@ def simulated(fault, other="False", unjudged="False"):
     tests = [
         (compile(text, "", "eval"), outcome)
         for text, outcome in [
-            (unjudged, Outcome.UNJUDGED),
-            (other, Outcome.FAILS_OTHERWISE),
-            (fault, Outcome.FAILS_ALIKE),
-            ("True", Outcome.PASSES),
+            (unjudged, RetestResult.UNJUDGED),
+            (other, RetestResult.FAILS_OTHERWISE),
+            (fault, RetestResult.FAILS_ALIKE),
+            ("True", RetestResult.PASSES),
         ]
     ]
     return lambda sizes: next(outcome for code, outcome in tests if eval(code, {}, sizes))
@@ -72,7 +72,7 @@ def sentences(outcome_at, case, spec=SPEC):
         return outcome_at(case.dims | case.inputs)
 
     def test(case):
-        return (case, FINDING) if retest(case) is Outcome.FAILS_ALIKE else None
+        return (case, FINDING) if retest(case) is RetestResult.FAILS_ALIKE else None
 
     shrinker = Shrinker(spec, case, FINDING, test)
     for reduce in (cut_dims, simplify_scalars, cut_dims):
@@ -83,16 +83,16 @@ def sentences(outcome_at, case, spec=SPEC):
 def claim(sentence):
     """The sizes that a hint covers, as an expression, and the outcomes that it allows there."""
     if match := re.fullmatch(r"Fails in this way only when (\w+) > (\d+)\.", sentence):
-        return f"{match[1]} <= {match[2]}", {Outcome.PASSES, Outcome.FAILS_OTHERWISE}
+        return f"{match[1]} <= {match[2]}", {RetestResult.PASSES, RetestResult.FAILS_OTHERWISE}
     condition = re.fullmatch(r"Passes when (.*)\.", sentence)[1]
-    return re.sub(", (with )?", " and ", condition).replace(" = ", " == "), {Outcome.PASSES}
+    return re.sub(", (with )?", " and ", condition).replace(" = ", " == "), {RetestResult.PASSES}
 
 
 @settings(max_examples=100)
 @given(FAULTS, REGIONS, REGIONS, st.integers(0, len(DOMAIN)))
 def test_a_limit_holds_wherever_it_says(fault, other, unjudged, index):
     outcome_at = simulated(fault, other, unjudged)
-    failing = [sizes for sizes in DOMAIN if outcome_at(sizes) is Outcome.FAILS_ALIKE]
+    failing = [sizes for sizes in DOMAIN if outcome_at(sizes) is RetestResult.FAILS_ALIKE]
     assume(failing)
     for sentence in sentences(outcome_at, case_at(failing[index % len(failing)])):
         condition, allowed = claim(sentence)
@@ -101,7 +101,7 @@ def test_a_limit_holds_wherever_it_says(fault, other, unjudged, index):
             continue
         code = compile(condition, "", "eval")
         seen = {outcome_at(sizes) for sizes in DOMAIN if eval(code, {}, sizes)}
-        assert Outcome.PASSES in seen and seen <= allowed, sentence
+        assert RetestResult.PASSES in seen and seen <= allowed, sentence
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_a_limit_holds_wherever_it_says(fault, other, unjudged, index):
 )
 def test_a_limit_says_as_much_as_is_true(op, expected):
     outcome_at = simulated(*op)
-    sizes = next(s for s in DOMAIN if s["N"] == 48 and outcome_at(s) is Outcome.FAILS_ALIKE)
+    sizes = next(s for s in DOMAIN if s["N"] == 48 and outcome_at(s) is RetestResult.FAILS_ALIKE)
     assert sentences(outcome_at, case_at(sizes)) == expected
 
 
@@ -152,10 +152,10 @@ def test_a_limit_is_tried_without_the_tensor_that_the_case_lacks():
 @pytest.mark.parametrize(
     ("alone", "expected"),
     [
-        (Outcome.PASSES, ["Passes without the earlier call, so the op keeps state."]),
-        (Outcome.FAILS_OTHERWISE, []),
-        (Outcome.MOSTLY_PASSES, []),
-        (Outcome.UNJUDGED, []),
+        (RetestResult.PASSES, ["Passes without the earlier call, so the op keeps state."]),
+        (RetestResult.FAILS_OTHERWISE, []),
+        (RetestResult.MOSTLY_PASSES, []),
+        (RetestResult.UNJUDGED, []),
     ],
 )
 def test_state_is_blamed_only_if_the_call_passes_alone(alone, expected):
@@ -167,14 +167,14 @@ def test_state_is_blamed_only_if_the_call_passes_alone(alone, expected):
 @pytest.mark.parametrize(
     ("findings", "checks", "expected"),
     [
-        ([], {"reference": (9, 0)}, Outcome.PASSES),
-        ([], {"reference": (9, 1)}, Outcome.MOSTLY_PASSES),
-        ([], {"reference": (1, 1), "gradient": (9, 0)}, Outcome.UNJUDGED),
-        ([replace(FINDING, severity="extreme")], {}, Outcome.MOSTLY_PASSES),
-        ([replace(FINDING, excess=math.pi)], {}, Outcome.FAILS_ALIKE),
-        ([replace(FINDING, kind="nonfinite")], {}, Outcome.FAILS_OTHERWISE),
-        ([replace(FINDING, known="a bug")], {}, Outcome.FAILS_OTHERWISE),
+        ([], {"reference": (9, 0)}, RetestResult.PASSES),
+        ([], {"reference": (9, 1)}, RetestResult.MOSTLY_PASSES),
+        ([], {"reference": (1, 1), "gradient": (9, 0)}, RetestResult.UNJUDGED),
+        ([replace(FINDING, severity="extreme")], {}, RetestResult.MOSTLY_PASSES),
+        ([replace(FINDING, excess=math.pi)], {}, RetestResult.FAILS_ALIKE),
+        ([replace(FINDING, kind="nonfinite")], {}, RetestResult.FAILS_OTHERWISE),
+        ([replace(FINDING, known="a bug")], {}, RetestResult.FAILS_OTHERWISE),
     ],
 )
 def test_only_a_judged_case_without_findings_passes(findings, checks, expected):
-    assert outcome_of(findings, Coverage(checks), FINDING, allow=["extreme"]) is expected
+    assert retest_result(findings, Coverage(checks), FINDING, allow=["extreme"]) is expected

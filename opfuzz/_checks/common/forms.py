@@ -50,11 +50,11 @@ def check_form(trial: Trial, name: str, truths: Sequence[Tensor]) -> bool:
             hint = hint if got in NAMES else "A spec cannot name that dtype."
             message = f"{label} is {got}, expected {dtype_name(expected)}. {hint}"
             fail(label, Kind.DTYPE, message, expected)
-        if label in trial.outcome.strays:
+        if label in trial.outcome.wrong_devices:
             fail(
                 label,
                 Kind.DEVICE,
-                f"{label} is on {trial.outcome.strays[label]}, unlike the inputs.",
+                f"{label} is on {trial.outcome.wrong_devices[label]}, unlike the inputs.",
             )
     return comparable
 

@@ -13,12 +13,12 @@ from opfuzz._core.errors import SpecError, describe_with_line
 from opfuzz._core.findings import Finding, Kind
 from opfuzz._core.formats import Scalar
 from opfuzz._execute.call import Outcome
-from opfuzz._execute.guest import is_for_host
+from opfuzz._execute.caller import is_callers_interrupt
 from opfuzz._oracle.comparison import Comparison
+from opfuzz._oracle.fast_path import FastPath
 from opfuzz._oracle.precision import Precision
 from opfuzz._oracle.recorder import Run
 from opfuzz._oracle.reference import Reference
-from opfuzz._oracle.shortcut import Shortcut
 from opfuzz._spec.expression import Expression
 from opfuzz._spec.model import Spec
 
@@ -49,7 +49,7 @@ class Trial:
     # A lower limit on the number of probes than usual, for a quick verdict.
     probes: int | None = None
     # None at the full pace, as in a replay.
-    shortcut: Shortcut | None = None
+    fast_path: FastPath | None = None
     # Looking for patterns is slow, and only those of shrunk cases are shown.
     seeks_patterns: bool = True
     # Whether to try the variants that may explain a failure, which is slow too.
@@ -93,7 +93,7 @@ class Trial:
     def reference(self) -> Reference:
         reference = Reference(self.spec, self.case, self.outcome.buffers)
         reference.watches_casts = not (
-            self.shortcut and self.code_path in self.shortcut.stays_float64
+            self.fast_path and self.code_path in self.fast_path.stays_float64
         )
         return reference
 
@@ -152,11 +152,11 @@ class Trial:
         run: Run,
         full_rule: Callable[[], bool],
     ) -> None:
-        """See `Shortcut.settle`."""
-        if not self.shortcut:
+        """See `FastPath.settle`."""
+        if not self.fast_path:
             full_rule()
             return
-        self.shortcut.settle((what, self.code_path), comparisons, run, full_rule)
+        self.fast_path.settle((what, self.code_path), comparisons, run, full_rule)
 
     def run_reference(self, expression: Expression, compute: Callable[[], T]) -> T:
         """Runs a reference. If it raises, that is the spec's mistake and not the op's."""
@@ -166,7 +166,7 @@ class Trial:
         except SpecError:
             raise
         except BaseException as error:
-            if is_for_host(error):
+            if is_callers_interrupt(error):
                 raise
             raise self.reference_error(expression, error) from None
         finally:

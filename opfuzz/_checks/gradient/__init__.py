@@ -39,7 +39,7 @@ class GradientCheck(Check):
     def run(self, trial: Trial) -> None:
         from opfuzz._checks.gradient import higher, run
 
-        before, failed = len(trial.reported), self.judging.revisits
+        before, failed = len(trial.reported), self.judging.earlier_failure
         run.check(trial, self.runner, bool(failed and failed.identity == LOST_GRADIENT))
         if not trial.has_wrong(before):
             higher.check(trial, self.runner, self.judging.compile)

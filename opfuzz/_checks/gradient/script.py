@@ -61,7 +61,7 @@ def _gradient_of_picks(claim: Claim, label: str) -> Iterator[str]:
     name = calls.name(label.removesuffix(".grad"))
     yield claim.copies()
     yield from claim.call()
-    yield from claim.on_cpu(is_wide=True)
+    yield from claim.on_cpu(in_float64=True)
     yield f"picked, {name} = {calls.output(1)}.cpu().long(), {name}.requires_grad_()"
     sources = [calls.source.of(options["gather" if end else "of"]) for end in claim.case.upstream]
     terms = (

@@ -25,7 +25,7 @@ from opfuzz._oracle.probe import MARGIN, Probe
 from opfuzz._oracle.recorder import Observer, record
 from opfuzz._oracle.rounding import Rounding
 from opfuzz._oracle.taint import Taint
-from opfuzz._spec.expression import Expression, not_a_truth
+from opfuzz._spec.expression import Expression, not_a_boolean
 
 _PROBES = 32
 
@@ -69,7 +69,7 @@ def as_truth(expression: Expression, result: object) -> bool:
     if isinstance(result, Tensor | np.ndarray):
         return bool(result.all())
     if not isinstance(result, bool | int | np.bool_):
-        raise not_a_truth(expression, result)
+        raise not_a_boolean(expression, result)
     return bool(result)
 
 

@@ -11,7 +11,7 @@ from opfuzz._checks.invariant import run as invariants
 from opfuzz._core.case import is_inexact, widen
 from opfuzz._core.errors import describe, describe_with_line
 from opfuzz._core.findings import Finding, Kind
-from opfuzz._execute.call import OpRaised, Runner, pass_on_unless_the_ops
+from opfuzz._execute.call import OpRaised, Runner, reraise_unless_op_error
 from opfuzz._execute.results import rebuild
 from opfuzz._spec.expression import Expression
 
@@ -50,7 +50,7 @@ class _Predicate:
         except OpRaised as raised:
             result = f"the op raised {describe(raised.__cause__ or raised)}"
         except Exception as error:
-            pass_on_unless_the_ops(error)
+            reraise_unless_op_error(error)
             problem = f"`{self.expression.text}` raised {describe_with_line(error)}"
             raise self.expression.place.error(problem) from None
         if isinstance(result, str):

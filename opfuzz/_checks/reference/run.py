@@ -54,12 +54,12 @@ def _settle(trial: Trial, comparisons: Sequence[Comparison]) -> None:
 
 def _note_narrowing(trial: Trial) -> None:
     reference = trial.reference
-    if not reference.watches_casts or not (trial.shortcut or trial.precision.work is FLOAT64):
+    if not reference.watches_casts or not (trial.fast_path or trial.precision.work is FLOAT64):
         return
     trial.run_reference(reference.expression, reference.values)
     if reference.has_narrow_cast and trial.precision.work is FLOAT64:
         trial.coverage.notes.add(_NARROWS)
         trial.precision = replace(trial.precision, work=FLOAT32)
-    elif trial.shortcut and trial.case.elements and not reference.has_narrow_cast:
-        trial.shortcut.stays_float64.add(trial.code_path)
+    elif trial.fast_path and trial.case.elements and not reference.has_narrow_cast:
+        trial.fast_path.stays_float64.add(trial.code_path)
         reference.watches_casts = False

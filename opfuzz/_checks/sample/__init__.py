@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from opfuzz._export.claim import Claim
 
 
-LAWS = ("weights", "logits", "follows")
+DISTRIBUTION_KEYS = ("weights", "logits", "follows")
 _CATEGORICAL_KEYS = ("mask", "replacement", "top_k", "top_p", "ordered")
 
 
@@ -46,7 +46,7 @@ class SampleCheck(Check):
     @classmethod
     def read(cls, node: Node, scope: Sequence[str], scalars: Sequence[str]) -> dict[str, Any]:
         keys = dict(node.mapping(cls.keys))
-        distributions = keys.keys() & LAWS
+        distributions = keys.keys() & DISTRIBUTION_KEYS
         options: dict[str, Any] = {}
         if len(distributions) > 1:
             raise node.place.error("give just one of 'weights', 'logits' and 'follows'.")

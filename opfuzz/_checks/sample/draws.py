@@ -9,7 +9,7 @@ from torch import Tensor
 
 from opfuzz._checks.common.trial import Trial
 from opfuzz._checks.invariant import run as invariants
-from opfuzz._checks.sample.laws.law import Law
+from opfuzz._checks.sample.distributions.base import Distribution
 from opfuzz._core.case import Case, first_index
 from opfuzz._core.findings import Finding, Kind
 from opfuzz._core.preview import at, number
@@ -58,7 +58,7 @@ class FailedCall(Exception):
 class DrawLoop:
     """Makes and validates the calls on one case. Every method may raise FailedCall."""
 
-    def __init__(self, trial: Trial, distribution: Law, repeater: Repeater) -> None:
+    def __init__(self, trial: Trial, distribution: Distribution, repeater: Repeater) -> None:
         self.trial, self.distribution, self.repeater = trial, distribution, repeater
         self._invariants = invariants.Repeated(trial) if trial.spec.invariants else None
         self._of = distribution.options.get("of")

@@ -10,8 +10,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from opfuzz._checks.sample.distributions.events import BiasTracker, Events, Families, merged
 from opfuzz._checks.sample.draws import DrawLoop, FailedCall, with_draws
-from opfuzz._checks.sample.laws.events import BiasTracker, Events, Families, merged
 from opfuzz._core.findings import Finding, Kind
 from opfuzz._core.formats import format_of
 
@@ -43,7 +43,7 @@ def tally(loop: DrawLoop, batches: Iterable[Tensor], max_chunks: float = math.in
         draws = draws if format_of(draws.dtype).is_in_numpy else draws.float()
         families = merged(families, loop.distribution.count(draws.numpy()))
         chunks, calls = chunks + 1, 0
-        loop.trial.coverage.volume.tested += draws.numel()
+        loop.trial.coverage.draw_counts.tested += draws.numel()
         held.clear()
 
     for batch in batches:
@@ -62,8 +62,8 @@ def check(
 ) -> None:
     """Raises FailedCall. `seconds` is the time limit for the fresh draws."""
     trial = loop.trial
-    calls = max(trial.coverage.volume.tested // loop.size, 1)
-    if trial.coverage.volume.tested < _MIN_DRAWS:
+    calls = max(trial.coverage.draw_counts.tested // loop.size, 1)
+    if trial.coverage.draw_counts.tested < _MIN_DRAWS:
         trial.coverage.not_run["distribution"] = "the op is so slow that no case had enough draws"
     else:
         trial.count("distribution", 0)

@@ -33,11 +33,11 @@ def check(loop: DrawLoop, case: Case, saved: Plant | None, max_plants: int, seco
                 raise real from None
             if seeds.is_ever_drawn(mode.sites[plant.site], plant.is_high):
                 raise _without_real_seed(failed, mode, plant) from None
-        coverage.volume.planted += 1
+        coverage.draw_counts.planted += 1
         if time.monotonic() > deadline:
             return
     if len(plants) == 2 * sum(site.count for site in sites) and "planting" not in coverage.not_run:
-        coverage.volume.fully_planted += 1
+        coverage.draw_counts.fully_planted += 1
 
 
 def _sites(loop: DrawLoop, case: Case) -> list[NoiseSite]:
@@ -47,7 +47,7 @@ def _sites(loop: DrawLoop, case: Case) -> list[NoiseSite]:
         draws = loop.once(case, mode)[1]
         is_same = draws is None or loop.first is None or not fraction_different(draws, loop.first)
     except FailedCall:
-        if devices.fault(loop.repeater.device):
+        if devices.sticky_error(loop.repeater.device):
             raise
         is_same = False
     if not is_same:
@@ -76,7 +76,7 @@ def _plants(sites: Sequence[NoiseSite], seed: int, max_plants: int) -> list[Plan
 def _with_real_seed(
     loop: DrawLoop, case: Case, sites: Sequence[NoiseSite], plant: Plant, planted: FailedCall
 ) -> FailedCall | None:
-    if devices.fault(loop.repeater.device):
+    if devices.sticky_error(loop.repeater.device):
         return None
     for seeded in itertools.islice(seeds.real_seeds(case, sites, plant), _SEEDS_TO_TRY):
         try:

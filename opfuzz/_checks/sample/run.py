@@ -9,11 +9,11 @@ from torch import Tensor
 
 from opfuzz._checks.common.trial import Trial
 from opfuzz._checks.sample import frequencies, planting
+from opfuzz._checks.sample.distributions.base import Distribution
+from opfuzz._checks.sample.distributions.categorical import Categorical
+from opfuzz._checks.sample.distributions.events import BiasTracker, merged
+from opfuzz._checks.sample.distributions.variates import Variates
 from opfuzz._checks.sample.draws import DrawLoop, FailedCall, fraction_different, with_draws
-from opfuzz._checks.sample.laws.categorical import Categorical
-from opfuzz._checks.sample.laws.events import BiasTracker, merged
-from opfuzz._checks.sample.laws.law import Law
-from opfuzz._checks.sample.laws.variates import Variates
 from opfuzz._config.settings import Judging
 from opfuzz._core.case import Case, Plant
 from opfuzz._core.findings import Finding, Kind
@@ -50,14 +50,14 @@ class Sampler:
         self._spec, self._runner, self._judging = runner.spec, runner, judging
         self._bias = BiasTracker()
 
-    def distribution(self, case: Case) -> Law:
+    def distribution(self, case: Case) -> Distribution:
         """Raises SpecError if the case is not a valid input for the sampler."""
         options = self._spec.checks["sample"]
         if "weights" in options or "logits" in options:
             return Categorical(self._spec, case, self._judging.strict)
-        return (Variates if "follows" in options else Law)(self._spec, case)
+        return (Variates if "follows" in options else Distribution)(self._spec, case)
 
-    def check(self, trial: Trial, distribution: Law) -> FailedCall | None:
+    def check(self, trial: Trial, distribution: Distribution) -> FailedCall | None:
         """If a call fails, it becomes the trial's outcome, with its RNG state."""
         saved, loop = trial.case.plant, None
         trial.outcome = replace(trial.outcome, case=replace(trial.case, plant=None))
@@ -66,7 +66,9 @@ class Sampler:
                 raise FailedCall(trial.outcome)
             loop = DrawLoop(trial, distribution, Repeater(self._runner, trial.outcome))
             # An op that writes out of bounds is not called again.
-            if loop.size and not any(outside for _, outside in trial.outcome.damage.values()):
+            if loop.size and not any(
+                outside for _, outside in trial.outcome.changed_elements.values()
+            ):
                 self._search(loop, saved)
         except FailedCall as failed:
             trial.outcome = failed.outcome
@@ -83,7 +85,7 @@ class Sampler:
 
     def further_draws(
         self, case: Case, seconds: float, effort: int = 1
-    ) -> tuple[Law, Tensor | None]:
+    ) -> tuple[Distribution, Tensor | None]:
         """The draws of the failing call and of later ones, stacked. None of them is judged."""
         outcome = self._runner.run(case)
         distribution, repeater = self.distribution(outcome.case), Repeater(self._runner, outcome)
@@ -132,8 +134,8 @@ class Sampler:
         batches = loop.batches(calls, time.monotonic() + seconds)
         families = frequencies.tally(loop, batches, int(is_tested))
         # A case that has failed before says how many draws to make.
-        if trial.case.draws > trial.coverage.volume.tested:
-            counted = trial.coverage.volume.tested if is_tested else loop.calls * loop.size
+        if trial.case.draws > trial.coverage.draw_counts.tested:
+            counted = trial.coverage.draw_counts.tested if is_tested else loop.calls * loop.size
             further = math.ceil((trial.case.draws - counted) / loop.size)
             factor = frequencies.EXTRA_TIME if is_tested and not trial.is_quick else 1
             if loop.can_afford(further, time_limit * factor):
@@ -182,8 +184,8 @@ def _check_repeatable(loop: DrawLoop, case: Case) -> None:
         raise FailedCall(loop.trial.outcome, Finding("sample", "out", Kind.SEED, message))
 
 
-def _record_coverage(trial: Trial, distribution: Law, loop: DrawLoop | None) -> None:
-    volume, size = trial.coverage.volume, loop.size if loop else 0
+def _record_coverage(trial: Trial, distribution: Distribution, loop: DrawLoop | None) -> None:
+    volume, size = trial.coverage.draw_counts, loop.size if loop else 0
     # The first of the loop's calls repeats the trial's own.
     volume.calls = max(loop.calls if loop else 0, 1)
     unjudged = min(distribution.unjudged, volume.calls * size)

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from opfuzz._checks.sample.laws.categorical import Categorical
-from opfuzz._checks.sample.laws.law import Law
-from opfuzz._checks.sample.laws.variates import Variates
+from opfuzz._checks.sample.distributions.base import Distribution
+from opfuzz._checks.sample.distributions.categorical import Categorical
+from opfuzz._checks.sample.distributions.variates import Variates
 from opfuzz._core.errors import OpfuzzError
 from opfuzz._core.findings import Kind
 from opfuzz._core.preview import at
@@ -26,7 +26,7 @@ _CPU = repr("cpu")
 class SampleScript:
     def __init__(self, claim: Claim) -> None:
         self.calls, self.case, self.finding = claim.calls, claim.case, claim.finding
-        self.distribution: Law = claim.evidence[0]
+        self.distribution: Distribution = claim.evidence[0]
         # The draws of the failing call and of later ones, stacked.
         self.drawn: Tensor | None = claim.evidence[1]
         holds = [torch.is_tensor(t) and self.distribution.holds_draws(t) for t in claim.evidence[2]]

@@ -37,7 +37,7 @@ class TopkCheck(Check):
         calls, options, evidence = claim.calls, self.options, claim.evidence
         yield claim.copies()
         yield from claim.call(has_backward=False)
-        yield from claim.on_cpu(is_wide=True)
+        yield from claim.on_cpu(in_float64=True)
         of = options["gather" if isinstance(evidence, Element) and evidence.position else "of"]
         yield f"picked, used = {calls.output(1)}.cpu().long(), {calls.source.of(of)}"
         yield "assert ((picked >= 0) & (picked < used.shape[-1])).all(), picked"

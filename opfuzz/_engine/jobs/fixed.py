@@ -56,7 +56,7 @@ def _why_draws_inconclusive(
     record: Record, sandbox: Sandbox, case: Case, coverage: Coverage
 ) -> str | None:
     """Why a random op may have passed by chance."""
-    finding, volume = record.finding, coverage.volume
+    finding, volume = record.finding, coverage.draw_counts
     if not sandbox.spec.is_random and not finding.is_about_draws:
         return None
     if finding.is_statistical:

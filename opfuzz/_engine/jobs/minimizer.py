@@ -23,7 +23,7 @@ from opfuzz._judge.judge import Pace
 from opfuzz._shrink.describe import describe
 from opfuzz._shrink.diagnose import diagnose
 from opfuzz._shrink.other_dtypes import in_other_dtypes
-from opfuzz._shrink.outcome import Outcome, outcome_of
+from opfuzz._shrink.retest import RetestResult, retest_result
 from opfuzz._shrink.shrinker import OutOfTime, Shrinker
 from opfuzz._shrink.stages import shrink_case, shrink_recipe, shrink_within_graph
 
@@ -197,7 +197,10 @@ class Minimizer:
         """With --compile, diagnosing would recompile for each variant, so only this is tried."""
         with self.sandbox.replaced(replace(self.sandbox.judging, compile=False)) as eager:
             answer = eager.judge(self.shrinker.best)
-        if outcome_of(answer.findings, answer.coverage, self.shrinker.finding) is Outcome.PASSES:
+        if (
+            retest_result(answer.findings, answer.coverage, self.shrinker.finding)
+            is RetestResult.PASSES
+        ):
             self.description.append("The same case passes without --compile.")
 
     def _measure_rate(self) -> float:
@@ -228,7 +231,7 @@ class Minimizer:
             # The reference may reject a candidate that the search would never have drawn.
             return None
 
-    def _outcome(self, case: Case) -> Outcome:
+    def _outcome(self, case: Case) -> RetestResult:
         """Judges a variant for the diagnosis, at the search's pace: a quick verdict may be wrong.
 
         A random op stays at the shrinking pace, as all its draws would take too long.
@@ -241,8 +244,8 @@ class Minimizer:
         except JudgeError:
             raise
         except OpfuzzError:
-            return Outcome.UNJUDGED
-        return outcome_of(answer.findings, answer.coverage, self.shrinker.finding, self.allow)
+            return RetestResult.UNJUDGED
+        return retest_result(answer.findings, answer.coverage, self.shrinker.finding, self.allow)
 
     def _restart_if_state_matters(self) -> None:
         if self.pace == "full" or self.shrinker.trail[0][0].earlier:

@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 from opfuzz._core.case import Case
-from opfuzz._core.coverage import Volume, rate_ruled_out, trials_to_rule_out
+from opfuzz._core.coverage import DrawCounts, rate_ruled_out, trials_to_rule_out
 from opfuzz._core.findings import Finding
 from opfuzz._engine.sandbox.requests import Answer
 from opfuzz._engine.sandbox.sandbox import Sandbox
@@ -26,21 +26,24 @@ def measure(sandbox: Sandbox, case: Case, finding: Finding) -> float | None:
         same = [other for other in answer.findings if other.identity == finding.identity]
         if same and same[0].rate:
             return same[0].rate
-        failures, calls = failures + len(same[:1]), calls + max(answer.coverage.volume.calls, 1)
+        failures, calls = (
+            failures + len(same[:1]),
+            calls + max(answer.coverage.draw_counts.calls, 1),
+        )
     return float(gammaincinv(failures, 0.05)) / calls if failures else None
 
 
-def redraw(sandbox: Sandbox, case: Case, rate: float, passed: Volume) -> Answer:
+def redraw(sandbox: Sandbox, case: Case, rate: float, passed: DrawCounts) -> Answer:
     """Judges the case with enough calls to rule out this rate, as far as time allows."""
     draws = trials_to_rule_out(rate) * -(-passed.draws // max(passed.calls, 1))
     return sandbox.judge(replace(case, draws=min(max(draws, case.draws), 2**62)))
 
 
-def is_ruled_out(rate: float | None, passed: Volume) -> bool:
+def is_ruled_out(rate: float | None, passed: DrawCounts) -> bool:
     return rate is not None and passed.calls >= trials_to_rule_out(rate)
 
 
-def summary(rate: float | None, passed: Volume) -> str:
+def summary(rate: float | None, passed: DrawCounts) -> str:
     planted = f" and {passed.planted:,} with a planted value" if passed.planted else ""
     then = f"at least {rate:.2g}" if rate else "too low to measure"
     limit = f"{rate_ruled_out(passed.calls):.2g} failures per call at 99%"

@@ -128,7 +128,7 @@ def _not_failing(
         excuses = answers[0].coverage.excuses_text()
         remarks.append(f"Elements left unjudged: {unjudged}, in all checks{excuses}.")
     if sandbox.spec.is_random and not saved.is_statistical:
-        remarks.append(rates.summary(saved.rate, answers[-1].coverage.volume))
+        remarks.append(rates.summary(saved.rate, answers[-1].coverage.draw_counts))
     why = fixed.why_inconclusive(job, sandbox, case, answers)
     remarks += fixed.spec_edits(saved, sandbox.terms, why)
     status = "inconclusive" if why else "fixed"
@@ -153,7 +153,7 @@ def _attempts(sandbox: Sandbox, job: Replay, case: Case) -> list[Answer]:
             break
     rate = job.record.finding.rate
     if job.thorough and rate and not any(answer.findings for answer in answers):
-        redrawn = rates.redraw(sandbox, case, rate, answers[-1].coverage.volume)
+        redrawn = rates.redraw(sandbox, case, rate, answers[-1].coverage.draw_counts)
         # These are other draws than the saved ones, so a failure here does not make the case flaky.
         return [redrawn] if redrawn.findings else [*answers, redrawn]
     return answers

@@ -78,7 +78,7 @@ def _main(folder: str, path: str, device: str, op: str) -> None:
     from opfuzz._load.load import load_spec
 
     spec, judging = load_spec(Path(path), op or None), read_record(Path(folder)).judging
-    judge = Judge(spec, replace(judging, device=device), is_bare=True)
+    judge = Judge(spec, replace(judging, device=device), without_guards=True)
     case = fitted(spec, store.load(Path(folder)))
     print(_CALLING, flush=True)
     judge.call(case)

@@ -107,7 +107,7 @@ def _take(
     for finding in (finding for finding in findings if finding.graded_identity not in seen):
         seen |= finding.covers
         history = pickle.dumps(list(sandbox.history))
-        case = pickle.dumps(answer.case if answer.coverage.volume.calls else None)
+        case = pickle.dumps(answer.case if answer.coverage.draw_counts.calls else None)
         into.hits.append(Hit(finding, job.number, job.count, index, history, case))
     return findings, allowed
 
@@ -123,7 +123,7 @@ def _find_lost_gradient(
 
     One case cannot show a lost gradient, as the op may never have any. A chunk with both kinds can.
     """
-    judging = replace(sandbox.judging, revisits=Finding(*LOST_GRADIENT, ""))
+    judging = replace(sandbox.judging, earlier_failure=Finding(*LOST_GRADIENT, ""))
     with sandbox.replaced(judging) as demanding:
         for index, recipe in recipes.items():
             answer = demanding.judge(recipe)

@@ -59,7 +59,7 @@ def _relative(path: Path) -> str | None:
 
 def _saved(sandbox: Sandbox, job: Shrink, failure: Failure, case: Case) -> Failure:
     spec, settings = sandbox.spec, job.settings
-    accuracy = spec.accuracy.under(settings.judging.tf32, settings.judging.reduced_precision)
+    accuracy = spec.accuracy.with_flags(settings.judging.tf32, settings.judging.reduced_precision)
     record = Record(
         spec=spec.name,
         bundled=spec.bundled,

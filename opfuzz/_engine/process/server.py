@@ -49,12 +49,12 @@ def _serve(control: socket.socket, draws: bool) -> None:
     torch.set_num_threads(1)
     preload((*_LAZY_MODULES, "opfuzz._engine.jobs.replay"))
     aten.decompositions()
-    for is_firm in (False, True):
-        probe.noise_table(is_firm)
+    for avoids_zero in (False, True):
+        probe.noise_table(avoids_zero)
     if draws:
         preload(("opfuzz._engine.jobs.search", "opfuzz._engine.jobs.shrink"))
         importlib.import_module("opfuzz._generate.draw").warm_up()
-    isolation.pin_stock()
+    isolation.snapshot_torch()
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

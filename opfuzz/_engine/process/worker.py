@@ -35,7 +35,7 @@ def serve(supervisor: Connection) -> None:
         while True:
             match supervisor.recv():
                 case DeviceIndex(kind, index):
-                    devices.keep_to(kind, index)
+                    devices.hide_other_devices(kind, index)
                 case Job() as job:
                     supervisor.send(worker.do(job))
     worker.close()
@@ -76,7 +76,7 @@ class Worker:
             not sandbox
             or sandbox.spec is not spec
             or sandbox.judging != judging
-            or judging.revisits
+            or judging.earlier_failure
         ):
             self.close()
             # Imported before the fork, as each new sandbox would spend about a second on them.
@@ -91,7 +91,7 @@ def _describe(device: str) -> Any:
     def query(connection: Connection) -> None:
         try:
             found = devices.environment(devices.resolve(device))
-            count = devices.count_to_share(device)
+            count = devices.worker_device_count(device)
             connection.send(found | {"devices": str(count)} if count > 1 else found)
         except OpfuzzError as error:
             connection.send(Problem(str(error)))

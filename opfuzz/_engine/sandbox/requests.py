@@ -12,8 +12,8 @@ from opfuzz._engine.sandbox.forking import Heap, long_time_slices
 from opfuzz._generate.build import build_case
 from opfuzz._generate.recipe import Recipe
 from opfuzz._judge.judge import Judge, Pace
+from opfuzz._oracle.fast_path import FastPath
 from opfuzz._oracle.reference import Reference
-from opfuzz._oracle.shortcut import Shortcut
 from opfuzz._spec.model import Spec
 
 _CHART_SECONDS = 2.0
@@ -67,7 +67,7 @@ def judge_series(
     judge, deadline = session.judge, time.monotonic() + seconds
     if is_first:
         # The shortcut learns from cases. A verdict must not depend on the worker's earlier chunks.
-        judge.shortcut = Shortcut()
+        judge.fast_path = FastPath()
     with long_time_slices(judge.judging.timeout):
         for count, recipe in enumerate(recipes, 1):
             last = _answer(judge, build_case(judge.spec, recipe), "search", is_given=False)
@@ -88,8 +88,8 @@ def run_reference(session: Session, case: Case) -> None:
 
 
 def histogram(session: Session, case: Case) -> Histogram | None:
-    law, draws = session.judge.further_draws(case, _CHART_SECONDS)
-    return None if draws is None else law.histogram(draws)
+    distribution, draws = session.judge.further_draws(case, _CHART_SECONDS)
+    return None if draws is None else distribution.histogram(draws)
 
 
 def as_case(spec: Spec, work: Recipe | Case) -> Case:
@@ -108,5 +108,5 @@ def _answer(judge: Judge, case: Case, pace: Pace, is_given: bool) -> Answer:
         verdict.is_out_of_memory,
         layouts=case.layouts,
         has_backward=verdict.trial.outcome.has_backward if verdict.trial else None,
-        why_inconclusive=verdict.doubt,
+        why_inconclusive=verdict.why_unproven,
     )

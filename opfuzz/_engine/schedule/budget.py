@@ -3,7 +3,7 @@
 import math
 
 from opfuzz._config.settings import Settings
-from opfuzz._core.coverage import Volume, trials_to_rule_out
+from opfuzz._core.coverage import DrawCounts, trials_to_rule_out
 from opfuzz._engine.messages import CHUNK
 from opfuzz._spec.model import Spec
 
@@ -47,21 +47,21 @@ class Budget:
     def forget_fingerprints(self) -> None:
         self._fingerprints.clear()
 
-    def share_done(self, volume: Volume) -> float:
+    def share_done(self, volume: DrawCounts) -> float:
         share = volume.draws / self._draws if self._draws else self.distinct / self._settings.cases
         return min(share, 1.0)
 
-    def further_cases(self, volume: Volume) -> int:
+    def further_cases(self, volume: DrawCounts) -> int:
         """How many cases to add, once all the planned ones have passed."""
         settings = self._settings
         if self._draws:
             return self._cases_for(self._draws, volume.draws, 5 * self._planned)
-        if settings.seeks_volume:
+        if settings.has_default_cases:
             needed = trials_to_rule_out(self.rate) if self.rate else 0
-            most = _RATE_EFFORT * max(settings.cases, Settings.cases * settings.is_shared)
+            most = _RATE_EFFORT * max(settings.cases, Settings.cases * settings.is_budget_shared)
             is_in_reach = needed * self._planned <= most * volume.draws
             for_rate = self._cases_for(needed, volume.draws, most) if is_in_reach else 0
-            effort = 1 if settings.is_shared else _MASKED_EFFORT
+            effort = 1 if settings.is_budget_shared else _MASKED_EFFORT
             for_masks = self._cases_for(_MASKED, volume.masked, effort * settings.cases)
             if for_rate or for_masks:
                 return max(for_rate, for_masks)

@@ -38,7 +38,7 @@ class Failures:
         self._sort_hits()
 
     def add_related(self, position: int, finding: Finding) -> None:
-        self._result.failures[position].take_in(finding)
+        self._result.failures[position].add_related(finding)
         self._sort_hits()
 
     def earlier_than(self, hit: Hit) -> tuple[tuple[Failure, bool], ...]:
@@ -52,7 +52,7 @@ class Failures:
         if any(finding.graded_identity in own.covers for f in failures for own in f.findings):
             return True
         if worse := next((failure for failure in failures if failure.outranks(finding)), None):
-            worse.take_in(finding)
+            worse.add_related(finding)
         return worse is not None
 
     def _sort_hits(self) -> None:

@@ -47,7 +47,7 @@ def plan(targets: Sequence[Target], settings: Settings, report: Report) -> list[
         for dtype in settings.chosen(spec.dtypes):
             results.append(Result(target, dtype))
             work.append((results[-1], spec))
-    settings = shared_out(settings, len(work), report)
+    settings = with_shared_budget(settings, len(work), report)
     units, saved = [], dict[Target, list[tuple[Path, Record]]]()
     for position, (result, spec) in enumerate(work):
         sample, target = spec.checks.get("sample"), result.target
@@ -55,7 +55,7 @@ def plan(targets: Sequence[Target], settings: Settings, report: Report) -> list[
         is_whole = (
             sample is not None
             and not settings.time
-            and bool(settings.seeks_volume or settings.draws)
+            and bool(settings.has_default_cases or settings.draws)
         )
         if part := _part(position, len(work), settings.shard, is_whole):
             if target not in saved:
@@ -69,16 +69,16 @@ def plan(targets: Sequence[Target], settings: Settings, report: Report) -> list[
     return units
 
 
-def shared_out(settings: Settings, units: int, report: Report) -> Settings:
+def with_shared_budget(settings: Settings, units: int, report: Report) -> Settings:
     """Lowers the default number of cases, if the run has so many units that it would be long."""
     share = max(_RUN_CASES // max(units, 1), _LEAST_CASES)
-    if not settings.seeks_volume or settings.time or share >= settings.cases:
+    if not settings.has_default_cases or settings.time or share >= settings.cases:
         return settings
     report.notes.append(
         f"In a run this large, each spec and dtype gets {share} cases, and {settings.cases} in a "
         "small one. --cases sets the number."
     )
-    return replace(settings, cases=share, is_shared=True)
+    return replace(settings, cases=share, is_budget_shared=True)
 
 
 def _part(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opfuzz._config.settings import Settings
-from opfuzz._core.results import Event, Found, Progressed, Report, Settled, Started, Target
+from opfuzz._core.results import Event, Finished, Found, Progressed, Report, Started, Target
 from opfuzz._engine.messages import Job, Problem, Shrink
 from opfuzz._engine.process.pool import Pool
 from opfuzz._engine.process.workers import Pools, Slot, Workers, busy, idle
@@ -81,7 +81,7 @@ class _Supervisor:
                 unit.finish()
                 self.open.remove(unit)
                 self.report.errors += unit.errors
-                yield Settled(unit.result)
+                yield Finished(unit.result)
             yield self._progress()
 
     def _take(self, job: Job[Any], reply: Any) -> Iterator[Event]:

@@ -31,6 +31,6 @@ def status_of(
         return "inconclusive", "most elements were left unjudged."
     if coverage.why_vacuous:
         return "inconclusive", coverage.why_vacuous
-    if budget.rate and coverage.volume.draws < (needed := trials_to_rule_out(budget.rate)):
+    if budget.rate and coverage.draw_counts.draws < (needed := trials_to_rule_out(budget.rate)):
         return "inconclusive", f"ruling out its rate of {budget.rate:g} takes --draws {needed}."
     return "passed", None

@@ -96,7 +96,9 @@ class Unit:
 
     @property
     def share_done(self) -> float:
-        return 1.0 if self.result.status else self._budget.share_done(self.result.coverage.volume)
+        return (
+            1.0 if self.result.status else self._budget.share_done(self.result.coverage.draw_counts)
+        )
 
     def expect(self, environment: Mapping[str, str]) -> None:
         """Notes which of the spec's known failures apply to this device and torch."""
@@ -165,7 +167,7 @@ class Unit:
         is_spent = self._merged == self._issued and self._budget.left <= 0
         has_found = self.failures.has_wrong or self._is_cut_short
         if is_spent and not has_found and self.settings.time is None:
-            self._budget.left = self._budget.further_cases(self.result.coverage.volume)
+            self._budget.left = self._budget.further_cases(self.result.coverage.draw_counts)
 
     def _merge(self, searched: Searched) -> None:
         for fingerprint, is_own in searched.fingerprints:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opfuzz._checks.sample.laws.events import Array, Families
+from opfuzz._checks.sample.distributions.events import Array, Families
 from opfuzz._core.case import Case, torch_dtype, widen
 from opfuzz._core.charts import Histogram
 from opfuzz._core.findings import Kind
@@ -15,7 +15,7 @@ from opfuzz._execute.results import as_tensor, leaves
 from opfuzz._spec.model import Spec
 
 
-class Law:
+class Distribution:
     """The base class allows every draw, which leaves the judging to the spec's invariants."""
 
     # How many draws are counted at a time, or 0 if none are.

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from opfuzz._checks.sample.laws.events import Array, Events, Families, events
-from opfuzz._checks.sample.laws.independence import independence
-from opfuzz._checks.sample.laws.law import Law, evenly_spaced
+from opfuzz._checks.sample.distributions.base import Distribution, evenly_spaced
+from opfuzz._checks.sample.distributions.events import Array, Events, Families, events
+from opfuzz._checks.sample.distributions.independence import independence
 from opfuzz._core.case import Case
 from opfuzz._core.charts import Bar, Histogram
 from opfuzz._core.findings import Kind
@@ -28,7 +28,7 @@ _NEGLIGIBLE = 1e-20
 _BARS, _MAX_CHARTED = 20, 2**18
 
 
-class Variates(Law):
+class Variates(Distribution):
     chunk_size = 2**12
     excuse = "overflow"
 

@@ -8,11 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from opfuzz._checks.sample.laws.events import Array, Families
-from opfuzz._checks.sample.laws.independence import independence
-from opfuzz._checks.sample.laws.index_counter import IndexCounter, probability_bounds, row_name
-from opfuzz._checks.sample.laws.law import Law, evenly_spaced
-from opfuzz._checks.sample.laws.weights import Bounds, Weights, summing_error
+from opfuzz._checks.sample.distributions.base import Distribution, evenly_spaced
+from opfuzz._checks.sample.distributions.events import Array, Families
+from opfuzz._checks.sample.distributions.independence import independence
+from opfuzz._checks.sample.distributions.index_counter import (
+    IndexCounter,
+    probability_bounds,
+    row_name,
+)
+from opfuzz._checks.sample.distributions.weights import Bounds, Weights, summing_error
 from opfuzz._core.case import Case, is_index
 from opfuzz._core.charts import Bar, Histogram
 from opfuzz._core.findings import Kind
@@ -24,7 +28,7 @@ _MAX_ENTRIES = 2**15
 _BARS = 48
 
 
-class Categorical(Law):
+class Categorical(Distribution):
     chunk_size = 2**21
 
     def __init__(self, spec: Spec, case: Case, strict: bool) -> None:

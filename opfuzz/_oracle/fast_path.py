@@ -22,13 +22,13 @@ _PROBES = 5
 _HOPELESS = 100
 # The share of the last step's rounding that the rule's probes are sure to allow.
 _SURE = 0.75
-# Credit rises with each success and falls with each miss. At the minimum the shortcut is off,
+# Credit rises with each success and falls with each miss. At the minimum the fast path is off,
 # because the rule alone is then quicker.
 _LEAST_CREDIT, _MOST_CREDIT = -3, 3
 _NEVER = 2 * _LEAST_CREDIT
 
 
-class Shortcut:
+class FastPath:
     """Used only on code paths where the reference was always seen to round and to have no jump.
 
     An exact reference must get no allowance, and noise on the inputs would cross a jump.
@@ -46,7 +46,7 @@ class Shortcut:
         run: Run,
         full_rule: Callable[[], bool],
     ) -> None:
-        """`full_rule` decides the comparisons, and returns whether the shortcut is valid here."""
+        """`full_rule` decides the comparisons, and returns whether the fast path is valid here."""
         credit = self._credit.get(key)
         if credit is not None and credit > _LEAST_CREDIT:
             if passes(comparisons, run):

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from opfuzz._checks.sample.laws.law import Law
+from opfuzz._checks.sample.distributions.base import Distribution
 from opfuzz._core.formats import FLOAT32
 
 # An expression is evaluated on this many perturbed inputs, and allowed a multiple of its change.
@@ -29,7 +29,7 @@ class Bounds:
 
 
 class Weights:
-    def __init__(self, distribution: Law) -> None:
+    def __init__(self, distribution: Distribution) -> None:
         self._options, self._inputs = distribution.options, distribution.inputs
         self._format, self._accuracy = distribution.format, distribution.accuracy
         self.kind = "weights" if "weights" in self._options else "logits"

@@ -31,7 +31,7 @@ _is_in_caller = contextvars.ContextVar("is_in_caller", default=False)
 
 
 @contextlib.contextmanager
-def plain_tensors() -> Iterator[None]:
+def torch_defaults() -> Iterator[None]:
     """Restores torch's defaults: the CPU, float32, autograd on and autocast off."""
     with _lock, contextlib.ExitStack() as stack:
         if torch.get_default_device().type != "cpu":
@@ -47,11 +47,11 @@ def plain_tensors() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def as_guest(device: torch.device) -> Iterator[None]:
+def preserving_caller_state(device: torch.device) -> Iterator[None]:
     with _lock, contextlib.ExitStack() as stack:
         stack.callback(_is_in_caller.reset, _is_in_caller.set(True))
         stack.enter_context(warnings.catch_warnings(action="ignore"))
-        stack.enter_context(plain_tensors())
+        stack.enter_context(torch_defaults())
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
         stack.callback(random.setstate, random.getstate())
@@ -69,7 +69,7 @@ def as_guest(device: torch.device) -> Iterator[None]:
         yield
 
 
-def is_for_host(error: BaseException) -> bool:
+def is_callers_interrupt(error: BaseException) -> bool:
     """Whether this is the caller's Ctrl-C or pytest skip. In a worker, only the op raises one."""
     return _is_in_caller.get() and not isinstance(error, Exception | SystemExit)
 

@@ -8,7 +8,7 @@ from opfuzz._core.coverage import Coverage
 from opfuzz._core.findings import Finding
 
 
-class Outcome(Enum):
+class RetestResult(Enum):
     PASSES = auto()
     # A run would pass it, but some elements are unjudged, or wrong in a way that is allowed.
     MOSTLY_PASSES = auto()
@@ -18,20 +18,20 @@ class Outcome(Enum):
 
 
 # Judges a further case.
-Retest = Callable[[Case], Outcome]
+Retest = Callable[[Case], RetestResult]
 
-FAILING = frozenset({Outcome.FAILS_ALIKE, Outcome.FAILS_OTHERWISE})
+FAILING = frozenset({RetestResult.FAILS_ALIKE, RetestResult.FAILS_OTHERWISE})
 
 
-def outcome_of(
+def retest_result(
     findings: Sequence[Finding], coverage: Coverage, failure: Finding, allow: Collection[str] = ()
-) -> Outcome:
+) -> RetestResult:
     failing = [finding for finding in findings if finding.severity not in allow]
     if any((f.identity, bool(f.known)) == (failure.identity, bool(failure.known)) for f in failing):
-        return Outcome.FAILS_ALIKE
+        return RetestResult.FAILS_ALIKE
     if failing:
-        return Outcome.FAILS_OTHERWISE
+        return RetestResult.FAILS_OTHERWISE
     elements, unjudged = coverage.checks.get(failure.check, (0, 0))
     if coverage.mostly_unjudged or 2 * unjudged > elements or failure.check in coverage.never_run:
-        return Outcome.UNJUDGED
-    return Outcome.MOSTLY_PASSES if findings or coverage.unjudged else Outcome.PASSES
+        return RetestResult.UNJUDGED
+    return RetestResult.MOSTLY_PASSES if findings or coverage.unjudged else RetestResult.PASSES

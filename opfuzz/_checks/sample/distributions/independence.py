@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opfuzz._checks.sample.laws.events import Array, Events, Families
+from opfuzz._checks.sample.distributions.events import Array, Events, Families
 from opfuzz._core.findings import Kind
 
 _MAX_DRAWS, _MIN_CALLS = 2**15, 4

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from opfuzz._checks.sample.laws.events import Array, Events, Families, events
+from opfuzz._checks.sample.distributions.events import Array, Events, Families, events
 
 # Entries are grouped by -log2 of their probability, up to this.
 _MAX_RARITY = 40
