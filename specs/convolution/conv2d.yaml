@@ -24,3 +24,13 @@ known:
     device: cpu
     torch: 2.11..2.14
     when: stride > W
+  - reason: With groups, dilation and channels last, oneDNN's backward is wrong on wide images.
+    check: [gradient, memory]
+    of: [weight, weight.grad]
+    kind: [values, nonfinite, poison]
+    dtypes: [bfloat16]
+    device: cpu
+    torch: 2.11..2.14
+    when: >-
+      groups > 1 and dilation > 1 and stride == 1 and upstream[0].shape[-1] > 28
+      and (x.stride(1) < x.stride(2) or weight.stride(1) < weight.stride(2))
