@@ -45,8 +45,13 @@ class Probe:
     def __post_init__(self) -> None:
         self._rng = random.Random(self.index)
         self._uses: Counter[int] = Counter()
-        self._pattern = _PATTERNS[self.index % len(_PATTERNS)]
-        self.has_half &= self.crosses_jumps or self.index % 4 != 3
+        # Every fourth probe has no half-precision noise. Those are numbered among themselves, so
+        # that a kernel in half precision gets all the room that one in float32 would.
+        is_float32 = self.index % 4 == 3 and not self.crosses_jumps
+        is_apart = is_float32 and self.has_half and self.rounding.precision.half
+        self._turn = self.index // 4 if is_apart else self.index
+        self.has_half &= not is_float32
+        self._pattern = _PATTERNS[self._turn % len(_PATTERNS)]
         # A large error can hide a small one's effect, so some probes skip half of the errors.
         self._skips = self.index > 4 and self.index % 5 == 0 and not self.crosses_jumps
 
@@ -105,8 +110,8 @@ class Probe:
         is_reused = flow.reads[value.storage] > 1 and not flow.origins[value].is_state
         if is_reused and not self.crosses_jumps and (step.is_backward or not is_half):
             self._uses[value.storage] += 1
-            is_odd = (self._uses[value.storage] + self.index) % 2
-            share = 1.5 * is_odd if self.index < _NONZERO_PROBES else self._rng.uniform(0, 1.6)
+            is_odd = (self._uses[value.storage] + self._turn) % 2
+            share = 1.5 * is_odd if self._turn < _NONZERO_PROBES else self._rng.uniform(0, 1.6)
             own = value.data.lerp(operand, share)
             operand = own if self.rounding.is_finite(value) else own.where(own.isfinite(), operand)
         if step.is_pointwise:
@@ -154,7 +159,7 @@ class Probe:
 
     def _uniform(self, shape: torch.Size) -> Tensor:
         strides, count = _strides(shape, self._pattern)
-        avoids_zero = self.index < _NONZERO_PROBES or self.crosses_jumps
+        avoids_zero = self._turn < _NONZERO_PROBES or self.crosses_jumps
         table = (
             _tiled(avoids_zero, (count // _TABLE_SIZE).bit_length())
             if count > _TABLE_SIZE

@@ -194,3 +194,13 @@ def test_a_half_sum_that_cancels_may_be_off_by_a_few_subnormal_steps(steps, is_h
     """)
     verdict = judge(case_of("float16", x=[[2.0**-20, -(2.0**-20)]], w=[[1.0], [1.0]]))
     assert identities(verdict) == ([] if is_honest else [("reference", "out", "values")])
+
+
+@pytest.mark.parametrize(("scale", "is_honest"), [(1, True), (1.25, False)])
+def test_a_half_backward_gets_the_room_of_a_float32_one(scale, is_honest):
+    """It computes logits of 30,000 again, in float32, and two rows then err in opposite ways."""
+    v = f"v * {scale} - v.detach() * {scale - 1}" if scale != 1 else "v"
+    op = f"F.scaled_dot_product_attention(q, k, {v}, is_causal=True)"
+    judge = judge_of(load_spec(ROOT / "specs/attention/attention_causal.yaml", op))
+    found = identities(judge(store.load(FILE.parent / "cases/recomputed_logits")))
+    assert found == ([] if is_honest else [("gradient", "v", "values")])
