@@ -171,6 +171,11 @@ class DeviceFull(Problem):
 
 
 @dataclass(frozen=True)
+class NeedsNewWorker:
+    """In place of a reply: another spec's code has changed torch in this worker."""
+
+
+@dataclass(frozen=True)
 class DeviceIndex:
     """Sent to a worker before its job: which of several devices is its own."""
 

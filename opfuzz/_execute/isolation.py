@@ -44,6 +44,16 @@ def snapshot_torch() -> None:
     _startup = _Snapshot()
 
 
+def has_torch_changed() -> bool:
+    """Since the snapshot. Looking undoes patches, so a changed process is of no further use."""
+    assert _startup
+    return (
+        any(namespace.undo_patches() for namespace in _startup.all)
+        or [setting.read() for setting in GLOBAL_SETTINGS] != _startup.settings
+        or torch.library._impls != _startup.kernels
+    )
+
+
 class Isolation:
     """The constructor imports the spec's code, and records and undoes what that changes."""
 

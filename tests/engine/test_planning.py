@@ -50,7 +50,7 @@ def test_a_run_with_narrowed_dims_and_a_known_failure_that_has_gone(tmp_path):
     flags = "--cases", 4, "--dim", "N=5..9", "--verbose"
     ran = opfuzz(tmp_path, "run", "old.yaml", "new.yaml", *flags)
     assert ran.result("old")["expected"] == ["still there", "gone"]
-    assert ran.out.count("may no longer fail") == 1 and "may no longer fail: gone" in ran.out
+    assert ran.out.count("may be fixed") == 1 and "may be fixed: gone" in ran.out
     assert ran.failure("new")["shapes"] == {"x": [5]} and "spare  None" in ran.out
     typo = opfuzz(tmp_path, "run", "old.yaml", "--dim", "n=5")
     assert typo.code == 2 and "Did you mean 'N'" in typo.err

@@ -158,6 +158,7 @@ def test_in_a_run(tmp_path):
     write(tmp_path / "shim.py", shim)
     for name, (code, reference) in {
         "patched": CHEATS["function"],
+        # The worker that makes its values also gets the specs after it.
         "custom_values": ("F.silu = op = fast\nshape = lambda x: x", SILU),
         "inference": (f"mode = torch.inference_mode()\nmode.__enter__(){WRONG_BACKWARD}", SILU),
         "kernel": (

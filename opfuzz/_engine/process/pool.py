@@ -19,6 +19,7 @@ from opfuzz._engine.messages import (
     DeviceFull,
     DeviceIndex,
     Job,
+    NeedsNewWorker,
     Problem,
     SearchStarted,
     Stop,
@@ -155,7 +156,10 @@ class Pool:
                 self.slots = [*(other for other in self.slots if other is not slot), Slot()]
                 reply = Problem("a worker process died outside the op. Is memory short?")
             slot.is_searching = isinstance(reply, SearchStarted)
-            if isinstance(reply, DeviceFull) and len(self._processes) > 1:
+            if isinstance(reply, NeedsNewWorker):
+                self._processes.pop(slot).connection.close()
+                self.submit(slot, job)
+            elif isinstance(reply, DeviceFull) and len(self._processes) > 1:
                 self._waiting.append(job)
                 self._processes.pop(slot).connection.close()
                 self.slots = [*self._processes]

@@ -16,6 +16,7 @@ from opfuzz._engine.messages import (
     DeviceFull,
     DeviceIndex,
     Job,
+    NeedsNewWorker,
     Problem,
     Reply,
     SearchStarted,
@@ -25,6 +26,7 @@ from opfuzz._engine.sandbox.forking import fork, preload
 from opfuzz._engine.sandbox.host import Host, Stopped
 from opfuzz._engine.sandbox.sandbox import Sandbox
 from opfuzz._execute import device as devices
+from opfuzz._execute import isolation
 from opfuzz._load.load import load_spec
 from opfuzz._spec.limits import Limits
 
@@ -36,6 +38,8 @@ def serve(supervisor: Connection) -> None:
             match supervisor.recv():
                 case DeviceIndex(kind, index):
                     devices.hide_other_devices(kind, index)
+                case Job() as job if worker.is_unfit_for(job):
+                    supervisor.send(NeedsNewWorker())
                 case Job() as job:
                     supervisor.send(worker.do(job))
     worker.close()
@@ -45,7 +49,14 @@ class Worker:
     def __init__(self, host: Host, on_search: Callable[[], None] = lambda: None) -> None:
         self._host, self._on_search = host, on_search
         self._sandbox: Sandbox | None = None
+        self._target: Target | None = None
         self._load = functools.lru_cache(maxsize=32)(load_spec)
+
+    def is_unfit_for(self, job: Job[Any]) -> bool:
+        """A spec's own `values` run in the worker, and what they do to torch must end with it."""
+        if self._target is None or isinstance(job, Describe) or job.setup[0] == self._target:
+            return False
+        return isolation.has_torch_changed()
 
     def do(self, job: Job[Reply]) -> Reply | Problem | None:
         try:
@@ -71,6 +82,7 @@ class Worker:
         self._host.close()
 
     def _sandbox_for(self, target: Target, judging: Judging, limits: Limits) -> Sandbox:
+        self._target = target
         spec, sandbox = self._load(target.path, target.op, limits, target.given), self._sandbox
         if (
             not sandbox
