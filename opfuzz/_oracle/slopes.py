@@ -72,8 +72,7 @@ def compare(line: Line, centre: Tensor, claimed: ClaimedSlope) -> Estimate:
     def matches(diff: _Difference) -> bool:
         return abs(diff.slope - claimed.slope) <= _ERRORS * diff.error + slack
 
-    # Two kinks close together, as of a narrow clamp, show only at the finer steps.
-    if any(_is_kink(*pair) for pair in itertools.pairwise([best, *finer])):
+    if finer and _is_kink(best, finer[0], 2.0):
         return Estimate("kink")
     if matches(best):
         return _smooth_or_stepped(best, is_staircase=any(diff.size == 0 for diff in finer))
@@ -87,11 +86,15 @@ def compare(line: Line, centre: Tensor, claimed: ClaimedSlope) -> Estimate:
     has_detail = any(r.error * r.step > 256 * best.error * best.step for r in finer[:-1])
     if (is_staircase and claimed.is_between_jumps) or has_detail or any(map(matches, as_precise)):
         return Estimate("unclear")
+    # Two kinks close together, as of a narrow clamp, show only at the finer steps. Noise rules
+    # there too, so the bend must stay nearly the same.
+    if any(_is_kink(*pair, 1.1) for pair in itertools.pairwise(finer)):
+        return Estimate("kink")
     return Estimate("wrong", best.slope, _ERRORS * best.error + slack, best.step)
 
 
-def _is_kink(diff: "_Difference", finer: "_Difference") -> bool:
-    return diff.bend > _ERRORS * diff.error and 0.5 < finer.bend / diff.bend < 2
+def _is_kink(diff: "_Difference", finer: "_Difference", factor: float) -> bool:
+    return diff.bend > _ERRORS * diff.error and 1 / factor < finer.bend / diff.bend < factor
 
 
 def _smooth_or_stepped(diff: "_Difference", is_staircase: bool) -> Estimate:

@@ -211,3 +211,11 @@ def test_a_wrong_gradient_through_the_maximum_of_computed_values_fails(peak):
     judge = judge_of(spec(formula("x + (x - x.detach()) / 10"), formula("x")))
     verdict = judge(case_of(x=[[1.0, 2.0, 4.0], [-3.0, 0.5, 7.0]]))
     assert identities(verdict) == [("gradient", "x", "values")]
+
+
+def test_a_step_off_a_kink_may_leave_the_references_domain():
+    """The matrix is positive definite only while x is within 0.001 of the kink at 1."""
+    op = "torch.linalg.cholesky((1e-3 - (x - 1).abs()).diag()).diag() + (x - 1).relu()"
+    judge = judge_of(f"op: {op}\ninputs: {{x: {{shape: [4]}}}}")
+    verdict = judge(case_of(x=[1.0] * 4, upstream=[1.0] * 4))
+    assert not verdict.findings and "finite differences" in verdict.coverage.not_run
