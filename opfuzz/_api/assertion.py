@@ -154,7 +154,7 @@ def _why_unjudged(verdict: Verdict) -> str | None:
     for check, (elements, unjudged) in coverage.checks.items():
         if 2 * unjudged > elements:
             names, why = coverage.excuses_text(), " ".join(sorted(coverage.notes))
-            why = f"In all checks there are {coverage.unjudged}{names}. {why}" if names else why
+            why = f"Unjudged in all checks: {coverage.unjudged}{names}. {why}" if names else why
             why = why.strip() or "Overflow or rounding may explain them."
             return f"the {check} check left {unjudged} of {elements} elements unjudged. {why}"
     return None if coverage.checks else "no check applies to it."

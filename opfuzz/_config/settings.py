@@ -34,7 +34,7 @@ class Judging:
         30.0,
         float,
         "TIME",
-        "The most that one call of the op may take. [default: 30]",
+        "The most that one call of the op may take. [default: 30s]",
         span=_POSITIVE,
     )
     # In bytes.
@@ -109,7 +109,7 @@ class Settings:
         30.0,
         float,
         "TIME",
-        "The most that shrinking one failure may take. [default: 30]",
+        "The most that shrinking one failure may take. [default: 30s]",
         span=_POSITIVE,
     )
     fail_fast: bool = switch("Stop at the first failure.")

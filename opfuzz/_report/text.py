@@ -39,7 +39,7 @@ def result_detail(result: Result) -> str:
     coverage = result.coverage
     parts = [plural(result.cases, "case")] if result.cases else []
     if result.saved_cases:
-        parts.append(f"{result.saved_cases} saved")
+        parts.append(f"{result.saved_cases} from the corpus")
     if coverage.draw_counts.draws:
         parts.append(_volume(coverage.draw_counts, is_clean=result.is_clean))
     elif result.status in PASSING and (evidence := _evidence(coverage.evidence)):
@@ -140,7 +140,7 @@ def _also(related: Sequence[Finding]) -> Iterator[str]:
 def subjects(findings: Sequence[Finding]) -> str:
     parts = list(dict.fromkeys(_subject(f) for f in findings if not f.is_about_gradient))
     if names := dict.fromkeys(f.subject for f in findings if f.is_about_gradient):
-        parts.append(f"the gradient of {', '.join(names)}")
+        parts.append(f"the gradient{'s' * (len(names) > 1)} of {', '.join(names)}")
     return "; ".join(parts)
 
 
