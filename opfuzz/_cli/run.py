@@ -18,7 +18,6 @@ from opfuzz._cli.common import (
     with_options,
 )
 from opfuzz._cluster.merge import add_to_corpus, merge_reports
-from opfuzz._cluster.on_dask import Cluster
 from opfuzz._config.configure import settings_of
 from opfuzz._config.option import FrontEnd
 from opfuzz._config.options import offered
@@ -75,6 +74,8 @@ def run(
                 for event in runs.run(targets, settings, report, is_interrupted):
                     printer.show(event)
             else:
+                from opfuzz._cluster.on_dask import Cluster
+
                 with contextlib.closing(Cluster(scheduler, is_interrupted)) as cluster:
                     report = cluster.run(
                         targets, settings, ship or (), given["workers"], screen.progress

@@ -5,8 +5,6 @@ import sys
 import time
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
-from rich.table import Column
 from rich.text import Text
 
 from opfuzz._report.escape import visible
@@ -32,20 +30,30 @@ class Screen:
         self._last_line = time.monotonic()
         is_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
         self._is_live = self._console.is_interactive and sys.stdout.isatty() and not is_ci
-        activity = Column(no_wrap=True, overflow="ellipsis", ratio=1)
-        self._progress = Progress(
-            BarColumn(bar_width=20),
-            TaskProgressColumn(),
-            TimeElapsedColumn(),
-            TextColumn("{task.description}", markup=False, table_column=activity),
-            console=self._console,
-            transient=True,
-            expand=True,
-        )
-        self._task = self._progress.add_task("starting", total=1)
 
     def __enter__(self) -> "Screen":
         if self._is_live:
+            # Slow to import, and only a terminal needs it.
+            from rich.progress import (
+                BarColumn,
+                Progress,
+                TaskProgressColumn,
+                TextColumn,
+                TimeElapsedColumn,
+            )
+            from rich.table import Column
+
+            activity = Column(no_wrap=True, overflow="ellipsis", ratio=1)
+            self._progress = Progress(
+                BarColumn(bar_width=20),
+                TaskProgressColumn(),
+                TimeElapsedColumn(),
+                TextColumn("{task.description}", markup=False, table_column=activity),
+                console=self._console,
+                transient=True,
+                expand=True,
+            )
+            self._task = self._progress.add_task("starting", total=1)
             self._progress.start()
         return self
 
