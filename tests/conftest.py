@@ -33,3 +33,16 @@ pytest.register_assert_rewrite("helpers")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--in-process", action="store_true", help="Skip tests that start opfuzz anew.")
+
+
+def pytest_configure(config):
+    def skip_at_a_new_process(event, arguments):
+        if event == "os.fork" or (event == "subprocess.Popen" and sys.executable in arguments[1]):
+            pytest.skip("starts a process")
+
+    if config.getoption("in_process"):
+        sys.addaudithook(skip_at_a_new_process)
