@@ -5,6 +5,7 @@ Each error here is the size of a probe's noise. The rule allows 16 times what th
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch
@@ -15,7 +16,7 @@ from opfuzz._core.formats import FLOAT32, Format
 from opfuzz._oracle import aten, scans
 from opfuzz._oracle.flow import CONSTANT, HALF, flow_of
 from opfuzz._oracle.precision import Precision, is_representable
-from opfuzz._oracle.sums import Terms, finite_size, terms_of
+from opfuzz._oracle.sums import Terms, finite_size, flattened_counts, terms_of
 from opfuzz._oracle.tape import Step, Tape, Value
 
 T = TypeVar("T")
@@ -78,7 +79,14 @@ class Rounding:
 
     @_cached
     def terms(self, step: Step) -> list[Terms]:
-        return terms_of(step)
+        terms = terms_of(step)
+        if step.is_sum and (count := self._flattened_counts.get(step, 0)) > 0:
+            return [replace(own, count=max(float(own.count), count)) for own in terms]
+        return terms
+
+    @functools.cached_property
+    def _flattened_counts(self) -> dict[Step, float]:
+        return flattened_counts(self.tape, self.flow)
 
     @_cached
     def of_source(self, value: Value, same_formula: bool) -> Tensor | None:

@@ -1,5 +1,6 @@
 """Principle 2: a reduction may be in any order. This measures the terms of each sum."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,12 +9,15 @@ from torch import Tensor
 
 from opfuzz._core.case import widen
 from opfuzz._oracle import aten
-from opfuzz._oracle.tape import Step
+from opfuzz._oracle.flow import CONSTANT, Flow
+from opfuzz._oracle.tape import Step, Tape
 
 # Shorter sums are covered by the size of their terms alone.
 _LONG, _VERY_LONG = 32, 1024
 # The same for a convolution or a scatter, where each partial sum costs another call.
 _LONG_SCATTER = 128
+# Sums that may be nested in each other, and computed as one.
+_FLATTENED = ("sum", "mean", "mm", "bmm", "mv", "dot")
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,40 @@ def terms_of(step: Step) -> list[Terms]:
         for halves in _half_sums(step):
             results = [peak.maximum(half) for peak, half in zip(results, halves)]
     return [Terms(*own) for own in zip(sizes, counts, results)]
+
+
+def flattened_counts(tape: Tape, flow: Flow) -> dict[Step, float]:
+    """For each sum of sums, how many terms it has as one flat sum, which a kernel may compute.
+
+    That holds for plain sums, and for matmuls with constant weights, as in a separable filter.
+    """
+    # By storage: the sums that led to it, innermost first.
+    chains: dict[int, list[Step]] = {}
+    counts = {}
+    for step in tape.steps:
+        data = [value for value in step.floats if flow.origins[value].width != CONSTANT]
+        if len(data) != 1 or not step.results:
+            continue
+        chain = chains.get(data[0].storage, [])
+        if step.name in _FLATTENED:
+            chain = [*chain, step]
+            if len(chain) > 1:
+                most = max(value.data.numel() for value in chain[0].floats)
+                counts[step] = min(math.prod(_nonzero_terms(own, flow) for own in chain), most)
+        chains[step.results[0].storage] = chain if step.name in (*_FLATTENED, "clone") else []
+    return counts
+
+
+def _nonzero_terms(step: Step, flow: Flow) -> float:
+    """The most that any one result adds up."""
+    operands = [
+        (v.data != 0 if flow.origins[v].width == CONSTANT else torch.ones(v.layout[0])).to(v.data)
+        for v in step.operands
+    ]
+    if step.name == "mean":
+        return operands[0].numel() / max(step.results[0].data.numel(), 1)
+    counts = step.call(operands)[0].abs()
+    return float(counts.max()) if counts.numel() else 0.0
 
 
 def _half_sums(step: Step) -> Iterator[list[Tensor]]:

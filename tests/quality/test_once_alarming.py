@@ -204,3 +204,15 @@ def test_a_half_backward_gets_the_room_of_a_float32_one(scale, is_honest):
     judge = judge_of(load_spec(ROOT / "specs/attention/attention_causal.yaml", op))
     found = identities(judge(store.load(FILE.parent / "cases/recomputed_logits")))
     assert found == ([] if is_honest else [("gradient", "v", "values")])
+
+
+@pytest.mark.parametrize(("scale", "is_honest"), [(1, True), (1.0002, False)])
+def test_a_sum_of_sums_may_be_one_long_sum(scale, is_honest):
+    """The reference adds 16 columns and then 31 rows. The kernel adds 496 equal terms in turn."""
+    x = f"x * {scale} - x.detach() * {scale - 1}"
+    op = f"F.interpolate({x}, size, mode='bilinear', align_corners=align_corners)"
+    judge = judge_of(load_spec(ROOT / "specs/interpolation/interpolate_bilinear.yaml", op))
+    sizes = {"B": 1, "C": 1, "H": 1, "W": 1, "OutH": 31, "OutW": 16}
+    upstream, x = torch.full((1, 1, 31, 16), 1.1462891), torch.zeros(1, 1, 1, 1)
+    verdict = judge(case_of("float32", sizes, upstream, x=x, size=(31, 16), align_corners=True))
+    assert identities(verdict) == ([] if is_honest else [("gradient", "x", "values")])
