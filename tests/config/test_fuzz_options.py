@@ -1,28 +1,30 @@
 """Options of `fuzz()` take effect."""
 
-import re
 import time
+from unittest.mock import create_autospec
 from xml.etree import ElementTree
 
 import pytest
 import torch
 
 import opfuzz
+from opfuzz._checks.sample import frequencies
 
 COPY = {"reference": "x", "dtypes": ["float32"], "inputs": {"x": {"shape": [2], "range": "1..2"}}}
 HERE = {"cases": 3, "seed": 0, "device": "cpu", "isolate": False}
 
 
-def test_a_lower_level_needs_more_draws_to_raise_an_alarm():
+@pytest.mark.parametrize("level", [0.1, 1e-100])
+def test_the_level_reaches_the_test_of_frequencies(level, monkeypatch):
     coin = COPY | {"checks": {"sample": {"follows": "scipy.stats.bernoulli(0.5 + 0 * x)"}}}
     del coin["reference"]
-
-    def draws(level):
-        options = HERE | {"level": level, "shrink_time": 0.01, "fail_fast": True}
-        (failure,) = opfuzz.fuzz(lambda x: (torch.rand(2) < 0.8).float(), coin, **options).failures
-        return int(re.search(r"of ([\d,]+) draws", failure.message)[1].replace(",", ""))
-
-    assert draws(1e-100) > draws(0.1)
+    # How many draws an alarm takes depends on the clock, so the level itself is watched.
+    check = create_autospec(frequencies.check, side_effect=frequencies.check)
+    monkeypatch.setattr(frequencies, "check", check)
+    options = HERE | {"level": level, "shrink_time": 0.01, "fail_fast": True}
+    (failure,) = opfuzz.fuzz(lambda x: (torch.rand(2) < 0.8).float(), coin, **options).failures
+    assert failure.check == "sample"
+    assert {call.args[3] for call in check.call_args_list} == {level}
 
 
 def test_memory():
