@@ -94,14 +94,18 @@ class _Group:
             # Noise explains neither a NaN nor a wrong integer.
             if not any(c.has_wrong_number for c in self.comparisons.values()):
                 return
-            results = Probe(self.rounding, self._probes).run()
-            if results is None:
+            # Errors may cancel to first order, as a mean's does in a variance. So some late probes,
+            # which have only float32's noise, make it as large as is allowed.
+            is_full_size = self._probes >= _PROBES_IF_FAR_OFF and self._probes % 4 == 3
+            gain = MARGIN if is_full_size else 1
+            results = Probe(self.rounding, self._probes, gain).run()
+            if results is None and not is_full_size:
                 # If the replay fails without noise too, that is a bug in opfuzz, and this raises
                 # it.
                 self.tape.replay(Probe(self.rounding, 0, gain=0.0))
             for comparison, exact, probed in self._paired(results):
-                comparison.allow_move(distance(probed, exact), MARGIN)
-            if results and self.tape.gradients_of and scans.is_scan(self.tape):
+                comparison.allow_move(distance(probed, exact), MARGIN / gain)
+            if results and not is_full_size and self.tape.gradients_of and scans.is_scan(self.tape):
                 self._running_sums(results)
             self._probes += 1
 

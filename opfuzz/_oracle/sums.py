@@ -38,11 +38,11 @@ class Terms:
 
         Errors add up as a random walk, even if the terms are sorted or split by sign. If the
         partial sums grow faster than with random signs, similar terms may all round in the same
-        direction.
+        direction. After one large term, each of them rounds a partial sum as large as the peak.
         """
         root = self.count**0.5
         drift = (self.peak - 3 * self.size / (root + 1)).clamp(min=0)
-        return self.size * (1 / 2 + root / 24) + drift * self.bias * (self.count / 32)
+        return self.size * (1 / 2 + root / 24) + drift * self.bias * (self.count / 16)
 
 
 def finite_size(tensor: Tensor) -> Tensor:

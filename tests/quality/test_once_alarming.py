@@ -216,3 +216,29 @@ def test_a_sum_of_sums_may_be_one_long_sum(scale, is_honest):
     upstream, x = torch.full((1, 1, 31, 16), 1.1462891), torch.zeros(1, 1, 1, 1)
     verdict = judge(case_of("float32", sizes, upstream, x=x, size=(31, 16), align_corners=True))
     assert identities(verdict) == ([] if is_honest else [("gradient", "x", "values")])
+
+
+@pytest.mark.parametrize(("dropped", "is_honest"), [(0, True), (1, False)])
+def test_equal_terms_after_a_large_one_all_round_the_same_way(dropped, is_honest):
+    judge = judge_of(f"""
+        op: x.scatter_add(0, index[{dropped}:], src[{dropped}:])
+        reference: x.scatter_add(0, index, src)
+        checks: {{gradient: false}}
+        inputs: {{x: {{shape: [1]}}, index: {{shape: [317], dtype: int64}}, src: {{shape: [317]}}}}
+    """)
+    index, src = torch.zeros(317, dtype=torch.long), [-0.00028353278] * 317
+    found = identities(judge(case_of(x=[4.5], index=index, src=src)))
+    assert found == ([] if is_honest else [("reference", "out", "values")])
+
+
+@pytest.mark.parametrize(("offset", "is_honest"), [(1e-3, True), (2e-2, False)])
+def test_a_means_error_moves_a_variance_to_second_order(offset, is_honest):
+    """Adding these 4,096 nearly equal values in turn can put their mean off by 1e-3."""
+    judge = judge_of(f"""
+        op: (x - (x.mean() + {offset})).square().mean()
+        reference: (x - x.mean()).square().mean()
+        checks: {{gradient: false}}
+        inputs: {{x: {{shape: [4096]}}}}
+    """)
+    found = identities(judge(case_of(x=torch.linspace(-19.8664, -19.8654, 4096))))
+    assert found == ([] if is_honest else [("reference", "out", "values")])
