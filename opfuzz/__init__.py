@@ -1,7 +1,8 @@
 """A property-based fuzzer for GPU ops.
 
-The names in `__all__` are public, as are the `opfuzz` command, the pytest plugin, the spec format
-and the JSON reports. Modules whose names start with an underscore change without notice.
+The names in `__all__` are public, as are `opfuzz.lowbit`, the `opfuzz` command, the pytest plugin,
+the spec format and the JSON reports. Modules whose names start with an underscore change without
+notice.
 """
 
 import importlib

@@ -1,5 +1,6 @@
 """Ways to write specs, and to run opfuzz on them in this process or as a command."""
 
+import ast
 import json
 import math
 import subprocess
@@ -9,6 +10,7 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
 import torch
 
 from opfuzz._config.settings import Judging
@@ -18,6 +20,7 @@ from opfuzz._core.layouts import lay_out
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
 from opfuzz._judge.judge import Judge
+from opfuzz._judge.script import scripts
 from opfuzz._load.load import load_spec
 from opfuzz._shrink.shrinker import Shrinker
 from opfuzz._shrink.stages import shrink_case
@@ -99,6 +102,18 @@ def shrunk_failure(spec, dtype="float32"):
     shrinker = Shrinker(judge.spec, verdict.case, verdict.findings[0], test)
     assert shrink_case(shrinker, math.inf)
     return shrinker
+
+
+def assert_script_tells(text, wrong, right):
+    """The script that is exported for the wrong op fails, and passes with the right one."""
+    judge = judge_of(f"op: {wrong}{text}")
+    verdict = first_failure(judge.spec, judge.spec.dtypes[0])
+    script = scripts(judge, verdict.case, verdict.findings[0], Path.cwd())[0]
+    with pytest.raises((AssertionError, IndexError)):
+        exec(script, {})
+    head, written, tail = script.partition(f"return {ast.unparse(ast.parse(wrong))}")
+    assert written
+    exec(f"{head}return {right}{tail}", {})
 
 
 def identities(verdict):

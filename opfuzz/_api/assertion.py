@@ -128,7 +128,7 @@ def _case(spec: Spec, values: Mapping[str, Any], drawn: Inputs | None) -> Case:
     if old and (old.shapes, old.dtype) == (case.shapes, case.dtype) and {*old.dims} >= {*spec.dims}:
         # A saved case may need its upstream gradients, its RNG state or the calls before it.
         return replace(old, inputs=inputs)
-    return replace(case, dims=infer_dims(spec, case.shapes, case.sizes))
+    return replace(case, dims=infer_dims(spec, case.shapes, case.sizes_with(spec.sizing)))
 
 
 def _operand(tensor: Tensor) -> Operand:

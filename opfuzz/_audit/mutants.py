@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opfuzz._core.case import is_inexact
+from opfuzz._core.case import Frozen, is_float8, is_inexact
 from opfuzz._core.formats import format_of
 from opfuzz._execute import rng
 from opfuzz._execute.results import rebuild
@@ -69,8 +69,20 @@ def _change_outputs(spec: Spec, change: Change, op: Op, values: Values) -> Any:
     result = op(values)
     for name, tensor in spec.tensors.items():
         if tensor.mutated == "output" and result is None:
-            values[name].copy_(change(values[name]))
-    return rebuild(result, lambda leaf: change(leaf) if isinstance(leaf, Tensor) else leaf)
+            values[name].copy_(_changed(change, values[name]))
+    return rebuild(
+        result, lambda leaf: _changed(change, leaf) if isinstance(leaf, Tensor) else leaf
+    )
+
+
+def _changed(change: Change, output: Tensor) -> Tensor:
+    if not is_float8(output.dtype):
+        return change(output)
+    # No smaller error of scale could show in float8.
+    wide = output.float()
+    return (wide * 0.5 if getattr(change, "func", None) is _scaled else change(wide)).to(
+        output.dtype
+    )
 
 
 def _change_inputs(names: list[str], change: Change, op: Op, values: Values) -> Any:
@@ -158,6 +170,7 @@ def _without(name: str, op: Op, values: Values) -> Any:
 
 
 def _hard_code(spec: Spec, name: str, op: Op, values: Values) -> Any:
-    options = sizes.scalar_options(spec.scalars[name], values)
+    tensors = {other: Frozen.of(values[other].cpu()) for other in spec.sizing}
+    options = sizes.scalar_options(spec.scalars[name], values | tensors)
     first = options.low if isinstance(options, sizes.Interval) else options[0]
     return op(values | {name: first})

@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -35,6 +35,27 @@ class Operand:
         if not self.values.numel():
             return self.offset
         return self.offset + 1 + sum((n - 1) * s for n, s in zip(self.shape, self.strides))
+
+
+@dataclass(frozen=True)
+class Frozen:
+    """A tensor's values, in a form that can be compared and hashed as a dim's can."""
+
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    data: bytes = field(repr=False)
+
+    @classmethod
+    def of(cls, values: Tensor) -> "Frozen":
+        return cls(values.dtype, tuple(values.shape), as_bytes(values).numpy().tobytes())
+
+    def tensor(self) -> Tensor:
+        values = torch.empty(self.shape, dtype=self.dtype)
+        as_bytes(values).numpy()[:] = np.frombuffer(self.data, np.uint8)
+        return values
+
+    def widened(self) -> Tensor:
+        return widen(self.tensor())
 
 
 @dataclass(frozen=True)
@@ -111,6 +132,11 @@ class Case:
         """The dims and scalars, which are what shapes and ranges depend on."""
         return self.dims | {n: v for n, v in self.inputs.items() if not isinstance(v, Operand)}
 
+    def sizes_with(self, names: Collection[str]) -> dict[str, Any]:
+        """With the values of these tensors, as a size may depend on those."""
+        tensors = self.tensors.items() if names else ()
+        return self.sizes | {n: Frozen.of(o.values) for n, o in tensors if n in names}
+
     @property
     def shapes(self) -> dict[str, list[int]]:
         return {name: list(operand.shape) for name, operand in self.tensors.items()}
@@ -163,6 +189,20 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 def is_inexact(tensor: Tensor) -> bool:
     return tensor.dtype.is_floating_point or tensor.dtype.is_complex
+
+
+def is_float8(dtype: torch.dtype) -> bool:
+    return dtype.itemsize == 1 and dtype.is_floating_point
+
+
+def is_differentiable(tensor: Tensor) -> bool:
+    """Gradients are not kept in float8, though autograd would let them be."""
+    return is_inexact(tensor) and tensor.itemsize > 1
+
+
+def computable(tensor: Tensor) -> Tensor:
+    """In float32 if it is float8, which torch can store and cast, but do little else with."""
+    return tensor.float() if is_float8(tensor.dtype) else tensor
 
 
 def widen(tensor: Tensor) -> Tensor:

@@ -36,6 +36,7 @@ class Kind(StrEnum):
     TIES = "ties"
     SELECTION = "selection"
     FALSE = "false"
+    VARIES = "varies"
     # The form of a result
     STRUCTURE = "structure"
     SHAPE = "shape"
@@ -49,6 +50,8 @@ class Kind(StrEnum):
     CHANGED = "changed"
     OVERWRITTEN = "overwritten"
     POISON = "poison"
+    UNUSED = "unused"
+    OTHER_SLOTS = "other slots"
     # Indices and draws
     RANGE = "range"
     REPEAT = "repeat"
@@ -70,7 +73,7 @@ class Kind(StrEnum):
 
 
 _COMPARED = Kind.VALUES, Kind.NONFINITE, Kind.POISON
-_NUMERICAL = *_COMPARED, Kind.SLOPE, Kind.FALSE, Kind.SELECTION, Kind.TIES
+_NUMERICAL = *_COMPARED, Kind.SLOPE, Kind.FALSE, Kind.VARIES, Kind.SELECTION, Kind.TIES
 _STATISTICAL = Kind.FREQUENCY, Kind.INDEPENDENCE, Kind.SEED
 
 # What any call of the op can fail with, whichever checks are on.
@@ -193,6 +196,10 @@ class Finding:
 
     @property
     def may_need_backward(self) -> bool:
+        if self.kind == Kind.UNUSED:
+            return ".grad" in self.message
+        if self.kind == Kind.OTHER_SLOTS:
+            return False
         if self.check in ("memory", "determinism"):
             return self.subject.endswith(".grad") or not self.subject.startswith("out")
         return self.is_about_gradient or self.is_exception or self.subject == "backward"

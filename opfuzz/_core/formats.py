@@ -90,13 +90,13 @@ FORMATS = (
     FLOAT32 := _float("float32", ("float", "fp32", "f32"), 32, 23, (-126, 127)),
     FLOAT16 := _float("float16", ("half", "fp16", "f16"), 16, 10, (-14, 15)),
     BFLOAT16 := _float("bfloat16", ("bf16",), 16, 7, (-126, 127)),
-    _float("float8_e5m2", None, 8, 2, (-14, 15)),
-    _float("float8_e5m2fnuz", None, 8, 2, (-15, 15)),
-    _float("float8_e4m3fnuz", None, 8, 3, (-7, 7)),
+    _float("float8_e5m2", ("e5m2",), 8, 2, (-14, 15)),
+    _float("float8_e5m2fnuz", (), 8, 2, (-15, 15)),
+    _float("float8_e4m3fnuz", (), 8, 3, (-7, 7)),
     # Its largest code is NaN.
-    replace(_float("float8_e4m3fn", None, 8, 3, (-6, 8)), min=-448.0, max=448.0),
+    replace(_float("float8_e4m3fn", ("e4m3",), 8, 3, (-6, 8)), min=-448.0, max=448.0),
     # Powers of two, without a sign.
-    replace(_float("float8_e8m0fnu", None, 8, 0, (-127, 127)), min=2.0**-127),
+    replace(_float("float8_e8m0fnu", ("e8m0",), 8, 0, (-127, 127)), min=2.0**-127),
     _complex("complex128", ("cdouble",), FLOAT64),
     _complex("complex64", ("cfloat",), FLOAT32),
     _complex("complex32", None, FLOAT16),
@@ -118,6 +118,7 @@ def _names(*families: str) -> tuple[str, ...]:
 
 # Those that a spec can name.
 FLOATS, COMPLEX, EXACT = _names("float"), _names("complex"), _names("integer", "bool")
+FLOAT8 = tuple(name for name in FLOATS if name.startswith("float8"))
 NAMES = (*FLOATS, *COMPLEX, *EXACT)
 _SPELLINGS = {name: name for name in NAMES} | {a: f.name for f in FORMATS for a in f.aliases or ()}
 # Every spelling, for a JSON Schema.

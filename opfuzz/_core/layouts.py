@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from opfuzz._core.case import Operand
+from opfuzz._core.case import Operand, same_bits
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,12 @@ def lay_out(values: Tensor, layout: str, support: str = "any") -> Operand:
         values = values.narrow(dim, 0, 1)
     values = values.expand(shape) if repeated else values
     return Operand(values.contiguous(), layout, strides, offset)
+
+
+def keeping_values(values: Tensor, layout: str, support: str) -> Operand:
+    """Contiguous, if the layout would broadcast one slice over others that differ."""
+    operand = lay_out(values, layout, support)
+    return operand if same_bits(operand.values, values) else lay_out(values, "contiguous")
 
 
 @functools.lru_cache(maxsize=1024)

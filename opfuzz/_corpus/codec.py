@@ -7,7 +7,16 @@ import torch
 from torch import Tensor
 
 from opfuzz._core import formats
-from opfuzz._core.case import Case, Operand, Plant, Skip, UpstreamPlan, dtype_name
+from opfuzz._core.case import (
+    Case,
+    Operand,
+    Plant,
+    Skip,
+    UpstreamPlan,
+    dtype_name,
+    is_float8,
+    torch_dtype,
+)
 from opfuzz._core.errors import CaseError
 from opfuzz._core.formats import Scalar
 from opfuzz._corpus.fields import Fields
@@ -25,6 +34,8 @@ def encode(case: Case, tensors: dict[str, Tensor], prefix: str = "") -> dict[str
 
     def add_tensor(key: str, values: Tensor) -> str:
         real = torch.view_as_real(values) if values.is_complex() else values
+        # Not every version of safetensors knows every float8.
+        real = real.view(torch.uint8) if is_float8(real.dtype) else real
         tensors[prefix + key] = real.clone(memory_format=torch.contiguous_format)
         return prefix + key
 
@@ -137,6 +148,8 @@ def _tensor(fields: Fields, key: str, tensors: dict[str, Tensor], dtype: str) ->
     if values is not None and dtype in formats.COMPLEX and values.shape[-1:] == (2,):
         is_pairs = values.dtype in (torch.float32, torch.float64)
         values = torch.view_as_complex(values.clone()) if is_pairs else None
+    if values is not None and dtype in formats.FLOAT8 and values.dtype == torch.uint8:
+        values = values.view(torch_dtype(dtype))
     if values is None or dtype_name(values.dtype) != dtype:
         raise fields.error(key)
     return values.clone()

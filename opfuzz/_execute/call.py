@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opfuzz._core.case import Case, Operand, is_inexact, same_bits
+from opfuzz._core.case import Case, Operand, is_differentiable, same_bits
 from opfuzz._core.errors import OpfuzzError
+from opfuzz._core.layouts import keeping_values
 from opfuzz._execute import device as devices
 from opfuzz._execute import rng
 from opfuzz._execute.caller import is_callers_interrupt
@@ -28,6 +29,7 @@ from opfuzz._execute.results import (
     rebuild,
     to_host,
 )
+from opfuzz._execute.undefined import without_undefined
 from opfuzz._generate.build import upstream_for
 from opfuzz._spec.expression import Expression
 from opfuzz._spec.model import Spec
@@ -56,6 +58,8 @@ class Outcome:
     outputs: dict[str, Any] = field(default_factory=dict)
     # Outputs that are inputs with `mutated: output`, which the op did not also return.
     buffers: tuple[str, ...] = ()
+    # By label, the input that each output was written into.
+    in_place: dict[str, str] = field(default_factory=dict)
     # By label, the device of each output that is not on the device under test.
     wrong_devices: dict[str, str] = field(default_factory=dict)
     # None when there was no backward, for the reason in `no_gradient`.
@@ -116,7 +120,8 @@ class _NonLeaf(torch.autograd.Function):
 def wants_gradient(spec: Spec, case: Case) -> list[str]:
     if "gradient" not in spec.checks:
         return []
-    return [n for n, o in case.tensors.items() if spec.tensors[n].grad and is_inexact(o.values)]
+    tensors = case.tensors.items()
+    return [n for n, o in tensors if spec.tensors[n].grad and is_differentiable(o.values)]
 
 
 def reraise_unless_op_error(error: BaseException) -> None:
@@ -158,9 +163,13 @@ class Runner:
                 return replace(plain, no_gradient=why, has_backward=False)
         return outcome
 
+    def forward(self, case: Case) -> Outcome:
+        """One call, with no input that requires grad."""
+        return self._attempt(replace(case, between=()), [])
+
     def run_for_inference(self, outcome: Outcome) -> Outcome | None:
         """Repeats the call with no input that requires grad. None if the outcome is the same."""
-        plain = self._attempt(replace(outcome.case, between=()), [])
+        plain = self.forward(outcome.case)
         is_same = (
             not plain.error
             and plain.outputs.keys() == outcome.outputs.keys()
@@ -228,7 +237,7 @@ class Runner:
 
     def written(self, values: Mapping[str, Any]) -> dict[str, Tensor]:
         """The inputs that the op writes its result into."""
-        return {n: values[n] for n, t in self.spec.tensors.items() if t.mutated == "output"}
+        return {name: values[name] for name in self.spec.written}
 
     def _on_device(self, case: Case) -> dict[str, Tensor]:
         rng.seed_all(self.device, case.seed)
@@ -301,7 +310,7 @@ class Runner:
         differentiable = {
             index: output
             for index, output in enumerate(outputs.values())
-            if isinstance(output, Tensor) and output.requires_grad
+            if isinstance(output, Tensor) and output.requires_grad and is_differentiable(output)
             # An input that a kernel overwrote without telling autograd has no usable gradient.
             if output.grad_fn not in initial_grad_fns
         }
@@ -309,9 +318,11 @@ class Runner:
         return _DeviceCall(guards, roots, result, outputs, buffers, differentiable, overruns)
 
     def _keep_outputs(self, call: _DeviceCall, outcome: Outcome) -> None:
-        for label, output in call.outputs.items():
+        for index, (label, output) in enumerate(call.outputs.items()):
             tensor = as_tensor(output)
-            outcome.outputs[label] = output if tensor is None else to_host(tensor)
+            outcome.outputs[label] = (
+                output if tensor is None else self._defined(outcome.case, index, tensor)
+            )
             if isinstance(output, Tensor) and output.device != self.device and output.dim():
                 outcome.wrong_devices[label] = str(output.device)
         copies = iter(outcome.outputs.values())
@@ -322,15 +333,26 @@ class Runner:
 
         outcome.result = rebuild(call.result, copied)
         outcome.buffers = call.buffers
+        for name in self.spec.written:
+            address = call.guards[name].tensor.data_ptr()
+            tensors = {label: t for label, t in call.outputs.items() if isinstance(t, Tensor)}
+            outcome.in_place |= {
+                label: name
+                for label, t in tensors.items()
+                if t.layout == torch.strided and t.data_ptr() == address
+            }
+
+    def _defined(self, case: Case, index: int, output: Tensor) -> Tensor:
+        return without_undefined(self.spec, case, index, to_host(output))
 
     def _interleave(self, other: Case, call: _DeviceCall, outcome: Outcome) -> None:
         """Runs another case before the backward, and notes the outputs that this overwrites."""
         # A failure of the other call is reported when that case is judged itself.
         with contextlib.suppress(OpRaised, Unreadable):
             self._forward(other, list(call.roots))
-        for label, output in call.outputs.items():
+        for index, (label, output) in enumerate(call.outputs.items()):
             if isinstance(output, Tensor) and not same_bits(
-                outcome.outputs[label], to_host(output)
+                outcome.outputs[label], self._defined(outcome.case, index, output)
             ):
                 outcome.overwritten.append(label)
 
@@ -343,6 +365,10 @@ class Runner:
             index: upstream_for(case, index, output, self.spec.layout)
             for index, output in call.differentiable.items()
         }
+        for index, operand in upstream.items():
+            values = without_undefined(self.spec, case, index, operand.values)
+            if values is not operand.values:
+                upstream[index] = keeping_values(values, operand.layout, self.spec.layout)
         outcome.case = case = replace(case, upstream=upstream)
         guards = {
             f"upstream gradient of {labels[index]}": self.guarded(operand, case)
@@ -385,7 +411,9 @@ def _describe_graph(call: _DeviceCall, outcome: Outcome) -> None:
     outcome.detached = tuple(
         index
         for index, output in enumerate(call.outputs.values())
-        if isinstance(output, Tensor) and is_inexact(output) and index not in call.differentiable
+        if isinstance(output, Tensor)
+        and is_differentiable(output)
+        and index not in call.differentiable
         if output.layout != torch.strided or output.data_ptr() not in addresses
     )
     outcome.may_mark_outputs = bool(outcome.detached) and any(

@@ -47,7 +47,9 @@ class Repeater:
         self._generators = rng.generators(self.device).items()
         self._seed_input: str | None = spec.checks["sample"].get("seed")
         if self._seed_input:
-            seeds = sizes.scalar_options(spec.scalars[self._seed_input], case.sizes)
+            seeds = sizes.scalar_options(
+                spec.scalars[self._seed_input], case.sizes_with(spec.sizing)
+            )
             if not isinstance(seeds, range) or seeds.stop - seeds.start < _MIN_SEEDS:
                 problem = f"the seed '{self._seed_input}' needs a wide range, such as 0..2**31 - 1."
                 raise spec.op.place.error(problem)

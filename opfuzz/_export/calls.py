@@ -102,7 +102,7 @@ class Calls:
     def forward(self, case: Case) -> Iterator[str]:
         yield from self.seeding(case)
         yield f"out = {self.call()}"
-        written = [self.name(n) for n, t in self.spec.tensors.items() if t.mutated == "output"]
+        written = [self.name(name) for name in self.spec.written]
         if written:
             yield f"out = ({', '.join(written)}) if out is None else out"
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from opfuzz._core.case import Case, Operand, UpstreamPlan
 from opfuzz._core.formats import Scalar
-from opfuzz._core.layouts import lay_out
+from opfuzz._core.layouts import keeping_values, lay_out
 from opfuzz._generate import styles
 from opfuzz._generate.domain import bounds_of
 from opfuzz._generate.kinds import KINDS
@@ -30,16 +30,18 @@ _SMALL_CASE = 2048
 def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
     """Unless `alone`, the memory check adds its poison, and sometimes another call of the op."""
     rng = _generator(recipe.data_seed)
-    known = dict(recipe.sizes)
+    known = dict[str, Any](recipe.sizes)
     looks = dict(zip(spec.tensors, recipe.looks))
     shapes = shapes_of(spec, recipe)
     # Values near the dtype's maximum often leave a case unjudged, so most large cases are capped.
     elements = sum(map(math.prod, shapes.values()))
     is_capped = rng.random() * elements > _SMALL_CASE and rng.random() < 0.9
     operands: dict[str, Operand] = {}
-    # Tensors that refer to another one come last.
-    for name, tensor in sorted(spec.tensors.items(), key=lambda t: bool(t[1].near or t[1].sorts)):
-        if name in shapes:
+    for name in _in_order(spec):
+        tensor = spec.tensors[name]
+        if name in spec.sizing:
+            operands[name] = keeping_values(known[name].tensor(), looks[name][1], tensor.layout)
+        elif name in shapes:
             bounds = bounds_of(tensor, recipe.dtype, known)
             source = TensorInput(name, tensor, bounds, known, operands)
             operands[name] = source.generate(rng, shapes[name], *looks[name], is_capped)
@@ -63,6 +65,15 @@ def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
             other = with_other_scalars(spec, vary(spec, recipe, "earlier", new_looks=False))
             case = replace(case, earlier=(build_case(spec, other, alone=True),))
     return case
+
+
+def _in_order(spec: Spec) -> list[str]:
+    """Tensors that are near another or sort it come last, with those that are made from them."""
+    last: list[str] = []
+    for name, tensor in spec.tensors.items():
+        custom = tensor.custom_values
+        last += [name] * bool(tensor.near or tensor.sorts or (custom and custom.names & {*last}))
+    return [name for name in spec.tensors if name not in last] + last
 
 
 class _Seed(np.random.bit_generator.ISeedSequence):
@@ -136,7 +147,7 @@ def fit(values: Tensor, shape: sizes.Shape) -> Tensor:
 
 def in_domain(spec: Spec, case: Case) -> bool:
     """Whether the spec allows the case's dims, scalars, shapes, layouts and values."""
-    known = case.sizes
+    known = case.sizes_with(spec.sizing)
     try:
         for name, dim in spec.dims.items():
             if name not in known or known[name] not in sizes.dim_options(dim, known):

@@ -3,17 +3,20 @@
 import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from opfuzz._core.case import dtype_name, torch_dtype
+from opfuzz._core.case import dtype_name, is_float8, torch_dtype
 from opfuzz._core.errors import Unsupported
 from opfuzz._core.formats import format_of
 from opfuzz._spec import sizes
+from opfuzz._spec.keys import SEGMENT_KINDS
 from opfuzz._spec.model import Spec, TensorSpec
+
+_NO_SEGMENTS = sizes.Segments(0, 0, None)
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,9 @@ class Bounds:
     also: tuple[int | float, ...]
     # For kinds that mask: the least number of unmasked entries in a row.
     unmasked: int = 1
+    # For offsets and counts, with the case's dims, one of which may be a page or a chunk.
+    segments: sizes.Segments = _NO_SEGMENTS
+    units: tuple[int, ...] = ()
 
     def is_extra(self, values: Tensor) -> Tensor:
         extra = torch.zeros_like(values, dtype=torch.bool)
@@ -71,6 +77,13 @@ def bounds_of(tensor: TensorSpec, dtype_under_test: str, known: Mapping[str, Any
         raise sizes.Empty(str(tensor.unmasked.place.error("this is larger than the last dim.")))
     if tensor.values == "distinct" and high - low + 1 < _row_length(tensor, known):
         raise sizes.Empty(str(tensor.place.error("the range has fewer values than a row holds.")))
+    if tensor.values == "unique" and high - low + 1 < math.prod(
+        sizes.shape_of(tensor.shape, known)
+    ):
+        problem = "the range has fewer values than the tensor holds. Let it grow with the shape."
+        raise sizes.Empty(str(tensor.place.error(problem)))
+    if tensor.values in SEGMENT_KINDS:
+        return _segment_bounds(tensor, known, Bounds(dtype, low, high, ()))
     extras = _extras_in(dtype, also) if also else ()
     if tensor.dtype and len(extras) < len(also):
         raise tensor.place.error(f"'also' has a value that {tensor.dtype} cannot hold.")
@@ -80,6 +93,20 @@ def bounds_of(tensor: TensorSpec, dtype_under_test: str, known: Mapping[str, Any
 def all_bounds(spec: Spec, dtype: str, known: Mapping[str, Any]) -> dict[str, Bounds]:
     """Raises Empty if some tensor has no valid values for these dims and scalars."""
     return {name: bounds_of(tensor, dtype, known) for name, tensor in spec.tensors.items()}
+
+
+def _segment_bounds(tensor: TensorSpec, known: Mapping[str, Any], bounds: Bounds) -> Bounds:
+    segments, is_offsets = sizes.segments(tensor, known), tensor.values == "offsets"
+    top = segments.total
+    top = segments.high * (_row_length(tensor, known) - 1) if top is None else top
+    if is_offsets and (bounds.low > 0 or bounds.high < top):
+        problem = f"these offsets go from 0 to {top}, and the range or the dtype does not."
+        raise tensor.place.error(f"{problem} To limit the segments, write 'lengths: 1..64'.")
+    low, high = (0, top) if is_offsets else (segments.low, min(segments.high, bounds.high))
+    units = tuple(size for size in known.values() if type(size) is int and size > 1)
+    return Bounds(
+        bounds.dtype, low, high, (), 1, replace(segments, high=min(segments.high, high)), units
+    )
 
 
 def _row_length(tensor: TensorSpec, known: Mapping[str, Any]) -> int:
@@ -92,6 +119,10 @@ def _extras_in(dtype: torch.dtype, also: list[float]) -> tuple[int | float, ...]
     if not (dtype.is_floating_point or dtype.is_complex):
         info = format_of(dtype)
         return tuple(int(v) for v in also if info.min <= v <= info.max and v == int(v))
+    if is_float8(dtype):
+        held, info = _all_values(dtype), format_of(dtype)
+        # A cast would turn the others into NaN, or into the nearest end of the range.
+        also = [v for v in also if v != v or info.min <= v <= info.max or v in held]
     rounded = torch.tensor(also, dtype=torch.float64).to(dtype.to_real()).tolist()
     return tuple(new for old, new in zip(also, rounded) if math.isinf(old) or not math.isinf(new))
 
@@ -130,6 +161,11 @@ def _check_kind(
             raise tensor.place.error(f"'values: {kind}' cannot contain {value}. Drop 'also'.")
 
 
+@functools.cache
+def _all_values(float8: torch.dtype) -> list[float]:
+    return torch.arange(256, dtype=torch.uint8).view(float8).tolist()
+
+
 @functools.lru_cache(maxsize=1024)
 def _representable(dtype: torch.dtype, low: float, high: float) -> tuple[Any, Any]:
     """Rounds both ends inwards, to finite values of the dtype."""
@@ -138,6 +174,9 @@ def _representable(dtype: torch.dtype, low: float, high: float) -> tuple[Any, An
     if not (dtype.is_floating_point or dtype.is_complex):
         # An infinite end cannot be rounded. The range is empty either way.
         return math.ceil(min(low, info.max + 1)), math.floor(max(high, info.min - 1))
+    if is_float8(dtype):
+        inside = [value for value in _all_values(dtype) if low <= value <= high]
+        return min(inside, default=math.inf), max(inside, default=-math.inf)
     wanted = torch.tensor([low, high], dtype=torch.float64)
     ends = wanted.to(dtype.to_real())
     inward = torch.tensor([math.inf, -math.inf], dtype=ends.dtype)

@@ -8,6 +8,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from opfuzz._core.case import computable
 from opfuzz._core.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, format_of
 from opfuzz._generate import styles
 from opfuzz._generate.domain import Bounds
@@ -35,9 +36,10 @@ def fill(
     near: Tensor | None,
     is_capped: bool,
 ) -> Tensor:
+    """Float8 values come in float32."""
     size = styles.rows_and_columns(shape)
     if 0 in size:
-        return torch.zeros(shape, dtype=bounds.dtype)
+        return computable(torch.zeros(shape, dtype=bounds.dtype))
     if bounds.dtype.is_complex:
         real = _floats(rng, size, bounds, style, is_capped)
         rows = torch.complex(real, _floats(rng, size, bounds, style, is_capped))
@@ -49,7 +51,7 @@ def fill(
         rows = _near(rng, rows, near, bounds)
     extras = None
     if bounds.also and rng.random() < 0.4:
-        also = torch.tensor(bounds.also, dtype=bounds.dtype)
+        also = torch.tensor(bounds.also, dtype=rows.dtype)
         extras = also[rng.choice(rng.integers(len(also), size=2), size)].reshape(size)
         at = torch.from_numpy(styles.mask(rng, size))
         rows = torch.where(at, extras, rows)
@@ -75,7 +77,7 @@ def _floats(
     real = bounds.dtype.to_real()
     if real in _NUMPY_FLOATS:
         return torch.from_numpy(values.astype(_NUMPY_FLOATS[real], copy=False))
-    return torch.from_numpy(values).to(real)
+    return computable(torch.from_numpy(values).to(real))
 
 
 def _into_range(values: styles.Array, bounds: Bounds, largest: float) -> styles.Array:

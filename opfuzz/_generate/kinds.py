@@ -10,7 +10,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from opfuzz._core.formats import format_of
-from opfuzz._generate import styles
+from opfuzz._generate import segments, styles
 from opfuzz._generate.domain import Bounds
 from opfuzz._generate.matrices import (
     are_invertible,
@@ -27,9 +27,11 @@ class ValueKind:
     impose: Callable[[Generator, Tensor, Bounds], Tensor]
     contains: Callable[[Tensor, Bounds], bool]
     # Only for structure that nearly every step of shrinking breaks.
-    repair: Callable[[Tensor], Tensor] | None = None
+    repair: Callable[[Tensor, Bounds], Tensor] | None = None
     needs_floats: bool = False
     is_matrix: bool = False
+    # Whether the whole tensor counts as one row.
+    is_flat: bool = False
     # Set if `impose` would change the extra values of `also`, which are then put in after it.
     # From a row's length, it gives the range of the kind's own values. Extras may lie outside it.
     own_range: Callable[[int], tuple[float, float]] | None = None
@@ -127,7 +129,7 @@ def _is_cdf(rows: Tensor, bounds: Bounds) -> bool:
     return _is_sorted(rows, bounds) and bool((rows >= 0).all() and (rows[:, -1] == 1).all())
 
 
-def _repair_cdf(rows: Tensor) -> Tensor:
+def _repair_cdf(rows: Tensor, bounds: Bounds) -> Tensor:
     return torch.cat([rows[:, :-1].clamp(0, 1).cummax(-1).values, torch.ones_like(rows[:, :1])], 1)
 
 
@@ -148,6 +150,10 @@ def _is_sorted(rows: Tensor, bounds: Bounds) -> bool:
 
 
 def _impose_distinct(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
+    return _moved_apart(rows, bounds)
+
+
+def _moved_apart(rows: Tensor, bounds: Bounds) -> Tensor:
     """Keeps the order of the values, and moves those that tie apart."""
     ascending, order = rows.long().sort(dim=-1, stable=True)
     steps = torch.arange(rows.shape[1])
@@ -168,12 +174,17 @@ def _is_permutation(rows: Tensor, bounds: Bounds) -> bool:
     return _are_distinct(rows, replace(bounds, low=0, high=min(rows.shape[1] - 1, bounds.high)))
 
 
-def _ranks(rows: Tensor) -> Tensor:
+def _ranks(rows: Tensor, bounds: Bounds) -> Tensor:
     return rows.argsort(dim=-1, stable=True).argsort(-1).to(rows.dtype)
 
 
 def _impose_permutation(rng: Generator, rows: Tensor, bounds: Bounds) -> Tensor:
-    return _ranks(rows).flip(-1) if rng.random() < 0.5 else _ranks(rows)
+    ranks = _ranks(rows, bounds)
+    return ranks.flip(-1) if rng.random() < 0.5 else ranks
+
+
+def _unlimited(length: int) -> tuple[float, float]:
+    return -math.inf, math.inf
 
 
 def _from_zero(length: int) -> tuple[float, float]:
@@ -193,7 +204,7 @@ KINDS = {
     "probabilities": ValueKind(
         _impose_probabilities,
         _are_probabilities,
-        repair=_normalised,
+        repair=lambda rows, bounds: _normalised(rows),
         needs_floats=True,
         own_range=_zero_to_one,
         extras_are_masked=True,
@@ -204,9 +215,12 @@ KINDS = {
     "mask": ValueKind(_impose_mask, _is_mask, own_range=_zero_to_one, extras_are_masked=True),
     "sorted": ValueKind(_impose_sorted, _is_sorted),
     "cdf": ValueKind(_impose_cdf, _is_cdf, repair=_repair_cdf, needs_floats=True),
-    "distinct": ValueKind(
-        _impose_distinct, _are_distinct, repair=_ranks, own_range=lambda n: (-math.inf, math.inf)
+    "distinct": ValueKind(_impose_distinct, _are_distinct, repair=_ranks, own_range=_unlimited),
+    "unique": ValueKind(
+        _impose_distinct, _are_distinct, repair=_moved_apart, is_flat=True, own_range=_unlimited
     ),
+    "offsets": ValueKind(segments.impose_offsets, segments.are_offsets, segments.repair_offsets),
+    "counts": ValueKind(segments.impose_counts, segments.are_counts, segments.repair_counts),
     "permutation": ValueKind(
         _impose_permutation, _is_permutation, repair=_ranks, own_range=lambda n: (0, n - 1)
     ),
@@ -222,6 +236,8 @@ def as_rows(values: Tensor) -> Tensor:
 
 
 def _batched(values: Tensor, kind: str | None) -> Tensor:
+    if KINDS[kind].is_flat:
+        return values.reshape(1, -1)
     return values.reshape(-1, *values.shape[-2:]) if KINDS[kind].is_matrix else as_rows(values)
 
 
@@ -239,7 +255,7 @@ def repair(values: Tensor, kind: str | None, bounds: Bounds) -> Tensor:
     """For a kind that has a `repair`. The extra values stay where they are."""
     repair_rows, is_extra = KINDS[kind].repair, _is_only_extra(values, kind, bounds)
     assert repair_rows
-    rows = repair_rows(as_rows(values.masked_fill(is_extra, 0)))
+    rows = repair_rows(_batched(values.masked_fill(is_extra, 0), kind), bounds)
     return torch.where(is_extra, values, rows.view(values.shape))
 
 

@@ -52,6 +52,9 @@ def _without_extremes(operand: Operand, source: TensorInput | None) -> Operand |
     given, kind = operand.values, source.tensor.values if source else None
     parts = torch.view_as_real(given.resolve_conj()) if given.is_complex() else given
     info, wide = format_of(parts.dtype), parts.double()
+    if info.bits == 8 and info.min < 0:
+        # Quantising uses all of float8's range. Only the scales, in E8M0, can be extreme.
+        return _without_nonfinite(operand, source)
     extreme = _is_extreme(wide, info.tiny)
     if kind == "logits":
         extreme &= wide != -math.inf
@@ -67,6 +70,13 @@ def _without_extremes(operand: Operand, source: TensorInput | None) -> Operand |
     wide = torch.where(replaced, new, wide)
     values = (wide.sort(-1).values if kind == "sorted" else wide).to(parts.dtype)
     return replace(operand, values=torch.view_as_complex(values) if given.is_complex() else values)
+
+
+def _without_nonfinite(operand: Operand, source: TensorInput | None) -> Operand | None:
+    wide = operand.values.double()
+    ones = source.bounds.clamp(torch.ones_like(wide)) if source else torch.ones_like(wide)
+    values = wide.where(wide.isfinite(), ones).to(operand.values.dtype)
+    return None if wide.isfinite().all() else replace(operand, values=values)
 
 
 def _is_extreme(wide: Tensor, tiny: float) -> Tensor:

@@ -10,10 +10,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
+from opfuzz._core.case import Frozen
 from opfuzz._core.formats import FLOAT64, Scalar
 from opfuzz._core.layouts import allowed_layouts
 from opfuzz._generate.domain import all_bounds
 from opfuzz._generate.styles import STYLES, UPSTREAM_STYLES
+from opfuzz._generate.tensor_input import TensorInput
 from opfuzz._spec import sizes
 from opfuzz._spec.model import Spec
 from opfuzz._spec.sizes import Empty, Interval
@@ -38,8 +42,8 @@ _RESIZE_TRIES = 20
 @dataclass(frozen=True)
 class Recipe:
     dtype: str
-    # Dims and scalars.
-    sizes: tuple[tuple[str, Scalar], ...]
+    # Dims and scalars, and the tensors that they or a shape depend on.
+    sizes: tuple[tuple[str, "Scalar | Frozen"], ...]
     # A (style, layout) pair for each tensor input, and a last one for the upstream gradients.
     looks: tuple[tuple[str, str], ...]
     data_seed: int
@@ -54,7 +58,7 @@ def make_recipe(
     spec: Spec, dtype: str, choose: Choose, caps: Mapping[str, int] | None = None
 ) -> Recipe:
     """`caps` are upper limits on dims. Raises Empty if one choice leaves a later one no option."""
-    known = _choose_sizes(spec, choose, caps or {})
+    known = _choose_sizes(spec, dtype, choose, caps or {})
     looks = _choose_looks(spec, choose)
     data_seed, op_seed = (int.from_bytes(bytes(choose(256) for _ in range(4))) for _ in range(2))
     shapes_vary = any(t.optional or t.broadcast for t in spec.tensors.values())
@@ -64,7 +68,12 @@ def make_recipe(
 
 def max_choices(spec: Spec) -> int:
     """An upper bound on how often `make_recipe` chooses."""
-    return 3 * (len(spec.dims) + sizes.MAX_FREE_DIMS) + 2 * len(spec.inputs) + 15
+    return (
+        3 * (len(spec.dims) + sizes.MAX_FREE_DIMS)
+        + 2 * len(spec.inputs)
+        + 15
+        + 3 * bool(spec.sizing)
+    )
 
 
 def layouts_of(spec: Spec, key: str | int) -> list[str]:
@@ -93,7 +102,7 @@ def for_same_graph(spec: Spec, recipe: Recipe, salt: str, is_dynamic: bool) -> R
         # torch specialises on sizes of 0 and 1.
         return int(old[name] if old[name] < 2 else _at_quantile(options, rng.random()))
 
-    for _ in range(_RESIZE_TRIES if is_dynamic else 0):
+    for _ in range(_RESIZE_TRIES if is_dynamic and not spec.sizing else 0):
         with contextlib.suppress(Empty):
             new = sizes.settle(spec, len(sizes.free_sizes(old)), pick_dim, lambda n, _: old[n])
             if _fits_same_graph(spec, new, old):
@@ -120,10 +129,17 @@ def with_other_scalars(spec: Spec, recipe: Recipe) -> Recipe:
     rng, old = random.Random(recipe.data_seed), dict[str, Any](recipe.sizes)
     rank = len(sizes.free_sizes(old))
     new = sizes.settle(
-        spec, rank, lambda name, _: old[name], lambda _, o: _at_quantile(o, rng.random())
+        spec,
+        rank,
+        lambda name, _: old[name],
+        lambda _, o: _at_quantile(o, rng.random()),
+        lambda name, _: old[name],
     )
     if sizes.input_shapes(spec, new) != sizes.input_shapes(spec, old):
         return recipe
+    for name in spec.sizing:
+        if not TensorInput.among(spec, recipe.dtype, new, name).holds(old[name].tensor()):
+            return recipe
     return replace(recipe, sizes=tuple(new.items()))
 
 
@@ -148,7 +164,9 @@ def _choose_looks(spec: Spec, choose: Choose) -> tuple[tuple[str, str], ...]:
     return (*looks, (UPSTREAM_STYLES[choose(len(UPSTREAM_STYLES))], layout(0)))
 
 
-def _choose_sizes(spec: Spec, choose: Choose, caps: Mapping[str, int]) -> dict[str, Any]:
+def _choose_sizes(
+    spec: Spec, dtype: str, choose: Choose, caps: Mapping[str, int]
+) -> dict[str, Any]:
     """Chooses a quantile for each dim and scalar, then caps dims until the case fits a budget."""
     rank = (0, 1, 1, 1, 2, 2, 2, 3, 3, 4)[choose(10)] if spec.has_free_dims else 0
     if any(t.values and t.shape == (None,) for t in spec.tensors.values()):
@@ -168,8 +186,32 @@ def _choose_sizes(spec: Spec, choose: Choose, caps: Mapping[str, int]) -> dict[s
     if exempt in spec.dims and choose(10) == 9:
         quantiles[exempt] = _TOP_QUANTILE
     caps = dict(caps)
+    at = functools.partial(_sizes_at, spec, rank, quantiles, same_as_previous, caps)
+    known = _within_budget(spec, at, caps, budget, exempt)
+    if not spec.sizing:
+        return known
+    # Tensors are filled only now that their dims are capped.
+    seed = [choose(256) for _ in range(3)]
+
+    def pick_tensor(name: str, known: Mapping[str, Any]) -> Frozen:
+        rng = np.random.default_rng([*seed, *name.encode()])
+        source = TensorInput.among(spec, dtype, known, name)
+        shape, style = sizes.shape_of(source.tensor.shape, known), str(rng.choice([*STYLES]))
+        return Frozen.of(source.generate(rng, shape, style, "contiguous", True).values)
+
+    return _within_budget(spec, functools.partial(at, pick_tensor), caps, budget, exempt)
+
+
+def _within_budget(
+    spec: Spec,
+    sizes_at: Callable[[], tuple[dict[str, Any], dict[str, int]]],
+    caps: dict[str, int],
+    budget: int,
+    exempt: str | None,
+) -> dict[str, Any]:
+    """Lowers `caps`, which `sizes_at` reads, until the case is small enough."""
     while True:
-        known, least = _sizes_at(spec, rank, quantiles, same_as_previous, caps)
+        known, least = sizes_at()
         elements = [math.prod(shape) for shape in sizes.input_shapes(spec, known).values()]
         work = math.prod(max(known[name], 1) for name in least) // WORK_PER_ELEMENT
         excess = max(*elements, work, 1) / budget
@@ -192,6 +234,7 @@ def _sizes_at(
     quantiles: Mapping[str, float],
     same_as_previous: set[str],
     caps: Mapping[str, int],
+    pick_tensor: Callable[[str, Mapping[str, Any]], Frozen] | None = None,
 ) -> tuple[dict[str, Any], dict[str, int]]:
     """The dims and scalars, and the smallest option of each dim that has several."""
     least: dict[str, int] = {}
@@ -207,7 +250,9 @@ def _sizes_at(
             previous = _at_quantile(options, quantiles[name])
         return previous
 
-    known = sizes.settle(spec, rank, pick_dim, lambda name, o: _at_quantile(o, quantiles[name]))
+    known = sizes.settle(
+        spec, rank, pick_dim, lambda name, o: _at_quantile(o, quantiles[name]), pick_tensor
+    )
     return known, least
 
 

@@ -1,5 +1,6 @@
 """One tensor input, for given dims and scalars: generates, validates and repairs its values."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,15 +9,17 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from opfuzz._core.case import Case, Operand, is_inexact, widen
+from opfuzz._core.case import Case, Frozen, Operand, computable, is_inexact, widen
 from opfuzz._core.formats import format_of
 from opfuzz._core.layouts import allowed_layouts, lay_out
 from opfuzz._generate import kinds
+from opfuzz._generate.blocks import with_special_blocks
 from opfuzz._generate.domain import Bounds, bounds_of
 from opfuzz._generate.fill import fill
 from opfuzz._generate.kinds import KINDS
 from opfuzz._spec import sizes
 from opfuzz._spec.expression import Expression
+from opfuzz._spec.keys import INDEX_KINDS
 from opfuzz._spec.model import Spec, TensorSpec
 
 
@@ -27,13 +30,18 @@ class TensorInput:
     bounds: Bounds
     # Dims and scalars.
     known: Mapping[str, Any]
-    # The case's other tensors, which `near` and `sorts` refer to.
+    # The case's other tensors, which `near`, `sorts` and a custom kind refer to.
     others: Mapping[str, Operand]
 
     @classmethod
     def of(cls, spec: Spec, case: Case, name: str) -> "TensorInput":
-        tensor, known = spec.tensors[name], case.sizes
+        tensor, known = spec.tensors[name], case.sizes_with(spec.sizing)
         return cls(name, tensor, bounds_of(tensor, case.dtype, known), known, case.tensors)
+
+    @classmethod
+    def among(cls, spec: Spec, dtype: str, known: Mapping[str, Any], name: str) -> "TensorInput":
+        """For one of `spec.sizing`, which needs only what `known` holds."""
+        return cls(name, spec.tensors[name], bounds_of(spec.tensors[name], dtype, known), known, {})
 
     def generate(
         self, rng: Generator, shape: sizes.Shape, style: str, layout: str, is_capped: bool
@@ -48,7 +56,7 @@ class TensorInput:
             # A broadcast layout repeats one slice, which can break the kind.
             for tried_layout in (layout, "contiguous"):
                 operand = lay_out(values, tried_layout, tensor.layout)
-                if self._allows_values(operand.values):
+                if self.holds(operand.values):
                     return operand
         if tensor.custom_values:
             raise tensor.custom_values.place.error(
@@ -65,18 +73,19 @@ class TensorInput:
             and operand.values.dtype == self.bounds.dtype
             and not (tensor.values and not operand.shape)
             and operand.layout in allowed_layouts(tensor.layout, bool(tensor.mutated))
-            and self._allows_values(operand.values)
+            and self.holds(operand.values)
         )
 
     def repair(self, operand: Operand) -> Operand:
         """Brings back the structure that an edit broke."""
-        tensor, values = self.tensor, operand.values
-        if self._allows_values(values):
+        tensor, values = self.tensor, computable(operand.values)
+        is_repairable = KINDS[tensor.values].repair or tensor.sorts or tensor.custom_values
+        if not (is_repairable and operand.shape) or self.holds(values):
             return operand
         if tensor.custom_values:
             values = self._apply_custom(tensor.custom_values, values)
         elif tensor.sorts:
-            values = self.others[tensor.sorts].values.argsort(dim=-1, stable=True)
+            values = self._other(tensor.sorts).argsort(dim=-1, stable=True)
         else:
             values = kinds.repair(values, tensor.values, self.bounds)
         return lay_out(values.to(operand.values.dtype), operand.layout, tensor.layout)
@@ -84,24 +93,34 @@ class TensorInput:
     def _values(self, rng: Generator, shape: sizes.Shape, style: str, is_capped: bool) -> Tensor:
         tensor = self.tensor
         if tensor.sorts:
-            return kinds.sorter_of(rng, self.others[tensor.sorts].values).to(self.bounds.dtype)
-        near = self.others[tensor.near].values if tensor.near else None
+            return kinds.sorter_of(rng, self._other(tensor.sorts)).to(self.bounds.dtype)
+        near = self._other(tensor.near) if tensor.near else None
         values = fill(rng, shape, self.bounds, style, tensor.values, near, is_capped)
+        if tensor.block and values.numel():
+            block = sizes.block_of(tensor, self.known)
+            values = with_special_blocks(rng, values, block, self.bounds)
         if tensor.custom_values and values.numel():
-            return self._apply_custom(tensor.custom_values, values)
-        return values
+            values = self._apply_custom(tensor.custom_values, values)
+        return values.to(self.bounds.dtype)
 
-    def _allows_values(self, values: Tensor) -> bool:
-        tensor = self.tensor
+    def _other(self, name: str) -> Tensor:
+        return computable(self.others[name].values)
+
+    def holds(self, values: Tensor) -> bool:
+        """Whether it may hold these values, whatever their shape and layout."""
+        tensor, values = self.tensor, computable(values)
         if tensor.sorts:
-            return kinds.is_sorter(values, self.others[tensor.sorts].values)
+            return kinds.is_sorter(values, self._other(tensor.sorts))
         if tensor.custom_values:
             return self._is_of_custom_kind(tensor.custom_values, values)
         return kinds.is_of_kind(values, tensor.values, self.bounds)
 
     def _apply_custom(self, custom_values: Expression, values: Tensor) -> Tensor:
         """A custom kind is an expression, such as `x.tril()`, that gives values their structure."""
-        result = custom_values.evaluate({**self.known, self.name: widen(values).clone()})
+        used = {n: self.others.get(n) for n in custom_values.names - self.known.keys()}
+        given = {name: operand and widen(operand.values).clone() for name, operand in used.items()}
+        given |= {n: v.widened() for n, v in self.known.items() if isinstance(v, Frozen)}
+        result = custom_values.evaluate({**self.known, **given, self.name: widen(values).clone()})
         if not isinstance(result, Tensor) or result.shape != values.shape:
             raise custom_values.place.error(
                 f"`{custom_values.text}` must give a tensor of the shape of {self.name}."
@@ -112,12 +131,20 @@ class TensorInput:
         """Values are of a custom kind if applying it changes nothing, apart from rounding."""
         if not values.numel():
             return True
-        if not (values.isfinite() | self.bounds.is_extra(values)).all():
-            return False
+        is_allowed = values.isfinite() | self.bounds.is_extra(values)
+        if not is_allowed.all():
+            # A kind that names NaN or infinity may put it in places of its choice.
+            plain = torch.arange(1, values.numel() + 1).view(values.shape) / values.numel()
+            is_placed = ~self._apply_custom(custom_values, plain.to(widen(values))).isfinite()
+            if not (
+                {"nan", "inf"} & set(re.findall(r"\w+", custom_values.text))
+                and (is_allowed | is_placed).all()
+            ):
+                return False
         again = self._apply_custom(custom_values, values)
         if not is_inexact(values):
             return torch.equal(again, values)
-        info, wide = format_of(values.dtype), widen(values)
+        info, wide = format_of(self.bounds.dtype), widen(values)
         tolerance = 4 * info.eps * (float(wide.abs().nan_to_num(0.0, 0.0).max()) + info.tiny)
         return torch.allclose(widen(again), wide, rtol=0, atol=tolerance, equal_nan=True)
 
@@ -132,7 +159,7 @@ class TensorInput:
         is_float, need = dtype.is_floating_point or dtype.is_complex, None
         if kind.needs_floats and not is_float:
             need = "a floating dtype"
-        elif tensor.values in ("distinct", "permutation") and (is_float or dtype == torch.bool):
+        elif tensor.values in INDEX_KINDS and (is_float or dtype == torch.bool):
             need = "an integer dtype"
         elif kind.is_matrix:
             need = "a shape that ends in two equal dims" if shape[-2:] != shape[-1:] * 2 else None

@@ -51,7 +51,10 @@ def _not_run(failed: Finding, trial: Trial) -> str | None:
             return "finite differences, which had failed, gave no verdict."
         subject = subject if (check, subject) in trial.judged else f"{subject}.grad"
     is_named = check in ("gradient", "invariant", "contract") or check in trial.spec.own_checks
-    if (is_named or failed.kind == Kind.CHANGED) and (check, subject) not in trial.judged:
+    if (is_named or failed.kind in (Kind.CHANGED, Kind.UNUSED)) and (
+        check,
+        subject,
+    ) not in trial.judged:
         return f"the {check} check did not judge `{failed.subject}`, which had failed."
     gradients = trial.outcome.gradients or {}
     if failed.kind == Kind.MISSING and gradients.get(subject, ()) is None:
@@ -70,13 +73,22 @@ def _needed_backward(failed: Finding, trial: Trial) -> bool:
 
 def _depends_on(failed: Finding, term: str) -> bool:
     check = failed.check
+    if failed.kind in (Kind.UNUSED, Kind.OTHER_SLOTS):
+        return term.startswith(("unused of ", "reference", "output", "mutated"))
     if check in (*CALL_FAILURES, "memory", "determinism", "opcheck"):
         # Any check may make the call that failed, and autograd may choose its path.
-        starts = "check ", "grad of ", *["rejects "] * (failed.subject == "rejection")
+        starts = (
+            "check ",
+            "grad of ",
+            "unused of ",
+            "invariance",
+            *["rejects "] * (failed.subject == "rejection"),
+        )
         return term.startswith(starts)
     if check == "invariant":
-        is_tolerant = "close" in failed.subject
-        return term == f"invariant `{failed.subject}`" or (term == "accuracy" and is_tolerant)
+        is_tolerant = "close" in failed.subject or failed.kind == Kind.VARIES
+        own = f"invariant `{failed.subject}`", f"invariance {failed.subject}"
+        return term in own or (term == "accuracy" and is_tolerant)
     if check == "contract":
         return term == f"rejects {failed.subject}"
     truth = () if check in ("sample", "searchsorted") else ("reference",)

@@ -1,6 +1,7 @@
 """Assembles an exported script. It runs in a sandbox, as it imports the op and judges the case."""
 
 import ast
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -12,6 +13,8 @@ from opfuzz._checks.common.evidence import Form
 from opfuzz._checks.common.trial import Reported, Trial
 from opfuzz._checks.gradient import Total
 from opfuzz._checks.own import OwnCheck
+from opfuzz._checks.unused import UnusedCheck
+from opfuzz._checks.unused.garbage import unused_masks, with_garbage
 from opfuzz._core.case import Case, widen
 from opfuzz._core.errors import OpfuzzError
 from opfuzz._core.findings import CALL_FAILURES, Finding, Kind
@@ -22,8 +25,10 @@ from opfuzz._export.claim import Claim
 from opfuzz._export.helpers import FUNCTIONS, IMPORTS
 from opfuzz._export.source import Source
 from opfuzz._judge.judge import Judge
+from opfuzz._oracle.reference import Reference
 
 _ATTEMPTS, _DRAWING_SECONDS = 10, 10.0
+_SHOW_WITHOUT_GUARDS = Kind.OVERWRITTEN, Kind.UNUSED, Kind.OTHER_SLOTS
 _PRECISION = """os.environ["TRITON_F32_DEFAULT"] = "{triton}"
 torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = {tf32}
 torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = {reduced}
@@ -51,14 +56,20 @@ def scripts(judge: Judge, saved: Case, finding: Finding, home: Path) -> tuple[st
     if isinstance(evidence, Total) and evidence.point:
         case, device = _at_point(case, evidence), torch.device("cpu")
     needs_grad = finding.is_about_gradient or ".grad" in finding.subject
+    needs_grad |= finding.kind == Kind.UNUSED and finding.may_need_backward
     needs_grad |= finding.subject.startswith(("backward", "upstream"))
     needs_grad |= bool(trial and trial.outcome.error and trial.outcome.phase == "backward")
-    made = []
-    for has_grad, is_guarded in ((False, False), (True, False), (True, True)):
+    made, cases = [], [case]
+    if not trial and UnusedCheck.is_on(judge.run_as):
+        # The call that crashed may have been the one with garbage.
+        masks = unused_masks(judge.run_as, case, Reference(judge.run_as, case))
+        cases.append(with_garbage(judge.run_as, case, masks))
+    conditions = (False, False), (True, False), (True, True)
+    for case, (has_grad, is_guarded) in itertools.product(cases, conditions):
         has_grad = needs_grad or (has_grad and not (trial and trial.outcome.no_gradient))
         source = Source([*judge.spec.inputs, *judge.spec.dims], home)
         outputs = tuple(source.names.get(label, label) for label in labels)
-        is_guarded |= finding.is_about_memory and finding.kind != Kind.OVERWRITTEN
+        is_guarded |= finding.is_about_memory and finding.kind not in _SHOW_WITHOUT_GUARDS
         calls = Calls(
             judge.run_as, judge.judging, source, device, has_grad, is_guarded, is_random, outputs
         )

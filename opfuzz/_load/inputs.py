@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from opfuzz._core import formats
@@ -12,24 +12,57 @@ from opfuzz._load.schema import TENSOR
 from opfuzz._spec import notation
 from opfuzz._spec.calling import python_name
 from opfuzz._spec.document import Keys, Node
-from opfuzz._spec.domains import Scope, read_dim, read_range, read_value
+from opfuzz._spec.domains import Scope, read_dim, read_expression, read_range, read_value
 from opfuzz._spec.expression import RESERVED, parse_expression
-from opfuzz._spec.keys import LAYOUTS, MASKED_KINDS, MATRIX_KINDS, MUTATIONS, VALUE_KINDS
-from opfuzz._spec.model import Choices, Range, ShapeSpec, TensorSpec
+from opfuzz._spec.keys import (
+    INDEX_KINDS,
+    LAYOUTS,
+    MASKED_KINDS,
+    MATRIX_KINDS,
+    MUTATIONS,
+    SEGMENT_KINDS,
+    VALUE_KINDS,
+)
+from opfuzz._spec.lists import member_name
+from opfuzz._spec.model import Choices, Range, ShapeSpec, Spec, TensorSpec
 
 Dims = dict[str, Range | Choices]
 Inputs = dict[str, TensorSpec | Range | Choices]
 
 # These kinds make their own values, so they cannot stay near another tensor's.
-_NOT_NEAR = ("probabilities", "popularity", "mask", "cdf", "permutation", "positive_definite")
+_NOT_NEAR = (
+    *("probabilities", "popularity", "mask", "cdf", "permutation", "positive_definite"),
+    *SEGMENT_KINDS,
+)
 
 
-def read_dims(nodes: Keys) -> Dims:
+def read_dims(nodes: Keys, inputs: Collection[str]) -> Dims:
     dims: Dims = {}
+    later = tuple(name for name in inputs if name not in nodes)
     for name, node in nodes.items():
         _check_name(name, node, dims)
-        dims[name] = read_dim(node, scope_of(dims, {}))
+        dims[name] = read_dim(node, replace(scope_of(dims, {}), later=later))
     return dims
+
+
+def split_lists(node: Node) -> tuple[Node, list[str]]:
+    """The inputs, with an entry for each member of a list of tensors. Also the lists' names."""
+    nodes: Keys = {}
+    names = []
+    for name, entry in node.mapping().items():
+        items = entry.value if isinstance(entry.value, list) else []
+        if not any(isinstance(item.value, dict) for item in items):
+            nodes[name] = entry
+            continue
+        _check_name(name, entry, ())
+        names.append(name)
+        for index, item in enumerate(items):
+            if not isinstance(item.value, dict):
+                raise item.place.error("each entry of a list of tensors is one: {shape: [N]}.")
+            if (member := member_name(name, index)) in node.mapping():
+                raise item.place.error(f"this entry is named '{member}'. Rename that input.")
+            nodes[member] = item
+    return replace(node, value=nodes), names
 
 
 def read_inputs(nodes: Keys, dims: Dims, layout: str, quoted_in_code: Collection[str]) -> Inputs:
@@ -45,8 +78,10 @@ def read_inputs(nodes: Keys, dims: Dims, layout: str, quoted_in_code: Collection
         if name in tensors:
             # A tensor may use every scalar, but a scalar only those before it.
             scope = replace(scope, names=(*dims, *(n for n in nodes if n not in tensors)))
-            inputs[name] = _read_tensor(name, node, scope, layout)
+            scope = replace(scope, later=tuple(n for n in tensors if n not in inputs))
+            inputs[name] = _read_tensor(name, node, scope, layout, [*nodes, *dims])
         else:
+            scope = replace(scope, later=tuple(n for n in nodes if n not in inputs))
             inputs[name] = read_scalar(node, scope, quoted_in_code)
     _check_links(tensors)
     return inputs
@@ -97,16 +132,22 @@ def _check_name(name: str, node: Node, others: Collection[str]) -> None:
             )
 
 
-def _read_tensor(name: str, node: Node, scope: Scope, layout: str) -> TensorSpec:
+def _read_tensor(
+    name: str, node: Node, scope: Scope, layout: str, everything: Sequence[str]
+) -> TensorSpec:
     keys = node.mapping(TENSOR, required=["shape"])
     also = keys["also"].entries() if "also" in keys else []
     kind = custom_values = None
     if (values := keys.get("values")) and re.fullmatch(r"[\w ]+", values.text()):
         kind = values.choice(VALUE_KINDS)
     elif values:
-        custom_values = parse_expression(values.text(), values.place, [*scope.names, name], [name])
-    is_index = "sorts" in keys or kind in ("distinct", "permutation")
+        others = tuple(other for other in scope.later if other != name)
+        replace(scope, later=others).refuse_later(values.text(), values.place)
+        names = [*scope.names, *scope.shapes, name]
+        custom_values = parse_expression(values.text(), values.place, names, [name])
+    is_index = "sorts" in keys or kind in INDEX_KINDS
     default_dtype = "bool" if kind == "mask" else "int64" if is_index else None
+    unused = keys.get("unused", Node("false", node.place))
     tensor = TensorSpec(
         place=node.place,
         shape=read_shape(keys["shape"], scope),
@@ -123,6 +164,11 @@ def _read_tensor(name: str, node: Node, scope: Scope, layout: str) -> TensorSpec
         layout=keys["layout"].choice(LAYOUTS) if "layout" in keys else layout,
         grad="grad" not in keys or keys["grad"].flag(),
         mutated=keys["mutated"].choice(MUTATIONS) if "mutated" in keys else None,
+        total=read_value(keys["total"], scope, is_size=True) if "total" in keys else None,
+        lengths=read_range(keys["lengths"], scope) if "lengths" in keys else None,
+        block=read_shape(keys["block"], scope) if "block" in keys else (),
+        unused=unused.flag() if unused.is_flag else read_expression(unused, everything),
+        padding=read_value(keys["padding"], scope) if "padding" in keys else None,
     )
     for key, problem in _conflicts(tensor, keys):
         raise keys[key].place.error(problem)
@@ -147,12 +193,44 @@ def _conflicts(tensor: TensorSpec, keys: Keys) -> Iterator[tuple[str, str]]:
         yield "near", f"'values: {kind}' decides the values. Drop 'near'."
     if kind == "logits" and tensor.dtype in formats.EXACT:
         yield "values", f"{tensor.dtype} has no -inf to mask logits with. Drop 'values'."
+    yield from _segment_conflicts(tensor, keys)
+    if tensor.padding and not tensor.unused:
+        yield "padding", "this fills the unused elements. Say which those are, with 'unused'."
+    if tensor.block and (kind or tensor.dtype in (*formats.EXACT, *formats.COMPLEX)):
+        yield "block", "this is for plain floating values that the op quantises. Drop 'block'."
+    if None in tensor.block:
+        yield "block", "give the size of a block, such as 32 or [128, 128]."
     # Only a name or a number is sure to be one dim: `...` and `x.shape` may be several.
     has_known_rank = all(entry and entry.text.isalnum() for entry in tensor.shape)
     kept_dims = 1 if "values" in keys else 0
     if tensor.broadcast and has_known_rank and len(tensor.shape) <= kept_dims:
         why = "with 'values' the last dim stays, so " if tensor.shape else ""
         yield "broadcast", f"{why}this shape has no dim to broadcast. Drop 'broadcast'."
+
+
+def _segment_conflicts(tensor: TensorSpec, keys: Keys) -> Iterator[tuple[str, str]]:
+    kind = tensor.values
+    if tensor.total and kind not in SEGMENT_KINDS:
+        yield "total", "this needs 'values: offsets' or 'values: counts'."
+    if tensor.lengths and kind != "offsets":
+        yield "lengths", "this needs 'values: offsets'. Other values take 'range'."
+    if kind in SEGMENT_KINDS and not (tensor.total or tensor.lengths):
+        yield "values", f"say what the lengths add up to, as in 'values: {kind}, total: T'."
+    if kind in SEGMENT_KINDS and tensor.also:
+        yield "also", f"'values: {kind}' decides the values. Drop 'also'."
+
+
+def check_sizing(spec: Spec) -> None:
+    """A tensor that a size depends on is chosen among the scalars, in the order of the inputs."""
+    order = list(spec.inputs)
+    for name in filter(spec.sizing.__contains__, order):
+        tensor = spec.tensors[name]
+        for key in ("optional", "broadcast", "near", "sorts"):
+            if getattr(tensor, key):
+                raise tensor.place.error(f"other inputs depend on its values. Drop '{key}'.")
+        later = Scope(later=tuple(order[order.index(name) + 1 :]))
+        for code in filter(None, (*tensor.expressions, tensor.custom_values)):
+            later.refuse_later(code.text, code.place)
 
 
 def _check_links(tensors: dict[str, Keys]) -> None:

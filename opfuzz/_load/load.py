@@ -12,7 +12,16 @@ from opfuzz._core.errors import OpfuzzError
 from opfuzz._core.given import MODULE, Given
 from opfuzz._load import checks, unused
 from opfuzz._load.extends import override, with_parents
-from opfuzz._load.inputs import read_dims, read_dtype, read_inputs, read_shape, scope_of
+from opfuzz._load.inputs import (
+    check_sizing,
+    read_dims,
+    read_dtype,
+    read_inputs,
+    read_shape,
+    scope_of,
+    split_lists,
+)
+from opfuzz._load.invariance import read_invariances
 from opfuzz._load.schema import ACCURACY, ACCURACY_FLAGS, OUTPUT, REQUIRED, SPEC
 from opfuzz._spec import find, notation
 from opfuzz._spec.document import Keys, Node, Place, given_document, read_document
@@ -20,6 +29,7 @@ from opfuzz._spec.domains import Scope, read_constant, read_expression
 from opfuzz._spec.expression import Expression, parse_expression
 from opfuzz._spec.keys import LAYOUTS
 from opfuzz._spec.limits import Limits, narrowed
+from opfuzz._spec.lists import grouped
 from opfuzz._spec.model import Accuracy, OutputSpec, Spec, TensorSpec
 from opfuzz._spec.sizes import check_sizes
 
@@ -45,7 +55,8 @@ def load_spec(
         return keys.get(key, Node("", root.place))
 
     layout = keys["layout"].choice(LAYOUTS) if "layout" in keys else "any"
-    dims = read_dims(get("dims").mapping())
+    keys["inputs"], lists = split_lists(keys["inputs"])
+    dims = read_dims(get("dims").mapping(), keys["inputs"].mapping())
     code = " ".join(text for key in _KEYS_WITH_CODE for text in get(key).texts())
     quoted_in_code = {string[1:-1] for string in notation.STRING.findall(code)}
     inputs = read_inputs(keys["inputs"].mapping(), dims, layout, quoted_in_code)
@@ -59,7 +70,12 @@ def load_spec(
     with_result = [*scope, "out", "close"]
 
     def function(key: str) -> Expression:
-        return parse_expression(keys[key].text(), keys[key].place, scope, list(inputs))
+        text, place = keys[key].text(), keys[key].place
+        parsed = parse_expression(text, place, scope, list(inputs))
+        if not (lists and parsed.arguments):
+            return parsed
+        callee = f"({text})" if text.startswith("lambda") else text
+        return parse_expression(f"{callee}({', '.join(grouped(inputs, lists))})", place, scope)
 
     def loss(key: str) -> Expression | None:
         if key not in keys:
@@ -96,7 +112,9 @@ def load_spec(
         allow=_read_allow(get("allow")),
     )
     _check_complete(spec, keys)
+    check_sizing(spec)
     check_sizes(spec)
+    spec = replace(spec, invariances=read_invariances(get("invariance"), spec))
     return narrowed(replace(spec, warnings=tuple(unused.warnings(spec, keys))), limits)
 
 
@@ -123,7 +141,18 @@ def _read_output(node: Node, scope: Scope) -> OutputSpec:
     return OutputSpec(
         dtype=read_dtype(keys["dtype"]) if "dtype" in keys else None,
         shape=read_shape(keys["shape"], scope) if "shape" in keys else None,
+        unused=_read_mask(keys["unused"], [*scope.names, *scope.shapes])
+        if "unused" in keys
+        else None,
     )
+
+
+def _read_mask(node: Node, scope: list[str]) -> Expression:
+    if node.is_flag:
+        raise node.place.error(
+            'an output needs a mask here, as in unused: "torch.arange(N) >= lens[:, None]".'
+        )
+    return read_expression(node, scope)
 
 
 def _read_allow(node: Node) -> tuple[str, ...]:
@@ -145,7 +174,7 @@ def _read_accuracy(node: Node) -> Accuracy:
         given = {word.text().lower(): True for word in node.words()}
         if given.keys() - ACCURACY_FLAGS:
             forms = "{absolute: ERROR}, {relative: ERROR}, tf32 or reduced_precision"
-            raise node.place.error(f"give {forms}.")
+            raise node.place.error(f"give {forms}. For float8 matmuls there is float8_accumulator.")
     return Accuracy(**given)
 
 

@@ -7,8 +7,11 @@ from opfuzz._core import formats
 from opfuzz._core.findings import ALLOWABLE, CALL_FAILURES
 from opfuzz._spec.keys import LAYOUTS, MUTATIONS, VALUE, VALUE_KINDS, Schema, code, flag, word
 
-ACCURACY_FLAGS = ("tf32", "reduced_precision")
-CAUSES = ("tf32", "half_operands", "one_pass_variance", "half_accumulation", "half_arithmetic")
+ACCURACY_FLAGS = ("tf32", "reduced_precision", "float8_accumulator")
+CAUSES = (
+    *("tf32", "half_operands", "one_pass_variance", "half_accumulation", "half_arithmetic"),
+    "float8_accumulator",
+)
 # What a failure's `check` can be, apart from the names of a spec's own checks.
 CHECK_NAMES = (*(name for name in CHECKS if name.isidentifier()), *CALL_FAILURES)
 
@@ -43,6 +46,11 @@ TENSOR = {
         "anyOf": [{"enum": list(VALUE_KINDS)}, {"type": "string", "pattern": r"[^\w\s]"}],
     },
     "unmasked": code("The minimum number of unmasked entries in each row."),
+    "total": code("For offsets or counts, what the lengths add up to."),
+    "lengths": _one_or_list("For offsets, the range of each segment's length, such as 1..N."),
+    "block": _one_or_list("The block that shares a scale when it is quantised: 32, or [128, 128]."),
+    "unused": code("true, or a mask. The op gets garbage where the reference reads nothing."),
+    "padding": code("What the unused elements hold in place of garbage, such as -1."),
     "near": code("Another input. Values are its entries, beside them and between them."),
     "sorts": code("Another input. Values are indices that sort it."),
     "optional": flag("Some cases give None in its place."),
@@ -65,12 +73,28 @@ KNOWN = {
     "when": code("True for the cases, or the elements, that it explains."),
 }
 REQUIRED_OF_KNOWN = ("reason", "check")
-OUTPUT = {"dtype": DTYPE, "shape": SHAPE}
+OUTPUT = {
+    "dtype": DTYPE,
+    "shape": SHAPE,
+    "unused": code("A mask of the elements that the op may leave undefined."),
+}
 ACCURACY = {
     "absolute": code("The absolute error that any element may have."),
     "relative": code("The relative error that any element may have."),
     "tf32": flag("Matmul operands have 10 mantissa bits."),
     "reduced_precision": flag("A half-precision matmul may accumulate in half precision."),
+    "float8_accumulator": flag("A matmul's running total keeps 13 bits, as in float8 on Hopper."),
+}
+_EXACT = {"exact": flag("The results must be equal, and not only within rounding.")}
+INVARIANCES = {
+    "rows": {"dim": code("The dim that counts the rows of a batch."), **_EXACT},
+    "pieces": {
+        "dim": code("The dim that counts the steps of a sequence."),
+        "state": _one_or_list("The inputs that take the state, which the last outputs give."),
+        **_EXACT,
+    },
+    "packed": {"offsets": _one_or_list("The offsets or counts of the sequences."), **_EXACT},
+    "pages": {"table": _one_or_list("The inputs that hold numbers of pages."), **_EXACT},
 }
 SPEC = {
     "op": code("What is tested: a callable, such as kernels.py:name, or an expression."),
@@ -88,6 +112,12 @@ SPEC = {
         "anyOf": [_mapping(ACCURACY), _one_or_list("", {"enum": list(ACCURACY_FLAGS)})],
     },
     "invariants": _one_or_list("Expressions over the inputs and `out` that must be true."),
+    "invariance": {
+        "description": "Other ways to make the same call, which must give the same result.",
+        **_mapping(
+            {k: {"anyOf": [_one_or_list(""), _mapping(own)]} for k, own in INVARIANCES.items()}
+        ),
+    },
     "checks": {
         "description": "Turns checks on or off, configures them, or adds your own.",
         **_mapping(

@@ -4,13 +4,14 @@ import functools
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._ops import OpOverload as Operator
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 __all__ = ["Operator"]
 
@@ -171,6 +172,11 @@ def with_flags(tensor: Tensor, like: Tensor) -> Tensor:
     """The tensor with the same lazy conjugate and negative bits as `like`."""
     tensor = tensor.conj() if like.is_conj() != tensor.is_conj() else tensor
     return torch._neg_view(tensor) if like.is_neg() != tensor.is_neg() else tensor
+
+
+def unobserved() -> AbstractContextManager[Any]:
+    """For opfuzz's own steps in the middle of a reference's run."""
+    return _disable_current_modes()
 
 
 def is_in_backward() -> bool:

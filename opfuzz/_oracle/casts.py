@@ -10,7 +10,7 @@ from opfuzz._core.formats import FORMATS
 from opfuzz._oracle import aten
 
 _UPCASTS = {torch.float32: torch.float64, torch.complex64: torch.complex128}
-_HALF_UPCASTS = {f.dtype: torch.float64 for f in FORMATS if (f.family, f.bits) == ("float", 16)}
+_NARROW_UPCASTS = {f.dtype: torch.float64 for f in FORMATS if f.family == "float" and f.bits <= 16}
 
 
 class KeepFloat64(aten.DispatchMode):
@@ -31,11 +31,14 @@ class KeepFloat64(aten.DispatchMode):
             # Bit tricks expect the float32 that the reference asked for, so really cast here.
             if args[0].dtype == torch.float64 and args[1].itemsize == 4:
                 self.has_narrow_cast, args = True, [self._cast(args[0], torch.float32), args[1]]
+        elif name in ("index_put", "index_copy") and args[0].dtype == torch.float64:
+            # A cache is in float64 here, though what the reference stores in it was cast to less.
+            args = [self._upcast(arg, _UPCASTS | _NARROW_UPCASTS) for arg in args]
         elif not (operator.is_view or aten.written(operator) or name == "_to_copy"):
             dtypes = {arg.dtype for arg in args if isinstance(arg, Tensor) and arg.dim()}
-            upcasts = _UPCASTS | _HALF_UPCASTS if torch.float64 in dtypes else _UPCASTS
+            upcasts = _UPCASTS | _NARROW_UPCASTS if torch.float64 in dtypes else _UPCASTS
             args = [self._upcast(arg, upcasts) for arg in args]
-        self.has_narrow_cast |= dtype in _HALF_UPCASTS
+        self.has_narrow_cast |= dtype in _NARROW_UPCASTS
         return self.call(operator, args, kwargs)
 
     def call(self, operator: aten.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -10,9 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from opfuzz._core.case import is_inexact, widen
-from opfuzz._core.formats import format_of
-from opfuzz._oracle.precision import Precision
+from opfuzz._core.case import is_float8, is_inexact, widen
+from opfuzz._oracle.precision import Precision, own_rounding
 from opfuzz._oracle.tape import Tape
 
 # Why an element is left unjudged. docs/rounding.md has an example of each.
@@ -59,7 +58,7 @@ class Comparison:
         self.error = torch.from_numpy(error)
         if not self.is_all_finite:
             allowed[~np.isfinite(allowed)] = floor
-            self.error = distance(self.got, self.truth, format_of(self.dtype).max)
+            self.error = distance(self.got, self.truth, own_rounding(self.dtype).max)
         self.allowed = self._base = torch.from_numpy(allowed)
         self.wrong = _exceeds(self.error, self.allowed)
 
@@ -69,8 +68,13 @@ class Comparison:
 
     @property
     def is_float32_result(self) -> bool:
-        """Whether the result is float32 or wider, in a case that has half-precision tensors."""
-        return bool(self.precision.half) and not self.is_exact and self.dtype.itemsize > 2
+        """Whether the case has half-precision tensors, but this result needs float32's accuracy.
+
+        That holds for a quantiser's codes too, which would otherwise be rounded twice.
+        """
+        is_code = is_float8(self.dtype) or (self.is_exact and self.precision.quantises)
+        is_wide = not self.is_exact and self.dtype.itemsize > 2
+        return bool(self.precision.half) and (is_wide or is_code)
 
     @property
     def has_wrong_number(self) -> bool:
@@ -140,9 +144,11 @@ class Comparison:
         tolerance = (
             self.allowed
             + tolerance
-            + (other * 4.0).abs().nan_to_num(0.0, 0.0) * format_of(self.dtype).eps
+            + (other * 4.0).abs().nan_to_num(0.0, 0.0) * own_rounding(self.dtype).eps
         )
-        self.accept(elements & (distance(self.got, other, format_of(self.dtype).max) <= tolerance))
+        self.accept(
+            elements & (distance(self.got, other, own_rounding(self.dtype).max) <= tolerance)
+        )
 
     def allow(self, error: Tensor) -> None:
         """Adds to the allowance, on top of what probes allow."""
@@ -159,7 +165,7 @@ class Comparison:
         if self.truth.is_complex():
             truths = torch.stack([self.truth, *others])
             self.excuse("no derivative", ~truths.isfinite().all(0))
-            error = distance(self.got, self.truth, format_of(self.dtype).max)
+            error = distance(self.got, self.truth, own_rounding(self.dtype).max)
             outside = (error - (truths - self.truth).abs().amax(0)).clamp(min=0)
         else:
             low, high = self.span or (self.truth, self.truth)
@@ -169,9 +175,9 @@ class Comparison:
             if not _is_finite(high - low):
                 self.excuse("no derivative", ~(low.isfinite() & high.isfinite()))
             nearest = self.got.clamp(*self.span)
-            outside = distance(self.got, nearest, format_of(self.dtype).max)
+            outside = distance(self.got, nearest, own_rounding(self.dtype).max)
             # The rounding of the op's result scales with the one-sided value that it took.
-            outside -= nearest.abs().nan_to_num(0.0, 0.0) * 2 * format_of(self.dtype).eps
+            outside -= nearest.abs().nan_to_num(0.0, 0.0) * 2 * own_rounding(self.dtype).eps
         self.error = self.error.minimum(outside.nan_to_num(math.inf, math.inf))
         self.wrong &= _exceeds(self.error, self.allowed)
 

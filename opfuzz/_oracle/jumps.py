@@ -5,9 +5,10 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from opfuzz._core.formats import format_of
+from opfuzz._core.case import is_float8
 from opfuzz._oracle.comparison import Comparison, distance
 from opfuzz._oracle.emulation import Emulation
+from opfuzz._oracle.precision import own_rounding
 from opfuzz._oracle.probe import MARGIN, Probe
 from opfuzz._oracle.recorder import Run, record
 from opfuzz._oracle.rounding import Rounding
@@ -95,7 +96,7 @@ class _Outcomes:
         comparison = self._comparison
         if comparison.is_exact or not comparison.is_wrong or other.shape != self._exact.shape:
             return False
-        reach = finite_size(other).max() * format_of(comparison.dtype).eps * MARGIN**2
+        reach = finite_size(other).max() * own_rounding(comparison.dtype).eps * MARGIN**2
         has_jumped = comparison.wrong & (distance(other, self._exact) > 0)
         return bool((has_jumped & (distance(comparison.got, other) <= reach)).any())
 
@@ -114,8 +115,9 @@ class _Outcomes:
         self._low, self._high = low, high = low.minimum(jump * is_new), high.maximum(jump * is_new)
         error = comparison.got.real.double() - self._exact.double()
         outside = (error - error.clamp(low, high)).abs()
-        if self._is_gradient:
-            # Rounding may create a tie, which splits the gradient between the outcomes.
+        if self._is_gradient or is_float8(comparison.dtype):
+            # Rounding may create a tie, which splits the gradient between the outcomes. And where
+            # a cast can reach a code, it can reach those on the way to it.
             comparison.accept((low < high) & (outside <= tolerance))
         # Several decisions affect these elements, and the probes try only some combinations.
         comparison.excuse(

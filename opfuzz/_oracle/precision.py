@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from opfuzz._core.case import is_float8
 from opfuzz._core.formats import FLOAT32, FLOAT64, Format, format_of
 from opfuzz._spec.model import Accuracy
 
@@ -19,6 +20,11 @@ def is_representable(number_format: Format, tensor: Tensor) -> Tensor:
     float32 count as exact.
     """
     return (FLOAT32 if number_format is FLOAT64 else number_format).round(tensor) == tensor
+
+
+def own_rounding(dtype: torch.dtype) -> Format:
+    """The format whose rounding a result may have. A float8 result's truth is rounded already."""
+    return FLOAT32 if is_float8(dtype) else format_of(dtype)
 
 
 @dataclass(frozen=True)
@@ -37,12 +43,16 @@ class Precision:
     # The format of every running sum, if that is not `work`.
     accumulator: Format | None = None
     has_one_pass_variance: bool = False
+    # Whether integer results are the codes of a quantiser.
+    quantises: bool = False
     # The most probes before a comparison fails.
     probes: int = 64
 
     @classmethod
     def of(cls, dtypes: Iterable[torch.dtype], strict: bool, accuracy: Accuracy) -> "Precision":
         formats = [format_of(d) for d in dtypes if d.is_floating_point or d.is_complex]
+        # Nothing is computed in float8. It holds operands and results only.
+        formats = [FLOAT32 if own.bits == 8 else own for own in formats]
         coarsest = max(formats, key=lambda number_format: number_format.unit, default=FLOAT32)
         half = coarsest if coarsest.unit > FLOAT32.unit else None
         return cls(
@@ -56,8 +66,8 @@ class Precision:
 
     def relative(self, dtype: torch.dtype) -> float:
         """The relative error that any result of this dtype is allowed, before probes."""
-        return 2 * format_of(dtype).eps + self.accuracy.relative
+        return 2 * own_rounding(dtype).eps + self.accuracy.relative
 
     def floor(self, dtype: torch.dtype) -> float:
         """The error that underflow explains in a result of this dtype."""
-        return max(self.work.tiny, format_of(dtype).subnormal)
+        return max(self.work.tiny, own_rounding(dtype).subnormal)

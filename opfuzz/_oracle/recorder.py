@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opfuzz._core.case import is_float8
 from opfuzz._oracle import aten
 from opfuzz._oracle.casts import KeepFloat64
 from opfuzz._oracle.tape import (
@@ -44,6 +45,7 @@ def record(run: Run, forced: Forced | None = None) -> Tape | None:
     try:
         with in_float64(), recorder:
             results = run(recorder)
+            results = results and [t.double() if is_float8(t.dtype) else t for t in results]
     except MemoryError:
         raise
     except Exception as error:

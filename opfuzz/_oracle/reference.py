@@ -13,7 +13,8 @@ from opfuzz._core.case import Case, is_inexact, widen
 from opfuzz._execute import rng
 from opfuzz._execute.derivatives import Call, Derivative, directions, pull_back
 from opfuzz._execute.results import as_tensor, leaves
-from opfuzz._oracle.aten import has_values
+from opfuzz._execute.undefined import fitted_mask
+from opfuzz._oracle import aten
 from opfuzz._oracle.casts import KeepFloat64
 from opfuzz._oracle.recorder import PLAIN, Observer, Recorder, record
 from opfuzz._oracle.tape import Tape, in_float64
@@ -34,6 +35,8 @@ class Reference:
         self._spec, self._case, self._buffers = spec, case, buffers
         # Intercepting casts is slow, so a search turns it off where it has seen none.
         self.watches_casts, self.has_narrow_cast = True, False
+        # By position, the outputs that the op gave in float8.
+        self.float8_outputs: dict[int, torch.dtype] = {}
 
     @functools.cached_property
     def tape(self) -> Tape | None:
@@ -132,7 +135,7 @@ class Reference:
         self, result: Any, tensors: Mapping[str, Tensor], observer: Observer = PLAIN
     ) -> list[Tensor]:
         """In the order of the op's outputs, whether or not the two work in place."""
-        written = [name for name, t in self._spec.tensors.items() if t.mutated == "output"]
+        written = self._spec.written
         found = [leaf for _, leaf in leaves(result)] or [tensors[name] for name in written]
         outputs = [tensor for leaf in found if (tensor := as_tensor(leaf)) is not None]
         if not outputs or len(outputs) < len(found):
@@ -146,11 +149,22 @@ class Reference:
             position = written.index(name)
             in_place = tensors[name]._version > 0 or position >= len(returned)
             outputs.append(tensors[name] if in_place else returned[position])
+        outputs = [self._as_declared(index, output) for index, output in enumerate(outputs)]
         for output in outputs:
             observer.output(output)
         return [
             output if output.layout == torch.strided else output.to_dense() for output in outputs
         ]
+
+    def _as_declared(self, index: int, output: Tensor) -> Tensor:
+        """Zero where the op may leave it undefined, and rounded if the op's output is float8."""
+        declared = self._spec.output(index)
+        if declared.unused:
+            with aten.unobserved():
+                mask = fitted_mask(declared.unused, self._case, output.shape)
+            output = torch.where(mask, output.new_zeros(()), output)
+        dtype = self.float8_outputs.get(index)
+        return output.to(dtype) if dtype and output.dtype == torch.float64 else output
 
     @contextlib.contextmanager
     def _float64(self, observer: Observer) -> Iterator[None]:
@@ -171,4 +185,4 @@ class Reference:
 
 
 def _plain(tensor: Tensor) -> Tensor:
-    return tensor if has_values(tensor) else tensor.to_dense().clone()
+    return tensor if aten.has_values(tensor) else tensor.to_dense().clone()

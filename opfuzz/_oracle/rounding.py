@@ -16,7 +16,7 @@ from opfuzz._core.formats import FLOAT32, Format
 from opfuzz._oracle import aten, scans
 from opfuzz._oracle.flow import CONSTANT, HALF, flow_of
 from opfuzz._oracle.precision import Precision, is_representable
-from opfuzz._oracle.sums import Terms, finite_size, flattened_counts, terms_of
+from opfuzz._oracle.sums import Terms, finite_size, flattened_counts, terms_of, truncation
 from opfuzz._oracle.tape import Step, Tape, Value
 
 T = TypeVar("T")
@@ -179,6 +179,8 @@ class Rounding:
             error = terms.size.clamp(max=terms.count * self.work.tiny) / 4
             if name in aten.MATMULS:
                 error += terms.size * (precision.partial_sums / 8)
+                if precision.accuracy.float8_accumulator:
+                    error += truncation(step, terms) / 12
             if accumulator := precision.accumulator:
                 # Take the worst case: a narrow sum stalls once its terms are under half an ulp.
                 error += (terms.size * accumulator.unit + accumulator.subnormal) * (terms.count / 8)

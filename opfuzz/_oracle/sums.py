@@ -100,6 +100,16 @@ def terms_of(step: Step) -> list[Terms]:
     return [Terms(*own) for own in zip(sizes, counts, results)]
 
 
+def truncation(step: Step, terms: Terms) -> Tensor:
+    """The most that a matmul loses on Hopper's float8 tensor cores.
+
+    They align 32 products and the running total to the largest of those, and drop all bits below
+    the 13th of its fraction.
+    """
+    norm = step.on_floats(lambda factor: finite_size(factor).square())[0].sqrt().nan_to_num_(0, 0)
+    return terms.size.minimum((terms.peak + norm) * (terms.count + 2) * 2.0**-13)
+
+
 def flattened_counts(tape: Tape, flow: Flow) -> dict[Step, float]:
     """For each sum of sums, how many terms it has as one flat sum, which a kernel may compute.
 

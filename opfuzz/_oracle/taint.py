@@ -43,6 +43,9 @@ class Taint:
     def unknown(self) -> list[Tensor]:
         return [_or_clean(self._read(value), value) == UNKNOWN for value in self._tape.results]
 
+    def suspect(self) -> list[Tensor]:
+        return [_or_clean(self._read(value), value) == SUSPECT for value in self._tape.results]
+
     def _read(self, value: Value) -> Tensor | None:
         if (shadow := self._shadows.get(value.storage)) is None:
             return None
@@ -58,6 +61,12 @@ class Taint:
         """The value's part of the shadow, with a level per byte, as a view may change the dtype."""
         (shape, strides, offset), size = value.layout, value.data.itemsize
         return shadow.as_strided((*shape, size), (*(n * size for n in strides), 1), offset * size)
+
+
+def copied_from(tape: Tape, name: str) -> list[Tensor]:
+    """For each result, the elements that come from this input with no rounding on the way."""
+    source = tape.named[name]
+    return Taint(tape, {source: torch.full(source.layout[0], SUSPECT, dtype=torch.uint8)}).suspect()
 
 
 def _or_clean(level: Tensor | None, value: Value) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opfuzz._core.case import dtype_name
+from opfuzz._core.case import dtype_name, is_float8
 from opfuzz._core.formats import BFLOAT16, FLOAT16, format_of
 from opfuzz._oracle import aten
 from opfuzz._oracle.comparison import Comparison, distance
@@ -21,6 +21,7 @@ from opfuzz._oracle.rule import RoundingRule
 from opfuzz._oracle.tape import Tape
 
 _BLOCKS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+_FLOAT8 = "float8_accumulator"
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,18 @@ def explanations(comparison: Comparison, index: tuple[int, ...]) -> Iterator[str
     ]
     if matching:
         yield f"The result matches {' or '.join(matching)}."
+    # A scale changes which bits this drops, so it cannot be emulated on a reference's steps.
+    if _has_float8_matmul(tape) and not unexplained(comparison, _FLOAT8).any():
+        yield (
+            "The short accumulator of float8 tensor cores explains this error. If the op uses "
+            f"them, set 'accuracy: {_FLOAT8}'."
+        )
+
+
+def _has_float8_matmul(tape: Tape) -> bool:
+    dtypes = [dtype for _, dtype in tape.inputs.values()]
+    dtypes += [value.data.dtype for step in tape.steps for value in step.floats]
+    return tape.has(aten.MATMULS) and any(map(is_float8, dtypes))
 
 
 def _variants(tape: Tape, precision: Precision) -> Iterator[_Variant]:
@@ -89,6 +102,9 @@ def _variants(tape: Tape, precision: Precision) -> Iterator[_Variant]:
                 replace(precision, operands=2 * half.unit),
             )
             yield _Variant("half_operands", words, own, ({"operands": half.round},))
+    if _has_float8_matmul(tape):
+        accuracy = replace(precision.accuracy, float8_accumulator=True)
+        yield _Variant(_FLOAT8, "float8 tensor cores", replace(precision, accuracy=accuracy))
     if any(role.is_square and role.centre for role in flow_of(tape).roles.values()):
         own = replace(precision, has_one_pass_variance=True)
         yield _Variant(

@@ -9,12 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opfuzz._core.case import Case, Operand, is_inexact
+from opfuzz._core.case import Case, Frozen, Operand, computable, is_inexact
 from opfuzz._core.layouts import lay_out
 from opfuzz._generate.build import fit
 from opfuzz._generate.domain import Bounds, all_bounds, bounds_of
+from opfuzz._generate.segments import offsets_of
+from opfuzz._generate.tensor_input import TensorInput
 from opfuzz._spec import sizes
-from opfuzz._spec.model import Spec
+from opfuzz._spec.model import Spec, TensorSpec
 from opfuzz._spec.sizes import Interval, Shape
 
 
@@ -22,15 +24,29 @@ def dim_options(spec: Spec, case: Case, name: str) -> Sequence[int]:
     return sizes.dim_options(spec.dims[name], case.dims) if name in spec.dims else sizes.FREE_SIZES
 
 
-def nearest_sizes(spec: Spec, case: Case, wanted: Mapping[str, Any]) -> dict[str, Any] | None:
+def nearest_sizes(
+    spec: Spec, case: Case, wanted: Mapping[str, Any], start: int | None = None
+) -> dict[str, Any] | None:
     """The case's dims and scalars, updated with `wanted` as nearly as the spec allows."""
-    old = case.sizes
+    old = case.sizes_with(spec.sizing)
 
     def pick(name: str, options: Any) -> Any:
         return _nearest(wanted.get(name, old[name]), options)
 
+    def pick_tensor(name: str, known: Mapping[str, Any]) -> Frozen:
+        source = TensorInput.among(spec, case.dtype, known, name)
+        shape, values = sizes.shape_of(source.tensor.shape, known), wanted.get(name, old[name])
+        if 0 in values.shape and 0 not in shape:
+            raise sizes.Empty
+        before = bounds_of(source.tensor, case.dtype, old)
+        values = _refitted(source.tensor, values.tensor(), shape, before, source.bounds, start)
+        values = source.repair(lay_out(values, "contiguous")).values
+        if not source.holds(values):
+            raise sizes.Empty
+        return Frozen.of(values)
+
     try:
-        new = sizes.settle(spec, len(sizes.free_sizes(old)), pick, pick)
+        new = sizes.settle(spec, len(sizes.free_sizes(old)), pick, pick, pick_tensor)
         sizes.input_shapes(spec, new)
         all_bounds(spec, case.dtype, new)
     except sizes.Empty:
@@ -46,7 +62,7 @@ def resized(
     Dims and scalars that depend on the changed ones follow. None if the spec has no such case,
     or if it would have more elements.
     """
-    old, new = case.sizes, nearest_sizes(spec, case, wanted)
+    old, new = case.sizes_with(spec.sizing), nearest_sizes(spec, case, wanted, start)
     if new is None:
         return None
     shapes, bounds = _shapes(spec, case, new), all_bounds(spec, case.dtype, new)
@@ -56,11 +72,13 @@ def resized(
     for name, operand in case.tensors.items():
         if not operand.values.numel() and 0 not in shapes[name]:
             return None
-        before = bounds_of(spec.tensors[name], case.dtype, old)
-        values = _into_new_range(
-            _cut(operand.values, shapes[name], start), before, bounds[name], start
-        )
-        inputs[name] = lay_out(values, operand.layout, spec.tensors[name].layout)
+        tensor = spec.tensors[name]
+        if name in spec.sizing:
+            values = new[name].tensor()
+        else:
+            before = bounds_of(tensor, case.dtype, old)
+            values = _refitted(tensor, operand.values, shapes[name], before, bounds[name], start)
+        inputs[name] = lay_out(values, operand.layout, tensor.layout)
     by_shape = {operand.shape: shapes[name] for name, operand in case.tensors.items()}
     by_size = {old[n]: new[n] for n in new if type(new[n]) is int and new[n] != old[n]}
 
@@ -84,6 +102,8 @@ def resized(
 def merged_free_dims(spec: Spec, case: Case, index: int) -> Case | None:
     """Joins one of the dims of `...` with the next, or drops the only one if its size is 1."""
     free = sizes.free_sizes(case.dims)
+    if spec.sizing:
+        return None
     if index + 1 < len(free):
         merged = (*free[:index], free[index] * free[index + 1], *free[index + 2 :])
     elif free == (1,):
@@ -165,14 +185,26 @@ def _cut(values: Tensor, shape: Shape, start: int | None) -> Tensor:
     return values
 
 
+def _refitted(
+    tensor: TensorSpec, values: Tensor, shape: Shape, old: Bounds, new: Bounds, start: int | None
+) -> Tensor:
+    values = _cut(values, shape, start)
+    if tensor.values != "counts":
+        return _into_new_range(values, old, new, start)
+    # The tokens that are removed come out of the segments that held them.
+    before, after = (replace(b, low=0, high=b.segments.total) for b in (old, new))
+    return _into_new_range(offsets_of(values.long()), before, after, start).diff().to(values.dtype)
+
+
 def _into_new_range(values: Tensor, old: Bounds, new: Bounds, start: int | None) -> Tensor:
     """Moves values into a changed range. Indices past a removed block move down with it."""
     if (old.low, old.high) == (new.low, new.high):
         return values
-    moved = values
+    dtype = values.dtype
+    values = moved = computable(values)
     if start is not None and not is_inexact(values) and new.high < old.high:
         moved = torch.where(
             values >= start, (values - (old.high - new.high)).clamp(min=start), values
         )
     is_special = new.is_extra(values) | ~values.isfinite()
-    return torch.where(is_special, values, new.clamp(moved))
+    return torch.where(is_special, values, new.clamp(moved)).to(dtype)

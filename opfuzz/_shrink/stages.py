@@ -24,6 +24,7 @@ _PASSES = (
     _drop_extremes,
     structure.drop_other_calls,
     structure.drop_optional,
+    structure.drop_segments,
     structure.cut_dims,
     structure.simplify_layouts,
     structure.simplify_scalars,

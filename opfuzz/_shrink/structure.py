@@ -1,15 +1,18 @@
 """Shrinking passes for all but the values: other calls, dims, layouts and scalars."""
 
 import bisect
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from opfuzz._core.case import Case, Operand, UpstreamPlan
 from opfuzz._core.layouts import allowed_layouts, lay_out
+from opfuzz._generate.segments import offsets_of
 from opfuzz._shrink.resize import dim_options, merged_free_dims, resized
 from opfuzz._shrink.shrinker import Shrinker
-from opfuzz._shrink.values import rounder_numbers
+from opfuzz._shrink.values import rounder_numbers, towards
 from opfuzz._spec import sizes
+from opfuzz._spec.keys import SEGMENT_KINDS
+from opfuzz._spec.model import Spec
 from opfuzz._spec.sizes import Interval
 
 # The sizes at which failures most often begin: the smallest, and each 2^n and 2^n + 1.
@@ -31,6 +34,32 @@ def drop_optional(shrinker: Shrinker) -> None:
     for name in shrinker.best.tensors:
         if shrinker.spec.tensors[name].optional:
             shrinker.attempt(replace(shrinker.best, inputs=shrinker.best.inputs | {name: None}))
+
+
+def drop_segments(shrinker: Shrinker) -> None:
+    """Removes whole sequences, each with its tokens in every packed tensor."""
+    spec = shrinker.spec
+    packings = {n: t for n, t in spec.tensors.items() if t.values in SEGMENT_KINDS}
+    counted_by = {name: t.shape[-1].names for name, t in packings.items() if t.shape[-1]}
+    for dim in spec.dims:
+        names = [name for name, dims in counted_by.items() if dims == {dim}]
+        for index in reversed(range(shrinker.best.dims[dim] if names else 0)):
+            shrinker.attempt(_without_segment(spec, shrinker.best, names, dim, index))
+
+
+def _without_segment(
+    spec: Spec, case: Case, names: Sequence[str], dim: str, index: int
+) -> Case | None:
+    cuts = {dim: (1, index)}
+    for name in case.tensors.keys() & names:
+        tensor, values = spec.tensors[name], case.tensors[name].values
+        offsets = (values if tensor.values == "offsets" else offsets_of(values)).flatten().tolist()
+        if tensor.total and tensor.total.text in spec.dims and index + 1 < len(offsets):
+            cuts[tensor.total.text] = offsets[index + 1] - offsets[index], offsets[index]
+    smaller: Case | None = case
+    for name, (count, start) in reversed(cuts.items()):
+        smaller = smaller and resized(spec, smaller, {name: smaller.dims[name] - count}, start)
+    return smaller
 
 
 def cut_dims(shrinker: Shrinker) -> None:
@@ -109,23 +138,15 @@ def simplify_scalars(shrinker: Shrinker) -> None:
         return shrinker.attempt_any(resized(spec, shrinker.best, {name: v}) for v in values)
 
     for name, scalar in spec.scalars.items():
-        options = sizes.scalar_options(scalar, shrinker.best.sizes)
+        options = sizes.scalar_options(scalar, shrinker.best.sizes_with(spec.sizing))
         value = shrinker.best.sizes[name]
         if isinstance(options, Interval):
             set_to_any(name, (number for number in rounder_numbers(value) if number in options))
         elif isinstance(options, range):
             centre = min(max(0, options[0]), options[-1])
-            while set_to_any(name, _towards(centre, shrinker.best.sizes[name])):
+            while set_to_any(name, towards(centre, shrinker.best.sizes[name])):
                 pass
         else:
             # Compared as text, since NaN does not equal itself, and True equals 1.
             position = list(map(repr, options)).index(repr(value))
             set_to_any(name, options[:position])
-
-
-def _towards(centre: int, value: int) -> Iterator[int]:
-    """`centre`, and then each time half of the way back to `value`."""
-    step = value - centre
-    while step:
-        yield value - step
-        step = step // 2 if step > 0 else -(-step // 2)

@@ -7,21 +7,24 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from opfuzz._core.case import is_inexact, widen
+from opfuzz._core.case import Frozen, computable, is_index, is_inexact, widen
 from opfuzz._core.layouts import lay_out
 from opfuzz._generate.domain import bounds_of
+from opfuzz._shrink.resize import resized
 from opfuzz._shrink.shrinker import Shrinker
 
 _BLOCK_ATTEMPTS = 96
 # Values are rounded one by one only if there are at most this many distinct ones.
 _DISTINCT_VALUES = 12
+# A larger integer reads better as a round number than as the least that fails.
+_LARGEST_INDEX = 2**16
 
 
 def simplify_values(shrinker: Shrinker) -> None:
     case = shrinker.best
     keys = case.operands if shrinker.finding.may_need_backward else case.tensors | case.parameters
     operands = [_Values(shrinker, key) for key in keys]
-    for step in (_fill, _shift, _zero_blocks, _merge, _round_each):
+    for step in (_fill, _shift, _zero_blocks, _merge, _round_each, _lower_each):
         for values in operands:
             if values.exists():
                 step(values)
@@ -43,6 +46,14 @@ def rounder_numbers(value: float) -> Iterator[float]:
         yield number
 
 
+def towards(centre: int, value: int) -> Iterator[int]:
+    """`centre`, and then each time half of the way back to `value`."""
+    step = value - centre
+    while step:
+        yield value - step
+        step = step // 2 if step > 0 else -(-step // 2)
+
+
 class _Values:
     """Reads and replaces the flattened values of one operand of the shrinker's best case."""
 
@@ -52,21 +63,24 @@ class _Values:
         # `zero` is the allowed value nearest to 0.
         self._support, self.zero, self.are_logits = spec.layout, torch.zeros(()), False
         if tensor := spec.tensors.get(str(key)):
-            bounds = bounds_of(tensor, case.dtype, case.sizes)
+            bounds = bounds_of(tensor, case.dtype, case.sizes_with(spec.sizing))
             self._support, self.are_logits = tensor.layout, tensor.values == "logits"
-            self.zero = bounds.clamp(torch.zeros((), dtype=bounds.dtype))
+            self.zero = bounds.clamp(computable(torch.zeros((), dtype=bounds.dtype)))
 
     def exists(self) -> bool:
         operand = self._shrinker.best.operands.get(self._key)
         return operand is not None and operand.values.numel() > 0
 
     def get(self) -> Tensor:
-        return self._shrinker.best.operands[self._key].values.reshape(-1)
+        return computable(self._shrinker.best.operands[self._key].values).reshape(-1)
 
     def attempt(self, flat: Tensor) -> bool:
         case = self._shrinker.best
         old = case.operands[self._key]
         values = flat.to(old.values.dtype).reshape(old.shape)
+        if self._key in self._shrinker.spec.sizing:
+            wanted = {str(self._key): Frozen.of(values)}
+            return self._shrinker.attempt(resized(self._shrinker.spec, case, wanted))
         operand = lay_out(values, old.layout, self._support)
         return self._shrinker.attempt(case.with_operand(self._key)(operand))
 
@@ -169,4 +183,21 @@ def _round_each(values: _Values) -> None:
             changed = torch.view_as_complex(changed) if is_complex else changed
             fits = rounded.isfinite() and (value.is_floating_point() or int(rounded) == number)
             if fits and values.attempt(changed):
+                break
+
+
+def _lower_each(values: _Values) -> None:
+    """Finds the least value of each of a few lengths or indices."""
+    if not is_index(values.get()) or len(values.get()) > _DISTINCT_VALUES:
+        return
+
+    def set_to(index: int, number: int) -> bool:
+        before = int(values.get()[index])
+        changed = values.get().index_fill(0, torch.tensor(index), number)
+        # A kind's repair may undo the change.
+        return values.attempt(changed) and int(values.get()[index]) < before
+
+    for index in range(len(values.get())):
+        while 0 < (value := int(values.get()[index])) <= _LARGEST_INDEX:
+            if not any(set_to(index, number) for number in towards(int(values.zero), value)):
                 break

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from opfuzz._core.errors import SpecError
 from opfuzz._spec import notation, sizes
@@ -11,39 +10,11 @@ from opfuzz._spec.document import Node, Place
 from opfuzz._spec.expression import MAY_IMPORT, QUALIFIED, Expression, NotPython, parse_expression
 from opfuzz._spec.model import Choices, Range, ShapeSpec
 from opfuzz._spec.notation import DOTS, NUMBER, split_list, strip_brackets
+from opfuzz._spec.over_tensors import over_tensors, used_names
 
 NEEDS_DOMAIN = "needs a range such as 1..64, a list of choices such as [16, 32], or a constant."
 
 _ARITHMETIC = re.compile(r"-?\.?\d[\d.eE*^+\- ]*")
-
-
-@dataclass(frozen=True)
-class _ShapeOnly:
-    """Stands in for a tensor in an expression such as `x.shape[0]`, before it has values."""
-
-    shape: sizes.Shape
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    def along(self, axis: int, size: int) -> sizes.Shape:
-        """The shape, with another size on one axis."""
-        shape = list(self.shape)
-        shape[axis] = size
-        return tuple(shape)
-
-    def __repr__(self) -> str:
-        return "a tensor"
-
-
-@dataclass(frozen=True, eq=False)
-class _ExpressionOverShapes(Expression):
-    shapes: Mapping[str, ShapeSpec]
-
-    def target(self, values: Mapping[str, Any]) -> Any:
-        tensors = {n: _ShapeOnly(sizes.shape_of(shape, values)) for n, shape in self.shapes.items()}
-        return super().target({**values, **tensors})
 
 
 @dataclass(frozen=True)
@@ -57,6 +28,8 @@ class Scope:
     dims: Mapping[str, Range | Choices] = field(default_factory=dict)
     # The scalars that are true or false.
     booleans: tuple[str, ...] = ()
+    # The inputs that it may not refer to, as they are chosen after it.
+    later: tuple[str, ...] = ()
 
     def parse(self, text: str, place: Place) -> Expression:
         """Parses one value. Unlike an op's code, it may write a power as 2^12."""
@@ -69,11 +42,22 @@ class Scope:
             if DOTS.search(notation.STRING.sub("", code)) and "..=" not in code:
                 raise _unexpected_range(text, place)
         try:
+            self.refuse_later(code, place)
             parsed = parse_expression(code, place, [*self.names, *self.shapes])
         except NotPython:
             raise place.error(notation.number_advice(text, self.names)) from None
-        used = {name: shape for name, shape in self.shapes.items() if name in parsed.names}
-        return _ExpressionOverShapes(**vars(parsed), shapes=used) if used else parsed
+        return over_tensors(parsed, self.shapes)
+
+    def refuse_later(self, text: str, place: Place) -> None:
+        for name in used_names(text, place) & set(self.later) if self.later else ():
+            if place.key.startswith("dims"):
+                raise place.error(
+                    f"a dim cannot use the input '{name}'. Write the expression in the shapes "
+                    f'that need it, as in shape: ["{text}", 64].'
+                )
+            raise place.error(
+                f"`{text}` uses '{name}', which is not listed before it. Move '{name}' above it."
+            )
 
 
 def _unexpected_range(text: str, place: Place) -> SpecError:

@@ -15,7 +15,7 @@ from typing import Any
 
 from opfuzz._core.errors import SpecError, describe, suggest
 from opfuzz._core.given import MODULE, is_object
-from opfuzz._spec import calling, imports, notation
+from opfuzz._spec import calling, imports, lists, notation
 from opfuzz._spec.calling import by_python_name, python_name
 from opfuzz._spec.document import Place
 
@@ -45,6 +45,11 @@ class Expression:
     arguments: tuple[str, ...] | None
     # The names that it may read.
     scope: tuple[str, ...]
+
+    @property
+    def reads(self) -> frozenset[str]:
+        """In a shape, a range or a scalar: the tensors whose values it needs."""
+        return frozenset()
 
     def bind(self) -> None:
         """Imports what the expression names, so that a bad import is not blamed on the op."""
@@ -208,7 +213,7 @@ def parse_text(text: str, place: Place, scope: Sequence[str] = ()) -> tuple[str,
         raise place.error(problem, NotPython) from None
     if not "".join(scope).isascii():
         _restore_names(tree, by_python_name(scope), is_qualified=bool(module))
-    return module, tree
+    return module, lists.expanded(tree, scope)
 
 
 def _restore_names(tree: ast.AST, written: Mapping[str, str], is_qualified: bool) -> None:

@@ -8,7 +8,9 @@ Schema = dict[str, Any]
 LAYOUTS = ("any", "last_contiguous", "contiguous")
 MASKED_KINDS = ("logits", "weights", "probabilities", "popularity", "mask")
 MATRIX_KINDS = ("positive_definite", "invertible")
-VALUE_KINDS = (*MASKED_KINDS, "sorted", "cdf", "distinct", "permutation", *MATRIX_KINDS)
+SEGMENT_KINDS = ("offsets", "counts")
+INDEX_KINDS = ("distinct", "unique", "permutation", *SEGMENT_KINDS)
+VALUE_KINDS = (*MASKED_KINDS, "sorted", "cdf", *INDEX_KINDS, *MATRIX_KINDS)
 MUTATIONS = ("output", "scratch")
 
 VALUE: Schema = {"type": ["string", "number", "boolean"]}

@@ -26,6 +26,10 @@ class Range:
         """The dims and inputs that it depends on."""
         return self.low.names | self.high.names
 
+    @property
+    def expressions(self) -> list[Expression]:
+        return [self.low, self.high]
+
 
 @dataclass(frozen=True)
 class Choices:
@@ -34,7 +38,11 @@ class Choices:
 
     @property
     def names(self) -> frozenset[str]:
-        return frozenset(n for o in self.options if isinstance(o, Expression) for n in o.names)
+        return frozenset(name for option in self.expressions for name in option.names)
+
+    @property
+    def expressions(self) -> list[Expression]:
+        return [option for option in self.options if isinstance(option, Expression)]
 
 
 @dataclass(frozen=True)
@@ -55,12 +63,36 @@ class TensorSpec:
     layout: str = "contiguous"
     grad: bool = True
     mutated: str | None = None
+    # For offsets and counts: what the segments add up to, and how long each may be.
+    total: Expression | None = None
+    lengths: Range | None = None
+    # The shape of the blocks that share a scale when it is quantised.
+    block: ShapeSpec = ()
+    # True for the elements that the reference does not read, or an expression that marks them.
+    unused: Expression | bool = False
+    # What the unused elements hold, in place of garbage.
+    padding: Expression | None = None
+
+    def axes(self, dim: str) -> list[int]:
+        """The axes whose size is just this dim. Those after a `...` count from the end."""
+        start = self.shape.index(None) if None in self.shape else len(self.shape)
+        found = [i for i, entry in enumerate(self.shape) if entry and entry.text == dim]
+        return [i if i < start else i - len(self.shape) for i in found]
+
+    @property
+    def expressions(self) -> list[Expression]:
+        """Those that decide its shape, and which values it may hold."""
+        spans = [end for span in (self.range, self.lengths) if span for end in span.expressions]
+        given = *self.shape, *self.block, *spans, *self.also, self.unmasked, self.total
+        return [expression for expression in given if expression]
 
 
 @dataclass(frozen=True)
 class OutputSpec:
     dtype: str | None = None
     shape: ShapeSpec | None = None
+    # Marks the elements that the op may leave undefined.
+    unused: Expression | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +104,8 @@ class Accuracy:
     tf32: bool = False
     # Whether a half-precision matmul may add up its partial sums in half precision.
     reduced_precision: bool = False
+    # Whether a matmul may add up as Hopper's float8 tensor cores do.
+    float8_accumulator: bool = False
 
     def with_flags(self, tf32: bool, reduced_precision: bool) -> "Accuracy":
         """Adds the flags of the command line. They can turn these on, but not off."""
@@ -116,6 +150,20 @@ class Rejection:
 
 
 @dataclass(frozen=True)
+class Invariance:
+    """Another way to make the same call, which must give the same result."""
+
+    # rows, pieces, packed or pages.
+    kind: str
+    place: Place
+    # The dim that is cut or renumbered. For `packed`, the one that counts the sequences.
+    dim: str
+    # The states that are carried over, the offsets, or the block tables.
+    tensors: tuple[str, ...]
+    is_exact: bool
+
+
+@dataclass(frozen=True)
 class Spec:
     name: str
     path: Path
@@ -143,16 +191,31 @@ class Spec:
     known: tuple[Known, ...]
     # The severities that do not fail.
     allow: tuple[str, ...]
+    invariances: tuple[Invariance, ...] = ()
     # Each names a key that has no effect.
     warnings: tuple[str, ...] = ()
     tensors: dict[str, TensorSpec] = field(init=False)
     scalars: dict[str, Range | Choices] = field(init=False)
+    # The tensors whose values decide a shape, a range or a scalar, and the inputs so decided.
+    sizing: frozenset[str] = field(init=False)
+    dependent: frozenset[str] = field(init=False)
 
     def __post_init__(self) -> None:
         tensors = {n: i for n, i in self.inputs.items() if isinstance(i, TensorSpec)}
         scalars = {n: i for n, i in self.inputs.items() if not isinstance(i, TensorSpec)}
         object.__setattr__(self, "tensors", tensors)
         object.__setattr__(self, "scalars", scalars)
+        sizing, dependent = set[str](), set[str]()
+        for name, given in reversed(self.inputs.items()):
+            sizing.update(*(expression.reads for expression in given.expressions))
+            if name in sizing and (custom := tensors[name].custom_values):
+                sizing |= custom.names & tensors.keys()
+        # A tensor may use a later scalar, so one pass is not enough.
+        for name, given in [*self.inputs.items()] * 2 if sizing else ():
+            if any(e.reads or e.names & dependent for e in given.expressions):
+                dependent.add(name)
+        object.__setattr__(self, "sizing", frozenset(sizing))
+        object.__setattr__(self, "dependent", frozenset(dependent))
 
     @property
     def signature(self) -> str:
@@ -162,6 +225,11 @@ class Spec:
     def is_random(self) -> bool:
         """Whether the op is a sampler, whose draws are judged in place of its values."""
         return "sample" in self.checks
+
+    @property
+    def written(self) -> list[str]:
+        """The inputs that the op writes its result into."""
+        return [name for name, tensor in self.tensors.items() if tensor.mutated == "output"]
 
     @property
     def has_free_dims(self) -> bool:
@@ -183,6 +251,8 @@ class Spec:
         options = [value for check in self.checks.values() for value in check.values()]
         everything = [self.op, self.reference, self.numpy_reference, *self.invariants, *options]
         everything += self.own_checks.values()
+        everything += [part.unused for part in self.tensors.values()]
+        everything += [part.unused for part in self.outputs]
         everything += [self.loss, self.reference_loss, *(entry.when for entry in self.known)]
         everything += [e for entry in self.rejects for e in (entry.when, *entry.changes.values())]
         return (item for item in everything if isinstance(item, Expression))

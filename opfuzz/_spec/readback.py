@@ -34,7 +34,10 @@ def _tensor(tensor: TensorSpec) -> str:
     shape = ", ".join(_value(entry) if entry else "..." for entry in tensor.shape)
     words = [f"[{shape}]", tensor.dtype, tensor.values]
     words += [f"in {_written(tensor.range)}"] if tensor.range else []
+    words += [f"of lengths {_written(tensor.lengths)}"] if tensor.lengths else []
+    words += [f"with total {_value(tensor.total)}"] if tensor.total else []
     words += [f"or {_value(extra)}" for extra in tensor.also]
+    words += ["with unused elements"] if tensor.unused else []
     words += ["or None"] if tensor.optional else []
     return " ".join(filter(None, words))
 

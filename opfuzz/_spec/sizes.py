@@ -10,7 +10,8 @@ from typing import Any
 from opfuzz._core.errors import SpecError
 from opfuzz._core.formats import Scalar
 from opfuzz._spec.expression import Expression
-from opfuzz._spec.model import Choices, Range, Spec
+from opfuzz._spec.keys import SEGMENT_KINDS
+from opfuzz._spec.model import Choices, Range, Spec, TensorSpec
 
 MAX_ELEMENTS = 2**26
 # The dims that `...` stands for in a shape are called free.
@@ -33,6 +34,15 @@ class Interval:
 
     def __contains__(self, value: object) -> bool:
         return isinstance(value, float) and self.low <= value <= self.high
+
+
+@dataclass(frozen=True)
+class Segments:
+    """The least and the greatest length of a segment, and what all of them add up to."""
+
+    low: int
+    high: int
+    total: int | None
 
 
 def free_name(index: int) -> str:
@@ -116,7 +126,44 @@ def shape_of(shape: Sequence[Expression | None], known: Mapping[str, Any]) -> Sh
 
 
 def input_shapes(spec: Spec, known: Mapping[str, Any]) -> dict[str, Shape]:
-    return {name: shape_of(tensor.shape, known) for name, tensor in spec.tensors.items()}
+    return {name: shape_of(t.shape, known) for name, t in settled_tensors(spec, known).items()}
+
+
+def settled_tensors(spec: Spec, known: Mapping[str, Any]) -> dict[str, TensorSpec]:
+    """Without the dependent ones, if the tensors that they depend on are not chosen yet."""
+    if spec.sizing <= known.keys():
+        return spec.tensors
+    return {name: tensor for name, tensor in spec.tensors.items() if name not in spec.dependent}
+
+
+def block_of(tensor: TensorSpec, known: Mapping[str, Any]) -> Shape:
+    block = shape_of(tensor.block, known)
+    if 0 in block or len(block) > len(shape_of(tensor.shape, known)):
+        raise tensor.place.error(
+            f"a block of {list(block)} does not divide this shape. Give a size of 1 or more for "
+            "each of its last dims, as in 'block: 32' or 'block: [128, 128]'."
+        )
+    return block
+
+
+def segments(tensor: TensorSpec, known: Mapping[str, Any]) -> Segments:
+    """For offsets or counts. Raises Empty if no lengths add up to the total."""
+    total = _size(tensor.total, known) if tensor.total else None
+    span = tensor.lengths if tensor.values == "offsets" else tensor.range
+    low, high = bounds(span, known) if span else (0, math.inf)
+    low, high = math.ceil(max(low, 0)), math.floor(min(high, 2**62 if total is None else total))
+    count = (0, *shape_of(tensor.shape, known))[-1] - (tensor.values == "offsets")
+    if count < 0:
+        raise tensor.place.error("offsets start with a 0. Write shape: [B + 1].", Empty)
+    if tensor.total and total is not None and not count * low <= total <= count * high:
+        most = f"at most {high}" if total > count * high else f"at least {low}"
+        key = "lengths" if tensor.values == "offsets" else "range"
+        raise tensor.total.place.error(
+            f"{count} lengths of {most} cannot add up to {total}. Let the total follow their "
+            f"number, as in dims: {{B: 1..8, T: B..64 * B}} for {key}: 1..64.",
+            Empty,
+        )
+    return Segments(low, max(high, low), total)
 
 
 def broadcasts(shape: Shape, to: Shape) -> bool:
@@ -128,18 +175,31 @@ def settle(
     free_rank: int,
     pick_dim: Callable[[str, Sequence[int]], int],
     pick_scalar: Callable[[str, Sequence[Scalar] | Interval], Scalar],
+    pick_tensor: Callable[[str, Mapping[str, Any]], object] | None = None,
 ) -> dict[str, Any]:
-    """Gives each dim, then each scalar, a value from those that the earlier ones allow."""
+    """Gives each dim, then each scalar, a value from those that the earlier ones allow.
+
+    The tensors in `spec.sizing` are chosen among the scalars. Without `pick_tensor`, they are left
+    out, and so is all that depends on them.
+    """
     known: dict[str, Any] = {}
     for name, dim in spec.dims.items():
         known[name] = pick_dim(name, dim_options(dim, known))
     for name in map(free_name, range(free_rank)):
         known[name] = pick_dim(name, FREE_SIZES)
-    for name, scalar in spec.scalars.items():
-        known[name] = pick_scalar(name, scalar_options(scalar, known))
-    for tensor in spec.tensors.values():
+    for name in spec.inputs if pick_tensor else spec.scalars:
+        if name in spec.scalars and (pick_tensor or name not in spec.dependent):
+            known[name] = pick_scalar(name, scalar_options(spec.scalars[name], known))
+        elif pick_tensor and name in spec.sizing:
+            known[name] = pick_tensor(name, known)
+    for tensor in settled_tensors(spec, known).values():
+        # These raise if the tensor has no valid values.
         if tensor.range:
-            bounds(tensor.range, known)  # Raises if it is empty.
+            bounds(tensor.range, known)
+        if tensor.values in SEGMENT_KINDS:
+            segments(tensor, known)
+        if tensor.block:
+            block_of(tensor, known)
     return known
 
 

@@ -36,8 +36,8 @@ def terms_of(spec: Spec) -> dict[str, str]:
         return ", ".join(f"{key}: {text(value)}" for key, value in given.items() if value)
 
     outputs = (
-        shown(output.dtype, output.shape and [entry and entry.text for entry in output.shape])
-        for output in spec.outputs
+        shown(o.dtype, o.shape and [entry and entry.text for entry in o.shape], o.unused)
+        for o in spec.outputs
     )
     terms = {
         "op": shown(spec.op, spec.loss),
@@ -48,9 +48,14 @@ def terms_of(spec: Spec) -> dict[str, str]:
         "mutated": settings({name: t.mutated for name, t in spec.tensors.items()}) or NONE,
     }
     terms |= {f"grad of {name}": "on" for name, tensor in spec.tensors.items() if tensor.grad}
+    terms |= {
+        f"unused of {n}": shown(t.unused, t.padding) for n, t in spec.tensors.items() if t.unused
+    }
     terms |= {f"check {name}": settings(own) or "on" for name, own in spec.checks.items()}
     terms |= {f"check {name}": text(own) for name, own in spec.own_checks.items()}
     terms |= {f"invariant `{invariant.text}`": text(invariant) for invariant in spec.invariants}
+    for own in spec.invariances:
+        terms[f"invariance {own.kind}"] = shown(own.dim, *own.tensors, *["exact"] * own.is_exact)
     return terms | {f"rejects {r.subject}": shown(*r.changes.values()) for r in spec.rejects}
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from opfuzz._checks.common.evidence import Form
 from opfuzz._checks.common.trial import Trial
-from opfuzz._core.case import dtype_name, is_inexact, torch_dtype
+from opfuzz._core.case import dtype_name, is_float8, is_inexact, torch_dtype
 from opfuzz._core.findings import Finding, Kind
 from opfuzz._core.formats import NAMES
 from opfuzz._execute.results import leaves
@@ -80,7 +80,8 @@ def check_declared(trial: Trial, name: str) -> None:
             continue
         problems: dict[Kind, tuple[str, object]] = {}
         if declared.shape is not None:
-            shape = shape_of(declared.shape, trial.case.sizes)
+            reads = (entry.reads for entry in declared.shape if entry)
+            shape = shape_of(declared.shape, trial.case.sizes_with(trial.spec.sizing.union(*reads)))
             if tuple(output.shape) != shape:
                 problem = f"has shape {list(output.shape)}, the spec says {list(shape)}"
                 problems[Kind.SHAPE] = problem, list(shape)
@@ -108,6 +109,10 @@ def _expected_dtype(trial: Trial, index: int, label: str, truth: Tensor) -> torc
         return trial.case.tensors[label].values.dtype
     if declared := _declared_dtype(trial, index, truth):
         return declared
+    if (name := trial.outcome.in_place.get(label)) and trial.spec.tensors[name].dtype:
+        return trial.case.tensors[name].values.dtype
+    if is_float8(truth.dtype):
+        return truth.dtype
     tested = torch_dtype(trial.case.dtype)
     if not is_inexact(truth):
         if not trial.spec.numpy_reference or truth.dtype == torch.bool:
@@ -115,6 +120,6 @@ def _expected_dtype(trial: Trial, index: int, label: str, truth: Tensor) -> torc
         # NumPy promotes integers by other rules than torch.
         output: Tensor = trial.outcome.outputs[label]
         return truth.dtype if is_inexact(output) else output.dtype
-    if not (tested.is_floating_point or tested.is_complex):
+    if not (tested.is_floating_point or tested.is_complex) or is_float8(tested):
         tested = torch.float32
     return tested.to_complex() if truth.is_complex() else tested.to_real()

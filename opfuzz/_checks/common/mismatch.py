@@ -8,7 +8,7 @@ from torch import Tensor
 from opfuzz._checks.common.evidence import Compared
 from opfuzz._checks.common.patterns import patterns
 from opfuzz._checks.common.trial import Trial
-from opfuzz._core.case import first_index, is_inexact
+from opfuzz._core.case import first_index, is_float8, is_inexact
 from opfuzz._core.findings import Finding, Kind, Severity
 from opfuzz._core.formats import format_of
 from opfuzz._core.preview import at, number
@@ -40,7 +40,7 @@ def report_comparison(
         f"{number(got[index].item(), comparison.dtype)}, "
         f"expected {_truth(truth[index], comparison)}"
     )
-    if not comparison.is_exact and truth[index].isfinite():
+    if not (comparison.is_exact or is_float8(comparison.dtype)) and truth[index].isfinite():
         message += f", allowed error {float(comparison.allowed[index]):.2g}"
     kind = Kind.NONFINITE if is_special else Kind.VALUES
     seen = patterns(comparison) if trial.seeks_patterns else ()
@@ -78,7 +78,7 @@ def _is_slight(trial: Trial, check: str, comparison: Comparison) -> bool:
     Those are 1, as in `exp(x) - 1`, and the result's row or, for an elementwise op, its inputs. For
     a gradient, the upstream gradient takes the place of 1.
     """
-    if comparison.is_exact:
+    if comparison.is_exact or is_float8(comparison.dtype):
         return False
     size, unit = finite_size(comparison.truth), format_of(comparison.dtype).unit
     grad_outputs = [

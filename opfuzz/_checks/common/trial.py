@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from opfuzz._core.case import Case, Operand, torch_dtype, widen
+from opfuzz._core.case import Case, Operand, computable, dtype_name, is_float8, torch_dtype, widen
 from opfuzz._core.coverage import Coverage
 from opfuzz._core.errors import SpecError, describe_with_line
 from opfuzz._core.findings import Finding, Kind
@@ -95,6 +95,12 @@ class Trial:
         reference.watches_casts = not (
             self.fast_path and self.code_path in self.fast_path.stays_float64
         )
+        for index, (label, output) in enumerate(self.outcome.outputs.items()):
+            if isinstance(output, Tensor) and is_float8(output.dtype):
+                # A dtype that the spec does not name must come from the reference's own cast.
+                named = self.spec.output(index).dtype, self.case.dtype
+                if dtype_name(output.dtype) in named or label in self.outcome.in_place:
+                    reference.float8_outputs[index] = output.dtype
         return reference
 
     @functools.cached_property
@@ -109,6 +115,8 @@ class Trial:
         dtypes.append(torch_dtype(self.case.dtype))
         dtypes += [torch_dtype(output.dtype) for output in self.spec.outputs if output.dtype]
         precision = _precision_of(tuple(dtypes), self.strict, self.spec.accuracy)
+        if any(tensor.block for tensor in self.spec.tensors.values()):
+            precision = replace(precision, quantises=True)
         return replace(precision, probes=self.probes) if self.probes else precision
 
     @property
@@ -127,9 +135,14 @@ class Trial:
         return bool(tape and tape.has_narrow_cast)
 
     def report(
-        self, finding: Finding, wrong: Tensor | None = None, evidence: object = None
+        self,
+        finding: Finding,
+        wrong: Tensor | None = None,
+        evidence: object = None,
+        origin: str = "",
     ) -> None:
-        self.reported.append(Reported(finding, wrong, evidence, finding.check))
+        """`origin` is the check that found it, if the finding has the name of another."""
+        self.reported.append(Reported(finding, wrong, evidence, origin or finding.check))
 
     def count(self, check: str, elements: int, unjudged: int = 0) -> None:
         self.coverage.count(check, elements, unjudged)
@@ -137,7 +150,10 @@ class Trial:
     def count_property(self) -> None:
         """Counts a property as evidence, unless every output is empty or nonfinite."""
         outputs = self.outcome.outputs.values()
-        if any(not isinstance(output, Tensor) or output.isfinite().any() for output in outputs):
+        if any(
+            not isinstance(output, Tensor) or computable(output).isfinite().any()
+            for output in outputs
+        ):
             self.coverage.evidence["properties"] += 1
 
     def count_judged(self, check: str, comparison: Comparison, elements: int) -> None:

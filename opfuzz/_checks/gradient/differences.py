@@ -214,7 +214,9 @@ class Differences:
                 .masked_fill(x == 0, 0.0 if spec.tensors[name].values == "weights" else 1.0)
             )
             if not x.is_complex():
-                bounds = bounds_of(replace(spec.tensors[name], also=()), case.dtype, case.sizes)
+                bounds = bounds_of(
+                    replace(spec.tensors[name], also=()), case.dtype, case.sizes_with(spec.sizing)
+                )
                 to_bound = (
                     torch.minimum(x - bounds.low, bounds.high - x).nan_to_num(0.0).clamp(min=0)
                 )

@@ -7,6 +7,7 @@ from opfuzz._checks.common.forms import check_form
 from opfuzz._checks.common.mismatch import report_comparison
 from opfuzz._checks.common.trial import Trial
 from opfuzz._core.formats import FLOAT32, FLOAT64
+from opfuzz._execute.undefined import fitted_mask
 from opfuzz._oracle.comparison import Comparison
 from opfuzz._oracle.perturbation import settle_on_inputs
 from opfuzz._oracle.rule import RoundingRule
@@ -29,13 +30,20 @@ def check(trial: Trial) -> None:
     outputs = trial.outcome.outputs
     comparisons = [Comparison(z, y, trial.precision) for z, y in zip(outputs.values(), truths)]
     if any(comparison.is_wrong for comparison in comparisons):
-        _settle(trial, comparisons)
+        settle(trial, comparisons)
     trial.overflowed = any(c.has_overflowed for c in comparisons)
     for label, comparison in zip(outputs, comparisons):
         report_comparison(trial, "reference", label, comparison, label)
+    for index, truth in enumerate(truths):
+        if unused := trial.spec.output(index).unused:
+            # These were zeroed on both sides, and prove nothing.
+            count = int(fitted_mask(unused, trial.case, truth.shape).sum())
+            evidence = trial.coverage.evidence
+            evidence[trial.evidence_key] = max(evidence[trial.evidence_key] - count, 0)
 
 
-def _settle(trial: Trial, comparisons: Sequence[Comparison]) -> None:
+def settle(trial: Trial, comparisons: Sequence[Comparison]) -> None:
+    """Applies the rounding rule to a comparison for each of the reference's outputs."""
     reference = trial.reference
 
     def full_rule() -> bool:
