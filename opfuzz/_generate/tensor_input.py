@@ -9,7 +9,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from opfuzz._core.case import Case, Frozen, Operand, computable, is_inexact, widen
+from opfuzz._core.case import Case, Frozen, Operand, computable, is_float8, is_inexact, widen
 from opfuzz._core.formats import format_of
 from opfuzz._core.layouts import allowed_layouts, lay_out
 from opfuzz._generate import kinds
@@ -161,6 +161,8 @@ class TensorInput:
             need = "a floating dtype"
         elif tensor.values in INDEX_KINDS and (is_float or dtype == torch.bool):
             need = "an integer dtype"
+        elif is_float8(dtype) and tensor.values not in ("sorted", "mask"):
+            need = "a dtype that is wider than float8"
         elif kind.is_matrix:
             need = "a shape that ends in two equal dims" if shape[-2:] != shape[-1:] * 2 else None
         elif dtype.is_complex or (dtype == torch.bool and tensor.values != "mask"):

@@ -194,6 +194,8 @@ def _conflicts(tensor: TensorSpec, keys: Keys) -> Iterator[tuple[str, str]]:
     if kind == "logits" and tensor.dtype in formats.EXACT:
         yield "values", f"{tensor.dtype} has no -inf to mask logits with. Drop 'values'."
     yield from _segment_conflicts(tensor, keys)
+    if tensor.broadcast and not isinstance(tensor.unused, bool):
+        yield "broadcast", "a mask of unused elements needs the whole shape. Drop 'broadcast'."
     if tensor.padding and not tensor.unused:
         yield "padding", "this fills the unused elements. Say which those are, with 'unused'."
     if tensor.block and (kind or tensor.dtype in (*formats.EXACT, *formats.COMPLEX)):

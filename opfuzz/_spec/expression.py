@@ -26,7 +26,7 @@ RESERVED = frozenset({*imports.ALIASES, *_CONSTANTS, "out"})
 QUALIFIED = re.compile(r"([^()\[\]'\"]+?\.py|[A-Za-z_][\w.]*):(?=[A-Za-z_])")
 # Text that matches is not evaluated just to display or check it: the supervisor has no torch.
 MAY_IMPORT = re.compile(r"(?<![\w.])[^\W\d]\w*[.:]")
-_YAML_INF_OR_NAN = re.compile(
+YAML_INF_OR_NAN = re.compile(
     r"(?<![\w)\].])\.(inf|nan)\b|^[-+]?(inf|nan)(?:inity)?$", re.IGNORECASE
 )
 
@@ -172,7 +172,7 @@ def parse_expression(
     text: str, place: Place, scope: Sequence[str], inputs: Sequence[str] | None = None
 ) -> Expression:
     """Reads an expression over `scope`. With `inputs`, it may also be a bare callable."""
-    text = _YAML_INF_OR_NAN.sub(_python_inf_or_nan, text) if text not in scope else text
+    text = YAML_INF_OR_NAN.sub(_python_inf_or_nan, text) if text not in scope else text
     module, tree = parse_text(text, place, scope)
     if notation.has_caret_power(text):
         raise place.error(notation.power_advice(text, is_code=True))

@@ -8,7 +8,7 @@ from typing import Any
 
 from opfuzz._spec import sizes
 from opfuzz._spec.document import Place
-from opfuzz._spec.expression import QUALIFIED, Expression, local_names, parse_text
+from opfuzz._spec.expression import QUALIFIED, YAML_INF_OR_NAN, Expression, local_names, parse_text
 from opfuzz._spec.model import ShapeSpec
 
 _OF_SHAPE = ("shape", "ndim", "along")
@@ -58,6 +58,11 @@ def _plain(value: Any) -> Any:
 
 
 def over_tensors(parsed: Expression, shapes: Mapping[str, ShapeSpec]) -> Expression:
+    if parsed.text in shapes:
+        raise parsed.place.error(
+            f"`{parsed.text}` gives a tensor, not a number. Write `{parsed.text}.shape[0]`, "
+            f"`{parsed.text}.sum()` or `{parsed.text}.item()`."
+        )
     if not (used := parsed.names & shapes.keys()):
         return parsed
     nodes = list(ast.walk(parse_text(parsed.text, parsed.place, parsed.scope)[1]))
@@ -68,7 +73,7 @@ def over_tensors(parsed: Expression, shapes: Mapping[str, ShapeSpec]) -> Express
 
 def used_names(text: str, place: Place) -> set[str]:
     """The names that the code reads, other than Python's own and the `f` of `file.py:f(x)`."""
-    _, tree = parse_text(text, place)
+    _, tree = parse_text(YAML_INF_OR_NAN.sub("0", text), place)
     names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
     used = {node.id for node in names if node.col_offset or not QUALIFIED.match(text)}
     return used - local_names(tree) - vars(builtins).keys()

@@ -100,7 +100,7 @@ def test_spellings(spelling, name):
     assert getattr(torch, spelling, getattr(torch, name)) == getattr(torch, name)
 
 
-@pytest.mark.parametrize("text", ["", "float31", "float8_e5m2", "uint16", "half float", "torch."])
+@pytest.mark.parametrize("text", ["", "float31", "float8", "uint16", "half float", "torch."])
 def test_what_a_spec_cannot_name_is_refused(text):
     assert not re.search(formats.PATTERN, text)
     with pytest.raises(opfuzz.OpfuzzError, match="unknown dtype"):

@@ -16,6 +16,7 @@ from opfuzz._generate.build import build_case, in_domain
 from opfuzz._generate.draw import Chunk
 from opfuzz._generate.recipe import make_recipe
 
+WIDE = [name for name in formats.FLOATS if name not in formats.FLOAT8]
 DOMAINS = spec_of("""
     op: a
     dims: {B: 0..5, N: 1..70, K: 1..N}
@@ -30,7 +31,7 @@ DOMAINS = spec_of("""
 """)
 
 
-@given(st.randoms(), st.sampled_from(formats.FLOATS))
+@given(st.randoms(), st.sampled_from(WIDE))
 def test_cases_keep_what_the_spec_promises(random, dtype):
     case = build_case(DOMAINS, make_recipe(DOMAINS, dtype, random.randrange))
     a, logits, weights, edges, near, index = (o.values.double() for o in case.tensors.values())
@@ -58,7 +59,7 @@ KINDS = spec_of("""
 """)
 
 
-@given(st.randoms(), st.sampled_from(formats.FLOATS))
+@given(st.randoms(), st.sampled_from(WIDE))
 def test_the_kinds_for_samplers_keep_what_they_promise(random, dtype):
     case = build_case(KINDS, make_recipe(KINDS, dtype, random.randrange))
     cdf, probabilities, popularity, mask, keys, sorter = (o.values for o in case.tensors.values())

@@ -3,13 +3,16 @@
 import itertools
 import random
 import re
+from dataclasses import replace
 
 import pytest
 import torch
 import yaml
 from helpers import first_failure, shrunk_failure, spec_of, write
 
+from opfuzz._checks.unused.garbage import unused_masks, with_garbage
 from opfuzz._config.settings import Judging, Settings
+from opfuzz._core.case import same_bits
 from opfuzz._core.errors import SpecError
 from opfuzz._core.results import Report, Target
 from opfuzz._engine.schedule.plan import plan
@@ -18,6 +21,7 @@ from opfuzz._generate.build import build_case, in_domain
 from opfuzz._generate.recipe import make_recipe
 from opfuzz._load.load import load_spec
 from opfuzz._load.schema import TENSOR
+from opfuzz._oracle.reference import Reference
 from opfuzz._spec.keys import VALUE_KINDS
 
 N = 5
@@ -58,6 +62,10 @@ def has_near_values(cases):
     return sum(torch.isin(t.real, s.to(t.real.dtype)).sum() >= 3 for t, s in pairs) > len(pairs) / 4
 
 
+def fits_s(case):
+    return case.shapes.get("t") == case.shapes["s"]
+
+
 def always(holds):
     return lambda cases: all(map(holds, values(cases)))
 
@@ -86,6 +94,9 @@ HOLDS = {
     "sorted": always(lambda t: not (t[..., 1:] < t[..., :-1]).any()),
     "cdf": always(lambda t: (t.diff() >= 0).all() and (t[..., -1] == 1).all()),
     "distinct": always(rows_differ),
+    "unique": always(lambda t: len(t[t != -7].unique()) == (t != -7).sum()),
+    "offsets": always(lambda t: (t.diff() >= 0).all() and not t[..., 0].any()),
+    "counts": always(lambda t: len(t.sum(-1).unique()) == 1 and (t >= 0).all()),
     "permutation": always(lambda t: rows_differ(t) and equals_any(t, -7, *range(N)).all()),
     "positive_definite": always(lambda t: torch.equal(t, t.mH)),
     "invertible": always(lambda t: t.isnan().any() or t.cdouble().slogdet().sign.abs().all()),
@@ -103,6 +114,11 @@ SETTINGS = [
     ("also", ["nan"], sometimes(lambda t: t.isnan().any())),
     ("unmasked", 3, None),
     ("unmasked", 0, None),
+    ("total", 700, always(lambda t: ((t.sum(-1) == 700) | (t[..., -1] == 700)).all())),
+    ("lengths", "2..300", always(lambda t: (t.diff() >= 2).all() and (t.diff() <= 300).all())),
+    ("block", 2, None),
+    ("unused", "s > 500", None),
+    ("padding", 3, None),
     ("near", "s", has_near_values),
     ("sorts", "s", sorts_s),
     ("optional", True, lambda cases: 0 < len(operands(cases)) < len(cases)),
@@ -121,6 +137,15 @@ def outcome(*settings):
     keys = {key: value for key, value, _ in settings}
     if "unmasked" in keys and "sorts" not in keys:
         keys.setdefault("values", "weights")
+    if "sorts" not in keys and keys.keys() & {"total", "lengths"}:
+        keys.setdefault("values", "offsets")
+    if keys.get("values") in ("offsets", "counts"):
+        keys.setdefault("total", 800)
+    if keys.get("values") == "unique" and "also" in keys:
+        # Only a value from outside the range may repeat.
+        keys["range"] = "0..900"
+    if "padding" in keys:
+        keys.setdefault("unused", "s > 500")
     inputs = {"s": {"shape": [2, N, N], "range": "101..899"}, "t": {"shape": [2, N, N], **keys}}
     rng = random.Random(0)
     try:
@@ -135,6 +160,16 @@ def outcome(*settings):
     assert all(in_domain(spec, case) for case in cases[:10])
     assert all(shows(cases) for _, _, shows in settings if shows)
     assert "unmasked" not in keys or fewest_unmasked(spec, cases) == keys["unmasked"]
+    if "block" in keys:
+        plain = replace(spec, inputs=spec.inputs | {"t": replace(spec.tensors["t"], block=())})
+        others = [build_case(plain, recipe, alone=True) for recipe in recipes]
+        assert not all(map(same_bits, values(cases), values(others)))
+    if "unused" in keys:
+        masks = [(c, unused_masks(spec, c, Reference(spec, c))) for c in cases if fits_s(c)]
+        dirty = [with_garbage(spec, c, m).tensors["t"].values[m["t"]] for c, m in masks if m]
+        assert dirty and all(
+            (t == 3).all() for t in dirty if "padding" in keys and t.dtype != torch.bool
+        )
     for case in (case for case in cases if "grad" in keys and "t" in case.tensors):
         assert ("t" in wants_gradient(spec, case)) == keys["grad"]
     return None
