@@ -242,3 +242,18 @@ def convolves_in_tf32(x, w):
 def notes_its_gpu(x):
     Path(f"on {torch.cuda.get_device_properties(x.device).uuid}").touch()
     return x.amax(-1)
+
+
+def on_float8_tensor_cores(a, b, fraction_bits=13):
+    """a @ b as on Hopper: 32 products at a time, all cut to the bits of the largest term."""
+
+    def cut(terms, largest):
+        unit = torch.ldexp(torch.ones_like(largest), largest.frexp()[1] - 1 - fraction_bits)
+        return (terms / unit).trunc() * unit
+
+    total = torch.zeros(len(a), 1, b.shape[1], dtype=torch.float64)
+    for left, right in zip(a.double().split(32, 1), b.double().split(32)):
+        terms = torch.cat([total, left[:, :, None] * right], 1)
+        total = cut(terms, terms.abs().amax(1, keepdim=True)).sum(1, keepdim=True)
+        total = cut(total, total)
+    return total[:, 0].float()

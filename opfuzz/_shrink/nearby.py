@@ -55,7 +55,8 @@ def variations(spec: Spec, case: Case, base: Sizes, kept: str | None = None) -> 
 
     The dim `kept` stays as it is.
     """
-    to_try = {name: _values_to_try(spec, base, name) for name in base if name != kept}
+    varied = [name for name in base if name != kept and name not in spec.sizing]
+    to_try = {name: _values_to_try(spec, base, name) for name in varied}
     changes = [{name: value} for name, values in to_try.items() for value in values]
     dims = [name for name in to_try if name in spec.dims]
     # The maximum is often a power of two, which leaves no partial block, so try one less too.

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import assert_passes, cases_of, first_failure, shrunk_failure, spec_of
+from helpers import assert_passes, cases_of, first_failure, opfuzz, shrunk_failure, spec_of, write
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -106,6 +106,16 @@ def test_shrinking_ends_at_the_fewest_and_shortest_sequences(text, lens):
     case = shrunk_failure(op + text).best
     tensors = {name: operand.values for name, operand in case.tensors.items()}
     assert eval(lens, tensors).tolist() == [int(text is FROM_LENGTHS), 17]
+
+
+def test_the_commands_take_inputs_that_depend_on_each_other(tmp_path):
+    path, rest = tmp_path / "specs" / "ragged.yaml", "\nreference: x * longest" + FROM_LENGTHS
+    write(path, "op: x * min(longest, 32) + (B > 4)" + rest)
+    ran = opfuzz(tmp_path, "run", "specs", "--dtype", "fp32", "--cases", 40, "--seed", 1)
+    assert ran.failure("ragged")["shapes"]["x"] in ([33, 2], [5, 2])
+    write(path, "op: x * longest" + rest)
+    assert opfuzz(tmp_path, "replay", "corpus").statuses == ["fixed"]
+    assert opfuzz(tmp_path, "audit", "specs", "--dtype", "fp32").code == 0
 
 
 def test_a_custom_kind_may_put_nan_where_earlier_inputs_say():

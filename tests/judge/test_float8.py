@@ -115,6 +115,32 @@ def test_blocks_are_zero_or_on_ties_at_the_formats_maximum():
     assert any({0.25, 2.5, 5.0} <= set(block.tolist()) for block in scaled)
 
 
+PRODUCT = """
+reference: a @ b
+dtypes: [float8_e4m3fn]
+output: {dtype: float32}
+dims: {M: 1..8, N: 1..8, K: 1..1024}
+inputs: {a: {shape: [M, K]}, b: {shape: [K, N]}}
+"""
+
+
+def test_the_short_accumulator_is_named_and_passes_once_declared():
+    op, declared = "op: KERNELS:on_float8_tensor_cores", PRODUCT + "accuracy: float8_accumulator"
+    (finding,) = first_failure(op + PRODUCT, "float8_e4m3fn").findings
+    assert "set 'accuracy: float8_accumulator'" in finding.notes[-1]
+    assert_passes(op + declared, "float8_e4m3fn", count=100)
+
+
+@pytest.mark.parametrize(
+    "op", ["KERNELS:on_float8_tensor_cores(a, b, 7)", "a.float()[:, 1:] @ b.float()[1:]"]
+)
+def test_the_short_accumulator_excuses_nothing_worse(op):
+    text = f"op: {op}{PRODUCT}"
+    verdict = first_failure(text + "accuracy: float8_accumulator", "float8_e4m3fn")
+    (finding,) = judge_of(text)(verdict.case).findings
+    assert not any("float8" in note for note in finding.notes)
+
+
 def test_exported_scripts_hold_float8():
     assert_script_tells(WIDENS + "dtypes: [float8_e5m2]", DROPS_THE_TAIL, "x.float() * 2")
     assert_script_tells(QUANTISES, f"{SCALED}.bfloat16().{E4M3}", f"{SCALED}.{E4M3}")

@@ -91,9 +91,10 @@ class _Test:
     def _carried(self) -> dict[str, int]:
         """A state is carried in place, or else the states are the last outputs, in their order."""
         labels, states = list(self.whole.outputs), self._invariance.tensors
-        carried = {name: labels.index(label) for label, name in self.whole.in_place.items()}
+        written = {name: labels.index(label) for label, name in self.whole.in_place.items()}
+        carried = {name: position for name, position in written.items() if name in states}
         returned = [name for name in states if name not in carried]
-        others = [position for position in range(len(labels)) if position not in carried.values()]
+        others = [position for position in range(len(labels)) if position not in written.values()]
         if len(others) < len(returned):
             raise self._invariance.place.error("the op returns no final state to carry over.")
         return carried | dict(zip(returned[::-1], others[::-1]))
@@ -103,8 +104,6 @@ class _Test:
         for name, position in carried.items():
             label, state = list(first.outputs.items())[position]
             tensor, operand = spec.tensors[name], part.case.tensors.get(name)
-            if tensor.axes(self._invariance.dim):
-                continue
             wanted, given = tensor.dtype or part.case.dtype, dtype_name(state.dtype)
             if given != wanted or (operand and operand.shape != state.shape):
                 raise self._invariance.place.error(
@@ -171,7 +170,7 @@ class _Test:
     def _is_rounding(self, label: str, pasted: Tensor, error: Tensor) -> Tensor:
         """Where the part's result is as right as the whole's has to be."""
         trial, allowed = self._trial, torch.zeros_like(error, dtype=torch.bool)
-        if label in trial.compared:
+        if "reference" in trial.spec.checks and label in trial.compared:
             comparisons = [
                 Comparison(pasted if own == label else c.truth, c.truth, trial.precision)
                 for own, c in trial.compared.items()

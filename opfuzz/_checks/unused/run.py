@@ -23,8 +23,8 @@ from opfuzz._oracle.probe import MARGIN
 # An op with atomics varies from call to call, so a difference must show in this many calls.
 _ROUNDS = 6
 _ALL_READ = (
-    "the reference reads all of its elements, and so none held garbage. Multiplying by 0 counts as "
-    "a read. Give 'unused' a mask in place of true"
+    "no element was seen that the reference does not read. Multiplying by 0 counts as a read. "
+    "Give 'unused' a mask in place of true"
 )
 
 
