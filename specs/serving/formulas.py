@@ -4,26 +4,26 @@ import math
 from itertools import pairwise
 
 import torch
-import torch.nn.functional as F
 
 
-def attend(q, k, v, scale=None, causal=False):
-    """For q [L, Hq, D], k [S, H, D] and v [S, H, Dv], gives out [L, Hq, Dv] and lse [Hq, L].
-
-    The causal mask is aligned to the end. A query that sees no key gives 0 and -inf.
-    """
+def scores(q, k, scale=None, causal=False):
+    """[Hq, L, S], for q [L, Hq, D] and k [S, H, D]. The causal mask is aligned to the end."""
     scale = q.shape[-1] ** -0.5 if scale is None else scale
-    blind = max(len(q) - len(k), 0) if causal or not len(k) else 0
-    q, k, v = q[blind:].transpose(0, 1), k.transpose(0, 1), v.transpose(0, 1)
-    if len(k) > 1:
-        k, v = (t.repeat_interleave(len(q) // len(t), 0) for t in (k, v))
-    scores = q @ k.mT * scale
-    if causal:
-        rows, columns = scores.shape[1:]
-        future = torch.ones(rows, columns, dtype=torch.bool).triu(columns - rows + 1)
-        scores = scores.masked_fill(future, -math.inf)
-    out, lse = (scores.softmax(-1) @ v).transpose(0, 1), scores.logsumexp(-1)
-    return F.pad(out, (0, 0, 0, 0, blind, 0)), F.pad(lse, (blind, 0), value=-math.inf)
+    products = q.transpose(0, 1) @ for_each_head(k, q.shape[1]).mT * scale
+    if not causal:
+        return products
+    future = torch.ones(len(q), len(k), dtype=torch.bool).triu(len(k) - len(q) + 1)
+    return products.masked_fill(future, -math.inf)
+
+
+def attend(logits, v):
+    return (logits.softmax(-1) @ for_each_head(v, len(logits))).transpose(0, 1)
+
+
+def for_each_head(x, heads):
+    """[S, H, D] becomes [heads, S, D], or [1, S, D] if all share one head."""
+    x = x.transpose(0, 1)
+    return x.repeat_interleave(heads // len(x), 0) if 1 < len(x) < heads else x
 
 
 def tokens(cache, pages, length):
@@ -35,52 +35,73 @@ def spans(offsets):
     return [slice(*ends) for ends in pairwise(offsets.tolist())]
 
 
+def free_slots(cache, table, lengths):
+    """Marks the slots of a cache [P, Page, H, D] that hold no sequence's token."""
+    slots = torch.arange(cache.shape[0] * cache.shape[1]).view(cache.shape[:2])
+    used = [tokens(slots, pages, length) for pages, length in zip(table, lengths.tolist())]
+    return ~torch.isin(slots, torch.cat(used))[:, :, None, None]
+
+
 def attention_varlen(q, k, v, cu_seqlens_q, cu_seqlens_k, softmax_scale, causal):
-    parts = [
-        attend(q[queries], k[keys], v[keys], softmax_scale, causal)
-        for queries, keys in zip(spans(cu_seqlens_q), spans(cu_seqlens_k))
-    ]
-    return torch.cat([out for out, _ in parts]), torch.cat([lse for _, lse in parts], 1)
+    out, lse = torch.zeros_like(q), q.new_full((q.shape[1], len(q)), -math.inf)
+    for queries, keys in zip(spans(cu_seqlens_q), spans(cu_seqlens_k)):
+        if causal:
+            queries = slice(max(queries.start, queries.stop - len(k[keys])), queries.stop)
+        if len(q[queries]) and len(k[keys]):
+            logits = scores(q[queries], k[keys], softmax_scale, causal)
+            out[queries], lse[:, queries] = attend(logits, v[keys]), logits.logsumexp(-1)
+    return out, lse
 
 
 def sees_no_key(cu_seqlens_q, cu_seqlens_k, causal):
     queries, keys = cu_seqlens_q.diff().tolist(), cu_seqlens_k.diff().tolist()
-    return torch.cat([torch.arange(n) < n - s * (1 if causal else n) for n, s in zip(queries, keys)])
+    return torch.cat(
+        [torch.arange(n) < n - s * (1 if causal else n) for n, s in zip(queries, keys)]
+    )
 
 
-def paged_decode(query, key_cache, value_cache, scale, block_tables, seq_lens, k_scale=1, v_scale=1):
+def paged_decode(query, key_cache, value_cache, scale, block_tables, seq_lens):
     rows = []
     for q, pages, length in zip(query.split(1), block_tables, seq_lens.tolist()):
         k, v = tokens(key_cache, pages, length), tokens(value_cache, pages, length)
-        rows.append(attend(q, k * k_scale, v * v_scale, scale)[0])
+        rows.append(attend(scores(q, k, scale), v))
     return torch.cat(rows)
+
+
+def from_indptr(paged_kv_cache, indptr, indices, last_page_len):
+    """The pages of each sequence, and the lengths."""
+    lengths = (indptr.diff() - 1) * paged_kv_cache.shape[2] + last_page_len
+    return [indices[span] for span in spans(indptr)], lengths
 
 
 def paged_decode_indptr(q, paged_kv_cache, indptr, indices, last_page_len, sm_scale):
-    rows = []
-    for query, span, last in zip(q.split(1), spans(indptr), last_page_len.tolist()):
-        pages = indices[span]
-        length = (len(pages) - 1) * paged_kv_cache.shape[2] + last
-        k, v = (tokens(cache, pages, length) for cache in paged_kv_cache.unbind(1))
-        rows.append(attend(query, k, v, sm_scale)[0])
-    return torch.cat(rows)
+    table = from_indptr(paged_kv_cache, indptr, indices, last_page_len)
+    return paged_decode(q, *paged_kv_cache.unbind(1), sm_scale, *table)
 
 
-def paged_prefill(query, key_cache, value_cache, scale, block_tables, query_start_loc, context_lens):
+def free_slots_indptr(paged_kv_cache, *table):
+    return free_slots(paged_kv_cache[:, 0], *from_indptr(paged_kv_cache, *table))[:, None]
+
+
+def paged_prefill(
+    query, key_cache, value_cache, scale, block_tables, query_start_loc, context_lens
+):
     rows = []
     for span, pages, context in zip(spans(query_start_loc), block_tables, context_lens.tolist()):
         q = query[span]
         k, v = (tokens(cache, pages, context + len(q)) for cache in (key_cache, value_cache))
-        rows.append(attend(q, k, v, scale, causal=True)[0])
+        rows.append(attend(scores(q, k, scale, causal=True), v))
     return torch.cat(rows)
 
 
 def mla_decode(q, k_cache, block_table, cache_seqlens, head_dim_v, softmax_scale, causal):
-    parts = []
+    outs, lses = [], []
     for queries, pages, length in zip(q, block_table, cache_seqlens.tolist()):
         k = tokens(k_cache, pages, length)
-        parts.append(attend(queries, k, k[..., :head_dim_v], softmax_scale, causal))
-    return torch.stack([out for out, _ in parts]), torch.stack([lse for _, lse in parts])
+        logits = scores(queries, k, softmax_scale, causal)
+        outs.append(attend(logits, k[..., :head_dim_v]))
+        lses.append(logits.logsumexp(-1))
+    return torch.stack(outs), torch.stack(lses)
 
 
 def reshape_and_cache(key, value, key_cache, value_cache, slot_mapping):

@@ -72,7 +72,9 @@ def paged_decode(query, key_cache, value_cache, scale, block_tables, seq_lens):
 
 
 @torch.no_grad()
-def paged_decode_fp8(query, key_cache, value_cache, scale, block_tables, seq_lens, k_scale, v_scale):
+def paged_decode_fp8(
+    query, key_cache, value_cache, scale, block_tables, seq_lens, k_scale, v_scale
+):
     load = _paged(block_tables, key_cache, value_cache)
     out, _ = _flash(query[:, None], load, seq_lens[:, None], scale * k_scale)
     return (out[:, 0] * v_scale).to(query.dtype)
@@ -91,7 +93,9 @@ def paged_decode_indptr(q, paged_kv_cache, indptr, indices, last_page_len, sm_sc
 
 
 @torch.no_grad()
-def paged_prefill(query, key_cache, value_cache, scale, block_tables, query_start_loc, context_lens):
+def paged_prefill(
+    query, key_cache, value_cache, scale, block_tables, query_start_loc, context_lens
+):
     load, new = _paged(block_tables, key_cache, value_cache), query_start_loc.diff()
     longest, lengths = int(new.max()), context_lens + new
     return _flash_packed(query, query_start_loc, longest, load, lengths, scale, causal=True)[0]

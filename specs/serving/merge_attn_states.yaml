@@ -6,12 +6,12 @@ dtypes: [float32, bfloat16]
 layout: contiguous
 dims: {T: 1..128, H: 1..8, D: [8, 64, 96, 128]}
 inputs:
-  output: {shape: [T, H, D], mutated: output, unused: true}
+  output: {shape: [T, H, D], mutated: output}
   prefix_output: {shape: [T, H, D]}
   prefix_lse: {shape: [H, T], dtype: float32, values: logits, unmasked: 0}
   suffix_output: {shape: [T, H, D]}
   suffix_lse: {shape: [H, T], dtype: float32, values: logits, unmasked: 0}
-  output_lse: {shape: [H, T], dtype: float32, mutated: output, unused: true}
+  output_lse: {shape: [H, T], dtype: float32, mutated: output}
 output:
   - {unused: "(prefix_lse.isinf() & suffix_lse.isinf()).T[..., None]"}
   - {dtype: float32}

@@ -1,16 +1,26 @@
 # paged_decode over a float8 cache, as in vLLM. A key is its code times k_scale, and so is a value
 # with v_scale.
 op: kernels.py:paged_decode_fp8
-reference: formulas.py:paged_decode
+reference: >
+  formulas.py:paged_decode(query, key_cache * k_scale, value_cache * v_scale, scale, block_tables,
+  seq_lens)
 dtypes: [float16, bfloat16]
 layout: last_contiguous
 dims: {B: 1..4, H: 1..2, G: 1..4, D: [16, 64, 128], P: 1..12, Page: [8, 16, 32], M: 1..9}
 inputs:
   query: {shape: [B, G * H, D]}
-  key_cache: {shape: [P, Page, H, D], dtype: float8_e4m3fn, unused: true}
-  value_cache: {shape: [P, Page, H, D], dtype: float8_e4m3fn, unused: true}
+  key_cache: &cache
+    shape: [P, Page, H, D]
+    dtype: float8_e4m3fn
+    unused: formulas.py:free_slots(key_cache, block_tables, seq_lens)
+  value_cache: *cache
   scale: [D ** -0.5, 1.0, 0.05]
-  block_tables: {shape: [B, M], dtype: int32, range: 0..P-1, unused: true, padding: -1}
+  block_tables:
+    shape: [B, M]
+    dtype: int32
+    range: 0..P-1
+    unused: torch.arange(M) * Page >= seq_lens[:, None]
+    padding: -1
   seq_lens: {shape: [B], dtype: int32, range: 0..M * Page}
   k_scale: {shape: [], dtype: float32, range: 1e-4..100}
   v_scale: {shape: [], dtype: float32, range: 1e-4..100}

@@ -1,0 +1,2 @@
+extends: ../../specs/serving/attention_varlen.yaml
+op: attention_varlen.py:good

@@ -1,0 +1,2 @@
+extends: ../../specs/serving/merge_attn_states.yaml
+op: merge_attn_states.py:good

@@ -1,0 +1,2 @@
+extends: ../../specs/serving/mla_decode.yaml
+op: mla_decode.py:good

@@ -1,0 +1,2 @@
+extends: ../../specs/serving/paged_decode.yaml
+op: paged_decode.py:good

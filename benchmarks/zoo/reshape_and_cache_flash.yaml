@@ -1,0 +1,2 @@
+extends: ../../specs/serving/reshape_and_cache_flash.yaml
+op: reshape_and_cache_flash.py:good
