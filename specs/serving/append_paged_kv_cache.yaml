@@ -13,7 +13,8 @@ inputs:
   append_key: {shape: [T, H, D]}
   append_value: {shape: [T, H, D]}
   append_indptr: {shape: [B + 1], dtype: int32, values: offsets, total: T}
-  seq_lens: {shape: [B], dtype: int32, range: 1..128, values: seq_lens.maximum(append_indptr.diff())}
+  seq_lens:
+    {shape: [B], dtype: int32, range: 1..128, values: seq_lens.maximum(append_indptr.diff())}
   batch_indices:
     {shape: [T], dtype: int32, values: torch.repeat_interleave(append_indptr.diff().long())}
   positions:

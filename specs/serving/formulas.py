@@ -54,10 +54,11 @@ def attention_varlen(q, k, v, cu_seqlens_q, cu_seqlens_k, softmax_scale, causal)
 
 
 def sees_no_key(cu_seqlens_q, cu_seqlens_k, causal):
-    queries, keys = cu_seqlens_q.diff().tolist(), cu_seqlens_k.diff().tolist()
-    return torch.cat(
-        [torch.arange(n) < n - s * (1 if causal else n) for n, s in zip(queries, keys)]
-    )
+    rows = []
+    for queries, keys in zip(cu_seqlens_q.diff().tolist(), cu_seqlens_k.diff().tolist()):
+        blind = queries - keys if causal or not keys else 0
+        rows.append(torch.arange(queries) < blind)
+    return torch.cat(rows)
 
 
 def paged_decode(query, key_cache, value_cache, scale, block_tables, seq_lens):

@@ -4,7 +4,8 @@ op: kernels.py:mla_decode
 reference: formulas.py:mla_decode
 dtypes: [float16, bfloat16]
 layout: last_contiguous
-dims: {B: 1..3, L: 1..3, H: 1..16, Dv: [32, 64, 512], Rope: [16, 64], P: 1..4, Page: [16, 64], M: 1..3}
+dims:
+  {B: 1..3, L: 1..3, H: 1..16, Dv: [32, 64, 512], Rope: [16, 64], P: 1..4, Page: [16, 64], M: 1..3}
 inputs:
   q: {shape: [B, L, H, Dv + Rope]}
   k_cache:

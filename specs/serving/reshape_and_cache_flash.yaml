@@ -1,4 +1,4 @@
-# Writes each token to its slot of a paged cache, as vLLM's op of this name. A slot of -1 is padding.
+# Writes each token to its slot of a paged cache, as vLLM's op of this name. Slot -1 is padding.
 op: kernels.py:reshape_and_cache
 reference: formulas.py:reshape_and_cache
 dtypes: [float16, bfloat16]
