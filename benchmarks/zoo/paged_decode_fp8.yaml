@@ -1,3 +1,2 @@
 extends: ../../specs/serving/paged_decode_fp8.yaml
 op: paged_decode_fp8.py:good
-dtypes: [float16]

@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from opfuzz._oracle import aten
 from opfuzz._oracle.recorder import Observer, record
 from opfuzz._oracle.reference import Reference
-from opfuzz._oracle.tape import Step, Undefined, Value, tensors_in
+from opfuzz._oracle.tape import Step, Tape, Undefined, Value, tensors_in
 
 # The arguments of a data movement that say where the values go.
 _STEERING = ("index", "indices", "mask", "condition")
@@ -41,10 +41,23 @@ def unread(reference: Reference, names: Sequence[str], kept: Sequence[str]) -> d
 
     if not (tape := record(run)):
         return {}
+    # Only the state's own elements are excused by being returned. Another input is read even where
+    # it happens to equal the element that it overwrites.
+    states = [reference.inputs[name] for name in kept]
+    masks = {}
+    for is_kept in {name in kept for name in names}:
+        marks = _needed(tape, states if is_kept else [], count)
+        for name in (name for name in names if (name in kept) == is_kept):
+            masks[name] = ~marks.take(tape.named.get(name) or Value(reference.inputs[name]))
+    return masks
+
+
+def _needed(tape: Tape, states: Sequence[Tensor], count: int) -> "_Marks":
+    """Walks back from the results. In the first `count`, not from what equals a state."""
     marks = _Marks()
     for position, value in enumerate(tape.results):
         needed = torch.ones(value.layout[0], dtype=torch.bool)
-        for before in (reference.inputs[name] for name in kept if position < count):
+        for before in states if position < count else ():
             if before.shape == needed.shape:
                 needed &= value.data.to(before.dtype) != before
         marks.add(value, needed)
@@ -53,8 +66,7 @@ def unread(reference: Reference, names: Sequence[str], kept: Sequence[str]) -> d
         if any(mask.any() for mask in needed_results):
             for value, mask in zip(step.operands, _of_operands(step, needed_results)):
                 marks.add(value, mask)
-    sources = {name: tape.named.get(name) or Value(reference.inputs[name]) for name in names}
-    return {name: ~marks.take(value) for name, value in sources.items()}
+    return marks
 
 
 class _ToPython(TorchFunctionMode):

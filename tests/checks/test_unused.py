@@ -171,6 +171,28 @@ def test_a_cache_keeps_its_garbage_and_its_other_slots():
     assert identities(first_failure(f"op: {blends}" + CACHE))[0][2] == "unused"
 
 
+TWO_CACHES = """
+reference: (k.index_put_((slot,), x[:1]), v.index_put_((slot,), x[:1]))
+checks: {gradient: false}
+inputs:
+  k: {shape: [3, 2], mutated: output, range: 1..2, unused: true}
+  v: {shape: [3, 2], mutated: output, range: 1..2, unused: true}
+  slot: {shape: [1], dtype: int64, range: 0..2}
+  x: {shape: [2, 2], range: 1..2, unused: true}
+"""
+
+
+def test_two_caches_of_one_shape_are_told_apart():
+    op = "op: (k.index_put_((slot,), x[:1]), v.index_put_((slot,), x[:1]{}))"
+    assert identities(first_failure(op.format(" + 0 * v[slot]") + TWO_CACHES))[0][1] == "unused v"
+    # A value is read though it equals the one that it overwrites.
+    ones = {name: [[1.0] * 2] * rows for name, rows in (("k", 3), ("v", 3))}
+    case = case_of(**ones, slot=torch.tensor([1]), x=[[1.0] * 2] * 2)
+    spec = spec_of(op.format("") + TWO_CACHES)
+    assert unread(Reference(spec, case), ["x"], ["k", "v"])["x"].tolist() == [[0, 0], [1, 1]]
+    assert_passes(spec)
+
+
 @pytest.mark.parametrize(
     ("text", "wrong", "right"),
     [

@@ -7,9 +7,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from opfuzz._core.case import Case, Operand, as_bytes, computable, widen
+from opfuzz._core.case import Case, Operand, widen
 from opfuzz._core.formats import format_of
 from opfuzz._execute.undefined import fitted_mask
+from opfuzz._oracle.comparison import distance
 from opfuzz._oracle.reads import unread
 from opfuzz._oracle.reference import Reference
 from opfuzz._spec import sizes
@@ -57,15 +58,22 @@ def with_garbage(spec: Spec, case: Case, masks: Masks) -> Case:
     return replace(case, inputs={**case.inputs, **inputs}, earlier=(), between=())
 
 
-def restored(spec: Spec, clean: Case, dirty: Case, masks: Masks, result: Tensor) -> Tensor:
-    """An op that works in place returns the garbage that it left alone. This takes that out."""
+def restored(
+    spec: Spec, clean: Case, dirty: Case, masks: Masks, kept: Tensor, result: Tensor
+) -> Tensor:
+    """An op that works in place returns the garbage that it left alone. This takes that out.
+
+    `kept` is the clean call's result. An element is left alone if both calls return their input.
+    """
+    restored = widen(result)
     for name in masks.keys() & spec.written:
-        before = dirty.tensors[name].values
+        before, after = (case.tensors[name].values for case in (clean, dirty))
         if before.shape == result.shape and before.numel():
-            same = as_bytes(result.to(before.dtype)) == as_bytes(before)
-            is_left = masks[name] & same.view(*before.shape, -1).all(-1)
-            result = torch.where(is_left, clean.tensors[name].values.to(result.dtype), result)
-    return computable(result)
+            is_left = (distance(kept, widen(before)) == 0) & (
+                distance(widen(result), widen(after)) == 0
+            )
+            restored = torch.where(masks[name] & is_left, kept, restored)
+    return restored
 
 
 def reference_agrees(spec: Spec, clean: Case, masks: Masks, reference: Reference) -> bool:
@@ -81,7 +89,7 @@ def reference_agrees(spec: Spec, clean: Case, masks: Masks, reference: Reference
     return all(
         truth.shape == result.shape
         and torch.allclose(
-            widen(restored(spec, clean, dirty, masks, result)), widen(truth), 0, 0, equal_nan=True
+            restored(spec, clean, dirty, masks, widen(truth), result), widen(truth), 0, 0, True
         )
         for truth, result in zip(reference.values(), results)
     )

@@ -148,7 +148,7 @@ class _Experiment:
                 ignored, result = masks.get(label.removesuffix(".grad")), widen(got)
                 result = result if ignored is None else clean.where(ignored, result)
             else:
-                result = widen(garbage.restored(spec, case, dirty, masks, got))
+                result = garbage.restored(spec, case, dirty, masks, clean, got)
             error = distance(result, clean)
             if (wrong := error > MARGIN * self._noise[label]).any():
                 index = first_index(wrong & (error == error.max()))
