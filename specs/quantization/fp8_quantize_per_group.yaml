@@ -1,0 +1,12 @@
+# Float8 codes and a scale for each 1x128 group, as DeepGEMM's per_token_cast_to_fp8.
+# A scale is max(amax, 1e-4) / 448. `use_ue8m0` rounds it up to a power of two.
+op: kernels.py:fp8_quantize_blocks(x, use_ue8m0, 1)
+reference: formulas.py:fp8_quantize_blocks(x, use_ue8m0, 128)
+dtypes: [bfloat16, float32]
+dims: {M: 1..32, K: 1..1024}
+inputs:
+  x: {shape: [M, K], block: 128}
+  use_ue8m0: [false, true]
+output: [{dtype: float8_e4m3fn}, {dtype: float32}]
+invariance: {rows: {dim: M, exact: true}}
+checks: {gradient: false}
