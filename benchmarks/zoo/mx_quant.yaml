@@ -1,0 +1,2 @@
+extends: mxfp4_quantize
+op: mx_quant.py:good

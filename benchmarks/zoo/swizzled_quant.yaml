@@ -1,0 +1,2 @@
+extends: nvfp4_quantize
+op: swizzled_quant.py:good
