@@ -172,7 +172,7 @@ def awq_quantize(weight, group_size):
     parts = []
     for tile in weight.T.float().split(group_size):
         low, high = tile.aminmax(dim=0, keepdim=True)
-        scale = (high - low).clamp(min=1e-5) / 15
+        scale = (high - low).clamp(min=1e-5) / high.new_tensor(15.0)
         zero = (-low / scale).round().clamp(0, 15)
         parts.append((((tile / scale).round() + zero).clamp(0, 15), scale, zero))
     codes, scales, zeros = map(torch.cat, zip(*parts))
