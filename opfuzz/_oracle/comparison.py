@@ -144,7 +144,7 @@ class Comparison:
         tolerance = (
             self.allowed
             + tolerance
-            + (other * 4.0).abs().nan_to_num(0.0, 0.0) * own_rounding(self.dtype).eps
+            + (widen(other) * 4.0).abs().nan_to_num(0.0, 0.0) * own_rounding(self.dtype).eps
         )
         self.accept(
             elements & (distance(self.got, other, own_rounding(self.dtype).max) <= tolerance)

@@ -98,6 +98,16 @@ class Rounding:
         return error if is_input else error.masked_fill_(is_representable(self.work, value.data), 0)
 
     @_cached
+    def of_literals(self, step: Step) -> Tensor | None:
+        """The error where an exact step gives one of its own numbers, as `clamp(min=0.1)` does."""
+        value, numbers = step.results[0], [a for a in step.args if isinstance(a, float)]
+        if not numbers or value.data.dtype != torch.float64:
+            return None
+        is_literal = torch.isin(value.data, value.data.new_tensor(numbers))
+        is_rounded = is_literal & ~is_representable(self.work, value.data)
+        return self._one_rounding(self._size(value)) * is_rounded if is_rounded.any() else None
+
+    @_cached
     def of_operand(self, step: Step, value: Value, has_half: bool) -> Tensor | None:
         if step.name in aten.FACTORISATIONS and value is step.operands[0]:
             # Backward error: the result is exact for a matrix a few roundings from the argument.

@@ -94,6 +94,27 @@ def test_an_exact_tie_goes_to_the_even_code():
     assert "out[0] = 18.0, expected 16.0" in judge(case_of(x=[17.0])).findings[0].message
 
 
+@pytest.mark.parametrize(("factor", "is_honest"), [(1, True), (1.001, False)])
+def test_a_floor_under_a_scale_is_rounded_too(factor, is_honest):
+    """In float64 the quotient is a tie between two codes, and in float32 it is not."""
+    quotient = f"(x / (x.abs() / 448).clamp(min={{}} / (448 * 512))).{E4M3}"
+    text = (
+        f"op: {quotient}\nreference: {quotient}".format(factor, 1) + "\ninputs: {x: {shape: [2]}}"
+    )
+    verdict = judge_of(text)(case_of(x=[-(2.0**-25), 17.005 / (448 * 512)]))
+    assert (not verdict.findings) == is_honest
+
+
+def test_a_wrong_code_is_found_where_the_reference_has_no_tape():
+    text = (
+        f"reference: torch.tensor(x.tolist()).{E4M3}\ninputs: {{x: {{shape: [9], range: -9..9}}}}"
+    )
+    assert_passes(f"op: x.{E4M3}\n{text}")
+    assert identities(first_failure(f"op: (x * 1.01).{E4M3}\n{text}")) == [
+        ("reference", "out", "values")
+    ]
+
+
 def test_the_output_must_have_the_dtype_of_the_references_cast():
     (finding,) = first_failure(f"op: {SCALED}.{E4M3}.float()" + QUANTISES).findings
     assert "is float32, expected float8_e4m3fn" in finding.message
