@@ -1,0 +1,19 @@
+# Each step does S = exp(g)[:, None] * S + outer(k, v), and gives scale * q @ S. After chunk_gla of
+# flash-linear-attention, with output_final_state.
+op: kernels.py:gated_linear_attention
+reference: formulas.py:gated_linear_attention
+dtypes: [float32, bfloat16]
+dims: {B: 1..2, T: 1..36, H: 1..2, K: 1..16, V: 1..16}
+inputs:
+  q: {shape: [B, T, H, K]}
+  k: {shape: [B, T, H, K]}
+  v: {shape: [B, T, H, V]}
+  g: {shape: [B, T, H, K], range: -20.0..0.0}
+  scale: [K ** -0.5, 1.0]
+  initial_state: {shape: [B, H, K, V], dtype: float32, optional: true}
+output: [{}, {dtype: float32}]
+invariance:
+  rows: B
+  pieces: {dim: T, state: initial_state}
+checks:
+  gradient: false
