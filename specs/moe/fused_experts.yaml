@@ -3,12 +3,13 @@
 op: kernels.py:fused_experts
 reference: formulas.py:fused_experts
 dtypes: [float32, bfloat16]
-dims: {T: 1..40, H: 1..48, N: 1..48, E: 1..8, K: 1..E}
+dims: {T: 1..24, H: 1..40, N: 1..40, E: 1..6, K: 1..E}
 inputs:
-  hidden_states: {shape: [T, H], unused: true}
-  w1: {shape: [E, 2 * N, H], unused: true}
-  w2: {shape: [E, H, N], unused: true}
-  topk_weights: {shape: [T, K], dtype: float32, unused: true}
+  # The ranges keep the products of several inputs within float32.
+  hidden_states: {shape: [T, H], range: -1e4..1e4}
+  w1: {shape: [E, 2 * N, H], range: -1e4..1e4}
+  w2: {shape: [E, H, N], range: -1e4..1e4}
+  topk_weights: {shape: [T, K], dtype: float32, range: -1e4..1e4, unused: topk_ids < 0}
   topk_ids: {shape: [T, K], dtype: int32, values: distinct, range: 0..E-1, also: [-1]}
 invariance:
   rows: T

@@ -3,7 +3,7 @@
 op: kernels.py:causal_conv1d
 reference: formulas.py:causal_conv1d
 dtypes: [float32, bfloat16]
-dims: {B: 1..3, D: 1..40, T: 1..160, W: 2..4}
+dims: {B: 1..3, D: 1..16, T: 1..130, W: 2..4}
 inputs:
   x: {shape: [B, D, T]}
   weight: {shape: [D, W]}

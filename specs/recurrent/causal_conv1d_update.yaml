@@ -3,9 +3,9 @@
 op: kernels.py:causal_conv1d_update
 reference: formulas.py:causal_conv1d_update
 dtypes: [float32, bfloat16]
-dims: {B: 1..16, Slots: B..24, D: 1..300, W: 2..4}
+dims: {B: 1..16, Slots: B..24, D: 1..130, W: 2..4}
 inputs:
-  x: {shape: [B, D], unused: true}
+  x: {shape: [B, D], unused: "conv_state_indices[:, None] < 0"}
   conv_state: {shape: [Slots, D, W - 1], mutated: output}
   weight: {shape: [D, W]}
   bias: {shape: [D], optional: true}

@@ -23,17 +23,22 @@ def causal_conv1d_update(x, conv_state, weight, bias, activation, conv_state_ind
     return out[..., 0].where(live[:, None], 0)
 
 
+def _scan(state, decays, inputs, dim):
+    states = []
+    for decay, given in zip(decays.unbind(dim), inputs.unbind(dim)):
+        state = decay * state + given
+        states.append(state)
+    return states
+
+
 def _start(k, v, initial_state):
     return k.new_zeros(len(k), *k.shape[2:], v.shape[3]) if initial_state is None else initial_state
 
 
 def gated_linear_attention(q, k, v, g, scale, initial_state):
-    state, outs = _start(k, v, initial_state), []
-    steps = (x.unbind(1) for x in (q[..., None], k[..., None], v[..., None, :], g.exp()[..., None]))
-    for query, key, value, decay in zip(*steps):
-        state = decay * state + key * value
-        outs.append((query * state).sum(-2))
-    return torch.stack(outs, 1) * scale, state
+    decays, inputs = g.exp()[..., None], k[..., None] * v[..., None, :]
+    states = _scan(_start(k, v, initial_state), decays, inputs, 1)
+    return (q[..., None] * torch.stack(states, 1)).sum(-2) * scale, states[-1]
 
 
 def gated_linear_attention_varlen(q, k, v, g, scale, initial_state, cu_seqlens):
@@ -47,14 +52,15 @@ def gated_linear_attention_varlen(q, k, v, g, scale, initial_state, cu_seqlens):
 
 
 def gated_delta_rule(q, k, v, g, beta, scale, initial_state):
-    state, outs = _start(k, v, initial_state), []
+    state, states = _start(k, v, initial_state), []
     q, k = (x / (x.square().sum(-1, keepdim=True) + 1e-6).sqrt() for x in (q, k))
-    steps = q[..., None], k[..., None], v[..., None, :], g.exp()[..., None, None], beta[..., None, None]
-    for query, key, value, decay, rate in zip(*(x.unbind(1) for x in steps)):
+    decays, writes = g.exp()[..., None, None], (beta[..., None] * k)[..., None]
+    steps = (x.unbind(1) for x in (k[..., None], v[..., None, :], decays, writes))
+    for key, value, decay, write in zip(*steps):
         state = decay * state
-        state = state + key * (rate * (value - (key * state).sum(-2, keepdim=True)))
-        outs.append((query * state).sum(-2))
-    return torch.stack(outs, 1) * scale, state
+        state = state + write * (value - (key * state).sum(-2, keepdim=True))
+        states.append(state)
+    return (q[..., None] * torch.stack(states, 1)).sum(-2) * scale, state
 
 
 def selective_scan(u, delta, A, B, C, D, z, delta_bias, delta_softplus):
@@ -63,11 +69,8 @@ def selective_scan(u, delta, A, B, C, D, z, delta_bias, delta_softplus):
     if delta_softplus:
         delta = F.softplus(delta)
     decays, inputs = (delta[:, :, None] * A[..., None]).exp(), (delta * u)[:, :, None] * B[:, None]
-    state, states = u.new_zeros(len(u), *A.shape), []
-    for decay, given in zip(decays.unbind(-1), inputs.unbind(-1)):
-        state = decay * state + given
-        states.append(state)
+    states = _scan(u.new_zeros(len(u), *A.shape), decays, inputs, -1)
     out = (torch.stack(states, -1) * C[:, None]).sum(2)
     if D is not None:
         out = out + D[:, None] * u
-    return out if z is None else out * F.silu(z), state
+    return out if z is None else out * F.silu(z), states[-1]

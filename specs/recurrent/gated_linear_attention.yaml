@@ -5,12 +5,13 @@ reference: formulas.py:gated_linear_attention
 dtypes: [float32, bfloat16]
 dims: {B: 1..2, T: 1..36, H: 1..2, K: 1..16, V: 1..16}
 inputs:
-  q: {shape: [B, T, H, K]}
-  k: {shape: [B, T, H, K]}
-  v: {shape: [B, T, H, V]}
+  # The ranges keep the products of several inputs within float32.
+  q: {shape: [B, T, H, K], range: -1e4..1e4}
+  k: {shape: [B, T, H, K], range: -1e4..1e4}
+  v: {shape: [B, T, H, V], range: -1e4..1e4}
   g: {shape: [B, T, H, K], range: -20.0..0.0}
   scale: [K ** -0.5, 1.0]
-  initial_state: {shape: [B, H, K, V], dtype: float32, optional: true}
+  initial_state: {shape: [B, H, K, V], dtype: float32, range: -1e4..1e4, optional: true}
 output: [{}, {dtype: float32}]
 invariance:
   rows: B

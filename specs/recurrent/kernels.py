@@ -47,22 +47,21 @@ def _first_state(k, v, initial_state):
     return k.new_zeros(shape, dtype=torch.float32) if initial_state is None else initial_state
 
 
-def _decays(logs):
+def _decays(gates):
     """From step j to step i of a chunk, as [B, H, i, j, K]. It is 0 where j comes after i."""
-    steps = torch.arange(logs.shape[2], device=logs.device)
-    later = (steps[:, None] < steps)[..., None]
-    return (logs[:, :, :, None] - logs[:, :, None]).masked_fill(later, -torch.inf).exp()
+    steps = torch.arange(gates.shape[2], device=gates.device)
+    gaps = (steps[:, None] - steps)[..., None]
+    return gates[:, :, :, None].where(gaps > 0, 0).cumsum(2).exp() * (gaps >= 0)
 
 
 @torch.no_grad()
 def gated_linear_attention(q, k, v, g, scale, initial_state):
     state, outs = _first_state(k, v, initial_state), []
     for queries, keys, values, gates in _chunks(q, k, v, g):
-        logs = gates.cumsum(2)
-        last = logs[:, :, -1:]
-        scores = (queries[:, :, :, None] * keys[:, :, None] * _decays(logs)).sum(-1)
-        outs.append(((queries * logs.exp()) @ state + scores @ values) * scale)
-        state = last.exp().mT * state + (keys * (last - logs).exp()).mT @ values
+        kept, decays = gates.cumsum(2).exp(), _decays(gates)
+        scores = (queries[:, :, :, None] * keys[:, :, None] * decays).sum(-1)
+        outs.append(((queries * kept) @ state + scores @ values) * scale)
+        state = kept[:, :, -1, :, None] * state + (keys * decays[:, :, -1]).mT @ values
     return torch.cat(outs, 2).transpose(1, 2).to(v.dtype), state
 
 
@@ -84,13 +83,12 @@ def gated_delta_rule(q, k, v, g, beta, scale, initial_state):
     state, outs = _first_state(k, v, initial_state), []
     q, k = (x * ((x * x).sum(-1, keepdim=True) + 1e-6).rsqrt() for x in (q.float(), k.float()))
     for queries, keys, values, gates, rates in _chunks(q, k, v, g[..., None], beta[..., None]):
-        logs = gates.cumsum(2)
-        last, decays = logs[:, :, -1:], _decays(logs)[..., 0]
+        kept, decays = gates.cumsum(2).exp(), _decays(gates)[..., 0]
         overlaps = (rates * (keys @ keys.mT) * decays).tril(-1)
-        errors = rates * (values - (keys * logs.exp()) @ state)
+        errors = rates * (values - (keys * kept) @ state)
         written = torch.linalg.solve_triangular(overlaps, errors, upper=False, unitriangular=True)
-        outs.append(((queries * logs.exp()) @ state + (queries @ keys.mT * decays) @ written) * scale)
-        state = last.exp() * state + (keys * (last - logs).exp()).mT @ written
+        outs.append(((queries * kept) @ state + (queries @ keys.mT * decays) @ written) * scale)
+        state = kept[:, :, -1:] * state + (keys * decays[:, :, -1, :, None]).mT @ written
     return torch.cat(outs, 2).transpose(1, 2).to(v.dtype), state
 
 

@@ -1,0 +1,2 @@
+extends: causal_conv1d_update
+op: conv_decode.py:good

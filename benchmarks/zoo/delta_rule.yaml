@@ -1,0 +1,2 @@
+extends: gated_delta_rule
+op: delta_rule.py:good

@@ -1,0 +1,2 @@
+extends: speculative_accept
+op: draft_tokens.py:good

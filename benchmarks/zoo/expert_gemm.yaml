@@ -1,0 +1,2 @@
+extends: grouped_gemm
+op: expert_gemm.py:good

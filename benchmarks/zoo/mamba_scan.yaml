@@ -1,0 +1,2 @@
+extends: selective_scan
+op: mamba_scan.py:good

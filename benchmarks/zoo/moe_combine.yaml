@@ -1,0 +1,2 @@
+extends: moe_unpermute
+op: moe_combine.py:good
