@@ -7,8 +7,11 @@ dims: {T: 1..24, H: 1..40, N: 1..40, E: 1..6, K: 1..E}
 inputs:
   # The ranges keep the products of several inputs within float32.
   hidden_states: {shape: [T, H], range: -1e4..1e4}
-  w1: {shape: [E, 2 * N, H], range: -1e4..1e4}
-  w2: {shape: [E, H, N], range: -1e4..1e4}
+  w1:
+    shape: [E, 2 * N, H]
+    range: -1e4..1e4
+    unused: &idle ~torch.isin(torch.arange(E), topk_ids)[:, None, None]
+  w2: {shape: [E, H, N], range: -1e4..1e4, unused: *idle}
   topk_weights: {shape: [T, K], dtype: float32, range: -1e4..1e4, unused: topk_ids < 0}
   topk_ids: {shape: [T, K], dtype: int32, values: distinct, range: 0..E-1, also: [-1]}
 invariance:

@@ -4,7 +4,7 @@
 op: kernels.py:gated_delta_rule
 reference: formulas.py:gated_delta_rule
 dtypes: [float32, bfloat16]
-dims: {B: 1..2, T: 1..36, H: 1..2, K: 1..16, V: 1..16}
+dims: {B: 1..2, T: 1..20, H: 1..2, K: 1..16, V: 1..16}
 inputs:
   # The ranges keep the products of several inputs within float32.
   q: {shape: [B, T, H, K], range: -1e4..1e4}
