@@ -23,7 +23,7 @@ from pathlib import Path
 
 ZOO = Path(__file__).resolve().with_name("zoo")
 SECONDS = 60
-LOOPS = ("linear_scan", "gated_attention")
+LOOPS = ("linear_scan", "gated_attention", "delta_rule", "mamba_scan")
 
 
 @dataclass(frozen=True)

@@ -105,6 +105,31 @@ def test_a_cuda_kernel_is_judged_rightly(tmp_path):
     assert (failure["check"], failure["shapes"]) == ("crash", {"table": [1], "indices": [1]})
 
 
+@pytest.mark.skipif(
+    torch.cuda.is_available() and torch.cuda.get_device_capability() != (9, 0),
+    reason="needs Hopper",
+)
+def test_float8_tensor_cores_pass_only_with_their_accuracy(tmp_path):
+    product = """
+op: >
+  torch._scaled_mm(a.clone(), b.clone().T, one.clone(), one.clone(), out_dtype=torch.float32,
+  use_fast_accum=fast)
+reference: a @ b.T
+dtypes: [float8_e4m3fn]
+layout: contiguous
+output: {dtype: float32}
+dims: {M: 1..64, G: 1..64}
+inputs:
+  a: {shape: [M, 16 * G]}
+  b: {shape: [32, 16 * G]}
+  one: {shape: [], dtype: float32, range: 1..1, grad: false}
+  fast: [false, true]
+"""
+    declared = product + "accuracy: float8_accumulator"
+    ran = run(tmp_path, "--cases", 300, "--shrink-time", 5, declared=declared, plain=product)
+    assert ran.statuses == ["passed", "failed"] and "set 'accuracy: float8_accumulator'" in ran.out
+
+
 def test_a_saved_rng_state_replays_a_draw_in_a_fresh_process(tmp_path):
     text = """
         op: (torch.randn_like(p[:, 0]) > 3).long()

@@ -45,6 +45,7 @@ class Rounding:
         self.work, self.flow = precision.work, flow_of(tape)
         self.cache: dict[Any, Any] = {}
         self._decays = scans.exponents(tape, self.flow)
+        self._erased = scans.erased(tape, self.flow)
         self._decay_storages = {value.storage for value in scans.decays(tape, self.flow)}
         # A backward reads stored values, and a chunked scan has matmuls that the reference's loop
         # lacks. In both, any step may have been stored in half precision.
@@ -139,6 +140,10 @@ class Rounding:
         error = self._one_rounding(size, None if same_formula else half, is_final)
         if (inside := self._internal_error(step, index)) is not None:
             error += inside
+        if step in self._erased and not same_formula:
+            # Tensor cores read a chunk's first state and its corrections in half precision.
+            operands = self.precision.half if has_half else None
+            error += self._one_rounding(self._erased[step], operands)
         if half and step.is_sum and not same_formula:
             # Partial sums may be stored in half too, and their subnormal errors do not cancel.
             error += self.terms(step)[index].size.clamp(max=half.subnormal) / 8

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import permutations
 
 import torch
 from torch import Tensor
 
+from opfuzz._oracle.aten import ADDS
 from opfuzz._oracle.flow import Flow, flow_of, is_product
 from opfuzz._oracle.sums import finite_size
 from opfuzz._oracle.tape import Step, Tape, Value, slice_key
@@ -33,6 +35,40 @@ def exponents(tape: Tape, flow: Flow) -> dict[Step, Tensor]:
         for value in (step.floats if step.name == "mul" else ())
         if (key := (slice_key(value), value.layout[0])) in sizes
     }
+
+
+def erased(tape: Tape, flow: Flow) -> dict[Step, Tensor]:
+    """For each update that reads its own state, as the delta rule's does, what it has erased.
+
+    The loop erases an old value together with its rounding error. A chunk adds up the old state and
+    all of its corrections, and so keeps the errors of those terms until they decay.
+    """
+    # By storage: the factors of a product, those that reached it through a sum, and the largest
+    # that a state has been, decayed.
+    factors: dict[int, set[int]] = {}
+    summed: dict[int, set[int]] = defaultdict(set)
+    peaks: dict[int, Tensor] = {}
+    found = {}
+    for step in (s for s in tape.steps if flow.is_recurrent and s.results and not s.is_backward):
+        result, pairs = step.results[0], list(permutations(step.floats, 2))
+        own = {v: factors.get(v.storage, {v.storage}) for v in step.floats}
+        if step.name in ADDS and any(own[a] & summed[b.storage] for a, b in pairs):
+            size = peak = finite_size(result.data)
+            for value in step.floats:
+                peak = peak.maximum(finite_size(value.data))
+                if value.is_whole and value.storage in peaks:
+                    peak = peak.maximum(peaks[value.storage])
+            peaks[result.storage], found[step] = peak, peak - size
+            continue
+        summed[result.storage] = set().union(
+            *(summed[v.storage] for v in own), *(own.values() if step.is_sum else ())
+        )
+        if step.name == "mul":
+            factors[result.storage] = set().union(*own.values())
+            for state, decay in pairs:
+                if state.is_whole and state.storage in peaks:
+                    peaks[result.storage] = peaks[state.storage] * finite_size(decay.data)
+    return found
 
 
 def is_scan(tape: Tape) -> bool:

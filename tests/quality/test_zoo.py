@@ -18,7 +18,7 @@ def spec_for(kernel):
 
 
 def test_no_fault_has_left_the_zoo():
-    assert len(FAULTY) == 59
+    assert len(FAULTY) == 80
 
 
 @pytest.mark.parametrize("name", FAULTY)
