@@ -70,10 +70,10 @@ class Probe:
             return self._decide(step, operands)
         # Arithmetic that the reference does in a narrow dtype is part of the op, and gets no noise.
         if not step.rounds or step.results[0].data.itemsize < 8:
-            results = step.call(operands)
-            if self.crosses_jumps and results and results[0].shape == step.results[0].layout[0]:
-                self._add_noise(results[0], self.rounding.of_literals(step))
-            return results
+            exact = step.call(operands)
+            if self.crosses_jumps and exact and exact[0].shape == step.results[0].layout[0]:
+                self._add_noise(exact[0], self.rounding.of_literals(step))
+            return exact
         if self.gain and not step.writes:
             operands = [self._operand(step, *pair) for pair in zip(step.operands, operands)]
         if step.samples_grid:

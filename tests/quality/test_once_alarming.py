@@ -244,10 +244,11 @@ def test_a_means_error_moves_a_variance_to_second_order(offset, is_honest):
     assert found == ([] if is_honest else [("reference", "out", "values")])
 
 
-@pytest.mark.parametrize(("op", "is_honest"), [("good", True), ("bad_decay_from_padding", False)])
-def test_a_chunk_keeps_the_errors_of_a_state_that_the_loop_erases(op, is_honest):
+@pytest.mark.parametrize(("error", "is_honest"), [(0, True), (0.05, False)])
+def test_a_chunk_keeps_the_errors_of_a_state_that_the_loop_erases(error, is_honest):
     ones, rates = torch.ones(1, 7, 1, 1), torch.tensor([0, 1.94, 1.11, 0.92, 1.05, 0.9, 1.1])
-    inputs = {"q": ones, "k": ones, "v": ones * 0, "g": ones[..., 0] * -1e-3}
+    inputs = {"q": ones, "k": ones, "v": ones * 0, "g": ones[..., 0] * 0}
     inputs |= {"beta": rates.view(1, 7, 1), "scale": 1.0, "initial_state": ones[:, :1] * -4787.8}
     case = case_of("float32", {"B": 1, "T": 7, "H": 1, "K": 1, "V": 1}, **inputs)
-    assert (not judge_of(zoo_spec("delta_rule", f"delta_rule.py:{op}"))(case).findings) == is_honest
+    op = f"delta_rule.py:good(q, k, v + {error}, g, beta, scale, initial_state)"
+    assert (not judge_of(zoo_spec("delta_rule", op))(case).findings) == is_honest
