@@ -21,6 +21,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from opfuzz._load.load import load_spec
+
 ZOO = Path(__file__).resolve().with_name("zoo")
 SECONDS = 60
 LOOPS = ("linear_scan", "gated_attention", "delta_rule", "mamba_scan")
@@ -114,10 +116,11 @@ def measure_alarms(folder, options):
     correct = kernels("good", "plain", options.only)
     # A reference that loops over time takes ten times as long to judge.
     shares = {kernel: 1 / 8 if kernel.spec in LOOPS else 1 for kernel in correct}
+    units = sum(shares[k] * len(load_spec(ZOO / f"{k.spec}.yaml").dtypes) for k in correct)
     corpus, results = Path(options.corpus or folder / "corpus").resolve(), []
     for share in sorted(set(shares.values())):
         specs = [kernel.write_spec(folder) for kernel in correct if shares[kernel] == share]
-        cases = math.ceil(options.cases * share / (3 * sum(shares.values())))
+        cases = math.ceil(options.cases * share / units)
         flags = "--cases", cases, "--seed", options.seed, "--corpus", corpus
         results += opfuzz(folder, "run", *specs, *flags)
     print(f"{'correct kernel':<30} {'cases':>7} {'alarms':>7} {'unjudged':>9} {'worst dtype':>12}")
