@@ -41,14 +41,17 @@ def erased(tape: Tape, flow: Flow) -> dict[Step, Tensor]:
     """For each update that reads its own state, as the delta rule's does, what it has erased.
 
     The loop erases an old value together with its rounding error. A chunk adds up the old state and
-    all of its corrections, and so keeps the errors of those terms until they decay.
+    all of its corrections, and so keeps the errors of those terms until they decay. It also forms
+    the two sides of a correction, `v - k @ state`, in matmuls of their own, so those count too.
     """
     # By storage: the factors of a product, those that reached it through a sum, and the largest
     # that a state has been, decayed.
     factors: dict[int, set[int]] = {}
     summed: dict[int, set[int]] = defaultdict(set)
     peaks: dict[int, Tensor] = {}
-    found = {}
+    # By storage, the subtractions within one step of the loop that it is computed from.
+    corrections: dict[int, set[Step]] = defaultdict(set)
+    found, updates = {}, 0
     for step in (s for s in tape.steps if flow.is_recurrent and s.results and not s.is_backward):
         result, pairs = step.results[0], list(permutations(step.floats, 2))
         own = {v: factors.get(v.storage, {v.storage}) for v in step.floats}
@@ -58,10 +61,19 @@ def erased(tape: Tape, flow: Flow) -> dict[Step, Tensor]:
                 peak = peak.maximum(finite_size(value.data))
                 if value.is_whole and value.storage in peaks:
                     peak = peak.maximum(peaks[value.storage])
-            peaks[result.storage], found[step] = peak, peak - size
+            # The loop soon erases this noise too, so it stands for that of the whole chunk so far.
+            updates = min(updates + 1, flow.roles[step].loop or 1, _LONGEST_CHUNK)
+            peaks[result.storage], found[step] = peak, (peak - size) * updates**0.5
+            for correction in set().union(*(corrections[value.storage] for value in own)):
+                sides = [finite_size(value.data) for value in correction.floats]
+                found[correction] = 2 * (sides[0] + sides[-1])
             continue
         summed[result.storage] = set().union(
             *(summed[v.storage] for v in own), *(own.values() if step.is_sum else ())
+        )
+        is_correction = step.name in ADDS and flow.roles[step].loop and summed[result.storage]
+        corrections[result.storage] = set().union(
+            *(corrections[value.storage] for value in own), [step] if is_correction else []
         )
         if step.name == "mul":
             factors[result.storage] = set().union(*own.values())

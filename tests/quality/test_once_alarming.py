@@ -252,3 +252,12 @@ def test_a_chunk_keeps_the_errors_of_a_state_that_the_loop_erases(error, is_hone
     case = case_of("float32", {"B": 1, "T": 7, "H": 1, "K": 1, "V": 1}, **inputs)
     op = f"delta_rule.py:good(q, k, v + {error}, g, beta, scale, initial_state)"
     assert (not judge_of(zoo_spec("delta_rule", op))(case).findings) == is_honest
+
+
+@pytest.mark.parametrize(("scale", "is_honest"), [(1, True), (1.02, False)])
+def test_a_chunk_rounds_both_sides_of_a_delta_rules_correction(scale, is_honest):
+    inputs = {"q": [[[[0.0]]]], "k": [[[[-0.5]]]], "v": [[[[-1.625]]]], "beta": [[[0.211]]]}
+    wide = {"g": torch.tensor([[[-0.4097566]]]), "initial_state": torch.full((1, 1, 1, 1), 1.15)}
+    case = case_of("bfloat16", dict.fromkeys("BTHKV", 1), **inputs, **wide, scale=1.0)
+    op = f"delta_rule.py:good_half_operands(q, k, v, g, beta, scale, initial_state * {scale})"
+    assert (not judge_of(zoo_spec("delta_rule", op))(case).findings) == is_honest
