@@ -136,5 +136,7 @@ def canonical(spelling: str) -> str:
     """Turns `FP16`, `half` or `torch.float16` into `float16`."""
     word = spelling.strip().lower().removeprefix("torch.")
     if word not in _SPELLINGS:
-        raise OpfuzzError(f"unknown dtype '{spelling}'.{suggest(word, NAMES)}")
+        is_packed = word.startswith(("float4", "fp4", "int4", "uint4"))
+        hint = " Give packed 4-bit codes as uint8 or int32." if is_packed else suggest(word, NAMES)
+        raise OpfuzzError(f"unknown dtype '{spelling}'.{hint}")
     return _SPELLINGS[word]

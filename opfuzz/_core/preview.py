@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from opfuzz._core.case import Case, Operand, as_bytes
+from opfuzz._core.case import Case, Operand, as_bytes, is_float8
 
 _RUNS, _ROWS, _WIDTH = 8, 4, 160
 
@@ -21,7 +21,9 @@ def number(value: complex, dtype: torch.dtype) -> str:
         return str(value)
     if value.is_integer() and abs(value) < 1e6:
         return repr(value)
-    shorter = (float(f"{value:.{digits}g}") for digits in range(1, 10))
+    # In float8 the shortest text is far from the value: 0.9 would stand for 0.875.
+    fewest = 5 if is_float8(dtype) else 1
+    shorter = (float(f"{value:.{digits}g}") for digits in range(fewest, 10))
     exact = next((s for s in shorter if torch.tensor(s, dtype=dtype).item() == value), value)
     return repr(exact)
 

@@ -135,7 +135,11 @@ def _check_name(name: str, node: Node, others: Collection[str]) -> None:
 def _read_tensor(
     name: str, node: Node, scope: Scope, layout: str, everything: Sequence[str]
 ) -> TensorSpec:
-    keys = node.mapping(TENSOR, required=["shape"])
+    keys = node.mapping(TENSOR)
+    if "shape" not in keys:
+        scalar = keys["range"].value if "range" in keys else None
+        hint = f" For a scalar, write `{name}: {scalar}`." if isinstance(scalar, str) else ""
+        raise node.place.error(f"the key 'shape' is missing.{hint}")
     also = keys["also"].entries() if "also" in keys else []
     kind = custom_values = None
     if (values := keys.get("values")) and re.fullmatch(r"[\w ]+", values.text()):

@@ -145,6 +145,10 @@ class Probe:
             return [
                 decided[0] + (operands[0] - step.args[0].data).nan_to_num(0, 0, 0) * is_computed
             ]
+        if step.name == "_to_copy" and exact[0].is_floating_point() and exact[0].itemsize == 2:
+            # A cast to half precision keeps noise that outweighs its rounding, as in a sum of 0.
+            noise = (operands[0] - step.args[0].data).nan_to_num(0, 0, 0) * bool(self.gain)
+            return [(decided[0] + noise).to(exact[0].dtype).where(noise != 0, decided[0])]
         return decided
 
     def _constant(self, step: Step, arg: object) -> object:

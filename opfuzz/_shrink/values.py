@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from opfuzz._core.case import Frozen, computable, is_index, is_inexact, widen
+from opfuzz._core.formats import format_of
 from opfuzz._core.layouts import lay_out
 from opfuzz._generate.domain import bounds_of
 from opfuzz._shrink.resize import resized
@@ -60,12 +61,13 @@ class _Values:
     def __init__(self, shrinker: Shrinker, key: str | int) -> None:
         self._shrinker, self._key = shrinker, key
         spec, case = shrinker.spec, shrinker.best
-        # `zero` is the allowed value nearest to 0.
+        # `zero` is the allowed value nearest to 0, or to 1 in a format of scales, which has no 0.
         self._support, self.zero, self.are_logits = spec.layout, torch.zeros(()), False
         if tensor := spec.tensors.get(str(key)):
             bounds = bounds_of(tensor, case.dtype, case.sizes_with(spec.sizing))
             self._support, self.are_logits = tensor.layout, tensor.values == "logits"
-            self.zero = bounds.clamp(computable(torch.zeros((), dtype=bounds.dtype)))
+            plain = torch.tensor(format_of(bounds.dtype).min > 0).to(bounds.dtype)
+            self.zero = bounds.clamp(computable(plain))
 
     def exists(self) -> bool:
         operand = self._shrinker.best.operands.get(self._key)
@@ -103,6 +105,8 @@ def _fill(values: _Values) -> None:
 
 def _shift(values: _Values) -> None:
     """Makes the commonest value zero, as many failures depend only on differences."""
+    if values.zero != 0:
+        return
     flat = values.get()
     if flat.is_floating_point() and (finite := flat[flat.isfinite()].double()).numel():
         distinct, counts = finite.unique(return_counts=True)

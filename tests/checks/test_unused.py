@@ -1,5 +1,8 @@
 """Garbage in unused elements, undefined parts of an output, and caches updated in place."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 from helpers import (
@@ -9,8 +12,10 @@ from helpers import (
     first_failure,
     identities,
     judge_of,
+    opfuzz,
     shrunk_failure,
     spec_of,
+    write,
 )
 from hypothesis import given
 from hypothesis import strategies as st
@@ -203,3 +208,19 @@ def test_two_caches_of_one_shape_are_told_apart():
 )
 def test_an_exported_script_fails_until_the_fix(text, wrong, right):
     assert_script_tells(text, wrong, right)
+
+
+def test_garbage_that_makes_the_op_raise_is_exported(tmp_path):
+    write(tmp_path / "specs" / "table.yaml", "op: x[table][:n].sum()" + TABLE + "dtypes: [float32]")
+    opfuzz(tmp_path, "run", "specs", "--cases", 20, "--seed", 1, "--workers", 1, "--fail-fast")
+    (case,) = tmp_path.glob("corpus/table/memory-*")
+    show = [sys.executable, "-m", "opfuzz", "show", case, "--export", "bug.py"]
+    subprocess.run(show, cwd=tmp_path, check=True)
+
+
+def test_a_mask_that_marks_used_elements_is_named():
+    (finding,) = first_failure(f"op: {MASKS}" + ROWS.replace("true", f'"{LIVE}"')).findings
+    assert "The reference depends on them too" in finding.notes[0]
+    text = ROWS.replace(ROWS.split("\n")[1], f"reference: {MULTIPLIES}")
+    (finding,) = first_failure(f"op: {MULTIPLIES}" + text.replace("true", f'"~{LIVE}"')).findings
+    assert not finding.notes

@@ -175,3 +175,24 @@ def test_cases_of_every_float8_are_saved_reported_and_replayed(tmp_path):
     assert set(opfuzz(tmp_path, "replay", "corpus").statuses) == {"failing"}
     write(tmp_path / "specs" / "wide.yaml", "op: x.float() * 2" + text)
     assert set(opfuzz(tmp_path, "replay", "corpus").statuses) == {"fixed"}
+
+
+@pytest.mark.parametrize(("slip", "is_honest"), [(0, True), (0.05, False)])
+def test_a_cast_to_half_keeps_the_allowance_of_a_sum_that_cancels(slip, is_honest):
+    text = (
+        f"op: ((a.float() * 0.1).sum() + {slip}).bfloat16()\n"
+        "reference: (a.sum() * 0.1).bfloat16()\n"
+        "inputs: {a: {shape: [3], dtype: float8_e4m3fn}}"
+    )
+    case = case_of("bfloat16", a=torch.tensor([9.0, -7.0, -2.0]).to(torch.float8_e4m3fn))
+    assert (not judge_of(text)(case).findings) == is_honest
+
+
+def test_a_code_is_shown_with_its_own_value():
+    judge = judge_of(f"op: (x * 0.9).{E4M3}\nreference: x.{E4M3}\ninputs: {{x: {{shape: [1]}}}}")
+    assert "out[0] = 0.875, expected 1.0" in judge(case_of(x=[1.0])).findings[0].message
+
+
+def test_scales_without_a_zero_shrink_to_one():
+    best = shrunk_failure("op: x.double()" + WIDENS, "float8_e8m0fnu").best
+    assert best.tensors["x"].values.float().unique().tolist() == [1.0]

@@ -30,6 +30,8 @@ MISTAKES = {
         "empty",
     ),
     "dtype": (f"op: x\n{X}dtypes: [flaot16]", ":4: dtypes:", "'float16'?"),
+    "float4": (f"op: x\n{X}dtypes: [float4_e2m1fn_x2]", ":4: dtypes:", "as uint8"),
+    "scalar": ("op: n\ninputs:\n  n: {dtype: int, range: 0..9}", ":3: inputs.n", "`n: 0..9`"),
     "check": (f"op: x\n{X}checks: {{gradients: true}}", ":4: checks.gradients", "'gradient'?"),
     "value kind": ("op: x\ninputs:\n  x: {shape: [4], values: logit}", ":3:", "'logits'?"),
     "parent": ("extends: softmx", ":1: extends:", "'softmax'?"),

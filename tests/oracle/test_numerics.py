@@ -20,24 +20,28 @@ def fails(op, reference, x, dtype="float32", more=FORWARD, **judging):
     return bool(judge_of(rows_spec(op, reference, more), **judging)(case_of(dtype, x=x)).findings)
 
 
+# torch does no arithmetic in float8, which has tests of its own.
+WIDE = [name for name in formats.FLOATS if name not in formats.FLOAT8]
+
+
 def is_wrong(got, truth):
     precision = Precision.of([got.dtype], False, Accuracy())
     return bool(Comparison(got, truth, precision).wrong.any())
 
 
-@given(st.floats(), st.sampled_from(formats.FLOATS))
+@given(st.floats(), st.sampled_from(WIDE))
 def test_the_correctly_rounded_value_always_passes(value, dtype):
     truth = torch.tensor([value], dtype=torch.float64)
     assert not is_wrong(truth.to(getattr(torch, dtype)), truth)
 
 
-@given(st.floats(1e-3, 1e3), st.sampled_from(formats.FLOATS), st.sampled_from([-4, 4]))
+@given(st.floats(1e-3, 1e3), st.sampled_from(WIDE), st.sampled_from([-4, 4]))
 def test_four_epsilons_off_never_passes_without_a_probe(value, dtype, units):
     dtype, truth = getattr(torch, dtype), torch.tensor([value], dtype=torch.float64)
     assert is_wrong((truth * (1 + units * torch.finfo(dtype).eps)).to(dtype), truth)
 
 
-@pytest.mark.parametrize("dtype", formats.NAMES)
+@pytest.mark.parametrize("dtype", [name for name in formats.NAMES if name not in formats.FLOAT8])
 def test_every_dtype_is_judged(dtype):
     assert_passes(rows_spec("x * x.flip(-1)", "x.flip(-1) * x"), dtype, count=30)
     assert first_failure(rows_spec("x * x", "x * x.flip(-1)"), dtype)

@@ -93,3 +93,18 @@ def reference_agrees(spec: Spec, clean: Case, masks: Masks, reference: Reference
         )
         for truth, result in zip(reference.values(), results)
     )
+
+
+def reference_needs(spec: Spec, name: str, mask: Tensor, reference: Reference) -> bool:
+    """Whether other finite values under a given mask change the reference's result."""
+    if spec.tensors[name].unused is True or name in spec.written:
+        return False
+    given = reference.inputs[name]
+    try:
+        results = reference.at({name: given.where(~mask, (given == 0).to(given.dtype))}).values()
+    except Exception:
+        return False
+    return any(
+        truth.shape != result.shape or bool((distance(widen(result), widen(truth)) > 0).any())
+        for truth, result in zip(reference.values(), results)
+    )

@@ -26,6 +26,7 @@ _ALL_READ = (
     "no element was seen that the reference does not read. Multiplying by 0 counts as a read. "
     "Give 'unused' a mask in place of true"
 )
+_WRONG_MASK = "The reference depends on them too. The mask must be true only at unused elements."
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,10 @@ def check(trial: Trial, runner: Runner, origin: str) -> None:
         f"{at(name, first_index(mask))}{others}, {effect.words}."
     )
     evidence = _Evidence(garbage.with_garbage(trial.spec, trial.case, {name: mask}), effect)
-    trial.report(Finding("memory", f"unused {name}", Kind.UNUSED, message), None, evidence, origin)
+    finding = Finding("memory", f"unused {name}", Kind.UNUSED, message)
+    if trial.explains and garbage.reference_needs(trial.spec, name, mask, trial.reference):
+        finding = replace(finding, notes=(_WRONG_MASK,))
+    trial.report(finding, None, evidence, origin)
 
 
 def explain(trial: Trial, runner: Runner) -> None:

@@ -1,6 +1,7 @@
 """Makes a case's script, and runs it to see that it fails as the case does."""
 
 import os
+import re
 import resource
 import subprocess
 import sys
@@ -86,6 +87,8 @@ def _fails_like(finding: Finding, code: int, stderr: str) -> bool:
         return "Timeout (" in stderr
     if finding.is_exception:
         return code != 0 and finding.subject in stderr
+    if finding.kind == Kind.UNUSED and (raised := re.search(r"op raised (\w+)", finding.message)):
+        return code != 0 and raised[1] in stderr
     is_own_mistake = any(
         f"\n{name}Error: " in stderr for name in ("Name", "Import", "ModuleNotFound")
     )
