@@ -71,6 +71,9 @@ MATRIX_FUNCTIONS = _names("_linalg_eigh _linalg_svd linalg_qr linalg_inv_ex lina
 MATRIX_FUNCTIONS |= {"linalg_pinv"}
 FACTORISATIONS = MATRIX_FUNCTIONS | _names("_linalg_det _linalg_slogdet _linalg_solve_ex linalg_lu")
 FACTORISATIONS |= _names("linalg_cholesky_ex linalg_lu_factor_ex linalg_lstsq linalg_eig")
+# They eliminate with partial pivoting, under which entries can grow.
+ELIMINATIONS = _names("linalg_inv_ex _linalg_det _linalg_slogdet _linalg_solve_ex linalg_lu")
+ELIMINATIONS |= {"linalg_lu_factor_ex"}
 # They multiply entries of their first argument by entries of their result.
 SUBSTITUTIONS = _names("linalg_solve_triangular linalg_lu_solve _linalg_solve_ex cholesky_solve")
 SOLVERS = FACTORISATIONS | SUBSTITUTIONS

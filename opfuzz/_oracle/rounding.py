@@ -112,7 +112,9 @@ class Rounding:
     def of_operand(self, step: Step, value: Value, has_half: bool) -> Tensor | None:
         if step.name in aten.FACTORISATIONS and value is step.operands[0]:
             # Backward error: the result is exact for a matrix a few roundings from the argument.
-            return _of_matrix(value.data) * self.work.unit
+            size = _of_matrix(value.data)
+            size = size.maximum(_of_factors(value.data)) if step.name in aten.ELIMINATIONS else size
+            return size * self.work.unit
         if step.name in aten.SUBSTITUTIONS and value is step.floats[-1]:
             solution, matrix = step.results[0].data, step.floats[0].data
             # Each right-hand side leaves a residual of its own, so their errors do not cancel.
@@ -248,6 +250,17 @@ def _of_matrix(matrix: Tensor) -> Tensor:
         return finite_size(matrix)
     largest: Tensor = finite_size(matrix).amax((-2, -1), keepdim=True)
     return largest * float(max(matrix.shape[-2:]) ** 0.5)
+
+
+def _of_factors(matrix: Tensor) -> Tensor:
+    """The largest entry of |L| |U|, for the matrix or its transpose, as either may be factored."""
+    if not (matrix.numel() and matrix.isfinite().all()):
+        return torch.zeros(())
+    products = (
+        (finite_size(lower) @ finite_size(upper)).nan_to_num(0.0, 0.0).amax((-2, -1), keepdim=True)
+        for _, lower, upper in map(torch.linalg.lu, (matrix, matrix.mT))
+    )
+    return torch.maximum(*products)
 
 
 def _of_resampling(step: Step, index: int) -> Tensor:

@@ -261,3 +261,11 @@ def test_a_chunk_rounds_both_sides_of_a_delta_rules_correction(scale, is_honest)
     case = case_of("bfloat16", dict.fromkeys("BTHKV", 1), **inputs, **wide, scale=1.0)
     op = f"delta_rule.py:good_half_operands(q, k, v, g, beta, scale, initial_state * {scale})"
     assert (not judge_of(zoo_spec("delta_rule", op))(case).findings) == is_honest
+
+
+@pytest.mark.parametrize(("scale", "is_honest"), [(1, True), (1.001, False)])
+def test_an_elimination_rounds_with_its_grown_pivots(scale, is_honest):
+    """The entries of this matrix's U are 15 times its own."""
+    judge = judge_of(load_spec(ROOT / "specs/linalg/inv.yaml", f"torch.linalg.inv(a) * {scale}"))
+    found = identities(judge(store.load(FILE.parent / "cases/grown_pivots")))
+    assert found == ([] if is_honest else [("reference", "out", "values")])
