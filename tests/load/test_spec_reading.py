@@ -3,9 +3,11 @@
 import math
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
+import yaml
 from helpers import ROOT, ZOO, cases_of, spec_of, write
 
 from opfuzz._load.load import load_spec
@@ -21,8 +23,10 @@ def values_of(text, name):
 
 @pytest.mark.parametrize("path", sorted(ZOO.glob("*.yaml")), ids=lambda path: path.stem)
 def test_zoo_loads(path):
-    spec = load_spec(path)
-    assert (spec.name, spec.dtypes) == (path.stem, ("float32", "float16", "bfloat16"))
+    spec, dtypes = load_spec(path), ("float32", "float16", "bfloat16")
+    if parent := yaml.safe_load(path.read_text()).get("extends"):
+        dtypes = load_spec(bundled_specs()[Path(parent).stem]).dtypes
+    assert (spec.name, spec.dtypes) == (path.stem, dtypes)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
