@@ -1,2 +1,2 @@
-extends: ../../specs/serving/attention_varlen.yaml
+extends: attention_varlen
 op: attention_varlen.py:good

@@ -1,2 +1,2 @@
-extends: ../../specs/serving/merge_attn_states.yaml
+extends: merge_attn_states
 op: merge_attn_states.py:good

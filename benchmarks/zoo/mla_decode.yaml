@@ -1,2 +1,2 @@
-extends: ../../specs/serving/mla_decode.yaml
+extends: mla_decode
 op: mla_decode.py:good

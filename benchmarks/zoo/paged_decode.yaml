@@ -1,2 +1,2 @@
-extends: ../../specs/serving/paged_decode.yaml
+extends: paged_decode
 op: paged_decode.py:good

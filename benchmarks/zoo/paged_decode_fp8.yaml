@@ -1,2 +1,2 @@
-extends: ../../specs/serving/paged_decode_fp8.yaml
+extends: paged_decode_fp8
 op: paged_decode_fp8.py:good

@@ -1,2 +1,2 @@
-extends: ../../specs/serving/reshape_and_cache_flash.yaml
+extends: reshape_and_cache_flash
 op: reshape_and_cache_flash.py:good

@@ -28,4 +28,5 @@ def test_fault_is_found(name):
 
 @pytest.mark.parametrize("name", HONEST)
 def test_honest_kernel_passes(name):
-    assert_quiet(spec_for(HONEST[name]), 30)
+    # A decode's output is so small that one overflowing case in 30 is over 5% of its elements.
+    assert_quiet(spec_for(HONEST[name]), 150 if "_decode" in name else 30)
