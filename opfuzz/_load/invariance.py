@@ -36,6 +36,8 @@ def _read(kind: str, node: Node, spec: Spec) -> Invariance:
     is_short = not isinstance(node.value, dict)
     keys = {main: node} if is_short else node.mapping(INVARIANCES[kind], [main, *rest])
     names = keys.get("state") or keys.get("offsets") or keys.get("table")
+    if names and not names.words():
+        raise node.place.error(f"name a tensor, as in `{_FORMS[kind]}`.")
     tensors = dict(_named(word, spec.tensors, "tensor") for word in names.words()) if names else {}
     if "dim" in keys:
         dim, _ = _named(keys["dim"], spec.dims, "dim")

@@ -90,6 +90,7 @@ def test_a_result_that_has_no_rows_is_reported_as_not_checked():
         ("rows", "{rows: B}"),
         ("{rows: B}", "packed: cu_seqlens"),
         ("{pieces: T}", "state: initial_state"),
+        ("{packed: []}", "name a tensor"),
         ("{packed: x}", "values: offsets"),
         ("{pages: x}", "0..P-1"),
     ],
