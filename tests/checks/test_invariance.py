@@ -1,7 +1,15 @@
 """A row, a piece, a sequence or a renumbering gives what the whole call gives."""
 
 import pytest
-from helpers import assert_passes, assert_script_tells, first_failure, identities, spec_of
+from helpers import (
+    assert_passes,
+    assert_script_tells,
+    case_of,
+    first_failure,
+    identities,
+    judge_of,
+    spec_of,
+)
 
 from opfuzz._core.errors import SpecError
 
@@ -76,6 +84,13 @@ def test_another_order_of_a_sum_fails_only_on_request(more):
     assert_passes(op + ROWS + more)
     exact = ROWS.replace("rows: B", "rows: {dim: B, exact: true}")
     assert identities(first_failure(op + exact + more)) == [("invariant", "rows", "varies")]
+
+
+@pytest.mark.parametrize(("size", "is_honest"), [(3e38, True), (3.0, False)])
+def test_an_infinity_in_one_order_passes_only_where_a_sum_can_overflow(size, is_honest):
+    judge = judge_of("op: x @ w + (inf if B == 1 else 0)" + ROWS + NO_REFERENCE)
+    case = case_of(dims={"B": 2, "N": 3}, x=[[size, size, -size]] * 2, w=[[0.5] * 3] * 3)
+    assert identities(judge(case)) == ([] if is_honest else [("invariant", "rows", "varies")])
 
 
 def test_a_result_that_has_no_rows_is_reported_as_not_checked():

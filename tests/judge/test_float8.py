@@ -47,7 +47,7 @@ inputs:
 @pytest.mark.parametrize("dtype", FLOAT8)
 def test_each_float8_is_generated_judged_and_shrunk(dtype):
     spec = spec_of("op: x.float() * 2" + WIDENS)
-    cases = list(cases_of(spec, dtype))
+    cases = list(cases_of(spec, dtype, 500))
     values = torch.cat([case.tensors["x"].values.double().flatten() for case in cases])
     info = format_of(getattr(torch, dtype))
     assert values.isfinite().all() and values.abs().max() == info.max

@@ -1,5 +1,6 @@
 """Compares the result of a case with those of its parts."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from opfuzz._checks.common.trial import Trial
 from opfuzz._checks.invariance.parts import Part, parts_of
 from opfuzz._checks.reference import run as reference
-from opfuzz._core.case import Case, dtype_name, first_index, is_differentiable, widen
+from opfuzz._core.case import Case, dtype_name, first_index, is_differentiable, is_inexact, widen
 from opfuzz._core.errors import describe
 from opfuzz._core.findings import Finding, Kind
 from opfuzz._core.formats import FLOAT32, format_of
@@ -21,6 +22,7 @@ from opfuzz._export import literals
 from opfuzz._export.claim import Claim
 from opfuzz._oracle.comparison import Comparison, distance
 from opfuzz._oracle.probe import MARGIN
+from opfuzz._oracle.sums import finite_size
 from opfuzz._spec.model import Invariance
 
 _PROBES = 8
@@ -183,7 +185,14 @@ class _Test:
             is_half = any((t.dtype or trial.case.dtype).endswith("16") for t in states)
             if allowed.all() or not (self._invariance.kind == "pieces" and is_half):
                 return allowed
-        return allowed | (error <= self._tolerance(label))
+        return allowed | (error <= self._tolerance(label)) | (error.isinf() & self._may_overflow())
+
+    def _may_overflow(self) -> bool:
+        """Whether a sum of the inputs' products can overflow, as it then may in one order only."""
+        case, precision = self._trial.case, self._trial.precision
+        tensors = [o.values for o in case.tensors.values() if is_inexact(o.values)]
+        product = math.prod(max(float(finite_size(t).max()), 1.0) for t in tensors if t.numel())
+        return product * max(case.dims.values(), default=1) > precision.work.max
 
     def _tolerance(self, label: str) -> Tensor:
         """With no reference, the op itself shows how far a rounding of its inputs moves it."""
