@@ -203,7 +203,8 @@ def test_a_reference_that_casts():
 
 def test_a_generator_of_the_ops_own():
     spec = sampler_of(f"{SAMPLERS}:ignores_the_seed")
-    spec["checks"]["sample"] |= keys("say %s under 'sample'", said(spec, cases=4, shrink_time=1))
+    # The op cannot be seeded, and in a few small cases two of its calls may agree by chance.
+    spec["checks"]["sample"] |= keys("say %s under 'sample'", said(spec, cases=40, shrink_time=1))
     run(spec, cases=4).assert_passed()
 
 
