@@ -59,6 +59,9 @@ class Judging:
         "Let half-precision matmuls keep partial sums in half precision, and allow for it.",
         is_saved=True,
     )
+    cuda_graph: bool = switch(
+        "Also capture the op in a CUDA graph, and replay that on new values.", is_saved=True
+    )
     # The failure that is being looked for again, as in a replay.
     earlier_failure: Finding | None = None
 
@@ -90,6 +93,7 @@ class Settings:
         name="dim",
         fronts=~FrontEnd.PROJECT,
     )
+    huge: bool = switch("Also try strides that take offsets past 2^31 elements.")
     time: float | None = option(
         None,
         float,
