@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from opfuzz._api.reports import Failure, Report, Result
     from opfuzz._api.strategy import inputs
     from opfuzz._api.tensors import Inputs, load_case
+    from opfuzz._api.triton import triton_launches
 
 __version__ = VERSION
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "fuzz",
     "inputs",
     "load_case",
+    "triton_launches",
 ]
 
 # Imported on first use, so that the command and pytest start without torch.
@@ -37,6 +39,7 @@ _HOMES = {
     "assert_correct": "assertion",
     "fuzz": "fuzzing",
     "inputs": "strategy",
+    "triton_launches": "triton",
     **dict.fromkeys(("Failure", "Report", "Result"), "reports"),
     **dict.fromkeys(("Inputs", "load_case"), "tensors"),
 }

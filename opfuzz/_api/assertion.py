@@ -63,7 +63,7 @@ def assert_correct(
     device = devices.resolve(str(gpus[0]) if gpus else "cpu")
     with preserving_caller_state(device):
         case = _case(loaded, values, inputs if isinstance(inputs, Inputs) else None)
-        verdict = Judge(loaded, Judging(str(device), strict, tf32=tf32))(case)
+        verdict = Judge(loaded, Judging(str(device), strict, tf32=tf32))(case, every_launch=True)
         failing, allowed = failing_and_allowed(verdict.findings, severities + loaded.allow)
         if failing:
             raise AssertionError(

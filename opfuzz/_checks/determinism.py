@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from opfuzz._checks.common.base import Check, Stage
@@ -23,11 +24,18 @@ class DeterminismCheck(Check):
     name, stage = "determinism", Stage.REPEATS
 
     def run(self, trial: Trial) -> None:
+        from opfuzz._core.case import ORDERS
+
         first, examples, counts = trial.outcome.tensors, dict[str, str](), Counter[str]()
         trial.count(self.name, 0)
         trial.count_property()
-        for _ in range(_REPEATS):
-            again = self.runner.run(trial.case).tensors
+        launch = trial.case.launch
+        for repeat in range(_REPEATS):
+            # A GPU runs a kernel's programs in another order each time.
+            order = ORDERS[repeat % len(ORDERS)]
+            again = self.runner.run(
+                replace(trial.case, launch=replace(launch, order=order))
+            ).tensors
             for label, tensor in first.items():
                 if example := _difference(label, tensor, again.get(label)):
                     examples.setdefault(label, example)

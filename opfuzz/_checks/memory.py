@@ -22,7 +22,9 @@ _ROUNDS = 4
 class MemoryCheck(Check):
     name, stage, is_default = "memory", Stage.MEMORY, True
     keys: ClassVar = {
-        "upstream": word("The backward may destroy the upstream gradient.", ["scratch"])
+        "upstream": word("The backward may destroy the upstream gradient.", ["scratch"]),
+        "masked_loads": word("A Triton kernel may rely on 0 where `other` is missing.", ["zero"]),
+        "stray_loads": word("A Triton kernel may load from outside a tensor.", ["ignore"]),
     }
 
     def run(self, trial: Trial) -> None:
@@ -53,6 +55,7 @@ class MemoryCheck(Check):
         from opfuzz._generate.build import POISONS
 
         suspects = [e for e in trial.reported if e.finding.is_mismatch and not trial.outcome.error]
+        suspects = [entry for entry in suspects if entry.finding.kind != Kind.POISON]
         other_poison = POISONS[trial.case.poison == POISONS[0]]
         # An op that varies from run to run may change with the poison by chance, but not always.
         for poison in [other_poison, trial.case.poison] * _ROUNDS:
@@ -60,7 +63,7 @@ class MemoryCheck(Check):
                 return
             other = self.runner.run(replace(trial.case, poison=poison))
             is_new = poison == other_poison
-            suspects = [e for e in suspects if _differs(e, trial.outcome, other) == is_new]
+            suspects = [e for e in suspects if differs(e, trial.outcome, other) == is_new]
         note = "It depends on memory that was never written, or that lies outside an input."
         for entry in suspects:
             subject = entry.finding.subject + ".grad" * entry.finding.is_about_gradient
@@ -105,14 +108,12 @@ def _unchanged(claim: Claim, tensor: str, calling: list[str]) -> Iterator[str]:
     yield f"assert torch.equal({tensor}.memory, before), 'the op wrote outside it'"
 
 
-def _differs(entry: Reported, first: Outcome, second: Outcome) -> bool:
+def differs(entry: Reported, first: Outcome, second: Outcome) -> bool:
     from opfuzz._core.case import same_bits
 
     finding, wrong = entry.finding, entry.wrong
-    one, other = (
-        ((o.gradients or {}) if finding.is_about_gradient else o.outputs).get(finding.subject)
-        for o in (first, second)
-    )
+    label = finding.subject + ".grad" * finding.is_about_gradient
+    one, other = first.tensors.get(label), second.tensors.get(label)
     if one is None or other is None or wrong is None or not one.shape == other.shape == wrong.shape:
         return False
     return not same_bits(one[wrong], other[wrong])

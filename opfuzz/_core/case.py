@@ -30,6 +30,11 @@ class Operand:
         return tuple(self.values.shape)
 
     @property
+    def is_huge(self) -> bool:
+        """Whether it has an offset that does not fit in int32."""
+        return self.extent > 2**31
+
+    @property
     def extent(self) -> int:
         """How many elements the storage needs."""
         if not self.values.numel():
@@ -84,6 +89,28 @@ class Skip:
     count: int
 
 
+ORDERS = "ascending", "descending", "shuffled", "interleaved"
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How the op's Triton kernels are launched."""
+
+    # By kernel, its autotune config. For any other kernel, `turn` picks one.
+    configs: dict[str, str] = field(default_factory=dict)
+    turn: int = 0
+    # Whether the autotuner meets a new key, and so makes a trial launch first.
+    has_trial: bool = False
+    # Under the interpreter: one of ORDERS, and the byte that a masked load without `other` gives.
+    order: str = ORDERS[0]
+    garbage: int = 0xFF
+    # Whether only the grids are checked, and no program runs.
+    is_dry: bool = False
+    # Seen when it ran, and not saved: each kernel's configs, and whether an order could matter.
+    options: dict[str, list[str]] = field(default_factory=dict, compare=False, repr=False)
+    has_programs: bool = field(default=False, compare=False, repr=False)
+
+
 @dataclass(frozen=True)
 class Case:
     dtype: str
@@ -110,6 +137,8 @@ class Case:
     # Calls made before this one, and between its forward and its backward.
     earlier: tuple["Case", ...] = ()
     between: tuple["Case", ...] = ()
+    # It applies to those calls too.
+    launch: Launch = field(default_factory=Launch)
 
     @property
     def tensors(self) -> dict[str, Operand]:
@@ -148,6 +177,10 @@ class Case:
     @property
     def elements(self) -> int:
         return sum(operand.values.numel() for operand in self.tensors.values())
+
+    @property
+    def is_huge(self) -> bool:
+        return any(operand.is_huge for operand in self.operands.values())
 
     def fingerprint(self) -> bytes:
         """Equal for cases whose inputs are equal, bit for bit."""

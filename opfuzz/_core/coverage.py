@@ -5,8 +5,11 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-# By aspect (sizes, layouts or values) and by dim or input: how many judged cases had each.
+# By aspect (sizes, layouts, values or configs) and by dim, input or kernel: how many judged cases
+# had each.
 Census = dict[tuple[str, str], Counter[str]]
+# The second counts the cases in which a config did not compile, or did not fit the GPU.
+CONFIGS, UNUSABLE = "configs", "unusable configs"
 
 
 @dataclass
@@ -54,6 +57,8 @@ class Coverage:
     evidence: Counter[str] = field(default_factory=Counter)
     # What a reader of a pass must know, each in a few words.
     caveats: set[str] = field(default_factory=set)
+    # Of Triton kernels: "interpreted" and "compiled" launches, "compilations", "compile_ms".
+    triton: Counter[str] = field(default_factory=Counter)
 
     @classmethod
     def of_unjudged_case(cls, elements: int, why: str, excuse: str = "not run") -> "Coverage":
@@ -71,6 +76,8 @@ class Coverage:
             self.excused.update(other.excused)
         for kind, count in other.evidence.items():
             self.evidence[kind] += count
+        if other.triton:
+            self.triton.update(other.triton)
         self.caveats |= other.caveats
         self.not_run |= other.not_run
         self.notes |= other.notes
@@ -96,6 +103,19 @@ class Coverage:
         """Such as " (overflow 3, other 1)". Empty if all are "other"."""
         each = ", ".join(f"{name} {amount(count)}" for name, count in self.excuses.items())
         return f" ({each})" if self.excuses.keys() - {"other"} else ""
+
+    @property
+    def configs(self) -> dict[str, dict[str, int]]:
+        """By kernel and by autotune config that can run, how many judged cases had it."""
+        return {
+            kernel: {
+                config: count
+                for config, count in counts.items()
+                if count or config not in self.census.get((UNUSABLE, kernel), ())
+            }
+            for (aspect, kernel), counts in self.census.items()
+            if aspect == CONFIGS
+        }
 
     @property
     def never_run(self) -> dict[str, str]:

@@ -52,6 +52,10 @@ class Kind(StrEnum):
     POISON = "poison"
     UNUSED = "unused"
     OTHER_SLOTS = "other slots"
+    # An access inside an interpreted kernel
+    STRAY_LOAD = "stray load"
+    STRAY_STORE = "stray store"
+    WRAPPED = "wrapped offset"
     # Indices and draws
     RANGE = "range"
     REPEAT = "repeat"
@@ -74,6 +78,7 @@ class Kind(StrEnum):
 
 _COMPARED = Kind.VALUES, Kind.NONFINITE, Kind.POISON
 _NUMERICAL = *_COMPARED, Kind.SLOPE, Kind.FALSE, Kind.VARIES, Kind.SELECTION, Kind.TIES
+_STRAY = Kind.STRAY_LOAD, Kind.STRAY_STORE, Kind.WRAPPED
 _STATISTICAL = Kind.FREQUENCY, Kind.INDEPENDENCE, Kind.SEED
 
 # What any call of the op can fail with, whichever checks are on.
@@ -171,6 +176,15 @@ class Finding:
         return self.check == "memory"
 
     @property
+    def is_stray(self) -> bool:
+        """Whether the interpreter saw a kernel reach outside a tensor."""
+        return self.kind in _STRAY
+
+    @property
+    def is_about_grid(self) -> bool:
+        return self.is_exception and self.subject == "GridError"
+
+    @property
     def is_about_draws(self) -> bool:
         return self.check == "sample"
 
@@ -198,6 +212,8 @@ class Finding:
     def may_need_backward(self) -> bool:
         if self.kind == Kind.UNUSED:
             return ".grad" in self.message
+        if self.is_stray:
+            return self.message.startswith("In the backward")
         if self.kind == Kind.OTHER_SLOTS:
             return False
         if self.check in ("memory", "determinism"):

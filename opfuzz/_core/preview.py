@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from opfuzz._core.case import Case, Operand, as_bytes, is_float8
+from opfuzz._core.case import Case, Launch, Operand, as_bytes, is_float8
 
 _RUNS, _ROWS, _WIDTH = 8, 4, 160
 
@@ -57,6 +57,13 @@ def preview(case: Case, with_upstream: bool) -> dict[str, str]:
             count = f" {index + 1} of {len(others)}" if len(others) > 1 else ""
             lines[f"{when} call{count}"] = ", ".join(tensors)
     return lines
+
+
+def launch_notes(launch: Launch) -> tuple[str, ...]:
+    notes = [f"{kernel} ran with the config {text}." for kernel, text in launch.configs.items()]
+    if launch.has_trial and launch.configs:
+        notes.append("The autotuner made a trial launch first, as it does for each new key.")
+    return tuple(notes)
 
 
 def _line(operand: Operand) -> str:

@@ -1,6 +1,7 @@
 """Converts a case to JSON and named tensors, and back. Decoding validates every field."""
 
 from dataclasses import asdict
+from dataclasses import fields as parts_of
 from typing import Any
 
 import torch
@@ -8,7 +9,9 @@ from torch import Tensor
 
 from opfuzz._core import formats
 from opfuzz._core.case import (
+    ORDERS,
     Case,
+    Launch,
     Operand,
     Plant,
     Skip,
@@ -19,6 +22,7 @@ from opfuzz._core.case import (
 )
 from opfuzz._core.errors import CaseError
 from opfuzz._core.formats import Scalar
+from opfuzz._core.layouts import compacted, is_sparse
 from opfuzz._corpus.fields import Fields
 from opfuzz._spec.sizes import MAX_ELEMENTS
 
@@ -75,6 +79,7 @@ def encode(case: Case, tensors: dict[str, Tensor], prefix: str = "") -> dict[str
         "deterministic": case.deterministic,
         "earlier": other_calls("earlier", case.earlier),
         "between": other_calls("between", case.between),
+        **({"launch": _encode_launch(case.launch)} if case.launch != Launch() else {}),
     }
 
 
@@ -122,6 +127,22 @@ def decode(fields: Fields, tensors: dict[str, Tensor], nested: bool = False) -> 
         deterministic=fields.get("deterministic", bool),
         earlier=other_calls("earlier"),
         between=other_calls("between"),
+        launch=_launch(fields.part("launch")) if fields.has("launch") else Launch(),
+    )
+
+
+def _encode_launch(launch: Launch) -> dict[str, Any]:
+    return {part.name: getattr(launch, part.name) for part in parts_of(launch) if part.compare}
+
+
+def _launch(fields: Fields) -> Launch:
+    return Launch(
+        configs=fields.mapping("configs", str),
+        turn=fields.count("turn"),
+        has_trial=fields.get("has_trial", bool),
+        order=fields.one_of("order", ORDERS),
+        garbage=fields.count("garbage", 256),
+        is_dry=fields.get("is_dry", bool),
     )
 
 
@@ -163,6 +184,8 @@ def _operand(fields: Fields, tensors: dict[str, Tensor]) -> Operand:
     if len(strides) != values.dim() or not all(0 <= stride < 2**62 for stride in strides):
         raise fields.error("strides")
     operand = Operand(values, fields.get("layout", str), strides, fields.count("offset", 2**62))
-    if operand.extent > min(_MAX_EXTENT, 64 * values.numel() + 2**20):
+    # Of a huge tensor's span, only what lies around its slices is ever touched.
+    touched = compacted(operand, 0) if is_sparse(operand) else operand
+    if touched.extent > min(_MAX_EXTENT, 64 * values.numel() + 2**20):
         raise CaseError(f"a tensor's strides and offset span {operand.extent:,} elements.")
     return operand

@@ -1,6 +1,7 @@
 """Calls the op on one case, forward and backward, and records what happened."""
 
 import contextlib
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -33,6 +34,8 @@ from opfuzz._execute.undefined import without_undefined
 from opfuzz._generate.build import upstream_for
 from opfuzz._spec.expression import Expression
 from opfuzz._spec.model import Spec
+from opfuzz._triton import hooks
+from opfuzz._triton.launches import Launches, Site
 
 _NO_BACKWARD = re.compile(
     r"derivative for .* is not implemented|no autograd formula|must implement either the backward"
@@ -81,6 +84,7 @@ class Outcome:
     phase: str = "forward"
     # Whether a random op drew from Python's or NumPy's generator.
     uses_library_rng: bool = False
+    launches: Launches = field(default_factory=Launches)
 
     @property
     def tensors(self) -> dict[str, Tensor]:
@@ -146,13 +150,32 @@ class Runner:
     poisons: bool = True
     # The width in bytes of the guard band on each side of an input.
     band: int = BAND
+    timeout: float = math.inf
+    # To explain a failure inside a Triton kernel. See `Launches`.
+    zeroed: frozenset[Site] = frozenset()
+    traces: bool = False
+    # What each call's Triton kernels did, until the judge takes it.
+    launched: list[Launches] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._align = max([self.spec.align, *(t.align for t in self.spec.tensors.values())])
 
     def guarded(self, operand: Operand, case: Case) -> Guarded:
-        return Guarded(operand, self.device, case.poison, self.band)
+        return Guarded(operand, self.device, case.poison, self.band, self._align)
+
+    def launches_for(self, case: Case) -> Launches:
+        def tell(seen: Launches) -> None:
+            self.watch(seen.phase, replace(case, launch=seen.as_run(is_over=False)))
+
+        hooks.install()
+        plan, memory = case.launch, self.spec.checks.get("memory")
+        if memory is None or "masked_loads" in memory:
+            plan = replace(plan, garbage=0)
+        return Launches(plan, case.seed, self.timeout, tell, self.zeroed, self.traces)
 
     def run(self, case: Case) -> Outcome:
         for earlier in case.earlier:
-            self.run(earlier)
+            self.run(replace(earlier, launch=case.launch))
         wanted = wants_gradient(self.spec, case)
         outcome = self._attempt(case, wanted)
         forward_error = outcome.error if outcome.phase == "forward" else None
@@ -172,6 +195,7 @@ class Runner:
         plain = self.forward(outcome.case)
         is_same = (
             not plain.error
+            and plain.launches.strays.keys() <= outcome.launches.strays.keys()
             and plain.outputs.keys() == outcome.outputs.keys()
             and all(map(_is_same, plain.outputs.values(), outcome.outputs.values()))
             and all(
@@ -246,11 +270,14 @@ class Runner:
     def _attempt(self, case: Case, wanted: list[str]) -> Outcome:
         rng.seed_all(self.device, case.seed)
         rng.restore(self.device, case.rng_state)
-        outcome = Outcome(replace(case, rng_state=case.rng_state | rng.state(self.device)))
+        outcome = Outcome(
+            replace(case, rng_state=case.rng_state | rng.state(self.device)),
+            launches=self.launches_for(case),
+        )
         is_random = self.spec.is_random
         position = is_random and rng.library_position()
         try:
-            call = self._forward(case, wanted)
+            call = self._forward(case, wanted, outcome.launches)
             self._keep_outputs(call, outcome)
             for other in case.between:
                 self._interleave(other, call, outcome)
@@ -266,18 +293,23 @@ class Runner:
             outcome.error = raised.__cause__
         except Unreadable as unreadable:
             outcome.error = unreadable
+        outcome.case = replace(outcome.case, launch=outcome.launches.as_run())
         outcome.uses_library_rng = is_random and position != rng.library_position()
         return outcome
 
     @contextlib.contextmanager
-    def _calling(self, phase: str, case: Case) -> Iterator[Allocations]:
+    def _calling(
+        self, phase: str, case: Case, launches: Launches | None = None
+    ) -> Iterator[Allocations]:
         """Surrounds any code of the op's. Raises OpRaised."""
+        launches = self.launches_for(case) if launches is None else launches
+        was_recorded = bool(launches)
         poison = self.poisons and "memory" in self.spec.checks
         allocations = Allocations(case.poison, case.deterministic)
         self.watch(phase, case if phase == "backward" else None)
         try:
             poisoning = allocations.poisoning() if poison else contextlib.nullcontext()
-            with self.isolation.for_op(), poisoning:
+            with self.isolation.for_op(), poisoning, launches.during(phase):
                 yield allocations
             devices.synchronize(self.device)
         except BaseException as error:
@@ -285,8 +317,12 @@ class Runner:
             raise OpRaised from error
         finally:
             self.watch("judge", None)
+            if launches and not was_recorded:
+                self.launched.append(launches)
 
-    def _forward(self, case: Case, wanted: list[str]) -> _DeviceCall:
+    def _forward(
+        self, case: Case, wanted: list[str], launches: Launches | None = None
+    ) -> _DeviceCall:
         guards = {name: self.guarded(o, case) for name, o in case.tensors.items()}
         tensors = {name: guard.tensor for name, guard in guards.items()}
         roots = {}
@@ -299,7 +335,7 @@ class Runner:
         initial_grad_fns = [
             tensors[name].grad_fn for name in roots if self.spec.tensors[name].mutated
         ]
-        with self._calling("forward", case) as allocations:
+        with self._calling("forward", case, launches) as allocations:
             result = self.op(case.sizes | tensors)
         written = self.written(tensors)
         result = or_written(result, written)
@@ -349,7 +385,7 @@ class Runner:
         """Runs another case before the backward, and notes the outputs that this overwrites."""
         # A failure of the other call is reported when that case is judged itself.
         with contextlib.suppress(OpRaised, Unreadable):
-            self._forward(other, list(call.roots))
+            self._forward(replace(other, launch=outcome.case.launch), list(call.roots))
         for index, (label, output) in enumerate(call.outputs.items()):
             if isinstance(output, Tensor) and not same_bits(
                 outcome.outputs[label], self._defined(outcome.case, index, output)
@@ -362,14 +398,17 @@ class Runner:
             return
         case, labels = outcome.case, list(call.outputs)
         upstream: dict[int, Operand] = {
-            index: upstream_for(case, index, output, self.spec.layout)
+            index: upstream_for(case, index, output, *self.spec.support)
             for index, output in call.differentiable.items()
         }
         for index, operand in upstream.items():
             values = without_undefined(self.spec, case, index, operand.values)
             if values is not operand.values:
-                upstream[index] = keeping_values(values, operand.layout, self.spec.layout)
+                upstream[index] = keeping_values(values, operand.layout, *self.spec.support)
         outcome.case = case = replace(case, upstream=upstream)
+        if outcome.launches:
+            case = replace(case, launch=outcome.launches.as_run(is_over=False))
+        outcome.launches.on_config = self.launches_for(case).on_config
         guards = {
             f"upstream gradient of {labels[index]}": self.guarded(operand, case)
             for index, operand in upstream.items()
@@ -380,7 +419,7 @@ class Runner:
         # Looked up before the op's patches of torch are applied.
         grad = torch.autograd.grad
         try:
-            with self._calling("backward", case) as allocations:
+            with self._calling("backward", case, outcome.launches) as allocations:
                 gradients = grad(
                     list(call.differentiable.values()),
                     list(call.roots.values()),

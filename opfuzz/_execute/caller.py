@@ -15,6 +15,7 @@ import torch
 
 from opfuzz._execute import device as devices
 from opfuzz._execute import rng
+from opfuzz._triton import hooks
 
 # Under `torch.backends`. The newer fp32_precision settings come first, so they are restored last.
 _SETTINGS = (
@@ -52,6 +53,7 @@ def preserving_caller_state(device: torch.device) -> Iterator[None]:
         stack.callback(_is_in_caller.reset, _is_in_caller.set(True))
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(torch_defaults())
+        stack.enter_context(hooks.removed_afterwards())
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
         stack.callback(random.setstate, random.getstate())

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import mmap
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,9 +14,13 @@ from torch import Tensor
 from torch.jit._builtins import _register_builtin
 
 from opfuzz._core.case import Operand, as_array
+from opfuzz._core.layouts import HUGE, compacted, is_sparse
+from opfuzz._core.storages import mark_band, mark_input
 
 # A guard band's width in bytes. It is a multiple of every alignment that an allocator promises.
 BAND = 4096
+_ALLOCATOR_ALIGNS = 64
+_MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
 _FACTORIES: list[tuple[object, str]] = [
     *((torch, name) for name in ("empty", "empty_like", "empty_strided", "zeros", "zeros_like")),
     *((Tensor, name) for name in ("new_empty", "new_empty_strided", "new_zeros")),
@@ -25,26 +31,37 @@ class Guarded:
     """An operand on the device, with poison before it, after it and in its gaps."""
 
     def __init__(
-        self, operand: Operand, device: torch.device, poison: int, band: int = BAND
+        self, operand: Operand, device: torch.device, poison: int, band: int = BAND, align: int = 1
     ) -> None:
-        self._operand, self._band = operand, band
         dtype = operand.values.dtype
-        size = operand.extent * dtype.itemsize
-        self._before = bytearray([poison]) * (size + 2 * band)
+        # A sparse operand has a band around each slice, and the rest of its span is never touched.
+        is_spread = is_sparse(operand)
+        self._operand = compacted(operand, 2 * band // dtype.itemsize) if is_spread else operand
+        self._band, size = band, operand.extent * dtype.itemsize
+        self._before = bytearray([poison]) * (self._operand.extent * dtype.itemsize + 2 * band)
         self._write(self._before, as_array(operand.values))
         # A copy drops strides and offsets, so the flat buffer moves and the view is built there.
-        self._buffer = _as_tensor(self._before).to(device, copy=True)
+        if is_spread:
+            self._buffer = _spread(operand, len(self._before), band, device)
+            self.restore()
+        elif align > _ALLOCATOR_ALIGNS:
+            self._buffer = _aligned(len(self._before), align, device)
+            self.restore()
+        else:
+            self._buffer = _as_tensor(self._before).to(device, copy=True)
         # Slicing the storage hides the bands, so the op sees the offset that the case states.
-        storage = self._buffer.untyped_storage()[band : band + size]
+        start = int(self._buffer.storage_offset()) + band
+        storage = self._buffer.untyped_storage()[start : start + size]
+        mark_input(storage, operand)
         self.tensor = torch.empty(0, dtype=dtype, device=device)
         self.tensor.set_(storage, operand.offset, operand.shape, operand.strides)
 
     def restore(self) -> None:
-        self._buffer.copy_(_as_tensor(self._before))
+        self._buffer.copy_(_as_tensor(self._before).view(self._buffer.shape))
 
     def changed_elements(self) -> tuple[int, int]:
         """How many elements changed inside the view, and how many outside it."""
-        after = self._buffer.cpu().numpy()
+        after = self._buffer.cpu().numpy().reshape(-1)
         if self._before == after.data:
             return 0, 0
         values = as_array(self._operand.values)
@@ -66,6 +83,31 @@ class Guarded:
 
 def _as_tensor(buffer: bytearray) -> Tensor:
     return torch.from_numpy(np.frombuffer(buffer, np.uint8))
+
+
+def _aligned(size: int, align: int, device: torch.device) -> Tensor:
+    buffer = torch.empty(size + align, dtype=torch.uint8, device=device)
+    return buffer[-buffer.data_ptr() % align :][:size]
+
+
+def _spread(operand: Operand, size: int, band: int, device: torch.device) -> Tensor:
+    """So many bytes, as one row for each of a sparse operand's slices."""
+    dim, itemsize = HUGE.index(operand.layout), operand.values.itemsize
+    span, rows = operand.extent * itemsize + 2 * band, operand.shape[dim]
+    try:
+        if device.type == "cpu":
+            # A wrapped offset then reads zeros, and does not crash the process.
+            lead = 2**31 * itemsize
+            pages = mmap.mmap(-1, lead + span, mmap.MAP_PRIVATE | _MAP_NORESERVE)
+            if sys.platform == "linux":
+                pages.madvise(mmap.MADV_NOHUGEPAGE)
+            buffer = torch.frombuffer(pages, dtype=torch.uint8)[lead:]
+        else:
+            buffer = _aligned(span, BAND, device)
+    except (OSError, RuntimeError):
+        # Without its size, or a device that can never hold it would blame the op.
+        raise torch.OutOfMemoryError("There is no room for a huge stride.") from None
+    return buffer.as_strided((rows, size // rows), (operand.strides[dim] * itemsize, 1))
 
 
 class Allocations:
@@ -104,7 +146,11 @@ class Allocations:
         """Appends a band by growing the storage, so that the op can still resize the tensor."""
         storage = tensor.untyped_storage()
         size = storage.nbytes()
+        if size > 2**31 and size > 64 * tensor.numel() * tensor.itemsize:
+            # It has an input's huge stride, and filling its gaps would take gigabytes.
+            return
         storage.resize_(size + BAND)
+        mark_band(storage, size)
         storage[0 if is_empty else size :].fill_(self._poison)
         self._sizes[storage.data_ptr()] = size
 

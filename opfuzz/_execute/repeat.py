@@ -43,6 +43,8 @@ class Repeater:
         ]
         self._changed = [guards[name] for name in changed]
         self._written = runner.written(self._values)
+        self._launches = runner.launches_for(case) if first.launches else None
+        runner.launched += [] if self._launches is None else [self._launches]
         self._is_asynchronous = self.device.type != "cpu"
         self._generators = rng.generators(self.device).items()
         self._seed_input: str | None = spec.checks["sample"].get("seed")
@@ -76,8 +78,12 @@ class Repeater:
         self._runner.watch("forward", None)
         isolation = self._runner.isolation
         try:
-            if planting or isolation.has_changes:
-                with isolation.for_op(), planting or contextlib.nullcontext():
+            if planting or isolation.has_changes or self._launches is not None:
+                launches = self._launches
+                launching = (
+                    contextlib.nullcontext() if launches is None else launches.during("forward")
+                )
+                with isolation.for_op(), planting or contextlib.nullcontext(), launching:
                     call.result = self._runner.op(self._values)
             else:
                 call.result = self._runner.op(self._values)

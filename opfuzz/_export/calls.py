@@ -9,7 +9,7 @@ import torch
 
 from opfuzz._config.settings import Judging
 from opfuzz._core.case import Case, Operand
-from opfuzz._core.layouts import lay_out
+from opfuzz._core.layouts import is_sparse, lay_out
 from opfuzz._execute import rng, seeds
 from opfuzz._execute.call import wants_gradient
 from opfuzz._execute.modules import ModuleCall
@@ -97,7 +97,8 @@ class Calls:
         if (operand.strides, operand.offset) == (plain.strides, 0) and not self.is_guarded:
             return values
         layout = f"strides={list(operand.strides)}, offset={operand.offset}"
-        return f"{'guarded' if self.is_guarded else 'strided'}({values}, {layout})"
+        helper = "sparse" if is_sparse(operand) else "guarded" if self.is_guarded else "strided"
+        return f"{helper}({values}, {layout})"
 
     def forward(self, case: Case) -> Iterator[str]:
         yield from self.seeding(case)

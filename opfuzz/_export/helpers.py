@@ -2,12 +2,13 @@
 
 IMPORTS = {
     **{name: f"import {name}" for name in ("base64", "faulthandler", "importlib", "os", "random")},
-    **{name: f"import {name}" for name in ("resource", "sys", "zlib")},
+    **{name: f"import {name}" for name in ("mmap", "resource", "sys", "zlib")},
     "inf": "from math import inf",
     "nan": "from math import nan",
     "Path": "from pathlib import Path",
     "np": "import numpy as np",
     "torch": "import torch",
+    "opfuzz": "import opfuzz",
     "forward_ad": "from torch.autograd import forward_ad",
     "tree_leaves": "from torch.utils._pytree import tree_leaves",
     "tree_map_only": "from torch.utils._pytree import tree_map_only",
@@ -26,6 +27,18 @@ def strided(values, strides, offset):
     view[once] = values[once]
     return view
 """,
+    "sparse": '''
+def sparse(values, strides, offset):
+    """The values in a layout that spans gigabytes, of which only their own pages are touched."""
+    size = 1 + sum((n - 1) * s for n, s in zip(values.shape, strides))
+    if values.is_cpu:
+        # 0x4000 is MAP_NORESERVE. The 2^31 elements in front catch an offset that wraps.
+        pages = mmap.mmap(-1, (2**31 + size) * values.itemsize, mmap.MAP_PRIVATE | 0x4000)
+        memory = torch.frombuffer(pages, dtype=values.dtype, offset=2**31 * values.itemsize)
+    else:
+        memory = values.new_empty(size)
+    return memory.as_strided(values.shape, strides).copy_(values)
+''',
     "guarded": '''
 def guarded(values, strides, offset):
     """The values in this layout, with the byte POISON before, between and after them."""

@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from opfuzz._core.case import Case, Operand, UpstreamPlan
+from opfuzz._core.case import ORDERS, Case, Launch, Operand, UpstreamPlan
 from opfuzz._core.formats import Scalar
-from opfuzz._core.layouts import keeping_values, lay_out
+from opfuzz._core.layouts import HUGE, huge_layouts, keeping_values, lay_out
 from opfuzz._generate import styles
+from opfuzz._generate.alignment import row_multiple
 from opfuzz._generate.domain import bounds_of
 from opfuzz._generate.kinds import KINDS
 from opfuzz._generate.recipe import Recipe, vary, with_other_scalars
@@ -24,7 +25,10 @@ from opfuzz._spec.model import Spec
 
 # NaN shows up in any sum, and a huge number survives a maximum that skips NaN.
 POISONS = (0xFF, 0x7B)
+# For masked loads, also a huge negative number, which survives a minimum.
+_GARBAGE = (*POISONS, 0xFB)
 _SMALL_CASE = 2048
+_TRIAL_ONE_IN = 4
 
 
 def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
@@ -40,7 +44,7 @@ def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
     for name in _in_order(spec):
         tensor = spec.tensors[name]
         if name in spec.sizing:
-            operands[name] = keeping_values(known[name].tensor(), looks[name][1], tensor.layout)
+            operands[name] = keeping_values(known[name].tensor(), looks[name][1], *tensor.support)
         elif name in shapes:
             bounds = bounds_of(tensor, recipe.dtype, known)
             source = TensorInput(name, tensor, bounds, known, operands)
@@ -53,7 +57,10 @@ def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
         upstream_plan=UpstreamPlan(*recipe.looks[-1], seed=int(rng.random() * 2**53)),
         seed=recipe.op_seed,
     )
-    if alone or "memory" not in spec.checks:
+    if alone:
+        return case
+    case = replace(case, launch=_launch_of(recipe))
+    if "memory" not in spec.checks:
         return case
     case = replace(case, poison=POISONS[rng.random() < 0.5], deterministic=rng.random() < 0.2)
     if rng.random() < 0.2:
@@ -65,6 +72,29 @@ def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
             other = with_other_scalars(spec, vary(spec, recipe, "earlier", new_looks=False))
             case = replace(case, earlier=(build_case(spec, other, alone=True),))
     return case
+
+
+def _launch_of(recipe: Recipe) -> Launch:
+    rest, order = divmod(recipe.data_seed, len(ORDERS))
+    rest, garbage = divmod(rest, len(_GARBAGE))
+    return Launch({}, recipe.turn, rest % _TRIAL_ONE_IN == 0, ORDERS[order], _GARBAGE[garbage])
+
+
+def with_huge_stride(spec: Spec, recipe: Recipe, seed: int) -> Recipe:
+    """On one dim of one tensor, since each such tensor takes gigabytes of a GPU."""
+    shapes, rng = shapes_of(spec, recipe), random.Random(seed)
+    options = [
+        (position, layout)
+        for position, (name, tensor) in enumerate(spec.tensors.items())
+        for layout in huge_layouts(shapes.get(name, ()), tensor.layout)
+    ]
+    if "gradient" in spec.checks and spec.layout != "contiguous":
+        # An output's shape is not known yet.
+        options.append((-1, rng.choice(HUGE[: max([1, *map(len, shapes.values())])])))
+    looks = list(recipe.looks)
+    for position, layout in rng.sample(options, min(len(options), 1)):
+        looks[position] = looks[position][0], layout
+    return replace(recipe, looks=tuple(looks))
 
 
 def _in_order(spec: Spec) -> list[str]:
@@ -99,8 +129,9 @@ def shapes_of(spec: Spec, recipe: Recipe) -> dict[str, sizes.Shape]:
     rng = random.Random(recipe.shape_seed)
     for name, tensor in spec.tensors.items():
         if tensor.broadcast and rng.random() < 0.5:
-            # A kind's structure lies along the last dim, so that dim keeps its size.
-            free = len(shapes[name]) - bool(tensor.values or tensor.custom_values)
+            # A kind's structure lies along the last dim, and aligned rows need its size too.
+            has_rows = row_multiple(tensor, recipe.dtype) > 1
+            free = len(shapes[name]) - bool(tensor.values or tensor.custom_values or has_rows)
             shape = [
                 1 if i < free and rng.random() < 0.5 else n for i, n in enumerate(shapes[name])
             ]
@@ -120,19 +151,19 @@ def repaired(spec: Spec, case: Case) -> Case:
     return case
 
 
-def upstream_for(case: Case, index: int, output: Tensor, support: str) -> Operand:
+def upstream_for(case: Case, index: int, output: Tensor, support: str, align: int = 1) -> Operand:
     """The upstream gradient of one output: the stored one, fitted to its shape, or a new one."""
     shape = tuple(output.shape)
     if (stored := case.upstream.get(index)) and stored.values.numel():
         if stored.shape == shape and stored.values.dtype == output.dtype:
             return stored
-        return lay_out(fit(stored.values, shape).to(output.dtype), stored.layout, support)
+        return lay_out(fit(stored.values, shape).to(output.dtype), stored.layout, support, align)
     plan = case.upstream_plan or UpstreamPlan("ordinary", "contiguous", case.seed)
     rng, size = _generator(plan.seed, index), styles.rows_and_columns(shape)
     values = torch.from_numpy(styles.upstream(plan.style, rng, size))
     if output.is_complex():
         values = torch.complex(values, torch.from_numpy(styles.upstream(plan.style, rng, size)))
-    return lay_out(values.reshape(shape).to(output.dtype), plan.layout, support)
+    return lay_out(values.reshape(shape).to(output.dtype), plan.layout, support, align)
 
 
 def fit(values: Tensor, shape: sizes.Shape) -> Tensor:

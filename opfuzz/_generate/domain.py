@@ -12,6 +12,7 @@ from torch import Tensor
 from opfuzz._core.case import dtype_name, is_float8, torch_dtype
 from opfuzz._core.errors import Unsupported
 from opfuzz._core.formats import format_of
+from opfuzz._generate.alignment import require_aligned_rows
 from opfuzz._spec import sizes
 from opfuzz._spec.keys import SEGMENT_KINDS
 from opfuzz._spec.model import Spec, TensorSpec
@@ -92,6 +93,7 @@ def bounds_of(tensor: TensorSpec, dtype_under_test: str, known: Mapping[str, Any
 
 def all_bounds(spec: Spec, dtype: str, known: Mapping[str, Any]) -> dict[str, Bounds]:
     """Raises Empty if some tensor has no valid values for these dims and scalars."""
+    require_aligned_rows(spec, dtype, known)
     return {name: bounds_of(tensor, dtype, known) for name, tensor in spec.tensors.items()}
 
 

@@ -23,6 +23,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from opfuzz._core.errors import SpecError
+from opfuzz._generate.build import with_huge_stride
 from opfuzz._generate.domain import all_bounds
 from opfuzz._generate.recipe import Recipe, for_same_graph, make_recipe, max_choices, vary
 from opfuzz._spec.model import Spec
@@ -31,7 +32,8 @@ from opfuzz._spec.sizes import Empty
 # A second fill is cheaper than a new draw, and tries the same shapes in other layouts.
 _FILLS = 2
 # Compiling takes seconds, so many more cases share each draw's graph.
-_COMPILED_FILLS = 25
+_COMPILED_FILLS = {"static": 25, "dynamic": 25, "triton": 5}
+_CASES_PER_CHUNK = 100
 _DRAWS_PER_EXAMPLE, _TRIES_PER_DRAW = 50, 10
 # Longer than any bytes constant that Hypothesis collects, so that none is used as an example.
 _MIN_BYTES = 64
@@ -103,20 +105,22 @@ class Chunk:
     seed: int
     number: int
     count: int
-    # For a compiled op, "static" or "dynamic".
+    # Under torch.compile, "static" or "dynamic". For compiled Triton kernels, "triton".
     graphs: str | None = None
+    # Whether half of the cases get a huge stride.
+    huge: bool = False
 
     @property
     def fills(self) -> int:
-        return _COMPILED_FILLS if self.graphs else _FILLS
+        return _COMPILED_FILLS[self.graphs] if self.graphs else _FILLS
 
     def recipes(self) -> list[Recipe]:
-        fills = [(draw.recipe, fill) for draw in self._draws() for fill in range(self.fills)]
-        return [self._fill(*fill) for fill in fills[: self.count]]
+        draws = [draw.recipe for draw in self._draws() for _ in range(self.fills)]
+        return [self._recipe(draw, index) for index, draw in enumerate(draws[: self.count])]
 
     def shrink(self, index: int, fails: Callable[[Recipe], bool]) -> None:
         """Calls `fails` on ever simpler versions of the recipe at `index`."""
-        target, fill = self._draws()[index // self.fills], index % self.fills
+        target = self._draws()[index // self.fills]
         found = target.recipe
         verdicts: dict[Recipe, bool] = {}
         errors: list[Exception] = []
@@ -132,7 +136,7 @@ class Chunk:
             draw = replace(draw, data_seed=found.data_seed, op_seed=found.op_seed)
             if draw not in verdicts:
                 try:
-                    verdicts[draw] = draw == found or fails(self._fill(draw, fill))
+                    verdicts[draw] = draw == found or fails(self._recipe(draw, index))
                 except Exception as error:
                     errors.append(error)
                     raise _Abort from None
@@ -144,10 +148,17 @@ class Chunk:
         if errors:
             raise errors[0]
 
-    def _fill(self, draw: Recipe, fill: int) -> Recipe:
+    def _recipe(self, draw: Recipe, index: int) -> Recipe:
+        fill, turn = index % self.fills, self.number * _CASES_PER_CHUNK + index
         if self.graphs:
-            return for_same_graph(self.spec, draw, f"{self._key} {fill}", self.graphs == "dynamic")
-        return vary(self.spec, draw, f"{self._key} {fill}", new_looks=fill > 0)
+            recipe = for_same_graph(self.spec, draw, f"{self._key} {fill}", self.graphs)
+            # Another config or layout would need a compilation of its own.
+            turn //= self.fills
+        else:
+            recipe = vary(self.spec, draw, f"{self._key} {fill}", new_looks=fill > 0)
+        if self.huge and turn % 2:
+            recipe = with_huge_stride(self.spec, recipe, draw.data_seed)
+        return replace(recipe, turn=turn)
 
     @property
     def _key(self) -> str:
@@ -165,7 +176,7 @@ class Chunk:
             # Every run starts with all zeros. Only the first chunk keeps that smallest case, and
             # it is not worth a compilation.
             if not any(example):
-                if self.number == 0 and not self.graphs:
+                if self.number == 0 and self.graphs in (None, "triton"):
                     draws.append(first)
                 return
             enough = min(len(draws) + _DRAWS_PER_EXAMPLE, wanted)

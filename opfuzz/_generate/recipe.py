@@ -15,6 +15,7 @@ import numpy as np
 from opfuzz._core.case import Frozen
 from opfuzz._core.formats import FLOAT64, Scalar
 from opfuzz._core.layouts import allowed_layouts
+from opfuzz._generate.alignment import dim_multiples, nearest_multiple
 from opfuzz._generate.domain import all_bounds
 from opfuzz._generate.styles import STYLES, UPSTREAM_STYLES
 from opfuzz._generate.tensor_input import TensorInput
@@ -52,6 +53,8 @@ class Recipe:
     allows_earlier_call: bool = True
     # Decides which optional tensors are left out, and which dims broadcast. With 0, none.
     shape_seed: int = 0
+    # Its place in the run, which picks the autotune configs.
+    turn: int = 0
 
 
 def make_recipe(
@@ -76,6 +79,13 @@ def max_choices(spec: Spec) -> int:
     )
 
 
+def support_of(spec: Spec, key: str | int) -> tuple[str, int]:
+    """The `layout` and `align` of one of `Case.operands`."""
+    if isinstance(key, int):
+        return spec.support
+    return spec.tensors[key].support if key in spec.tensors else ("contiguous", 1)
+
+
 def layouts_of(spec: Spec, key: str | int) -> list[str]:
     """The layouts allowed for one of `Case.operands`. A module's parameters get none."""
     if isinstance(key, int):
@@ -91,18 +101,28 @@ def vary(spec: Spec, recipe: Recipe, salt: str, new_looks: bool) -> Recipe:
     return replace(recipe, looks=looks, data_seed=rng.getrandbits(63), op_seed=rng.getrandbits(31))
 
 
-def for_same_graph(spec: Spec, recipe: Recipe, salt: str, is_dynamic: bool) -> Recipe:
-    """A variation that needs no recompiling: new values, and new dims if shapes are dynamic."""
+def for_same_graph(spec: Spec, recipe: Recipe, salt: str, graphs: str) -> Recipe:
+    """A variation that needs no recompiling: new values, and new dims unless shapes are static."""
     varied = vary(spec, recipe, salt, new_looks=True)
-    inputs = [(style, layout) for (style, _), (_, layout) in zip(varied.looks[:-1], recipe.looks)]
-    varied = replace(varied, looks=(*inputs, varied.looks[-1]), allows_earlier_call=False)
+    looks = [(style, layout) for (style, _), (_, layout) in zip(varied.looks, recipe.looks)]
+    # torch.compile makes an upstream gradient contiguous, so its layout is free.
+    looks[-1] = looks[-1] if graphs == "triton" else varied.looks[-1]
+    varied = replace(varied, looks=tuple(looks), allows_earlier_call=graphs == "triton")
     rng, old = random.Random(varied.data_seed), dict[str, Any](recipe.sizes)
 
     def pick_dim(name: str, options: Sequence[int]) -> int:
-        # torch specialises on sizes of 0 and 1.
-        return int(old[name] if old[name] < 2 else _at_quantile(options, rng.random()))
+        size: int = old[name]
+        if size < 2:
+            # Both compilers specialise on 1.
+            return size
+        if graphs != "triton":
+            return int(_at_quantile(options, rng.random()))
+        # Triton specialises on multiples of 16, and a block is often the next power of two.
+        top = 1 << (size - 1).bit_length()
+        other = rng.choice(range(top - (top - size) % 16, top // 2, -16))
+        return other if other in options else size
 
-    for _ in range(_RESIZE_TRIES if is_dynamic and not spec.sizing else 0):
+    for _ in range(_RESIZE_TRIES if graphs != "static" and not spec.sizing else 0):
         with contextlib.suppress(Empty):
             new = sizes.settle(spec, len(sizes.free_sizes(old)), pick_dim, lambda n, _: old[n])
             if _fits_same_graph(spec, new, old):
@@ -186,7 +206,8 @@ def _choose_sizes(
     if exempt in spec.dims and choose(10) == 9:
         quantiles[exempt] = _TOP_QUANTILE
     caps = dict(caps)
-    at = functools.partial(_sizes_at, spec, rank, quantiles, same_as_previous, caps)
+    multiples = dim_multiples(spec, dtype, rank)
+    at = functools.partial(_sizes_at, spec, rank, quantiles, same_as_previous, caps, multiples)
     known = _within_budget(spec, at, caps, budget, exempt)
     if not spec.sizing:
         return known
@@ -234,6 +255,7 @@ def _sizes_at(
     quantiles: Mapping[str, float],
     same_as_previous: set[str],
     caps: Mapping[str, int],
+    multiples: Mapping[str, int],
     pick_tensor: Callable[[str, Mapping[str, Any]], Frozen] | None = None,
 ) -> tuple[dict[str, Any], dict[str, int]]:
     """The dims and scalars, and the smallest option of each dim that has several."""
@@ -242,12 +264,14 @@ def _sizes_at(
 
     def pick_dim(name: str, options: Sequence[int]) -> int:
         nonlocal previous
+        multiple, capped = multiples.get(name, 1), options
         if len(options) > 1:
-            least[name] = options[0]
+            least[name] = nearest_multiple(options[0], multiple, options)
         if name in caps:
-            options = options[: max(bisect.bisect_right(options, caps[name]), 1)]
-        if name not in same_as_previous or previous not in options:
-            previous = _at_quantile(options, quantiles[name])
+            capped = options[: max(bisect.bisect_right(options, caps[name]), 1)]
+        if name not in same_as_previous or previous not in capped:
+            previous = _at_quantile(capped, quantiles[name])
+        previous = nearest_multiple(previous, multiple, options)
         return previous
 
     known = sizes.settle(

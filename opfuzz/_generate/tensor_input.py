@@ -11,7 +11,7 @@ from torch import Tensor
 
 from opfuzz._core.case import Case, Frozen, Operand, computable, is_float8, is_inexact, widen
 from opfuzz._core.formats import format_of
-from opfuzz._core.layouts import allowed_layouts, lay_out
+from opfuzz._core.layouts import is_allowed, lay_out
 from opfuzz._generate import kinds
 from opfuzz._generate.blocks import with_special_blocks
 from opfuzz._generate.domain import Bounds, bounds_of
@@ -48,14 +48,14 @@ class TensorInput:
     ) -> Operand:
         tensor = self.tensor
         if not (tensor.values or tensor.sorts or tensor.custom_values):
-            return lay_out(self._values(rng, shape, style, is_capped), layout, tensor.layout)
+            return lay_out(self._values(rng, shape, style, is_capped), layout, *tensor.support)
         self._check_shape_and_dtype(shape)
         # A custom kind may not cope with every style: it may divide by a norm of 0.
         for tried_style in (style, "ordinary") if tensor.custom_values else (style,):
             values = self._values(rng, shape, tried_style, is_capped)
             # A broadcast layout repeats one slice, which can break the kind.
             for tried_layout in (layout, "contiguous"):
-                operand = lay_out(values, tried_layout, tensor.layout)
+                operand = lay_out(values, tried_layout, *tensor.support)
                 if self.holds(operand.values):
                     return operand
         if tensor.custom_values:
@@ -72,7 +72,7 @@ class TensorInput:
             (sizes.broadcasts(operand.shape, shape) if tensor.broadcast else operand.shape == shape)
             and operand.values.dtype == self.bounds.dtype
             and not (tensor.values and not operand.shape)
-            and operand.layout in allowed_layouts(tensor.layout, bool(tensor.mutated))
+            and is_allowed(operand, *tensor.support, bool(tensor.mutated))
             and self.holds(operand.values)
         )
 
@@ -88,7 +88,7 @@ class TensorInput:
             values = self._other(tensor.sorts).argsort(dim=-1, stable=True)
         else:
             values = kinds.repair(values, tensor.values, self.bounds)
-        return lay_out(values.to(operand.values.dtype), operand.layout, tensor.layout)
+        return lay_out(values.to(operand.values.dtype), operand.layout, *tensor.support)
 
     def _values(self, rng: Generator, shape: sizes.Shape, style: str, is_capped: bool) -> Tensor:
         tensor = self.tensor
@@ -131,14 +131,14 @@ class TensorInput:
         """Values are of a custom kind if applying it changes nothing, apart from rounding."""
         if not values.numel():
             return True
-        is_allowed = values.isfinite() | self.bounds.is_extra(values)
-        if not is_allowed.all():
+        is_valid = values.isfinite() | self.bounds.is_extra(values)
+        if not is_valid.all():
             # A kind that names NaN or infinity may put it in places of its choice.
             plain = torch.arange(1, values.numel() + 1).view(values.shape) / values.numel()
             is_placed = ~self._apply_custom(custom_values, plain.to(widen(values))).isfinite()
             if not (
                 {"nan", "inf"} & set(re.findall(r"\w+", custom_values.text))
-                and (is_allowed | is_placed).all()
+                and (is_valid | is_placed).all()
             ):
                 return False
         again = self._apply_custom(custom_values, values)

@@ -9,6 +9,8 @@ from typing import Any, Literal
 from torch import Tensor
 
 from opfuzz._checks import registry
+from opfuzz._checks.accesses import AccessesCheck
+from opfuzz._checks.accesses.run import report_strays
 from opfuzz._checks.common.trial import Trial
 from opfuzz._checks.sample.distributions.base import Distribution
 from opfuzz._checks.sample.run import Sampler
@@ -17,14 +19,14 @@ from opfuzz._core.case import Case
 from opfuzz._core.coverage import Coverage
 from opfuzz._core.errors import DeviceFullError, JudgeError, OpfuzzError, SpecError, describe
 from opfuzz._core.findings import IN_INFERENCE, Finding
+from opfuzz._core.preview import launch_notes
 from opfuzz._execute import device as devices
-from opfuzz._execute import interpreter
 from opfuzz._execute.call import Outcome, Runner, Watcher
 from opfuzz._execute.compiled import Compiler
 from opfuzz._execute.guards import BAND
 from opfuzz._execute.isolation import Isolation
 from opfuzz._execute.modules import Modules, is_module
-from opfuzz._judge import proof, raised, severity
+from opfuzz._judge import kernels, proof, raised, severity
 from opfuzz._judge.heat import heat_of
 from opfuzz._judge.independence import independence_of
 from opfuzz._judge.known import expects_failures, known_reason
@@ -32,6 +34,8 @@ from opfuzz._judge.stages import Stages
 from opfuzz._oracle.fast_path import FastPath
 from opfuzz._spec.model import Spec
 from opfuzz._spec.terms import terms_of
+from opfuzz._triton import hooks
+from opfuzz._triton.launches import GridError, TooSlow
 
 # Import the checks once, before any process is forked.
 registry.import_all()
@@ -68,6 +72,8 @@ class Verdict:
     trial: Trial | None = field(default=None, repr=False)
     # If a saved failure now passes but that does not prove a fix, the reason.
     why_unproven: str | None = None
+    # Whether the op ran to its end with no program run, and no grid was too large.
+    has_valid_grids: bool = False
 
 
 class Judge:
@@ -99,7 +105,9 @@ class Judge:
             else run_as.op
         )
         poisons, band = not (without_guards or judging.compile), 0 if without_guards else BAND
-        self._runner = Runner(run_as, self.device, self._watch, op, self._isolation, poisons, band)
+        self._runner = Runner(
+            run_as, self.device, self._watch, op, self._isolation, poisons, band, judging.timeout
+        )
         self.checks = {name: made(self._runner, judging) for name, made in registry.CHECKS.items()}
         enabled = [check for check in self.checks.values() if check.is_on(spec)]
         self._stages = Stages(spec, self.device, enabled)
@@ -108,8 +116,19 @@ class Judge:
         # By dtype, the reasons of the known failures seen so far.
         self._seen_known: dict[str, set[str]] = {}
 
-    def __call__(self, case: Case, pace: Pace = "full") -> Verdict:
-        launches = interpreter.launches
+    def __call__(self, case: Case, pace: Pace = "full", every_launch: bool = False) -> Verdict:
+        """With `every_launch`, a pass holds for every autotune config and order of programs."""
+        verdict = self._once(case, pace)
+        if self.judging.earlier_failure:
+            every_launch |= kernels.has_lost_config(case.launch, verdict.case.launch)
+        for launch in kernels.other_launches(verdict.case.launch) if every_launch else ():
+            if verdict.findings or verdict.why_unproven:
+                break
+            verdict = self._once(replace(case, launch=launch), pace)
+        return verdict
+
+    def _once(self, case: Case, pace: Pace) -> Verdict:
+        self._runner.launched.clear()
         try:
             verdict = self._judge_with_retry(case, pace)
             if verdict.findings and not devices.sticky_error(self.device):
@@ -131,16 +150,22 @@ class Judge:
         if verdict.is_out_of_memory:
             # The exception held its tensors until the `except` block ended.
             devices.free_cache(self.device)
-        if interpreter.launches > launches:
-            verdict.coverage.notes.add(interpreter.NOTE)
+        if launched := self._runner.launched:
+            trial = (
+                verdict.trial if verdict.findings or not verdict.coverage.mostly_unjudged else None
+            )
+            kernels.count(verdict.coverage, launched, trial.outcome.launches if trial else None)
         if self._isolation.has_changes:
             verdict.coverage.notes.add(_CHANGED.format(", ".join(self._isolation.changes[:6])))
         verdict.coverage.caveats |= self._independence.caveats
         if verdict.coverage.evidence["own values"]:
             verdict.coverage.notes.add(_CIRCULAR)
         if verdict.findings:
-            findings = tuple(replace(finding, terms=self.terms) for finding in verdict.findings)
-            return replace(verdict, findings=findings)
+            notes = launch_notes(verdict.case.launch)
+            findings = (
+                replace(f, terms=self.terms, notes=f.notes + notes) for f in verdict.findings
+            )
+            return replace(verdict, findings=tuple(findings))
         if failed := self.judging.earlier_failure:
             return replace(verdict, why_unproven=self._why_unproven(failed, verdict))
         return verdict
@@ -178,11 +203,14 @@ class Judge:
             raise DeviceFullError(f"{self.device} has no memory left to start a worker.") from None
         # Set before the op's imports, which may compile a kernel, and again after them.
         devices.set_precision(self.spec.accuracy)
+        hooks.install()
         self._isolation = Isolation(self.spec)
         devices.set_precision(self.spec.accuracy)
-        interpreter.watch()
+        hooks.install()
 
     def _why_unproven(self, failed: Finding, verdict: Verdict) -> str | None:
+        if failed.is_about_grid and verdict.has_valid_grids:
+            return None
         if not verdict.trial:
             return f"nothing was judged. {' '.join(sorted(verdict.coverage.notes))}"
         return proof.why_unproven(failed, verdict.trial, self.terms)
@@ -224,6 +252,25 @@ class Judge:
 
     def _judge(self, case: Case, pace: Pace) -> Verdict:
         self._case = case = self.expanded(case)
+        if case.launch.is_dry:
+            return self._judge_grids(case, Coverage())
+        try:
+            return self._judge_call(case, pace)
+        except TooSlow:
+            return self._judge_grids(case, kernels.too_slow(case))
+
+    def _judge_grids(self, case: Case, coverage: Coverage) -> Verdict:
+        """Calls the op with no program run. What it allocates is zero, and so sizes nothing."""
+        dry = replace(case, launch=replace(case.launch, is_dry=True), poison=0, deterministic=False)
+        outcome = self._runner.run(dry)
+        if not isinstance(outcome.error, GridError):
+            is_valid = bool(outcome.launches) and not outcome.error
+            return Verdict((), coverage, self._as_given(case), has_valid_grids=is_valid)
+        finding = raised.exception(self.spec, outcome.phase, outcome.error)
+        known = known_reason(self.spec, case, self.device.type, finding)
+        return Verdict((replace(finding, known=known),), Coverage(), self._as_given(outcome.case))
+
+    def _judge_call(self, case: Case, pace: Pace) -> Verdict:
         for check in self._stages.checks:
             check.prepare(case)
         graph_calls = self._compiler and self._compiler.graph_calls
@@ -284,7 +331,11 @@ class Judge:
             case = outcome.case
             trial.is_known_already = lambda f: known_reason(spec, case, device, f) in seen
         self._note_compiling(trial)
+        calls = len(self._runner.launched)
         self._stages.run(trial)
+        for further in self._runner.launched[calls:] if AccessesCheck.is_on(spec) else ():
+            if not trial.reported:
+                report_strays(trial, further, AccessesCheck.name)
         if not trial.outcome.error and (fault := devices.sticky_error(self.device)):
             trial.report(raised.later_device_fault(fault))
         findings = (

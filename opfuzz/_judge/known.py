@@ -21,6 +21,11 @@ def expects_failures(spec: Spec, case: Case, device: str) -> bool:
     return any(entry.is_expected(case.dtype, device, torch.__version__) for entry in spec.known)
 
 
+def has_condition(spec: Spec, case: Case, device: str, finding: Finding) -> bool:
+    """Whether `known_reason` would run the spec's code."""
+    return any(entry.when and _applies(entry, case, device, finding) for entry in spec.known)
+
+
 def known_reason(
     spec: Spec,
     case: Case,

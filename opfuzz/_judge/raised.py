@@ -7,7 +7,8 @@ from pathlib import Path
 import torch
 
 from opfuzz._checks.common.trial import Trial
-from opfuzz._core.errors import NeedsGpu, describe, users_frame
+from opfuzz._core.environment import is_interpreting
+from opfuzz._core.errors import NeedsGpu, Unsupported, describe, describe_with_line, users_frame
 from opfuzz._core.findings import CRASH, EXCEPTION, Finding, Kind
 from opfuzz._core.given import UNSENT
 from opfuzz._execute import device as devices
@@ -23,11 +24,15 @@ def report(trial: Trial, error: BaseException, device: torch.device) -> None:
     if given and given.pickled and "'_OpNamespace'" in str(error):
         # The operator was registered only in the caller's process, not in this worker.
         raise spec.op.place.error(f"{spec.op.text} {UNSENT}: {describe(error)}")
+    if "active drivers" in str(error) and is_interpreting():
+        how = describe_with_line(error)
+        raise Unsupported(f"Triton's interpreter has no driver, which the op needs: {how}.")
     if device.type == "cpu" and devices.needs_gpu(error):
+        advice = "" if is_interpreting() else ", or for a Triton kernel set TRITON_INTERPRET=1"
         reference = "" if spec.reference else " Add 'reference:' too, with a plain PyTorch version."
         problem = spec.op.place.error(
             f"the op needs a GPU, as on the CPU it raised {describe(error).rstrip('.')}. Run it on "
-            f"one, or for a Triton kernel set TRITON_INTERPRET=1.{reference}"
+            f"one{advice}.{reference}"
         )
         raise NeedsGpu(str(problem))
     fault = devices.sticky_error(device)
@@ -37,21 +42,25 @@ def report(trial: Trial, error: BaseException, device: torch.device) -> None:
     if isinstance(error, Unreadable):
         trial.report(Finding("reference", error.label, error.kind, str(error)))
         return
-    who = "The op" if phase == "forward" else "The backward"
-    if fault:
-        # Device errors are asynchronous, so the line that raised this one means nothing.
-        trial.report(_device_fault(who, phase, fault))
-        return
+    # Device errors are asynchronous, so the line that raised one means nothing.
+    trial.report(
+        _device_fault(_who(phase), phase, fault) if fault else exception(spec, phase, error)
+    )
+
+
+def _who(phase: str) -> str:
+    return "The op" if phase == "forward" else "The backward"
+
+
+def exception(spec: Spec, phase: str, error: BaseException) -> Finding:
     frame = users_frame(error)
     where = f"{Path(frame.filename).name}:{frame.lineno}" if frame else ""
     words = " ".join(re.findall(r"[A-Za-z_]+", re.sub(r"'\w+'", "", str(error)))[:3])
-    message = f"{who} raised {describe(error)}"
+    message = f"{_who(phase)} raised {describe(error)}"
     notes: tuple[str, ...] = (f"At {where} in {frame.name}: {frame.line}",) if frame else ()
     if re.search(r"'int'|not int\b", str(error)):
         notes += tuple(_mistaken_shapes(spec))
-    trial.report(
-        Finding(EXCEPTION, type(error).__name__, Kind(where or words), message, notes=notes)
-    )
+    return Finding(EXCEPTION, type(error).__name__, Kind(where or words), message, notes=notes)
 
 
 def _mistaken_shapes(spec: Spec) -> Iterator[str]:

@@ -15,7 +15,8 @@ from opfuzz._checks.gradient import Total
 from opfuzz._checks.own import OwnCheck
 from opfuzz._checks.unused import UnusedCheck
 from opfuzz._checks.unused.garbage import unused_masks, with_garbage
-from opfuzz._core.case import Case, widen
+from opfuzz._core.case import Case, Launch, is_differentiable, same_bits, widen
+from opfuzz._core.environment import is_interpreting
 from opfuzz._core.errors import OpfuzzError
 from opfuzz._core.findings import CALL_FAILURES, Finding, Kind
 from opfuzz._core.layouts import lay_out
@@ -24,8 +25,10 @@ from opfuzz._export.calls import Calls
 from opfuzz._export.claim import Claim
 from opfuzz._export.helpers import FUNCTIONS, IMPORTS
 from opfuzz._export.source import Source
+from opfuzz._export.triton import launching
 from opfuzz._judge.judge import Judge
 from opfuzz._oracle.reference import Reference
+from opfuzz._triton import hooks
 
 _ATTEMPTS, _DRAWING_SECONDS = 10, 10.0
 _SHOW_WITHOUT_GUARDS = Kind.OVERWRITTEN, Kind.UNUSED, Kind.OTHER_SLOTS
@@ -43,7 +46,7 @@ def scripts(judge: Judge, saved: Case, finding: Finding, home: Path) -> tuple[st
     `home` is the folder that the script will be in.
     """
     case, trial, entry = judge.expanded(saved), None, None
-    if not (finding.is_crash or finding.is_timeout):
+    if not (finding.is_crash or finding.is_timeout or finding.is_about_grid):
         trial, entry = _judged(judge, saved, finding)
         case = trial.case
     labels, evidence = tuple(trial.outcome.outputs) if trial else (), entry and entry.evidence
@@ -56,27 +59,57 @@ def scripts(judge: Judge, saved: Case, finding: Finding, home: Path) -> tuple[st
     if isinstance(evidence, Total) and evidence.point:
         case, device = _at_point(case, evidence), torch.device("cpu")
     needs_grad = finding.is_about_gradient or ".grad" in finding.subject
-    needs_grad |= finding.kind == Kind.UNUSED and finding.may_need_backward
+    needs_grad |= (finding.kind == Kind.UNUSED or finding.is_stray) and finding.may_need_backward
+    needs_grad |= finding.is_about_grid and bool(case.upstream)
     needs_grad |= finding.subject.startswith(("backward", "upstream"))
     needs_grad |= bool(trial and trial.outcome.error and trial.outcome.phase == "backward")
     made, cases = [], [case]
-    if not trial and UnusedCheck.is_on(judge.run_as):
+    if not (trial or finding.is_about_grid) and UnusedCheck.is_on(judge.run_as):
         # The call that crashed may have been the one with garbage.
         masks = unused_masks(judge.run_as, case, Reference(judge.run_as, case))
         cases.append(with_garbage(judge.run_as, case, masks))
     conditions = (False, False), (True, False), (True, True)
-    for case, (has_grad, is_guarded) in itertools.product(cases, conditions):
+    hooking = _hooking(judge, case, trial)
+    for is_hooked, case, (has_grad, is_guarded) in itertools.product(hooking, cases, conditions):
         has_grad = needs_grad or (has_grad and not (trial and trial.outcome.no_gradient))
         source = Source([*judge.spec.inputs, *judge.spec.dims], home)
         outputs = tuple(source.names.get(label, label) for label in labels)
-        is_guarded |= finding.is_about_memory and finding.kind not in _SHOW_WITHOUT_GUARDS
+        shows_plainly = finding.is_stray or finding.kind in _SHOW_WITHOUT_GUARDS
+        is_guarded |= finding.is_about_memory and not shows_plainly
         calls = Calls(
             judge.run_as, judge.judging, source, device, has_grad, is_guarded, is_random, outputs
         )
         claim = Claim(calls, case, finding, evidence, labels, judged)
         lines = _assertion(judge, claim, entry.origin if entry else finding.check)
-        made.append(_with_imports(calls, list(_body(calls, case, finding, lines))))
+        made.append(_with_imports(calls, list(_body(calls, case, finding, lines, is_hooked))))
     return tuple(dict.fromkeys(made))
+
+
+def _hooking(judge: Judge, case: Case, trial: Trial | None) -> tuple[bool, ...]:
+    """Whether the script launches Triton kernels through opfuzz. Each answer is tried in turn."""
+    if not trial:
+        return (
+            (True,) if case.launch != Launch() else (False, True) if is_interpreting() else (False,)
+        )
+    first = trial.outcome
+    if first.launches.strays or first.case.launch != Launch():
+        return (True,)
+    if not first.launches.interpreted:
+        return (False,)
+    # Triton's own interpreter must agree, or the script would go on failing after a fix.
+    with hooks.suspended():
+        plain = judge.call(case)
+    is_alike = (
+        type(plain.error) is type(first.error) and plain.tensors.keys() == first.tensors.keys()
+    )
+    pairs = zip(plain.tensors.values(), first.tensors.values())
+    return (False, True) if is_alike and all(_is_close(*pair) for pair in pairs) else (True,)
+
+
+def _is_close(one: torch.Tensor, other: torch.Tensor) -> bool:
+    if not is_differentiable(one) or one.shape != other.shape or one.dtype == torch.bfloat16:
+        return same_bits(one, other)
+    return torch.allclose(one, other, 4 * torch.finfo(one.dtype).eps, 0, equal_nan=True)
 
 
 def _assertion(judge: Judge, claim: Claim, origin: str) -> Iterator[str]:
@@ -121,7 +154,12 @@ def _at_point(case: Case, total: Total) -> Case:
     return replace(case, dtype="float64", earlier=(), between=())
 
 
-def _body(calls: Calls, case: Case, finding: Finding, claims: Iterable[str]) -> Iterator[str]:
+def _body(
+    calls: Calls, case: Case, finding: Finding, claims: Iterable[str], is_hooked: bool
+) -> Iterator[str]:
+    def launched(lines: Iterable[str], *inputs: str) -> Iterable[str]:
+        return launching(calls, case, finding, inputs, lines) if is_hooked else lines
+
     accuracy = calls.spec.accuracy
     yield f"device = {calls.device.type!r}"
     if calls.device.type == "cuda":
@@ -134,7 +172,7 @@ def _body(calls: Calls, case: Case, finding: Finding, claims: Iterable[str]) -> 
             yield "torch.use_deterministic_algorithms(True, warn_only=True)"
     yield from calls.definition(case)
     for earlier in case.earlier:
-        yield from calls.other(earlier, has_backward=True)
+        yield from launched(calls.other(earlier, has_backward=True))
     lines = list(calls.inputs(case))
     yield from ["leaves = {}"] * any("leaves[" in line for line in lines) + lines
     if calls.is_guarded and not calls.judging.compile:
@@ -143,7 +181,7 @@ def _body(calls: Calls, case: Case, finding: Finding, claims: Iterable[str]) -> 
         yield f"faulthandler.dump_traceback_later({calls.judging.timeout:g}, exit=True)"
     elif finding.is_over_limit:
         yield _MEMORY.format(limit=calls.judging.memory)
-    yield from claims
+    yield from launched(claims, *case.tensors)
     if calls.device.type == "cuda":
         yield "torch.cuda.synchronize()"
 

@@ -27,13 +27,13 @@ class Stages:
     checks: Sequence[Check]
 
     def run(self, trial: Trial) -> None:
-        has_bad_draws = self._run(Stage.DRAWS, trial)
+        is_spoiled = self._run(Stage.DRAWS, trial) | self._run(Stage.ACCESSES, trial)
         if error := trial.outcome.error:
             raised.report(trial, error, self.device)
         has_result = not error or (
             trial.outcome.phase == "backward" and not devices.sticky_error(self.device)
         )
-        if has_result and not self._run(Stage.MEMORY, trial) and not has_bad_draws:
+        if has_result and not self._run(Stage.MEMORY, trial) and not is_spoiled:
             self._check_results(trial)
         for check in self.checks if trial.reported else ():
             check.explain(trial)

@@ -15,6 +15,7 @@ from opfuzz._spec.document import Keys, Node
 from opfuzz._spec.domains import Scope, read_dim, read_expression, read_range, read_value
 from opfuzz._spec.expression import RESERVED, parse_expression
 from opfuzz._spec.keys import (
+    ALIGNMENTS,
     INDEX_KINDS,
     LAYOUTS,
     MASKED_KINDS,
@@ -65,7 +66,18 @@ def split_lists(node: Node) -> tuple[Node, list[str]]:
     return replace(node, value=nodes), names
 
 
-def read_inputs(nodes: Keys, dims: Dims, layout: str, quoted_in_code: Collection[str]) -> Inputs:
+def read_support(keys: Keys, layout: str = "any", align: int = 1) -> tuple[str, int]:
+    """The `layout` and `align` of a spec or a tensor."""
+    if node := keys.get("align"):
+        if node.text() not in map(str, ALIGNMENTS):
+            raise node.place.error("'align' is a number of bytes: a power of two up to 4096.")
+        align = int(node.text())
+    return keys["layout"].choice(LAYOUTS) if "layout" in keys else layout, align
+
+
+def read_inputs(
+    nodes: Keys, dims: Dims, support: tuple[str, int], quoted_in_code: Collection[str]
+) -> Inputs:
     """`quoted_in_code` are the strings in the spec's code. A choice such as `on` may be one."""
     for name, node in nodes.items():
         if name in dims:
@@ -79,7 +91,7 @@ def read_inputs(nodes: Keys, dims: Dims, layout: str, quoted_in_code: Collection
             # A tensor may use every scalar, but a scalar only those before it.
             scope = replace(scope, names=(*dims, *(n for n in nodes if n not in tensors)))
             scope = replace(scope, later=tuple(n for n in tensors if n not in inputs))
-            inputs[name] = _read_tensor(name, node, scope, layout, [*nodes, *dims])
+            inputs[name] = _read_tensor(name, node, scope, support, [*nodes, *dims])
         else:
             scope = replace(scope, later=tuple(n for n in nodes if n not in inputs))
             inputs[name] = read_scalar(node, scope, quoted_in_code)
@@ -133,7 +145,7 @@ def _check_name(name: str, node: Node, others: Collection[str]) -> None:
 
 
 def _read_tensor(
-    name: str, node: Node, scope: Scope, layout: str, everything: Sequence[str]
+    name: str, node: Node, scope: Scope, support: tuple[str, int], everything: Sequence[str]
 ) -> TensorSpec:
     keys = node.mapping(TENSOR)
     if "shape" not in keys:
@@ -152,6 +164,7 @@ def _read_tensor(
     is_index = "sorts" in keys or kind in INDEX_KINDS
     default_dtype = "bool" if kind == "mask" else "int64" if is_index else None
     unused = keys.get("unused", Node("false", node.place))
+    layout, align = read_support(keys, *support)
     tensor = TensorSpec(
         place=node.place,
         shape=read_shape(keys["shape"], scope),
@@ -165,7 +178,8 @@ def _read_tensor(
         sorts=keys["sorts"].text() if "sorts" in keys else None,
         optional="optional" in keys and keys["optional"].flag(),
         broadcast="broadcast" in keys and keys["broadcast"].flag(),
-        layout=keys["layout"].choice(LAYOUTS) if "layout" in keys else layout,
+        layout=layout,
+        align=align,
         grad="grad" not in keys or keys["grad"].flag(),
         mutated=keys["mutated"].choice(MUTATIONS) if "mutated" in keys else None,
         total=read_value(keys["total"], scope, is_size=True) if "total" in keys else None,

@@ -18,6 +18,7 @@ from opfuzz._load.inputs import (
     read_dtype,
     read_inputs,
     read_shape,
+    read_support,
     scope_of,
     split_lists,
 )
@@ -27,7 +28,6 @@ from opfuzz._spec import find, notation
 from opfuzz._spec.document import Keys, Node, Place, given_document, read_document
 from opfuzz._spec.domains import Scope, read_constant, read_expression
 from opfuzz._spec.expression import Expression, parse_expression
-from opfuzz._spec.keys import LAYOUTS
 from opfuzz._spec.limits import Limits, narrowed
 from opfuzz._spec.lists import grouped
 from opfuzz._spec.model import Accuracy, OutputSpec, Spec, TensorSpec
@@ -54,12 +54,12 @@ def load_spec(
         """A missing key reads as an empty one."""
         return keys.get(key, Node("", root.place))
 
-    layout = keys["layout"].choice(LAYOUTS) if "layout" in keys else "any"
+    layout, align = read_support(keys)
     keys["inputs"], lists = split_lists(keys["inputs"])
     dims = read_dims(get("dims").mapping(), keys["inputs"].mapping())
     code = " ".join(text for key in _KEYS_WITH_CODE for text in get(key).texts())
     quoted_in_code = {string[1:-1] for string in notation.STRING.findall(code)}
-    inputs = read_inputs(keys["inputs"].mapping(), dims, layout, quoted_in_code)
+    inputs = read_inputs(keys["inputs"].mapping(), dims, (layout, align), quoted_in_code)
     if not inputs:
         raise keys["inputs"].place.error("a spec needs at least one input.")
     dtypes = tuple(dict.fromkeys(map(read_dtype, get("dtypes").words())))
@@ -101,6 +101,7 @@ def load_spec(
         inputs=inputs,
         outputs=tuple(_read_output(n, scope_of(dims, inputs)) for n in get("output").items()),
         layout=layout,
+        align=align,
         accuracy=_read_accuracy(get("accuracy")),
         invariants=tuple(read_expression(n, with_result) for n in get("invariants").entries()),
         checks=checks.read_checks(built_in, scope, scalars),

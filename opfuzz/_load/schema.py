@@ -5,7 +5,17 @@ from collections.abc import Iterable, Mapping
 from opfuzz._checks.registry import CHECKS, OPTIONS
 from opfuzz._core import formats
 from opfuzz._core.findings import ALLOWABLE, CALL_FAILURES
-from opfuzz._spec.keys import LAYOUTS, MUTATIONS, VALUE, VALUE_KINDS, Schema, code, flag, word
+from opfuzz._spec.keys import (
+    ALIGNMENTS,
+    LAYOUTS,
+    MUTATIONS,
+    VALUE,
+    VALUE_KINDS,
+    Schema,
+    code,
+    flag,
+    word,
+)
 
 ACCURACY_FLAGS = ("tf32", "reduced_precision", "float8_accumulator")
 CAUSES = (
@@ -56,6 +66,7 @@ TENSOR = {
     "optional": flag("Some cases give None in its place."),
     "broadcast": flag("Some cases set its dims to 1, or drop leading dims."),
     "layout": word("The layouts that the op supports for this tensor.", LAYOUTS),
+    "align": word("Its address and outer strides are multiples of so many bytes.", ALIGNMENTS),
     "grad": flag("false: no gradient is expected."),
     "mutated": word("The op writes its result here, or may destroy it.", MUTATIONS),
 }
@@ -107,6 +118,7 @@ SPEC = {
     ),
     "output": _one_or_list("The dtype or shape of each output.", _mapping(OUTPUT)),
     "layout": word("The layouts that the op supports.", LAYOUTS),
+    "align": word("Addresses and outer strides are multiples of so many bytes.", ALIGNMENTS),
     "accuracy": {
         "description": "For an op that is approximate by design.",
         "anyOf": [_mapping(ACCURACY), _one_or_list("", {"enum": list(ACCURACY_FLAGS)})],

@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 from inspect import Parameter
 from pathlib import Path
 
+from opfuzz._core.environment import is_interpreting
 from opfuzz._core.errors import OpfuzzError, suggest
 from opfuzz._load.load import load_spec
-from opfuzz._spec import imports
+from opfuzz._spec import imports, sizes
 from opfuzz._spec.expression import RESERVED
 from opfuzz._spec.find import bundled_specs
 from opfuzz._spec.model import Spec
@@ -30,6 +31,11 @@ _DOMAIN_BY_NAME = {
     r"(\w+_)?mask": "{shape: [B, N], values: mask}",
 }
 _LAYOUT_HINT = "# layout: contiguous    # or last_contiguous, if the op cannot take every stride"
+_INTERPRETER_HINT = (
+    "# Small, as Triton's interpreter runs one program at a time. Widen these on a GPU."
+)
+# Each is past a usual block size, so that a second block and a tail still occur.
+_FEW_PROGRAMS, _FEW_TILES, _FEW_BLOCKS = 8, 160, 2100
 
 
 def name_of(op: str) -> str:
@@ -115,8 +121,27 @@ def _extending_lines(op: str, parent: Spec, parameters: Sequence[Parameter]) -> 
     yield f"op: {_quoted(op)}"
     yield _LAYOUT_HINT
     yield "# dtypes: [float16, bfloat16]"
+    if is_interpreting() and (smaller := _smaller_dims(parent)):
+        yield _INTERPRETER_HINT
+        yield f"dims: {{{', '.join(smaller)}}}"
+        return
     for dim in list(parent.dims)[-1:]:
         yield f"# dims: {{{dim}: [64, 128]}}    # only if the op does not support other sizes"
+
+
+def _smaller_dims(parent: Spec) -> list[str]:
+    """The last dim of a tensor mostly lies within a program, and the others count programs."""
+    inner = {last.text for t in parent.tensors.values() for last in t.shape[-1:] if last}
+    most = {True: _FEW_BLOCKS if len(inner) == 1 else _FEW_TILES, False: _FEW_PROGRAMS}
+    smaller = []
+    for name, dim in parent.dims.items():
+        if not any(part.names for part in dim.expressions):
+            options, limit = sizes.dim_options(dim, {}), most[name in inner]
+            # A sequence or a matrix's rows are cut into tiles too.
+            limit = max(limit, _FEW_TILES) if name in ("M", "T", "S", "L") else limit
+            if isinstance(options, range) and options[0] < limit < options[-1]:
+                smaller.append(f"{name}: {options[0]}..{limit}")
+    return smaller
 
 
 def _standalone_lines(op: str, parameters: Sequence[Parameter]) -> Iterator[str]:
@@ -135,8 +160,12 @@ def _standalone_lines(op: str, parameters: Sequence[Parameter]) -> Iterator[str]
     yield "# The same op in plain PyTorch. Without this, the op must run in float64 on the CPU."
     yield f"# reference: {next(iter(inputs), 'x')}.softmax(-1)"
     yield "dtypes: [float32, float16, bfloat16]"
-    yield "# Give every size that the op is meant to support."
-    yield "dims: {B: 1..64, N: 1..4096}"
+    if is_interpreting():
+        yield _INTERPRETER_HINT
+        yield f"dims: {{B: 1..{_FEW_PROGRAMS}, N: 1..{_FEW_BLOCKS}}}"
+    else:
+        yield "# Give every size that the op is meant to support."
+        yield "dims: {B: 1..64, N: 1..4096}"
     yield "# These are guesses from the signature. Values span the dtype unless there is a range."
     yield "inputs:"
     yield from (f"  {name}: {domain}" for name, domain in inputs.items())

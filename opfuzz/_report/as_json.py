@@ -84,6 +84,7 @@ def _result(result: Result) -> dict[str, Any]:
         "not_run": coverage.never_run,
         "evidence": dict(+coverage.evidence),
         "caveats": sorted(coverage.caveats),
+        "triton": dict(+coverage.triton),
         "elements": coverage.elements,
         "unjudged": coverage.unjudged,
         "excused": coverage.excuses,

@@ -75,6 +75,7 @@ def _coverage(fields: Fields) -> Coverage:
         not_run=fields.mapping("not_run", str),
         notes=set(fields.each("notes", str)),
         evidence=_optional_counter(fields, "evidence"),
+        triton=_optional_counter(fields, "triton"),
         caveats=set(fields.optional_each("caveats", str)),
     )
     # The report has only totals, so the first check gets all of the elements.

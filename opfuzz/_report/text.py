@@ -12,6 +12,7 @@ from opfuzz._core.results import Failure, Result
 
 # The statuses of a result that was judged and did not fail.
 PASSING = ("passed", "known")
+_MOST_CONFIGS = 4
 
 
 def plural(count: int, noun: str) -> str:
@@ -46,6 +47,11 @@ def result_detail(result: Result) -> str:
         parts.append(evidence)
     if result.status in PASSING:
         parts += sorted(coverage.caveats)
+    if counts := [n for configs in coverage.configs.values() for n in configs.values()]:
+        parts.append(f"{sum(map(bool, counts))} of {len(counts)} autotune configs")
+    if coverage.triton["compilations"]:
+        seconds = coverage.triton["compile_ms"] / 1000
+        parts.append(f"{plural(coverage.triton['compilations'], 'compilation')} in {seconds:.1f} s")
     if coverage.unjudged:
         why = coverage.excuses_text(lambda count: _share(count, coverage.elements))
         parts.append(f"{_share(coverage.unjudged, coverage.elements)} unjudged{why}")
@@ -103,6 +109,10 @@ def result_notes(result: Result, known: Iterable[str], unseen: Iterable[str] = (
     for check, extent in (("gradient", "on some cases"), ("planting", "in full")):
         if check in result.coverage.checks and check in result.coverage.not_run:
             yield f"{check} not run {extent}: {result.coverage.not_run[check]}."
+    for kernel, configs in result.coverage.configs.items() if not result.failures else ():
+        if missed := [f"({config})" for config, count in configs.items() if not count]:
+            more = f" and {len(missed) - _MOST_CONFIGS} more" * (len(missed) > _MOST_CONFIGS)
+            yield f"No judged case ran {kernel} with {', '.join(missed[:_MOST_CONFIGS])}{more}."
     for reason in known:
         yield f"known failure: {reason}"
     for reason in unseen:

@@ -5,12 +5,16 @@ from dataclasses import replace
 
 from opfuzz._core.case import Case
 from opfuzz._core.causes import listed
-from opfuzz._core.layouts import allowed_layouts, lay_out
+from opfuzz._core.layouts import allowed_layouts, compacted, is_sparse
 from opfuzz._generate.recipe import layouts_of
 from opfuzz._shrink import nearby
 from opfuzz._shrink.dim_limit import dim_limit
 from opfuzz._shrink.retest import FAILING, Retest, RetestResult
 from opfuzz._shrink.shrinker import Shrinker
+from opfuzz._shrink.structure import laid_out
+
+# In elements. It keeps any alignment.
+_GAP = 4096
 
 
 def diagnose(shrinker: Shrinker, retest: Retest) -> Iterator[str]:
@@ -20,21 +24,38 @@ def diagnose(shrinker: Shrinker, retest: Retest) -> Iterator[str]:
         if retest(replace(case, earlier=())) is RetestResult.PASSES:
             yield "Passes without the earlier call, so the op keeps state."
         return
+    if any(map(is_sparse, case.operands.values())) and (wrapped := _wrap_hint(case, retest)):
+        # Whether an offset wraps depends on the strides, so a limit on a size would mislead.
+        yield wrapped
+        return
     yield from filter(None, (dim_limit(shrinker, retest, name) for name in shrinker.spec.dims))
     yield from _layout_hint(shrinker, retest)
 
 
+def _wrap_hint(case: Case, retest: Retest) -> str | None:
+    sparse = {key: operand for key, operand in case.operands.items() if is_sparse(operand)}
+    for key, operand in sparse.items():
+        # A gap stays, so that an op which only ignores the stride still fails.
+        near = replace(compacted(operand, _GAP), layout="padded rows")
+        case = case.with_operand(key)(near)
+    if retest(case) is not RetestResult.PASSES:
+        return None
+    names = listed([key if isinstance(key, str) else "the upstream gradient" for key in sparse])
+    return f"An offset into {names} wrapped past 2^31, as it passes with a small stride instead."
+
+
 def _layout_hint(shrinker: Shrinker, retest: Retest) -> Iterator[str]:
     spec, case = shrinker.spec, shrinker.best
-    odd = [key for key, operand in case.operands.items() if operand.layout != "contiguous"]
-    if not odd or retest(_laid_out(case, odd, "contiguous")) is not RetestResult.PASSES:
+    plain = laid_out(spec, case, case.operands, "contiguous").operands
+    odd = [key for key, operand in case.operands.items() if operand.layout != plain[key].layout]
+    if not odd or retest(laid_out(spec, case, odd, "contiguous")) is not RetestResult.PASSES:
         return
     labels = dict.fromkeys(key if isinstance(key, str) else "the upstream gradient" for key in odd)
     names = listed(list(labels))
     offsets = allowed_layouts("contiguous")
     if all(case.operands[key].layout in offsets for key in odd):
         yield f"Passes with {names} at storage offset 0."
-    elif any(retest(_laid_out(case, odd, offset)) in FAILING for offset in offsets[1:]):
+    elif any(retest(laid_out(spec, case, odd, offset)) in FAILING for offset in offsets[1:]):
         yield f"Passes with {names} contiguous and at storage offset 0."
     elif support := _widest_support(shrinker, retest):
         # A tensor's own key overrides the spec's.
@@ -56,7 +77,7 @@ def _widest_support(shrinker: Shrinker, retest: Retest) -> str | None:
 
     def fails(case: Case, layout: str, support: str) -> bool:
         keys = [key for key in case.operands if layout in layouts_of(spec, key)]
-        return retest(_laid_out(case, keys, layout, support)) in FAILING
+        return retest(laid_out(spec, case, keys, layout, support)) in FAILING
 
     # A case that fails even when contiguous shows some other fault.
     cases = [case for case in cases if not fails(case, "contiguous", "any")]
@@ -64,9 +85,3 @@ def _widest_support(shrinker: Shrinker, retest: Retest) -> str | None:
         if not any(fails(c, name, support) for name in allowed_layouts(support)[1:] for c in cases):
             return support
     return None
-
-
-def _laid_out(case: Case, keys: list[str | int], layout: str, support: str = "any") -> Case:
-    for key in keys:
-        case = case.with_operand(key)(lay_out(case.operands[key].values, layout, support))
-    return case

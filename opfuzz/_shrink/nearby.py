@@ -38,6 +38,7 @@ def ordinary_case(spec: Spec, like: Case, known: Sizes, seed: int) -> Case | Non
         case,
         inputs=case.inputs | absent,
         poison=like.poison,
+        launch=like.launch,
         deterministic=like.deterministic,
         between=tuple(filter(None, between)),
     )

@@ -78,7 +78,7 @@ def resized(
         else:
             before = bounds_of(tensor, case.dtype, old)
             values = _refitted(tensor, operand.values, shapes[name], before, bounds[name], start)
-        inputs[name] = lay_out(values, operand.layout, tensor.layout)
+        inputs[name] = lay_out(values, operand.layout, *tensor.support)
     by_shape = {operand.shape: shapes[name] for name, operand in case.tensors.items()}
     by_size = {old[n]: new[n] for n in new if type(new[n]) is int and new[n] != old[n]}
 
@@ -88,7 +88,7 @@ def resized(
         shape = by_shape.get(operand.shape) or tuple(by_size.get(n, n) for n in operand.shape)
         if min(shape, default=0) < 0 or math.prod(shape) > operand.values.numel():
             return operand
-        return lay_out(_cut(operand.values, shape, start), operand.layout, spec.layout)
+        return lay_out(_cut(operand.values, shape, start), operand.layout, *spec.support)
 
     return replace(
         _edit_other_calls(case, lambda call: resized(spec, call, wanted, start)),
@@ -121,15 +121,15 @@ def merged_free_dims(spec: Spec, case: Case, index: int) -> Case | None:
         return None
     by_shape = {before[name]: shapes[name] for name in case.tensors}
 
-    def reshaped(operand: Operand, shape: Shape, support: str) -> Operand:
-        return lay_out(operand.values.reshape(shape), operand.layout, support)
+    def reshaped(operand: Operand, shape: Shape, support: tuple[str, int]) -> Operand:
+        return lay_out(operand.values.reshape(shape), operand.layout, *support)
 
     inputs = {name: new.get(name) for name in spec.inputs}
     for name, operand in case.tensors.items():
         whole = replace(operand, values=operand.values.expand(before[name]))
-        inputs[name] = reshaped(whole, shapes[name], spec.tensors[name].layout)
+        inputs[name] = reshaped(whole, shapes[name], spec.tensors[name].support)
     upstream = {
-        i: reshaped(o, by_shape.get(o.shape, o.shape), spec.layout)
+        i: reshaped(o, by_shape.get(o.shape, o.shape), spec.support)
         for i, o in case.upstream.items()
     }
 

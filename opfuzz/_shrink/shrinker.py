@@ -80,4 +80,5 @@ def _key(case: Case) -> int:
     operands = (*case.upstream.values(), *case.parameters.values())
     contents = [(o.layout, as_bytes(o.values).numpy().tobytes()) for o in operands]
     calls = len(case.earlier), *map(_key, case.earlier + case.between)
-    return hash((case.fingerprint(), *contents, case.upstream_plan, case.deterministic, calls))
+    modes = case.upstream_plan, case.deterministic, repr(case.launch)
+    return hash((case.fingerprint(), *contents, *modes, calls))

@@ -21,6 +21,7 @@ def _drop_extremes(shrinker: Shrinker) -> None:
 
 
 _PASSES = (
+    structure.simplify_launch,
     _drop_extremes,
     structure.drop_other_calls,
     structure.drop_optional,
@@ -52,7 +53,8 @@ def shrink_recipe(shrinker: Shrinker, chunk: Chunk, index: int, seconds: float) 
         attempts += 1
         if attempts > _MAX_RECIPES:
             raise OutOfTime
-        return shrinker.attempt(replace(build_case(shrinker.spec, recipe), earlier=()))
+        case = build_case(shrinker.spec, recipe)
+        return shrinker.attempt(replace(case, earlier=(), launch=shrinker.best.launch))
 
     with contextlib.suppress(OutOfTime):
         chunk.shrink(index, fails)

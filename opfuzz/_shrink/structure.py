@@ -3,9 +3,11 @@
 import bisect
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
-from opfuzz._core.case import Case, Operand, UpstreamPlan
+from opfuzz._core.case import ORDERS, Case, Launch, UpstreamPlan
 from opfuzz._core.layouts import allowed_layouts, lay_out
+from opfuzz._generate.recipe import support_of
 from opfuzz._generate.segments import offsets_of
 from opfuzz._shrink.resize import dim_options, merged_free_dims, resized
 from opfuzz._shrink.shrinker import Shrinker
@@ -102,33 +104,46 @@ def _cut(shrinker: Shrinker, names: Sequence[str]) -> None:
             block //= 2
 
 
-def simplify_layouts(shrinker: Shrinker) -> None:
-    spec = shrinker.spec
-    shrinker.attempt(_contiguous(shrinker.best))
+def simplify_launch(shrinker: Shrinker) -> None:
+    def attempt(**changes: Any) -> None:
+        shrinker.attempt(replace(shrinker.best, launch=replace(shrinker.best.launch, **changes)))
 
-    def simplify(key: str | int, operand: Operand, support: str) -> None:
-        layouts = allowed_layouts(support)
-        simpler = layouts[: layouts.index(operand.layout)] if operand.layout in layouts else []
+    if shrinker.finding.is_about_grid:
+        attempt(is_dry=True)
+    if not shrinker.best.launch.configs:
+        # A crash leaves no word of whether the op has any Triton kernel.
+        shrinker.attempt(replace(shrinker.best, launch=Launch(is_dry=shrinker.best.launch.is_dry)))
+    attempt(has_trial=False)
+    for order in ORDERS[: ORDERS.index(shrinker.best.launch.order)][::-1]:
+        attempt(order=order)
+
+
+def simplify_layouts(shrinker: Shrinker) -> None:
+    spec, case = shrinker.spec, shrinker.best
+    keys: list[str | int] = [*case.tensors, *case.upstream]
+    plan = UpstreamPlan("ordinary", "contiguous", case.seed)
+    shrinker.attempt(replace(laid_out(spec, case, keys, "contiguous"), upstream_plan=plan))
+    for key in keys:
+        layouts = allowed_layouts(support_of(spec, key)[0])
+        own = getattr(shrinker.best.operands.get(key), "layout", "contiguous")
+        simpler = layouts[: layouts.index(own) if own in layouts else 1]
         # A broadcast layout would change the values.
         shrinker.attempt_any(
-            shrinker.best.with_operand(key)(lay_out(operand.values, layout, support))
+            laid_out(spec, shrinker.best, [key], layout)
             for layout in simpler
             if "broadcast" not in layout
         )
 
-    for name, operand in shrinker.best.tensors.items():
-        simplify(name, operand, spec.tensors[name].layout)
-    for index, operand in shrinker.best.upstream.items():
-        simplify(index, operand, spec.layout)
 
-
-def _contiguous(case: Case) -> Case:
-    return replace(
-        case,
-        inputs=case.inputs | {n: lay_out(o.values, "contiguous") for n, o in case.tensors.items()},
-        upstream={i: lay_out(o.values, "contiguous") for i, o in case.upstream.items()},
-        upstream_plan=UpstreamPlan("ordinary", "contiguous", case.seed),
-    )
+def laid_out(
+    spec: Spec, case: Case, keys: Iterable[str | int], layout: str, support: str | None = None
+) -> Case:
+    """`support` stands in for the spec's own `layout` key."""
+    for key in keys:
+        own, align = support_of(spec, key)
+        operand = lay_out(case.operands[key].values, layout, support or own, align)
+        case = case.with_operand(key)(operand)
+    return case
 
 
 def simplify_scalars(shrinker: Shrinker) -> None:

@@ -62,10 +62,10 @@ class _Values:
         self._shrinker, self._key = shrinker, key
         spec, case = shrinker.spec, shrinker.best
         # `zero` is the allowed value nearest to 0, or to 1 in a format of scales, which has no 0.
-        self._support, self.zero, self.are_logits = spec.layout, torch.zeros(()), False
+        self._support, self.zero, self.are_logits = spec.support, torch.zeros(()), False
         if tensor := spec.tensors.get(str(key)):
             bounds = bounds_of(tensor, case.dtype, case.sizes_with(spec.sizing))
-            self._support, self.are_logits = tensor.layout, tensor.values == "logits"
+            self._support, self.are_logits = tensor.support, tensor.values == "logits"
             plain = torch.tensor(format_of(bounds.dtype).min > 0).to(bounds.dtype)
             self.zero = bounds.clamp(computable(plain))
 
@@ -83,7 +83,7 @@ class _Values:
         if self._key in self._shrinker.spec.sizing:
             wanted = {str(self._key): Frozen.of(values)}
             return self._shrinker.attempt(resized(self._shrinker.spec, case, wanted))
-        operand = lay_out(values, old.layout, self._support)
+        operand = lay_out(values, old.layout, *self._support)
         return self._shrinker.attempt(case.with_operand(self._key)(operand))
 
     def is_all(self, value: Tensor) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 Schema = dict[str, Any]
 
 LAYOUTS = ("any", "last_contiguous", "contiguous")
+ALIGNMENTS = tuple(2**power for power in range(13))
 MASKED_KINDS = ("logits", "weights", "probabilities", "popularity", "mask")
 MATRIX_KINDS = ("positive_definite", "invertible")
 SEGMENT_KINDS = ("offsets", "counts")

@@ -61,6 +61,8 @@ class TensorSpec:
     optional: bool = False
     broadcast: bool = False
     layout: str = "contiguous"
+    # In bytes.
+    align: int = 1
     grad: bool = True
     mutated: str | None = None
     # For offsets and counts: what the segments add up to, and how long each may be.
@@ -72,6 +74,10 @@ class TensorSpec:
     unused: Expression | bool = False
     # What the unused elements hold, in place of garbage.
     padding: Expression | None = None
+
+    @property
+    def support(self) -> tuple[str, int]:
+        return self.layout, self.align
 
     def axes(self, dim: str) -> list[int]:
         """The axes whose size is just this dim. Those after a `...` count from the end."""
@@ -192,6 +198,7 @@ class Spec:
     # The severities that do not fail.
     allow: tuple[str, ...]
     invariances: tuple[Invariance, ...] = ()
+    align: int = 1
     # Each names a key that has no effect.
     warnings: tuple[str, ...] = ()
     tensors: dict[str, TensorSpec] = field(init=False)
@@ -220,6 +227,11 @@ class Spec:
     @property
     def signature(self) -> str:
         return signature(self.name, self.inputs)
+
+    @property
+    def support(self) -> tuple[str, int]:
+        """The `layout` and `align` of the upstream gradients."""
+        return self.layout, self.align
 
     @property
     def is_random(self) -> bool:

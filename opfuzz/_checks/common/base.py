@@ -24,6 +24,7 @@ class Stage(IntEnum):
 
     # Always, even if the op raised.
     DRAWS = auto()
+    ACCESSES = auto()
     # If the forward returned.
     MEMORY = auto()
     # If nothing was found so far.

@@ -16,7 +16,6 @@ from opfuzz._core.case import first_index, same_bits, widen
 from opfuzz._core.errors import SpecError
 from opfuzz._core.findings import Finding, Kind
 from opfuzz._core.formats import FLOAT32, format_of
-from opfuzz._core.layouts import lay_out
 from opfuzz._core.preview import at
 from opfuzz._execute.call import Runner
 from opfuzz._oracle import aten
@@ -240,7 +239,7 @@ def _explained(trial: Trial, runner: Runner, finding: Finding) -> Finding:
         return finding
     case = trial.case
     upstream = {
-        i: lay_out((1 - widen(o.values) * 2).to(o.values.dtype), o.layout)
+        i: replace(o, values=(1 - widen(o.values) * 2).to(o.values.dtype))
         for i, o in case.upstream.items()
     }
     other = (runner.run(replace(case, upstream=upstream)).gradients or {}).get(finding.subject)

@@ -94,7 +94,7 @@ def _picked(spec: Spec, case: Case, picks: Picks, given: Mapping[str, Tensor] = 
                 axis -= len(tensor.shape) * (axis >= 0 and None not in tensor.shape)
                 if -axis <= values.dim() and values.shape[axis] == case.dims[dim]:
                     values = values.index_select(axis, indices)
-        inputs[name] = keeping_values(given.get(name, values), operand.layout, tensor.layout)
+        inputs[name] = keeping_values(given.get(name, values), operand.layout, *tensor.support)
     dims = case.dims | {dim: len(indices) for dim, indices in picks.items()}
     part = replace(case, dims=dims, inputs=inputs, upstream={}, earlier=(), between=())
     for name, scalar in spec.scalars.items():

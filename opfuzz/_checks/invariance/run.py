@@ -20,10 +20,11 @@ from opfuzz._core.preview import at, number
 from opfuzz._execute.call import Outcome, Runner
 from opfuzz._export import literals
 from opfuzz._export.claim import Claim
+from opfuzz._generate.recipe import support_of
 from opfuzz._oracle.comparison import Comparison, distance
 from opfuzz._oracle.probe import MARGIN
 from opfuzz._oracle.sums import finite_size
-from opfuzz._spec.model import Invariance
+from opfuzz._spec.model import Invariance, Spec
 
 _PROBES = 8
 _NOTHING = "no case had a part that the spec allows, with an output that matches one of the whole"
@@ -113,7 +114,7 @@ class _Test:
                     f"that input the dtype and the shape of the final state."
                 )
             inputs[name] = keeping_values(
-                state, operand.layout if operand else "contiguous", tensor.layout
+                state, operand.layout if operand else "contiguous", *tensor.support
             )
         return replace(part, case=replace(part.case, inputs=inputs))
 
@@ -198,7 +199,9 @@ class _Test:
         """With no reference, the op itself shows how far a rounding of its inputs moves it."""
         precision, whole = self._trial.precision, self.whole.outputs[label]
         for index in range(0 if self._moves else _PROBES):
-            nudged = self._runner.forward(_nudged(self._trial.case, index)).tensors
+            nudged = self._runner.forward(
+                _nudged(self._trial.spec, self._trial.case, index)
+            ).tensors
             for own, exact in self.whole.tensors.items():
                 if own in nudged and nudged[own].shape == exact.shape:
                     moved = distance(widen(nudged[own]), widen(exact))
@@ -216,7 +219,7 @@ class _Test:
         return tolerance + size * precision.relative(whole.dtype) + floor
 
 
-def _nudged(case: Case, index: int) -> Case:
+def _nudged(spec: Spec, case: Case, index: int) -> Case:
     """Moves each floating input by about one rounding. The first time, all move the same way."""
     rng = np.random.default_rng(index)
     for name, operand in case.tensors.items():
@@ -224,7 +227,9 @@ def _nudged(case: Case, index: int) -> Case:
             signs = torch.from_numpy(np.asarray(rng.integers(-1, 2, operand.shape)))
             eps = max(format_of(values.dtype).eps, FLOAT32.eps)
             moved = (widen(values) * (1 + eps * (signs.double() if index else -1))).to(values.dtype)
-            case = case.with_operand(name)(keeping_values(moved, operand.layout, "any"))
+            case = case.with_operand(name)(
+                keeping_values(moved, operand.layout, *support_of(spec, name))
+            )
     return case
 
 

@@ -2,8 +2,10 @@
 
 import bisect
 import contextlib
+import math
 import pickle
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 
 from opfuzz._config.settings import Judging
@@ -15,6 +17,7 @@ from opfuzz._core.preview import preview
 from opfuzz._core.results import Failure
 from opfuzz._engine.jobs import rates
 from opfuzz._engine.messages import Shrink
+from opfuzz._engine.sandbox.host import PastDeadline
 from opfuzz._engine.sandbox.sandbox import Sandbox
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
@@ -22,6 +25,7 @@ from opfuzz._generate.recipe import Recipe
 from opfuzz._judge.judge import Pace
 from opfuzz._shrink.describe import describe
 from opfuzz._shrink.diagnose import diagnose
+from opfuzz._shrink.launch_hints import launch_hints
 from opfuzz._shrink.other_dtypes import in_other_dtypes
 from opfuzz._shrink.retest import RetestResult, retest_result
 from opfuzz._shrink.shrinker import OutOfTime, Shrinker
@@ -29,6 +33,8 @@ from opfuzz._shrink.stages import shrink_case, shrink_recipe, shrink_within_grap
 
 # Tighter limits while a hang or a memory blow-up is shrunk. The result must break the real ones.
 _SHORT_TIMEOUT, _LITTLE_MEMORY = 0.25, 2**28
+# Of --shrink-time, what is kept for finding out what the failure depends on.
+_DIAGNOSIS_SHARE = 0.25
 # A shrunk case is run in so many new processes, and in more if it does not always fail.
 _CONFIRMATIONS, _ATTEMPTS_WHEN_FLAKY = 3, 10
 # If a random op fails more rarely, a variant that passes says nothing about the cause.
@@ -57,6 +63,10 @@ class Minimizer:
         self.is_mismatch = job.hit.finding.is_mismatch
         self.pace: Pace = "quick"
         self.is_finished = False
+        # When --shrink-time runs out.
+        self.deadline = math.inf
+        # Whether the op compiles Triton kernels.
+        self.compiles = False
         self.reproduced = (0, 0)
         self.cause: list[str] = []
         self.description: list[str] = []
@@ -73,24 +83,34 @@ class Minimizer:
             self.remarks.append("Not shrunk, as it did not fail again.")
             return
         seconds = self.job.settings.shrink_time
-        self._shrink(*start, seconds)
+        self.deadline = time.monotonic() + seconds
+        shrink_until = self.deadline - _DIAGNOSIS_SHARE * seconds
+        self._shrink(*start, shrink_until)
         if self.is_over_limit:
             self._confirm_over_limit()
         elif not self._confirm():
             # Quick verdicts, or state that the op kept between candidates, misled the shrinker.
             self.pace = "full"
-            self._shrink(*(self._last_failing_step(start) if self.is_mismatch else start), seconds)
+            self._shrink(
+                *(self._last_failing_step(start) if self.is_mismatch else start), self.deadline
+            )
             self._confirm()
         self.histogram = self.sandbox.chart(self.shrinker.best, self.shrinker.finding)
         fails_often = not self.spec.is_random or self._measure_rate() > _LEAST_RATE_TO_DIAGNOSE
         if self.sandbox.judging.compile:
             self._try_eagerly()
-        elif fails_often and self.is_finished and self.reproduced[0] == self.reproduced[1] > 0:
-            self.shrinker.deadline = time.monotonic() + self.job.settings.shrink_time / 2
-            with contextlib.suppress(OutOfTime):
-                self.cause += diagnose(self.shrinker, self._outcome)
-                self.description += describe(self.shrinker)
-                self.description += in_other_dtypes(self.shrinker, self._outcome)
+        elif fails_often and self.reproduced[0] == self.reproduced[1] > 0:
+            self._diagnose()
+
+    def _diagnose(self) -> None:
+        shrinker = self.shrinker
+        shrinker.deadline = self.deadline
+        with contextlib.suppress(OutOfTime):
+            self.cause += launch_hints(shrinker.best, self._outcome)
+            if self.is_finished and not shrinker.finding.is_about_grid:
+                self.cause += diagnose(shrinker, self._outcome)
+                self.description += describe(shrinker)
+                self.description += in_other_dtypes(shrinker, self._outcome)
 
     def failure(self) -> Failure:
         best, finding, remarks = self.shrinker.best, self.shrinker.finding, self.remarks
@@ -146,23 +166,22 @@ class Minimizer:
         """Bisects the shrinker's steps for the last that still fails at the present pace."""
 
         def passes(step: _Failing) -> bool:
-            return not self._fails_in_new_process(step[0], self.pace)
+            return self._is_late() or not self._fails_in_new_process(step[0], self.pace)
 
         trail = [start, *self.shrinker.trail]
         return trail[bisect.bisect_left(trail, True, lo=1, key=passes) - 1]
 
-    def _shrink(self, case: Case, finding: Finding, seconds: float) -> None:
+    def _shrink(self, case: Case, finding: Finding, deadline: float) -> None:
         settings, hit = self.job.settings, self.job.hit
-        deadline = time.monotonic() + seconds
         self.shrinker = Shrinker(self.spec, case, finding, self._test)
         self.is_finished = False
         # Other recipes would each cost a compilation, or a new start of the device's driver.
-        is_slow = settings.judging.compile or (
-            finding.is_crash and self.job.environment["device"] != "cpu"
-        )
-        if not case.earlier and not self.is_over_limit and not is_slow:
-            chunk = Chunk(self.spec, self.job.dtype, settings.seed, hit.number, hit.count)
-            shrink_recipe(self.shrinker, chunk, hit.index, seconds / 4)
+        is_on_gpu = self.job.environment["device"] != "cpu"
+        is_slow = settings.judging.compile or self.compiles or (finding.is_crash and is_on_gpu)
+        if not (case.earlier or self.is_over_limit or is_slow or finding.is_about_grid):
+            where = hit.number, hit.count
+            chunk = Chunk(self.spec, self.job.dtype, settings.seed, *where, huge=settings.huge)
+            shrink_recipe(self.shrinker, chunk, hit.index, (deadline - time.monotonic()) / 3)
         if settings.judging.compile:
             shrink_within_graph(self.shrinker, deadline, settings.judging.static_shapes)
         self.is_finished = shrink_case(self.shrinker, deadline)
@@ -175,7 +194,9 @@ class Minimizer:
             self.reproduced = (int(bool(self._fails_in_new_process(best))), 1)
             return self.reproduced[0] > 0
         first = self._fails_in_new_process(best)
-        if first and (self.is_mismatch or first[1].severity != self.shrinker.finding.severity):
+        # Only the full pace explains a failure.
+        is_explained = self.is_mismatch or best.launch.has_programs
+        if first and (is_explained or first[1].severity != self.shrinker.finding.severity):
             self.shrinker.trail[-1] = best, first[1]
         elif (
             self.is_mismatch and self.pace != "full" and self._fails_in_new_process(best, self.pace)
@@ -184,14 +205,31 @@ class Minimizer:
             return False
         # After one full verdict, quick ones are enough to see whether it fails every time.
         pace: Pace = "quick" if first and self.is_mismatch else "full"
-        further = (self._fails_in_new_process(best, pace) for _ in range(_CONFIRMATIONS - 1))
-        failures = sum(map(bool, (first, *further)))
-        self.reproduced = (failures, _CONFIRMATIONS)
-        if failures < _CONFIRMATIONS:
-            more = _ATTEMPTS_WHEN_FLAKY - _CONFIRMATIONS
-            failures += sum(bool(self._fails_in_new_process(best)) for _ in range(more))
-            self.reproduced = (failures, _ATTEMPTS_WHEN_FLAKY)
+        failures, attempts = int(bool(first)), 1
+        while attempts < (_CONFIRMATIONS if failures == attempts else _ATTEMPTS_WHEN_FLAKY):
+            if failures and self._is_late():
+                break
+            pace = pace if attempts < _CONFIRMATIONS else "full"
+            failures, attempts = (
+                failures + bool(self._fails_in_new_process(best, pace)),
+                attempts + 1,
+            )
+        self.reproduced = failures, attempts
         return failures > 0
+
+    def _is_late(self) -> bool:
+        return time.monotonic() > self.deadline
+
+    @contextlib.contextmanager
+    def _in_time(self) -> Iterator[None]:
+        """Stops a slow case in the middle, once the shrinker's time has run out."""
+        self.sandbox.deadline = self.shrinker.deadline
+        try:
+            yield
+        except PastDeadline:
+            raise OutOfTime from None
+        finally:
+            self.sandbox.deadline = math.inf
 
     def _try_eagerly(self) -> None:
         """With --compile, diagnosing would recompile for each variant, so only this is tried."""
@@ -224,7 +262,8 @@ class Minimizer:
         """Judges one of the shrinker's candidates."""
         self._restart_if_state_matters()
         try:
-            return self._judge(case, self.limits, self.pace)[0]
+            with self._in_time():
+                return self._judge(case, self.limits, self.pace)[0]
         except JudgeError:
             raise
         except OpfuzzError:
@@ -240,7 +279,8 @@ class Minimizer:
         self._restart_if_state_matters()
         pace: Pace = self.pace if self.spec.is_random else "search"
         try:
-            answer = self.sandbox.judge(case, self.limits, pace)
+            with self._in_time():
+                answer = self.sandbox.judge(case, self.limits, pace)
         except JudgeError:
             raise
         except OpfuzzError:
@@ -266,6 +306,7 @@ class Minimizer:
     ) -> tuple[_Failing | None, list[Finding]]:
         """The case if it fails in the same way as the hit, and its other findings."""
         answer, wanted = self.sandbox.judge(case, limits, pace), self.job.hit.finding
+        self.compiles |= bool(answer.coverage.triton["compiled"])
         findings = [f for f in answer.findings if bool(f.known) == bool(wanted.known)]
         findings = [finding for finding in findings if finding.severity not in self.allow]
         same = next((f for f in findings if f.identity == wanted.identity), None)

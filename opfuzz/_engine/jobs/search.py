@@ -6,6 +6,7 @@ import time
 from collections import defaultdict, deque
 from dataclasses import replace
 
+from opfuzz._core.coverage import Coverage
 from opfuzz._core.errors import DeviceFullError, OpfuzzError, Unsupported
 from opfuzz._core.findings import (
     LOST_GRADIENT,
@@ -24,11 +25,15 @@ from opfuzz._generate.build import build_case
 from opfuzz._generate.census import count_case
 from opfuzz._generate.draw import Chunk
 from opfuzz._generate.recipe import Recipe
+from opfuzz._shrink.widest import widest_cases
+from opfuzz._triton import grid
 
 # An op that fails this often has little more to show, and a failing case is slow to judge.
 _FAILING_CASES = 8
 # Failures less severe than `wrong` end a chunk only after so long, as a worse one may follow.
 _MILD_SECONDS = 30.0
+_TRIED_FOR_TRITON = 3
+_NO_HUGE = "the spec's layouts allow no such stride, or there was no memory for one"
 
 
 def run(sandbox: Sandbox, job: Search) -> Searched:
@@ -51,8 +56,9 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
     settings, seen, began = job.settings, set(job.seen), time.monotonic()
     failing = wrong = 0
     deadline = began + (math.inf if job.seconds is None else job.seconds)
+    graphs = settings.judging.graphs or ("triton" if _compiles_triton(sandbox, job) else None)
     chunk = Chunk(
-        sandbox.spec, job.dtype, settings.seed, job.number, job.count, settings.judging.graphs
+        sandbox.spec, job.dtype, settings.seed, job.number, job.count, graphs, settings.huge
     )
     own, parts = job.part
     recipes: dict[int, Recipe] = {}
@@ -74,6 +80,8 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
         searched.coverage.add(answer.coverage)
         is_judged = bool(answer.findings) or not answer.coverage.mostly_unjudged
         count_case(searched.coverage.census, sandbox.spec, recipe, answer.layouts, is_judged)
+        if settings.huge:
+            _count_huge(searched.coverage, answer, is_judged)
         findings, allowed = _take(sandbox, job, index, answer, seen, searched)
         failing += bool(findings)
         wrong += any(finding.is_wrong for finding in findings)
@@ -88,6 +96,37 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
     searched.fingerprints += [(fingerprint, False) for _, fingerprint in others]
     if backwards[True] and backwards[False] and (LOST_GRADIENT, Severity.WRONG) not in seen:
         _find_lost_gradient(sandbox, job, {i: recipes[i] for i in backwards[False]}, seen, searched)
+    has_kernels = any(searched.coverage.triton[how] for how in ("interpreted", "compiled"))
+    if has_kernels and job.number == 0 and 0 in recipes:
+        _find_large_grid(sandbox, job, recipes[0], seen, searched)
+
+
+def _compiles_triton(sandbox: Sandbox, job: Search) -> bool:
+    """Cases then come in groups that share their compiled kernels."""
+    if sandbox.environment["device"] == "cpu":
+        return False
+    if job.dtype not in sandbox.compiles_triton:
+        # The same cases for every chunk and worker, so that a seed still fixes the run.
+        recipes = Chunk(sandbox.spec, job.dtype, 0, 1, _TRIED_FOR_TRITON).recipes()
+        launches = (sandbox.judge(r, pace="quick").coverage.triton["compiled"] for r in recipes)
+        sandbox.compiles_triton[job.dtype] = any(launches)
+    return sandbox.compiles_triton[job.dtype]
+
+
+def _count_huge(coverage: Coverage, answer: Answer, is_judged: bool) -> None:
+    if answer.is_huge and is_judged:
+        coverage.count("huge", 0)
+    coverage.not_run["huge"] = _NO_HUGE
+
+
+def _find_large_grid(
+    sandbox: Sandbox, job: Search, recipe: Recipe, seen: set[GradedIdentity], into: Searched
+) -> None:
+    """Few random cases are long enough, as it may take several dims at their maximum."""
+    for case in widest_cases(sandbox.spec, build_case(sandbox.spec, recipe), min(grid.LIMITS)):
+        answer = sandbox.judge(case)
+        findings = tuple(finding for finding in answer.findings if finding.is_about_grid)
+        _take(sandbox, job, 0, replace(answer, findings=findings), seen, into)
 
 
 def _take(
@@ -107,7 +146,8 @@ def _take(
     for finding in (finding for finding in findings if finding.graded_identity not in seen):
         seen |= finding.covers
         history = pickle.dumps(list(sandbox.history))
-        case = pickle.dumps(answer.case if answer.coverage.draw_counts.calls else None)
+        is_own = answer.coverage.draw_counts.calls or (answer.case and answer.case.launch.is_dry)
+        case = pickle.dumps(answer.case if is_own else None)
         into.hits.append(Hit(finding, job.number, job.count, index, history, case))
     return findings, allowed
 

@@ -45,9 +45,13 @@ def _serve(control: socket.socket, draws: bool) -> None:
     from opfuzz._engine.process import worker
     from opfuzz._execute import isolation
     from opfuzz._oracle import aten, probe
+    from opfuzz._triton import hooks
 
     torch.set_num_threads(1)
     preload((*_LAZY_MODULES, "opfuzz._engine.jobs.replay"))
+    with hooks.removed_afterwards():
+        # This imports what the hooks need.
+        hooks.install()
     aten.decompositions()
     for avoids_zero in (False, True):
         probe.noise_table(avoids_zero)

@@ -18,7 +18,7 @@ from opfuzz._core.errors import OpfuzzError
 from opfuzz._engine.sandbox import child, crash_log, wire
 from opfuzz._engine.sandbox.child import OP_PHASES, Phase
 from opfuzz._engine.sandbox.forking import fork
-from opfuzz._engine.sandbox.host import Died, Request, Stopped
+from opfuzz._engine.sandbox.host import Died, PastDeadline, Request, Stopped
 from opfuzz._engine.sandbox.journal import Journal
 from opfuzz._spec.model import Spec
 
@@ -58,14 +58,14 @@ class ForkedHost:
         self._baseline = self._resident()
         return environment, terms
 
-    def ask(self, request: Request, limits: Judging) -> Any:
+    def ask(self, request: Request, limits: Judging, deadline: float) -> Any:
         self._case = None
         self._log.truncate(0)
         self._phase.enter("judge")
         most_bytes = self._resident() + limits.memory
         with contextlib.suppress(OSError):
             wire.send(self._connection, request)
-        while isinstance(message := self._wait(limits.timeout, most_bytes), Case):
+        while isinstance(message := self._wait(limits.timeout, most_bytes, deadline), Case):
             self._case = message
         return message
 
@@ -89,7 +89,7 @@ class ForkedHost:
         self._log.close()
         return os.waitstatus_to_exitcode(os.waitpid(process.pid, 0)[1])
 
-    def _wait(self, timeout: float, most_bytes: float) -> Any:
+    def _wait(self, timeout: float, most_bytes: float, deadline: float = math.inf) -> Any:
         """The child's next message. Time spent compiling does not count against `timeout`."""
         compiled_until = stacks_read_at = 0.0
         while not (ready := wait([self._connection, self._supervisor], _POLL_SECONDS)):
@@ -98,6 +98,10 @@ class ForkedHost:
                 raise self._died("death")
             if self._resident() > most_bytes:
                 raise self._died("memory")
+            if now > deadline:
+                self._interrupt_build()
+                self.close()
+                raise PastDeadline
             if phase in OP_PHASES and now - max(since, stacks_read_at) > timeout / 4:
                 stacks_read_at = now
                 if now - since < _SETUP_SECONDS and crash_log.is_compiling(self._stacks()):

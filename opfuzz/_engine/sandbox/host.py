@@ -20,6 +20,10 @@ class Stopped(Exception):
     """The supervisor sent Stop, or has exited."""
 
 
+class PastDeadline(Exception):
+    """The child was killed in the middle of a request, as its time had run out."""
+
+
 @dataclass
 class Died(Exception):
     """The child ended by itself, or was killed for its time or its memory."""
@@ -42,7 +46,7 @@ class Host(Protocol):
     ) -> tuple[dict[str, str], dict[str, str]]:
         """Gives the environment and the spec's terms. Raises Died or Stopped, as `ask` does."""
 
-    def ask(self, request: Request, limits: Judging) -> Any: ...
+    def ask(self, request: Request, limits: Judging, deadline: float) -> Any: ...
 
     def close(self) -> None: ...
 
@@ -68,7 +72,7 @@ class LocalHost:
         self._session = Session(judge := Judge(spec, judging), journal.write)
         return devices.environment(judge.device), judge.terms
 
-    def ask(self, request: Request, limits: Judging) -> Any:
+    def ask(self, request: Request, limits: Judging, deadline: float) -> Any:
         return request[0](self._session, *request[1])
 
     def close(self) -> None:

@@ -12,6 +12,7 @@ from opfuzz._engine.sandbox.forking import Heap, long_time_slices
 from opfuzz._generate.build import build_case
 from opfuzz._generate.recipe import Recipe
 from opfuzz._judge.judge import Judge, Pace
+from opfuzz._judge.known import known_reason
 from opfuzz._oracle.fast_path import FastPath
 from opfuzz._oracle.reference import Reference
 from opfuzz._spec.model import Spec
@@ -35,6 +36,7 @@ class Answer:
     has_backward: bool | None = None
     # For a saved case that now passes: why that does not prove a fix.
     why_inconclusive: str | None = None
+    is_huge: bool = False
 
 
 @dataclass
@@ -87,6 +89,10 @@ def run_reference(session: Session, case: Case) -> None:
     _ = reference.numpy_values() if spec.numpy_reference else reference.values()
 
 
+def known(session: Session, case: Case, finding: Finding) -> str | None:
+    return known_reason(session.judge.spec, case, session.judge.device.type, finding)
+
+
 def histogram(session: Session, case: Case) -> Histogram | None:
     distribution, draws = session.judge.further_draws(case, _CHART_SECONDS)
     return None if draws is None else distribution.histogram(draws)
@@ -109,4 +115,5 @@ def _answer(judge: Judge, case: Case, pace: Pace, is_given: bool) -> Answer:
         layouts=case.layouts,
         has_backward=verdict.trial.outcome.has_backward if verdict.trial else None,
         why_inconclusive=verdict.why_unproven,
+        is_huge=verdict.case.is_huge,
     )

@@ -14,6 +14,7 @@ from opfuzz._core.charts import Histogram
 from opfuzz._core.coverage import Coverage
 from opfuzz._core.errors import OpfuzzError, SpecError
 from opfuzz._core.findings import CRASH, TIMEOUT, Finding, Kind
+from opfuzz._core.preview import launch_notes
 from opfuzz._engine.sandbox import crash_log, requests
 from opfuzz._engine.sandbox.child import OP_PHASES
 from opfuzz._engine.sandbox.host import Died, Host, Stopped
@@ -22,9 +23,10 @@ from opfuzz._engine.sandbox.requests import Answer, Session, as_case
 from opfuzz._generate.build import build_case
 from opfuzz._generate.recipe import Recipe
 from opfuzz._judge.judge import Pace
-from opfuzz._judge.known import known_reason
+from opfuzz._judge.known import has_condition, known_reason
 from opfuzz._judge.severity import graded
 from opfuzz._spec.model import Spec
+from opfuzz._triton import hooks
 
 Arguments = TypeVarTuple("Arguments")
 T = TypeVar("T")
@@ -33,6 +35,8 @@ _HISTORY = 512
 # A series of cases returns to the worker after so long, which then checks for leaks.
 _SERIES_SECONDS = 0.2
 _BACK_OFF_SECONDS = 0.5
+# A first call on a GPU starts libraries such as cuBLAS, which a tightened timeout must allow for.
+_START_SECONDS = 3.0
 _BACKED_OFF = "The device ran out of memory, so a worker freed all of its own and tried again."
 _WHO = {"backward": "The backward", "rejection": "Given what it must reject, the op"}
 
@@ -47,9 +51,15 @@ class Sandbox:
         self.terms: dict[str, str] = {}
         # The recipes that the present child has run. An op with state may need them to fail again.
         self.history: deque[Recipe] = deque(maxlen=_HISTORY)
+        # By dtype, whether the op compiles Triton kernels.
+        self.compiles_triton: dict[str, bool] = {}
         self._journal = Journal()
         # The fewest elements for which even a fresh process found no memory on the device.
         self._least_out_of_memory = math.inf
+        # Whether the present child has yet to be asked anything.
+        self._is_fresh = True
+        # A request that runs past this raises PastDeadline.
+        self.deadline = math.inf
 
     @contextlib.contextmanager
     def replaced(self, judging: Judging) -> Iterator["Sandbox"]:
@@ -64,6 +74,9 @@ class Sandbox:
         if self._host.is_running:
             return
         self.history.clear()
+        if self.environment.get("device", "cpu") != "cpu":
+            hooks.warm_up()
+        self._is_fresh = True
         try:
             self.environment, self.terms = self._host.start(self.spec, self.judging, self._journal)
         except Died as died:
@@ -83,7 +96,13 @@ class Sandbox:
     ) -> T:
         """Calls the function in the sandbox. Raises Died or Stopped."""
         self.start()
-        returned: T = self._host.ask((function, arguments), limits or self.judging)
+        limits = limits or self.judging
+        if self._is_fresh and self.environment["device"] != "cpu":
+            limits = replace(
+                limits, timeout=min(limits.timeout + _START_SECONDS, self.judging.timeout)
+            )
+        self._is_fresh = False
+        returned: T = self._host.ask((function, arguments), limits, self.deadline)
         return returned
 
     def judge(
@@ -187,18 +206,22 @@ class Sandbox:
         if answer.case and answer.findings and (printed := crash_log.printed(self._host.printed())):
             findings = (replace(f, notes=f.notes + printed) for f in answer.findings)
             answer = replace(answer, findings=tuple(findings))
+        if answer.coverage.triton["compilations"]:
+            hooks.warm_up()
         if any(finding.corrupts_process for finding in answer.findings):
             self.close()
         return answer
 
     def _explain(self, died: Died, case: Case, limits: Judging) -> Answer:
         who = _WHO.get(died.phase, "The op")
+        # An op may fairly copy all that a huge stride spans.
+        is_ours = died.phase not in OP_PHASES or case.is_huge
+        if (died.why == "memory" and is_ours) or (died.why, died.phase) == ("time", "judge"):
+            note = f"Cases that need too much {died.why} to judge are unjudged."
+            coverage = Coverage.of_unjudged_case(case.elements, note, f"too much {died.why}")
+            why = f"nothing was judged. {note}"
+            return Answer((), coverage, case.fingerprint(), case, why_inconclusive=why)
         if died.phase not in OP_PHASES:
-            if died.why == "memory" or (died.why == "time" and died.phase == "judge"):
-                note = f"Cases that need too much {died.why} to judge are unjudged."
-                coverage = Coverage.of_unjudged_case(case.elements, note, f"too much {died.why}")
-                why = f"nothing was judged. {note}"
-                return Answer((), coverage, case.fingerprint(), case, why_inconclusive=why)
             self._raise_if_reference_died(died, case)
             who = "The op returned, but may have damaged memory, as something later"
         limit = f"{limits.memory / 2**30:.3g} GiB"
@@ -212,10 +235,23 @@ class Sandbox:
             "time": (TIMEOUT, Kind.TIME, f"{who} did not return within {limits.timeout:g} s."),
         }[died.why]
         subject = died.phase if died.phase in OP_PHASES else "forward"
-        finding = Finding(check, subject, kind, message, notes=crash_log.crash_notes(died.log))
-        known = known_reason(self.spec, case, self.environment["device"], finding)
-        findings = (replace(finding, known=known, terms=self.terms),)
+        notes = crash_log.crash_notes(died.log) + launch_notes(case.launch)
+        finding = Finding(check, subject, kind, message, notes=notes)
+        findings = (replace(finding, known=self._known(case, finding), terms=self.terms),)
         return Answer(findings, Coverage(), case.fingerprint(), case, layouts=case.layouts)
+
+    def _known(self, case: Case, finding: Finding) -> str | None:
+        """A condition is evaluated in a child, as its imports may start the device's driver."""
+        device, history = self.environment["device"], list(self.history)
+        if not has_condition(self.spec, case, device, finding):
+            return known_reason(self.spec, case, device, finding)
+        try:
+            return self.call(requests.known, case, finding)
+        except Died:
+            return None
+        finally:
+            self.close()
+            self.history.extend(history)
 
     def _raise_if_reference_died(self, died: Died, case: Case) -> None:
         """A hang outside the op is the reference's. After a crash, it is run alone to find out."""

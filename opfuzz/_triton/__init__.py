@@ -1,0 +1,1 @@
+"""Every hook into Triton. Other packages use only `hooks` and `launches`, which need no Triton."""
