@@ -59,9 +59,10 @@ def is_library_file(filename: str) -> bool:
     path = Path(filename)
     is_standard = path.is_relative_to(_STANDARD_LIBRARY) and "-packages" not in filename
     is_ours = path.is_relative_to(_OURS) and not path.is_relative_to(_OURS / "_bundled")
-    # A torch that was built from source can be anywhere.
-    is_torch = any(map(path.is_relative_to, getattr(sys.modules.get("torch"), "__path__", ())))
-    return is_standard or is_ours or is_torch or bool(_LIBRARY.search(filename))
+    # One that was built from source can be anywhere.
+    homes = (getattr(sys.modules.get(name), "__path__", ()) for name in ("torch", "triton"))
+    is_built = any(path.is_relative_to(folder) for home in homes for folder in home)
+    return is_standard or is_ours or is_built or bool(_LIBRARY.search(filename))
 
 
 def users_frame(error: BaseException) -> traceback.FrameSummary | None:

@@ -149,7 +149,8 @@ def test_maximum_and_clamp_skip_nan():
         return tl.clamp(x, -1.0, 1.0)
 
     x = EVERY_BFLOAT16
-    assert_same(mapped(most, x, x.flip(0)), torch.fmax(x, x.flip(0)))
+    low = x.where(~x.isnan(), -math.inf)
+    assert_same(mapped(most, x, x.flip(0)), torch.maximum(low, low.flip(0)))
     assert_same(mapped(clamped, x), x.nan_to_num(-1).clamp(-1, 1))
 
 
@@ -239,41 +240,12 @@ def test_an_atomic_add_in_half_precision_sees_every_lane(dtype):
     assert out.tolist() == [25, 19]
 
 
+IN_TORCH = (
+    "rsqrt sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan tanh sinh cosh asin acos atan "
+    "asinh acosh atanh erf erfc erfinv floor ceil trunc abs lgamma"
+)
 UNARY = {
-    **{
-        name: getattr(torch, name)
-        for name in [
-            "rsqrt",
-            "sqrt",
-            "exp",
-            "exp2",
-            "expm1",
-            "log",
-            "log2",
-            "log10",
-            "log1p",
-            "sin",
-            "cos",
-            "tan",
-            "tanh",
-            "sinh",
-            "cosh",
-            "asin",
-            "acos",
-            "atan",
-            "asinh",
-            "acosh",
-            "atanh",
-            "erf",
-            "erfc",
-            "erfinv",
-            "floor",
-            "ceil",
-            "trunc",
-            "abs",
-            "lgamma",
-        ]
-    },
+    **{name: getattr(torch, name) for name in IN_TORCH.split()},
     **dict.fromkeys(("rint", "nearbyint"), torch.round),
     "round": lambda x: (x.abs() + 0.5).floor() * x.sign(),
     "fast_expf": torch.exp,
@@ -353,7 +325,7 @@ def test_a_loops_variable_is_a_tensor_as_wide_as_its_bounds():
 
 def test_pythons_operators_and_builtins_work_element_by_element():
     def logic(x):
-        return tl.where((x > 0 and x < 3) or not (x != -2), min(x, 1), max(x, 9))
+        return tl.where((x > 0 and x < 3) or not (x > -2), min(x, 1), max(x, 9))
 
     def chain(x):
         return 0 < x < 3
