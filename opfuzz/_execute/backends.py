@@ -34,6 +34,20 @@ class Backend:
     def synchronize(self) -> None:
         self.module.synchronize()
 
+    @property
+    def has_streams(self) -> bool:
+        """Whether work can be held back on one stream, while the others go on."""
+        return hasattr(self.module, "Stream") and hasattr(self.module, "_sleep")
+
+    @property
+    def has_graphs(self) -> bool:
+        return self.has_streams and hasattr(self.module, "CUDAGraph")
+
+    def finish_stream(self, device: torch.device) -> None:
+        """Waits for the current stream. Not during a capture, which that would break."""
+        if self.has_streams and not (self.has_graphs and self.module.is_current_stream_capturing()):
+            self.module.current_stream(device).synchronize()
+
     def free_cache(self) -> None:
         self.module.empty_cache()
 
@@ -72,7 +86,19 @@ class _Cuda(Backend):
         torch.cuda.synchronize()
 
     def why_missing(self) -> str:
-        return "sees no GPU" if torch.version.cuda else "was built without CUDA"
+        is_built = torch.version.cuda or torch.version.hip
+        return "sees no GPU" if is_built else "was built without CUDA"
+
+    def hide_all_but(self, index: int) -> None:
+        if not torch.version.hip:
+            super().hide_all_but(index)
+            return
+        # On ROCm, HIP's variable picks among the devices that ROCr's leaves. CUDA's counts only
+        # if neither is set.
+        if "HIP_VISIBLE_DEVICES" in os.environ or "ROCR_VISIBLE_DEVICES" in os.environ:
+            os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("HIP_VISIBLE_DEVICES", "")
+        super().hide_all_but(index)
+        os.environ["HIP_VISIBLE_DEVICES"] = os.environ["CUDA_VISIBLE_DEVICES"]
 
     def facts(self, device: torch.device) -> dict[str, str]:
         return super().facts(device) | {"cuda": str(torch.version.cuda)}

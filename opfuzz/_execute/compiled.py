@@ -1,7 +1,9 @@
 """Compiles the op with torch.compile, and notices when it runs eagerly after all."""
 
+import re
 import sys
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -54,3 +56,18 @@ def raise_if_no_compiler(error: BaseException) -> None:
         raise OpfuzzError("--compile needs a C++ compiler, such as g++, and none was found.")
     if "TritonMissing" in type(error).__name__ or "Failed to find C compiler" in text:
         raise OpfuzzError("compiling for the GPU needs Triton and a C compiler, such as gcc.")
+    if _lacks_python_headers(text):
+        raise OpfuzzError(
+            "compiling needs Python's headers, and Python.h was not found. On Debian and Ubuntu it "
+            "is in the package python3-dev."
+        )
+
+
+def _lacks_python_headers(text: str) -> bool:
+    if re.search(r"Python\.h(: No such file|' file not found)", text):
+        return True
+    # Triton's error has only the command that failed, and not what the compiler said.
+    if not re.search(r"(cuda_utils|hip_utils|__triton_launcher).* non-zero exit status", text):
+        return False
+    folders = re.findall(r"'-I([^']+)'", text)
+    return bool(folders) and not any(Path(folder, "Python.h").exists() for folder in folders)

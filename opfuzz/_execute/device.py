@@ -15,8 +15,12 @@ from opfuzz._core.errors import OpfuzzError, suggest
 from opfuzz._execute.backends import BACKENDS
 from opfuzz._spec.model import Accuracy
 
-# Only torch's allocator raises OutOfMemoryError. These match the driver, cuBLAS, cuDNN and Triton.
-_NO_MEMORY = re.compile(r"(error|\]): out of memory|_STATUS_\w*ALLOC\w*_FAILED|Out of memory alloc")
+# Only torch's allocator raises OutOfMemoryError. These match the driver, its libraries and Triton.
+# A GPU in exclusive-process mode is "busy or unavailable" to all processes but the first.
+_NO_MEMORY = re.compile(
+    r"(error|\]): out of memory|_STATUS_\w*ALLOC\w*_FAILED|FFT_ALLOC_FAILED|Out of memory alloc"
+    r"|CUDA-capable device.{0,12} busy or unavailable"
+)
 # For an error that does not give the device's capacity: the default limit on host memory.
 _ASSUMED_CAPACITY = Judging.memory
 _NEEDS_GPU = re.compile(
@@ -100,6 +104,12 @@ def environment(device: torch.device) -> dict[str, str]:
 def synchronize(device: torch.device) -> None:
     """Waits for the device, so that an error surfaces in the call that caused it."""
     BACKENDS[device.type].synchronize()
+
+
+def finish_stream(device: torch.device) -> None:
+    """Waits for what is queued on the current stream, so that every other stream sees it."""
+    if backend := BACKENDS.get(device.type):
+        backend.finish_stream(device)
 
 
 def sticky_error(device: torch.device) -> str | None:

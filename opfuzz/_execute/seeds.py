@@ -15,6 +15,8 @@ from opfuzz._execute.planting import NoiseSite
 # The search covers 2^29 draws, in which the rarest planted value is expected 16 times.
 _BLOCK, _BLOCKS = 2**21, 2**8
 _WORD = 2**32 - 1
+# The threads in a block of torch's random kernels.
+_CUDA_BLOCK = 256
 
 
 def real_seeds(case: Case, sites: Sequence[NoiseSite], plant: Plant) -> Iterator[Case]:
@@ -25,7 +27,9 @@ def real_seeds(case: Case, sites: Sequence[NoiseSite], plant: Plant) -> Iterator
         found = _on_cpu(site, plant.is_high, before + plant.position * _words(site))
     elif site.device.type == "cuda" and site.offset is not None:
         start = int(case.rng_state["cuda"].view(torch.int64)[1]) if "cuda" in case.rng_state else 0
-        found = _on_cuda(site, plant, site.offset - start)
+        gpu = torch.cuda.get_device_properties(site.device)
+        blocks = gpu.multi_processor_count * (gpu.max_threads_per_multi_processor // _CUDA_BLOCK)
+        found = on_cuda(site, plant, site.offset - start, blocks * _CUDA_BLOCK)
     else:
         return
     for seed, count in found:
@@ -86,22 +90,26 @@ def _last_extremes(site: NoiseSite, seed: int) -> tuple[int, int]:
     return low, high
 
 
-def _on_cuda(site: NoiseSite, plant: Plant, lead: int) -> Iterator[tuple[int, int]]:
+def on_cuda(site: NoiseSite, plant: Plant, lead: int, threads: int) -> Iterator[tuple[int, int]]:
     """Seeds and Philox offsets. The op itself advances the offset by `lead` before it draws.
 
-    Each element has its own Philox subsequence, which is computed here for many offsets at once.
+    Each thread has its own Philox subsequence, which is computed here for many offsets at once.
+    A kernel starts at most `threads`, and they take the elements in turns. One step of Philox
+    serves four turns, or two in float64.
     """
+    is_double = site.dtype == torch.float64
+    turn, thread = divmod(plant.position, threads)
+    step, lane = divmod(turn, 2 if is_double else 4)
     for block in range(_BLOCKS):
         counters = torch.arange(block * _BLOCK, (block + 1) * _BLOCK, device=site.device)
-        is_double = site.dtype == torch.float64
-        word = philox((counters, 0, plant.position, 0), (0, 0))[is_double]
+        word = philox((counters, 0, thread, 0), (0, 0))[2 * lane + 1 if is_double else lane]
         unit = (word.double() if is_double else word.float()) * 2.0**-32 + 2.0**-33
         if site.source == "uniform":
             noise = unit.to(site.dtype)
             noise = noise.masked_fill(noise == 1, 0.0)
         else:
             noise = (-unit.log()).clamp(min=format_of(unit.dtype).eps / 2).to(site.dtype)
-        offsets = counters[site.is_extreme(noise, plant.is_high)] * 4 - lead
+        offsets = (counters[site.is_extreme(noise, plant.is_high)] - step) * 4 - lead
         yield from zip(itertools.repeat(0), offsets[offsets >= 0][:8].tolist())
 
 

@@ -67,7 +67,7 @@ def read_known(node: Node, scope: Sequence[str], own_checks: Iterable[str]) -> K
         # A subject may be an expression, with commas of its own.
         return keys[key].items() if key == "of" else keys[key].entries()
 
-    names = {name.lower(): name for name in (*CHECK_NAMES, *own_checks)}
+    names = {name.lower(): name for name in (*CHECK_NAMES, *OPTIONS, *own_checks)}
     when_scope = [*scope, "upstream", "finfo"]
     return Known(
         reason=" ".join(keys["reason"].text().split()),

@@ -12,6 +12,8 @@ from opfuzz._engine.jobs import sanitize
 STAND_IN = """#!/bin/sh
 [ "$1 $2 $3 $4" = "--tool memcheck --error-exitcode 99" ] || exit 3
 shift 6
+[ "$1 $2 $3" = "--destroy-on-device-error kernel --padding" ] || exit 3
+shift 4
 "$@"
 printf "$SAYS"
 exit $CODE
@@ -54,3 +56,22 @@ def test_a_missing_sanitizer_is_an_error(monkeypatch):
     monkeypatch.setattr(sanitize.shutil, "which", lambda *_, **__: None)
     with pytest.raises(OpfuzzError, match="compute-sanitizer is missing"):
         sanitize.program()
+
+
+ABORTED = (
+    "========= Error: process didn't terminate successfully\n"
+    "========= Target application returned an error\n"
+)
+
+
+@pytest.mark.parametrize("code", [0, 1, 99, -6])
+@pytest.mark.parametrize("log", [BAD_READ, BAD_READ.partition("========= ERROR")[0] + ABORTED])
+def test_a_finding_counts_whatever_the_exit_code(log, code):
+    finding = sanitize._read("memcheck", code, log)
+    assert finding.message.endswith("found: Invalid __global__ read of size 4 bytes")
+
+
+@pytest.mark.parametrize("summary", [CLEAN, "========= ERROR SUMMARY: 1 error\n"])
+def test_a_program_that_only_died_is_unchecked(summary):
+    with pytest.raises(sanitize.Unchecked):
+        sanitize._read("memcheck", 1, f"opfuzz: calling the op\n{ABORTED}{summary}")

@@ -21,6 +21,18 @@ _PROGRAM, _PREFIX, _FOUND = "compute-sanitizer", "=========", 99
 _CALLING = "opfuzz: calling the op"
 _SECONDS, _LINES, _MOST_BYTES = 600, 6, 2**20
 _UNABLE = re.compile(r"Device not supported|before first instrumented|Internal Sanitizer Error")
+# The exit code tells of a finding only if the program succeeded, so the log decides. A long log
+# is cut before its summary.
+_ERRORS = re.compile(
+    r"^(Invalid __|Uninitialized __|Barrier error|Error: Race reported)"
+    r"|SUMMARY: (.*\()?[1-9]\d* error"
+)
+_NO_FINDING = re.compile(
+    r"COMPUTE-SANITIZER|SUMMARY:|Target application returned|process didn't terminate"
+    r"|The application may have hit an error"
+)
+# Without padding, a stray access may land in the next allocation, where it is legal.
+_MEMCHECK = "--destroy-on-device-error", "kernel", "--padding", "4096"
 
 
 class Unchecked(OpfuzzError):
@@ -43,6 +55,7 @@ def sanitize(job: Replay, tool: str) -> Finding | None:
 
     # torch probes CUDA with calls that may fail, which the sanitizer would report as API errors.
     flags = ["--tool", tool, "--error-exitcode", str(_FOUND), "--report-api-errors", "no"]
+    flags += _MEMCHECK if tool == "memcheck" else ()
     arguments = [job.folder, job.target.path, job.judging.device, job.target.op or ""]
     command = [program(), *flags, sys.executable, "-P", "-m", __name__, *map(str, arguments)]
     with tempfile.TemporaryFile() as log:
@@ -58,13 +71,14 @@ def sanitize(job: Replay, tool: str) -> Finding | None:
 
 def _read(tool: str, code: int, log: str) -> Finding | None:
     own = [line.removeprefix(_PREFIX).strip() for line in log.splitlines() if _PREFIX in line]
-    own = [line for line in own if line and line != _PROGRAM.upper()]
+    has_errors = code == _FOUND or any(map(_ERRORS.search, own))
+    own = [line for line in own if line and not _NO_FINDING.search(line)]
     unable = next(filter(_UNABLE.search, own), None)
-    if code == _FOUND and own and not unable:
+    if has_errors and own and not unable:
         details = [line for line in own[1:_LINES] if not re.match("Saved host|Host Frame", line)]
         message = f"{_PROGRAM}'s {tool} found: {own[0]}"
         return Finding("memory", "sanitizer", Kind(tool), message, notes=tuple(details))
-    if code or unable or _CALLING not in log:
+    if code or has_errors or unable or _CALLING not in log:
         last = unable or log.strip().rpartition("\n")[2][:300]
         raise Unchecked(f"{_PROGRAM} could not check the op (exit code {code}): {last}")
     return None
