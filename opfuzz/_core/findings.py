@@ -58,6 +58,8 @@ class Kind(StrEnum):
     FREQUENCY = "frequency"
     INDEPENDENCE = "independence"
     SEED = "seed"
+    # A CUDA graph that cannot be captured
+    CAPTURE = "capture"
     # A limit of the process
     TIME = "time"
     MEMORY = "memory"
@@ -192,7 +194,7 @@ class Finding:
     @property
     def corrupts_process(self) -> bool:
         """Whether the op may have damaged the device, or memory that the next case needs."""
-        return self.is_crash or self.kind == Kind.OUT_OF_BOUNDS
+        return self.is_crash or self.kind in (Kind.OUT_OF_BOUNDS, Kind.CAPTURE)
 
     @property
     def may_need_backward(self) -> bool:

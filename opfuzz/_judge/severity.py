@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from opfuzz._core.case import Case
 from opfuzz._core.errors import OpfuzzError
-from opfuzz._core.findings import Finding, Severity
+from opfuzz._core.findings import Finding, Kind, Severity
 from opfuzz._execute import device as devices
 from opfuzz._generate.ordinary import ordinary_twin
 from opfuzz._spec.model import Spec
@@ -20,6 +20,9 @@ def graded(
 
     `judge` gives the findings of another case, each `wrong` or `imprecise`.
     """
+    if any(finding.kind == Kind.CAPTURE for finding in findings):
+        # After a failed capture, torch's allocator and generator may be of no further use.
+        return tuple(findings)
     # Confirming a wrong frequency can take millions of draws.
     gradable = [finding for finding in findings if not (finding.known or finding.is_statistical)]
     with_upstream = any(finding.may_need_backward for finding in gradable)
