@@ -76,7 +76,7 @@ def test_extends_merges_by_name_and_makes_the_parents_op_the_reference(tmp_path)
     text = "extends: base.yaml\nop: torch.cos\ndims: {N: 3}\nchecks: {gradient: false}"
     spec = load_spec(write(tmp_path / "child.yaml", text))
     assert (spec.op.text, spec.reference.text) == ("torch.cos", "torch.sin")
-    assert list(spec.checks) == ["reference", "opcheck"]
+    assert list(spec.checks) == ["reference", "opcheck", "side-stream"]
     assert {case.dims["N"] for case in cases_of(spec)} == {3}
 
 
