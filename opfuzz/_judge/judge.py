@@ -12,6 +12,7 @@ from opfuzz._checks import registry
 from opfuzz._checks.common.trial import Trial
 from opfuzz._checks.sample.distributions.base import Distribution
 from opfuzz._checks.sample.run import Sampler
+from opfuzz._checks.streams import run as streams
 from opfuzz._config.settings import Judging
 from opfuzz._core.case import Case
 from opfuzz._core.coverage import Coverage
@@ -185,7 +186,8 @@ class Judge:
     def _why_unproven(self, failed: Finding, verdict: Verdict) -> str | None:
         if not verdict.trial:
             return f"nothing was judged. {' '.join(sorted(verdict.coverage.notes))}"
-        return proof.why_unproven(failed, verdict.trial, self.terms)
+        why = streams.why_unproven(failed, verdict.trial)
+        return why or proof.why_unproven(failed, verdict.trial, self.terms)
 
     def _judge_with_retry(self, case: Case, pace: Pace) -> Verdict:
         """Judges again if the reference has a cast that the search was not watching for.
@@ -223,6 +225,26 @@ class Judge:
         return Verdict((replace(finding, known=known),), Coverage(), case)
 
     def _judge(self, case: Case, pace: Pace) -> Verdict:
+        """Judges a plain call. If that passes, also one on a side stream and one from a graph."""
+        verdict = self._judge_plain_call(case, pace)
+        if verdict.findings or not (trial := verdict.trial):
+            return verdict
+        for check, outcome in streams.further_calls(self.checks, trial, pace == "search"):
+            other = self._judge_outcome(outcome, pace)
+            other.coverage.count(check, 0)
+            if other.findings:
+                note = streams.NOTES[check]
+                findings = (replace(f, notes=(*f.notes, note)) for f in other.findings)
+                return replace(other, findings=tuple(findings))
+            if check == streams.check_behind(self.judging.earlier_failure):
+                verdict = other
+        if failed := trial.findings:
+            # Reported by the graph's check itself.
+            known = known_reason(self.spec, trial.case, self.device.type, failed[0])
+            return replace(verdict, findings=(replace(failed[0], known=known),), trial=trial)
+        return verdict
+
+    def _judge_plain_call(self, case: Case, pace: Pace) -> Verdict:
         self._case = case = self.expanded(case)
         for check in self._stages.checks:
             check.prepare(case)

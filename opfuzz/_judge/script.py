@@ -13,6 +13,8 @@ from opfuzz._checks.common.evidence import Form
 from opfuzz._checks.common.trial import Reported, Trial
 from opfuzz._checks.gradient import Total
 from opfuzz._checks.own import OwnCheck
+from opfuzz._checks.streams.run import check_behind
+from opfuzz._checks.streams.script import calls_for
 from opfuzz._checks.unused import UnusedCheck
 from opfuzz._checks.unused.garbage import unused_masks, with_garbage
 from opfuzz._core.case import Case, widen
@@ -50,6 +52,9 @@ def scripts(judge: Judge, saved: Case, finding: Finding, home: Path) -> tuple[st
     if trial and finding.is_about_draws:
         seconds = _DRAWING_SECONDS if finding.kind in (Kind.FREQUENCY, Kind.INDEPENDENCE) else 0.1
         drawn = judge.further_draws(saved, seconds, effort=4)
+        if check_behind(finding):
+            draws = drawn[0].draws_in(trial.outcome.result, trial.outcome.outputs)
+            drawn = drawn[0], None if draws is None else draws[None]
         evidence = *drawn, list(trial.outcome.outputs.values())
     is_random, device = judge.spec.is_random or _uses_rng(trial), judge.device
     judged = case
@@ -73,6 +78,7 @@ def scripts(judge: Judge, saved: Case, finding: Finding, home: Path) -> tuple[st
         calls = Calls(
             judge.run_as, judge.judging, source, device, has_grad, is_guarded, is_random, outputs
         )
+        calls = calls_for(finding, calls, case)
         claim = Claim(calls, case, finding, evidence, labels, judged)
         lines = _assertion(judge, claim, entry.origin if entry else finding.check)
         made.append(_with_imports(calls, list(_body(calls, case, finding, lines))))
