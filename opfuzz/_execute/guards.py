@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.jit._builtins import _register_builtin
 
 from opfuzz._core.case import Operand, as_array
+from opfuzz._execute.device import finish_stream
 
 # A guard band's width in bytes. It is a multiple of every alignment that an allocator promises.
 BAND = 4096
@@ -106,6 +107,8 @@ class Allocations:
         size = storage.nbytes()
         storage.resize_(size + BAND)
         storage[0 if is_empty else size :].fill_(self._poison)
+        # Or the fill could overwrite what the op writes from a stream of its own.
+        finish_stream(tensor.device)
         self._sizes[storage.data_ptr()] = size
 
     def overrun(self, tensor: object) -> int:
