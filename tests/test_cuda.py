@@ -9,12 +9,16 @@ import shutil
 import pytest
 import torch
 from cli.test_replay import save
+from execute import test_streams as streams
 from execute.test_triton import EXAMPLE, FAULTS, PLAIN, assert_found, write_faults
 from helpers import ROOT, ROWS, case_of, opfuzz, rows_spec, spec_of, write
 
 from opfuzz._config.settings import Judging
+from opfuzz._core.case import Plant
 from opfuzz._core.layouts import allowed_layouts, lay_out
-from opfuzz._execute.guards import Guarded
+from opfuzz._execute import seeds
+from opfuzz._execute.guards import Allocations, Guarded
+from opfuzz._execute.planting import NoiseSite
 from opfuzz._judge.judge import Judge
 
 pytestmark = pytest.mark.cuda
@@ -76,6 +80,38 @@ def test_a_device_side_assert_is_a_shrunk_finding_and_the_others_carry_on(tmp_pa
     failure = ran.failure("bad")
     assert (failure["check"], failure["shapes"]) == ("crash", {"x": [1, 18]})
     assert "device-side assert" in failure["message"] and ran.result("good")["status"] == "passed"
+
+
+def test_honest_ops_pass_on_a_side_stream_and_from_a_graph(tmp_path):
+    specs = streams.HONEST | {"scatter": SCATTER, "product": "extends: matmul"}
+    ran = run(tmp_path, "--cuda-graph", "--dtype", "fp32", **specs)
+    for name in specs:
+        result = ran.result(name)
+        assert result["status"] == "passed" and {*streams.NOTES} <= {*result["checks"]}
+
+
+def test_faults_of_streams_and_graphs_are_found_and_replayed(tmp_path):
+    ran = run(tmp_path, "--shrink-time", 5, **{n: f[0] for n, f in streams.FAULTY.items()})
+    for name in streams.FAULTY:
+        streams.assert_found(ran, name)
+    cases = [ran.failure(name)["case"] for name in ("default_stream", "baked", "host")]
+    assert replay(tmp_path, *cases).statuses == ["failing"] * 3
+    mended = opfuzz(tmp_path, "replay", *cases, device="cuda", env=PLAIN | {"MENDED": "1"})
+    assert mended.statuses == ["fixed"] * 3
+
+
+def test_poison_does_not_overwrite_what_another_stream_writes():
+    own = torch.cuda.Stream()
+    with Allocations(0xFF, deterministic=False).poisoning():
+        # Leaves the allocator with free blocks, so that it need not ask the driver below.
+        torch.empty(64, device="cuda").fill_(2)
+        torch.cuda.synchronize()
+        torch.cuda._sleep(10**8)
+        out = torch.empty(64, device="cuda")
+        with torch.cuda.stream(own):
+            out.fill_(1)
+    torch.cuda.synchronize()
+    assert out.tolist() == [1] * 64
 
 
 @needs_triton
@@ -151,6 +187,14 @@ def test_a_planted_draw_gets_a_real_offset(dtype):
     verdict = Judge(spec, Judging("cuda"))(case_of(dtype, p=[[0.0, 1.0]] * 3))
     exec(verdict.findings[0].notes[0].partition("Just before the call: ")[2])
     assert (torch.rand(3, dtype=getattr(torch, dtype), device="cuda") == 0).any()
+
+
+def test_a_real_offset_is_found_beyond_the_resident_threads():
+    site = NoiseSite("uniform", torch.float32, torch.device("cuda", 0), 2**22, offset=0)
+    plant = Plant(0, site.count - 5, is_high=False)
+    seeded = next(seeds.real_seeds(case_of(), [site], plant))
+    exec(seeds.statements(seeded.seed, seeded.skip))
+    assert torch.rand(site.count, device="cuda")[plant.position] == 0
 
 
 def test_a_convolution_passes_with_tf32_off_and_with_its_budget(tmp_path):

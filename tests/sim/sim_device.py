@@ -5,20 +5,24 @@ so it belongs in processes of its own.
 """
 
 import fcntl
+import functools
 import os
 from pathlib import Path
 
+import sim_streams
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
 aten = torch.ops.aten
 _COPIES = (aten.copy_.default, aten._to_copy.default, aten.index.Tensor, aten.index_put_.default)
+_NEEDS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
-class Driver:
+class Driver(sim_streams.Streams):
     """What `torch.sim` is."""
 
     def __init__(self):
+        super().__init__()
         self.owner = self.pending_error = self.sticky_error = self.lock_file = None
         self.default_generators = [torch.Generator()]
 
@@ -65,6 +69,10 @@ class Driver:
 
     def synchronize(self):
         self.use()
+        self.finish_all()
+        self.raise_pending()
+
+    def raise_pending(self):
         if self.pending_error:
             (message, is_sticky), self.pending_error = self.pending_error, None
             self.sticky_error = message if is_sticky else None
@@ -116,12 +124,23 @@ def _on_host(func, args, kwargs):
             "Expected all tensors to be on the same device, but found sim:0 and cpu!"
         )
     stays = torch.device(kwargs.get("device") or "sim").type == "sim"
+    stream, on_host = driver.current_stream(), [t for t in tensors if not isinstance(t, SimTensor)]
+    waits = not stays or (func in _COPIES and on_host) or _NEEDS_VALUES & {*func.tags}
+    if waits and not (func is aten.index.Tensor and not on_host and not _has_mask(tensors[1:])):
+        stream.synchronize()
     if not stays:
-        driver.synchronize()
+        driver.raise_pending()
     kwargs = kwargs | ({"device": "cpu"} if kwargs.get("device") else {})
     args, kwargs = tree_map(lambda x: x.host if isinstance(x, SimTensor) else x, (args, kwargs))
     is_random = torch.Tag.nondeterministic_seeded in func.tags
-    result = _with_own_generator(func, *args, **kwargs) if is_random else func(*args, **kwargs)
+    kernel = functools.partial(_with_own_generator, func) if is_random else func
+    if stream.is_idle or func.is_view:
+        result = kernel(*args, **kwargs)
+    elif "empty" in func.__name__:
+        # A stream has memory of its own, which holds no result of a call on another.
+        result = kernel(*args, **kwargs).zero_()
+    else:
+        result = _queued(stream, func, kernel, args, kwargs)
     given = {id(getattr(tensor, "host", tensor)): tensor for tensor in tensors}
 
     def wrap(leaf):
@@ -130,6 +149,36 @@ def _on_host(func, args, kwargs):
         return given[id(leaf)] if id(leaf) in given else SimTensor(leaf)
 
     return tree_map(wrap, result)
+
+
+def _has_mask(indices):
+    return any(index.dtype == torch.bool for index in indices)
+
+
+def _queued(stream, func, kernel, args, kwargs):
+    """Until the stream gets to it, the results hold what the inputs of this moment would give."""
+    given = dict(zip((a.name for a in func._schema.arguments), args)) | kwargs
+    names = [a.name for a in func._schema.arguments if a.alias_info and a.alias_info.is_write]
+    copies = {id(t): t.clone() for name in names for t in tree_leaves(given.get(name, []))}
+    early_args, early_kwargs = tree_map(lambda x: copies.get(id(x), x), (args, kwargs))
+    (generator,) = driver.default_generators
+    state = generator.get_state()
+    result = kernel(*early_args, **early_kwargs)
+    generator.set_state(state)
+    originals = {id(copies[id(t)]): t for t in tree_leaves((args, kwargs)) if id(t) in copies}
+    result = tree_map(lambda x: originals.get(id(x), x), result)
+
+    def run():
+        with torch.inference_mode():
+            for early, late in zip(tree_leaves(result), tree_leaves(kernel(*args, **kwargs))):
+                if isinstance(early, torch.Tensor) and early is not late:
+                    early.copy_(late)
+
+    stream.launch(run)
+    if torch._C._current_autograd_node():
+        # The caller of a backward waits for the streams that it used.
+        torch.autograd.Variable._execution_engine.queue_callback(stream.synchronize)
+    return result
 
 
 def _with_own_generator(func, *args, **kwargs):
@@ -150,7 +199,11 @@ def _register_factories():
         packet, _, overload = name.partition(".")
         func = getattr(getattr(aten, packet), overload or "default")
         driver.library.impl(name, factory(func), "PrivateUse1")
-    driver.library.impl("_copy_from", lambda source, to, _=False: to.copy_(source), "PrivateUse1")
+
+    def copy_from(source, to, non_blocking=False):
+        return _on_host(aten.copy_.default, (to, source), {})
+
+    driver.library.impl("_copy_from", copy_from, "PrivateUse1")
 
 
 def register():
