@@ -24,6 +24,8 @@ from opfuzz._corpus.record import (
 from opfuzz._corpus.transfer import write_folder
 
 _MAX_BYTES = 8 * 2**30
+# How many modes the first release had. Later ones, too, count in a name only if one is on.
+_FIRST_MODES = 3
 
 
 def save(corpus: Path, record: Record, case: Case) -> Path:
@@ -64,7 +66,7 @@ def _context(record: Record) -> tuple[object, ...]:
     flags = [record.judging.device.partition(":")[0], strict, is_compiled]
     # Left out when all are off, so that cases from before these flags keep their names.
     if any(modes):
-        flags += modes
+        flags += modes[:_FIRST_MODES] if not any(modes[_FIRST_MODES:]) else modes
     return record.bundled, record.spec_folder, record.op, record.finding.identity, tuple(flags)
 
 

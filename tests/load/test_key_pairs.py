@@ -14,6 +14,7 @@ from opfuzz._checks.unused.garbage import unused_masks, with_garbage
 from opfuzz._config.settings import Judging, Settings
 from opfuzz._core.case import same_bits
 from opfuzz._core.errors import SpecError
+from opfuzz._core.layouts import is_aligned
 from opfuzz._core.results import Report, Target
 from opfuzz._engine.schedule.plan import plan
 from opfuzz._execute.call import wants_gradient
@@ -124,6 +125,7 @@ SETTINGS = [
     ("optional", True, lambda cases: 0 < len(operands(cases)) < len(cases)),
     ("broadcast", True, sometimes(lambda t: t.shape != (2, N, N))),
     ("layout", "contiguous", lambda cs: all(o.strides[-1:] in ((1,), ()) for o in operands(cs))),
+    ("align", 16, lambda cases: all(is_aligned(operand, 16) for operand in operands(cases))),
     ("grad", False, None),
     ("grad", True, None),
     ("mutated", "output", lambda cases: all(0 not in o.strides for o in operands(cases))),
