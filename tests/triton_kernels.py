@@ -68,6 +68,22 @@ def tuned_otherwise(x):
     return tuned(x, "other")
 
 
+def _just_wide_enough(configs, named, **_):
+    return [next(config for config in configs if config.kwargs["BLOCK"] >= named["n"])]
+
+
+_KEYED = {
+    key: triton.autotune(_configs(8, 64), [key], {"early_config_prune": _just_wide_enough})(_double)
+    for key in ("n", "step")
+}
+
+
+def one_block(x, key):
+    out, (B, N) = x.new_empty(x.shape), x.shape
+    _KEYED[key][(B,)](x.contiguous(), out, N, N, 1, FAULT="")
+    return out
+
+
 def crashing_when_narrow(x):
     def grid(meta):
         if meta["BLOCK"] == 4:

@@ -1,9 +1,11 @@
 """An autotuner that times nothing. The case picks the config."""
 
 import random
+import weakref
 from contextlib import ExitStack
 from typing import Any
 
+import triton
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime import errors
 from triton.runtime.autotuner import Autotuner
@@ -19,6 +21,10 @@ _UNUSABLE = (
     CompileTimeAssertionFailure,
     StaticAssertionError,
 )
+# Before 3.8, it also times the only config that pruning has left.
+_TRIES_A_SOLE_CONFIG = tuple(map(int, triton.__version__.split(".")[:2])) < (3, 8)
+# By autotuner and by key, the configs that pruning has ever left.
+_unpruned: weakref.WeakKeyDictionary[Any, dict[Any, list[Any]]] = weakref.WeakKeyDictionary()
 
 
 def install(undo: ExitStack) -> None:
@@ -28,7 +34,8 @@ def install(undo: ExitStack) -> None:
 def _run(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
     seen, kernel = launches.current, tuner.base_fn.__name__
     tuner.nargs = named = dict(zip(tuner.arg_names, args))
-    configs = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
+    pruned = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
+    configs = _cacheable(tuner, named | kwargs, pruned)
     by_text = _by_text(tuner, configs)
     seen.options[kernel] = list(dict.fromkeys([*seen.options.get(kernel, ()), *by_text]))
     texts = _in_order(kernel, list(by_text))
@@ -39,7 +46,8 @@ def _run(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         config = tuner.best_config = by_text[text]
         meta = dict(**kwargs, **config.all_kwargs())
         try:
-            if seen.plan.has_trial and len(configs) > 1:
+            rivals = tuner.configs if _TRIES_A_SOLE_CONFIG else pruned
+            if seen.plan.has_trial and len(rivals) > 1 and config in pruned:
                 seen.has_tried = True
                 _trial(tuner, config, args, meta, named | meta)
             if config.pre_hook:
@@ -51,6 +59,17 @@ def _run(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
             seen.unusable.add((kernel, text))
             if seen.configs[kernel] == text:
                 del seen.configs[kernel]
+
+
+def _cacheable(tuner: Any, named: dict[str, Any], pruned: list[Any]) -> list[Any]:
+    """Triton prunes only for a new key, so an earlier call's config may serve this one too."""
+    if pruned is tuner.configs:
+        return pruned
+    dtypes = [value.dtype for value in named.values() if hasattr(value, "dtype")]
+    key = *(named.get(name) for name in tuner.keys), *dtypes
+    earlier: list[Any] = _unpruned.setdefault(tuner, {}).setdefault(key, [])
+    earlier += [config for config in pruned if config not in earlier]
+    return earlier
 
 
 def _trial(tuner: Any, config: Any, args: Any, meta: Any, named: dict[str, Any]) -> None:

@@ -42,23 +42,26 @@ def install() -> None:
 @contextlib.contextmanager
 def removed_afterwards() -> Iterator[None]:
     """For the caller's own process, in which Triton must stay as it was."""
-    was_installed = bool(_installed)
+    before = list(_installed)
     try:
         yield
     finally:
-        if not was_installed:
+        if _installed != before:
             remove()
 
 
 @contextlib.contextmanager
 def suspended() -> Iterator[None]:
-    """Triton as it is without opfuzz."""
+    """Triton's interpreter as it is without opfuzz."""
     global _is_suspended
     remove()
     _is_suspended = True
+    # Triton's interpreter leaves some of its patches behind.
+    restore = importlib.import_module("opfuzz._triton.interpreter.language").patch_as_triton_does()
     try:
         yield
     finally:
+        restore()
         _is_suspended = False
         install()
 

@@ -84,6 +84,12 @@ def test_trial_launches_follow_the_autotuners_hooks(care, allocate, fails_when):
     assert [t for t in (False, True) if verdict_on(text, has_trial=t).findings] == fails_when
 
 
+def test_a_key_must_hold_what_pruning_depends_on():
+    assert_passes(spec("one_block(x, 'n')"), count=20)
+    verdict = first_failure(spec("one_block(x, 'step')"))
+    assert verdict.case.launch.configs == {"_double": "BLOCK=8"} and verdict.case.dims["N"] > 8
+
+
 def test_assert_correct_tries_every_config_and_order():
     from triton_kernels import racing, tuned, tuned_well
 

@@ -120,7 +120,7 @@ def test_an_exported_script_needs_no_opfuzz_where_tritons_own_interpreter_shows_
     op = f"{EXAMPLE}/kernels.py:softmax_padded_with_zeros"
     write(tmp_path / "s.yaml", f"extends: {EXAMPLE}/rows.yaml\nop: {op}\ndtypes: [float32]")
     case = opfuzz(tmp_path, "run", "s.yaml", *FLAGS, env=INTERPRETING).failure("s")["case"]
-    command = [*COMMAND, "export", case, "--specs", "s.yaml", "-o", "bug.py"]
+    command = [*COMMAND, "show", case, "--specs", "s.yaml", "--export", "bug.py"]
     subprocess.run(command, cwd=tmp_path, env=INTERPRETING, check=True)
     assert "import opfuzz" not in (tmp_path / "bug.py").read_text()
     done = subprocess.run([sys.executable, "bug.py"], cwd=tmp_path, env=PLAIN, capture_output=True)

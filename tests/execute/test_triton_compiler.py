@@ -37,6 +37,7 @@ def launched(monkeypatch, tmp_path):
         return lambda *args: launches.append((args[:3], kernel))
 
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    monkeypatch.delenv("TRITON_F32_DEFAULT", raising=False)
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(triton.runtime.driver, "_active", Driver())
     monkeypatch.setattr(CompiledKernel, "run", property(run))

@@ -6,6 +6,7 @@ import time
 from collections import defaultdict, deque
 from dataclasses import replace
 
+from opfuzz._core.case import Launch
 from opfuzz._core.coverage import Coverage
 from opfuzz._core.errors import DeviceFullError, OpfuzzError, Unsupported
 from opfuzz._core.findings import (
@@ -146,7 +147,8 @@ def _take(
     for finding in (finding for finding in findings if finding.graded_identity not in seen):
         seen |= finding.covers
         history = pickle.dumps(list(sandbox.history))
-        is_own = answer.coverage.draw_counts.calls or (answer.case and answer.case.launch.is_dry)
+        launch = answer.case.launch if answer.case else Launch()
+        is_own = answer.coverage.draw_counts.calls or launch.is_dry or launch.configs
         case = pickle.dumps(answer.case if is_own else None)
         into.hits.append(Hit(finding, job.number, job.count, index, history, case))
     return findings, allowed

@@ -104,8 +104,9 @@ def as_case(spec: Spec, work: Recipe | Case) -> Case:
 
 def _answer(judge: Judge, case: Case, pace: Pace, is_given: bool) -> Answer:
     verdict = judge(case, pace)
-    is_random_failure = verdict.findings and judge.spec.is_random
-    ran = verdict.case if is_given or is_random_failure else None
+    # Its recipe does not tell the draws, nor which configs there were to pick from.
+    needs_case = verdict.findings and (judge.spec.is_random or verdict.case.launch.configs)
+    ran = verdict.case if is_given or needs_case else None
     return Answer(
         verdict.findings,
         verdict.coverage,

@@ -27,10 +27,17 @@ _SELF = "_opfuzz_"
 _patched: dict[int, Any] = {}
 
 
+def patch_as_triton_does() -> Callable[[], None]:
+    """Gives the function that undoes it."""
+    scope = _patch_lang(types.SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
+    restore: Callable[[], None] = scope.restore
+    return restore
+
+
 def install(undo: ExitStack) -> None:
     """Patches `tl` once. Triton does it anew for each call of a function, which is slow."""
     before = dict(vars(tl))
-    undo.callback(_patch_lang(types.SimpleNamespace(__globals__={"": tl, ".": tl.core})).restore)
+    undo.callback(patch_as_triton_does())
     for owner in (tl, tl.core, tl.tensor):
         patch(undo, owner, "reduce", reductions.reduce)
         patch(undo, owner, "associative_scan", reductions.associative_scan)

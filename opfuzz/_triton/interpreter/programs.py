@@ -4,6 +4,7 @@ A program that pauses keeps a thread. Only one thread runs at a time, so an orde
 """
 
 import math
+import random
 import threading
 from collections.abc import Callable, Iterator
 
@@ -25,6 +26,7 @@ class Programs:
     ) -> None:
         self._run, self.interleaves = run, order == "interleaved"
         self._pending, self._unstarted = _in_order(grid, order, seed), math.prod(grid)
+        self._rng = random.Random(seed)
         self.current: Program = (0, 0, 0)
         # Each paused program's lock, and its test of whether it can go on.
         self._paused: list[tuple[threading.Lock, Callable[[], bool]]] = []
@@ -39,25 +41,31 @@ class Programs:
 
     def pause(self, is_ready: Callable[[], bool] | None = None) -> None:
         """Lets other programs run. With `is_ready`, this one waits for something that they do."""
-        own, ready = self.current, self._first_ready()
-        is_stuck = is_ready and ready is None
+        own, ready = self.current, self._ready()
+        is_stuck = is_ready and not ready
         room = _RESIDENT if is_stuck else _INTERLEAVED if self.interleaves else 0
         starts = self._unstarted and len(self._paused) + 1 < room
-        if not (starts or ready is not None or (is_stuck and self._paused)):
+        # Unless it waits, this one may be the next itself, and so overtake the others.
+        goes_on = not self._paused if is_ready else not self._rng.randrange(len(ready) + 1)
+        if goes_on and not starts:
             return
         (lock := threading.Lock()).acquire()
         self._paused.append((lock, is_ready or (lambda: True)))
         if starts:
             threading.Thread(target=self._work, daemon=True).start()
         else:
-            self._paused.pop(ready or 0)[0].release()
+            self._resume(ready)
         lock.acquire()
         self.current = own
         if self._error:
             raise _Abandoned
 
-    def _first_ready(self) -> int | None:
-        return next((i for i, (_, is_ready) in enumerate(self._paused) if is_ready()), None)
+    def _ready(self) -> list[int]:
+        return [index for index, (_, is_ready) in enumerate(self._paused) if is_ready()]
+
+    def _resume(self, ready: list[int]) -> None:
+        """If none is ready, the one that has waited longest may only have seemed to wait."""
+        self._paused.pop(self._rng.choice(ready) if ready else 0)[0].release()
 
     def _work(self) -> None:
         try:
@@ -69,7 +77,7 @@ class Programs:
         except BaseException as error:
             self._error = self._error or error
         if self._paused:
-            self._paused.pop(self._first_ready() or 0)[0].release()
+            self._resume(self._ready())
         else:
             self._done.set()
 
