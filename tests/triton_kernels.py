@@ -194,6 +194,44 @@ def cells_on_axis_0(x):
 
 
 @jit
+def _double_at(table, out, n, BLOCK: tl.constexpr, EXTRA: tl.constexpr):
+    x, i = tl.load(table).to(tl.pointer_type(tl.float32)), tl.arange(0, BLOCK.value)
+    tl.store(out + i, 2 * tl.load(x + i, i < n + EXTRA), i < n)
+
+
+def through_a_table(x, extra):
+    out, table = x.new_empty(x.shape), torch.tensor([x.data_ptr()])
+    _double_at[(1,)](table, out, x.numel(), 256, extra)
+    return out
+
+
+@jit
+def _double_beside(out, distance, n):
+    i = tl.arange(0, 256)
+    tl.store(out + i, 2 * tl.load(out + distance + i, i < n), i < n)
+
+
+def by_its_distance(x):
+    out = x.new_empty(x.shape)
+    _double_beside[(1,)](out, (x.data_ptr() - out.data_ptr()) // 4, x.numel())
+    return out
+
+
+@jit
+def _double_block(x, out, n):
+    source = tl.make_block_ptr(x, (n,), (1,), (0,), (256,), (0,))
+    values = tl.load(source, boundary_check=(0,))
+    target = tl.make_block_ptr(out, (n,), (1,), (0,), (256,), (0,))
+    tl.store(target, 2 * values + 0 * tl.sum(values), boundary_check=(0,))
+
+
+def by_block_pointers(x):
+    out = x.new_empty(x.shape)
+    _double_block[(1,)](x, out, x.numel())
+    return out
+
+
+@jit
 def _double_tile(x, out):
     out.store([0, 0], 2 * x.load([0, 0]))
 

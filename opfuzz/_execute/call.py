@@ -293,6 +293,8 @@ class Runner:
             outcome.error = raised.__cause__
         except Unreadable as unreadable:
             outcome.error = unreadable
+        finally:
+            outcome.launches.inputs = {}
         outcome.case = replace(outcome.case, launch=outcome.launches.as_run())
         outcome.uses_library_rng = is_random and position != rng.library_position()
         return outcome
@@ -325,6 +327,8 @@ class Runner:
     ) -> _DeviceCall:
         guards = {name: self.guarded(o, case) for name, o in case.tensors.items()}
         tensors = {name: guard.tensor for name, guard in guards.items()}
+        if launches is not None:
+            launches.inputs = dict(tensors)
         roots = {}
         for name in wanted:
             if self.spec.tensors[name].mutated:

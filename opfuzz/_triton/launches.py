@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from torch import Tensor
+
 from opfuzz._core.case import Launch
 from opfuzz._core.errors import OpfuzzError
 
@@ -94,6 +96,8 @@ class Launches:
     zeroed: frozenset[Site] = frozenset()
     # Whether to look for `conflict`, which is slow.
     traces: bool = False
+    # The op's tensors, while it runs.
+    inputs: dict[str, Tensor] = field(default_factory=dict)
     phase: str = "forward"
     began: float = 0.0
 

@@ -114,6 +114,18 @@ def test_a_load_between_the_rows_of_an_input_is_stray():
     assert "program (1, 0, 0) loads x[5]" in finding.message
 
 
+def test_an_input_may_be_reached_through_its_address():
+    assert not verdict_on(spec("by_its_distance")).findings
+    assert not verdict_on(spec("through_a_table(x, 0)")).findings
+    assert "loads x[15]" in verdict_on(spec("through_a_table(x, 1)")).findings[0].message
+
+
+def test_a_block_pointer_pads_with_zeros():
+    findings = verdict_on(spec("by_block_pointers")).findings
+    # Triton 3.9 has removed them, and then a GPU would refuse the kernel too.
+    assert all("removed" in finding.message for finding in findings)
+
+
 def test_ignoring_stray_loads_hides_neither_stores_nor_their_values():
     lenient = "checks: {memory: {stray_loads: ignore}}"
     assert_passes(spec("double(x, 'loads')", more=lenient), count=10)

@@ -1,5 +1,6 @@
 """Every load, store and atomic of an interpreted kernel passes through here."""
 
+import functools
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -12,7 +13,7 @@ import triton.language as tl
 from triton.runtime.interpreter import TensorHandle
 
 from opfuzz._triton.interpreter.arithmetic import Arithmetic, numpy_dtype
-from opfuzz._triton.interpreter.memory import Pointer
+from opfuzz._triton.interpreter.memory import Memory, Pointer
 from opfuzz._triton.interpreter.narrow import Array
 from opfuzz._triton.interpreter.programs import Programs
 from opfuzz._triton.launches import Access, Launches, Site, Stray
@@ -31,13 +32,24 @@ class Running:
     kernel: str
     seen: Launches
     programs: Programs
-    # Whether an argument spans so much memory that an offset may wrap.
-    is_huge: bool
+    # Those of its pointer arguments.
+    memories: list[Memory]
     overflows: dict[Site, None] = field(default_factory=dict)
     polls: Counter[object] = field(default_factory=Counter)
     # By address, the last store and its value, and the loads since.
     stores: dict[int, tuple[Access, Any]] = field(default_factory=dict)
     loads: dict[int, Access] = field(default_factory=dict)
+
+    @functools.cached_property
+    def is_huge(self) -> bool:
+        """Whether an argument spans so much memory that an offset may wrap."""
+        return any(memory.is_huge for memory in self.memories)
+
+    @functools.cached_property
+    def inputs(self) -> list[Memory]:
+        """A kernel may also reach these through their addresses."""
+        tensors = (item for item in self.seen.inputs.items() if item[1].is_cpu)
+        return [Memory(name, t, t.untyped_storage().data_ptr()) for name, t in tensors]
 
 
 class Builder(Arithmetic):
@@ -48,6 +60,7 @@ class Builder(Arithmetic):
         return super().create_get_program_id(axis)
 
     def create_masked_load(self, ptrs: Any, mask: Any, other: Any, *rest: Any, **more: Any) -> Any:
+        mask = _as_handle(mask)
         inside = self._inside("load", ptrs, mask)
         if other is None or inside is not mask:
             other = self._with_garbage(ptrs, mask, other)
@@ -62,7 +75,7 @@ class Builder(Arithmetic):
 
     def create_masked_store(self, ptrs: Any, value: Any, mask: Any, *rest: Any) -> None:
         self._before_writing()
-        inside = self._inside("store", ptrs, mask)
+        inside = self._inside("store", ptrs, _as_handle(mask))
         self._trace("store", ptrs, inside, value)
         super().create_masked_store(ptrs, value, inside, *rest)
 
@@ -92,6 +105,13 @@ class Builder(Arithmetic):
             result.dtype = Pointer(result.dtype, source.dtype.memory)
         return result
 
+    def create_int_to_ptr(self, source: Any, dtype: Any) -> Any:
+        result = super().create_bitcast(source, dtype)
+        for memory in self.running.inputs + self.running.memories:
+            if not memory.outside(result.data, 1).any():
+                return TensorHandle(result.data, Pointer(result.dtype, memory))
+        return result
+
     def create_select(self, condition: Any, x: Any, y: Any) -> Any:
         result = TensorHandle(np.where(condition.data, x.data, y.data), y.dtype.scalar)
         if isinstance(y.dtype, Pointer) and getattr(x.dtype, "memory", 0) is not y.dtype.memory:
@@ -115,6 +135,9 @@ class Builder(Arithmetic):
         memory, running = ptrs.dtype.memory, self.running
         outside = memory.outside(ptrs.data, _width(ptrs)) & mask.data
         if not outside.any():
+            return mask
+        # Only the distance between two addresses leads over the guard bands into another input.
+        if any(not other.outside(ptrs.data[mask.data], 1).any() for other in running.inputs):
             return mask
         if (site := _site()[0]) not in running.seen.strays:
             address = int(ptrs.data[outside][0])
@@ -193,6 +216,11 @@ class Builder(Arithmetic):
 
 
 _RAW = sys.modules["triton.runtime.interpreter"]._interpreter
+
+
+def _as_handle(mask: Any) -> Any:
+    """Before Triton 3.7, a block pointer's or a descriptor's mask is a bare array."""
+    return TensorHandle(mask, tl.int1) if isinstance(mask, np.ndarray) else mask
 
 
 def _width(ptrs: Any) -> int:

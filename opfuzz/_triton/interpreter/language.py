@@ -120,6 +120,11 @@ class _Rewriter(ast.NodeTransformer):
         node.func = _ours("callee", node.func, node.func)
         return node
 
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        self.generic_visit(node)
+        is_value = node.attr == "value" and isinstance(node.ctx, ast.Load)
+        return _ours("value_of", node, node.value) if is_value else node
+
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         self.generic_visit(node)
         return _ours("negated", node, node.operand) if isinstance(node.op, ast.Not) else node
@@ -173,6 +178,11 @@ def callee(function: Any) -> Any:
     if tl.core.is_builtin(function):
         return functools.partial(function, _semantic=interpreter_semantic)
     return function
+
+
+def value_of(constant: Any) -> Any:
+    """A constexpr argument is a plain value here."""
+    return getattr(constant, "value", constant)
 
 
 def truth(value: Any) -> bool:

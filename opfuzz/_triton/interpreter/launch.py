@@ -8,7 +8,6 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,8 +31,8 @@ from opfuzz._triton.patching import patch
 _SLOW_SHARE, _MOST_SHARE = 0.1, 0.8
 _MANY_PROGRAMS, _MOST_PROGRAMS = 1024, 2**24
 _SAMPLE_SECONDS = 0.05
-# An exception that comes from these files is no fault of the kernel's.
-_MACHINERY = {module.__file__ for module in (interpreter, accesses, arithmetic, libdevice, narrow)}
+# An exception that comes from these modules is no fault of the kernel's.
+_MACHINERY = {module.__name__ for module in (interpreter, accesses, arithmetic, libdevice, narrow)}
 
 
 def install(undo: ExitStack) -> None:
@@ -79,8 +78,7 @@ def _run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> 
             name: arguments.convert(name, value, signature.parameters[name].annotation)
             for name, value in bound.arguments.items()
         }
-        is_huge = any(memory.is_huge for memory in arguments.memories)
-        _run_programs(kernel.fn, values, sizes, is_huge)
+        _run_programs(kernel.fn, values, sizes, arguments.memories)
         for storage, copy in arguments.copies.values():
             storage.copy_(copy)
     return _NotCompiled()
@@ -126,7 +124,7 @@ class _Arguments:
 
 
 def _run_programs(
-    function: Callable[..., Any], values: dict[str, Any], grid: Program, is_huge: bool
+    function: Callable[..., Any], values: dict[str, Any], grid: Program, memories: list[Memory]
 ) -> None:
     seen, body, count = launches.current, language.rewritten(function), math.prod(grid)
     seen.programs = max(seen.programs, count)
@@ -139,7 +137,7 @@ def _run_programs(
         done += 1
 
     programs = Programs(grid, seen.plan.order, seen.seed, run_program)
-    interpreter_builder.running = Running(function.__name__, seen, programs, is_huge)
+    interpreter_builder.running = Running(function.__name__, seen, programs, memories)
     interpreter_builder.set_grid_dim(*grid)
     interpreter_builder.set_grid_idx(0, 0, 0)
     try:
@@ -162,7 +160,9 @@ def _check_pace(seen: Launches, count: int, done: int, seconds: float) -> None:
 
 
 def _is_from_machinery(error: Exception) -> bool:
-    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return [file for file in files if not {"numpy", "scipy"} & {*Path(file).parts}][
-        -1
-    ] in _MACHINERY
+    modules = [
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)
+    ]
+    last = [name for name in modules if not name.startswith(("numpy", "scipy"))][-1]
+    # Triton's own code may expect a constexpr where the interpreter has a plain value.
+    return last in _MACHINERY or (isinstance(error, AttributeError) and last.startswith("triton."))
