@@ -32,7 +32,7 @@ def triton_launches(
     if order not in ORDERS:
         raise OpfuzzError(f"order: unknown order '{order}'.{suggest(order, ORDERS)}")
     launches = Launches(Launch(dict(configs or {}), 0, trial, order, garbage, grids_only), seed)
-    launches.inputs = {f"input {index}": tensor for index, tensor in enumerate(inputs)}
+    named = {f"input {index}": tensor for index, tensor in enumerate(inputs)}
     storages = [tensor.untyped_storage() for tensor in inputs]
     for tensor, storage in zip(inputs, storages):
         like = torch.empty_like(tensor, device="meta")
@@ -40,7 +40,7 @@ def triton_launches(
         # Where inputs share a storage, each may be reached through the other.
         mark_input(storage, view if sum(s is storage for s in storages) == 1 else None)
     try:
-        with hooks.removed_afterwards(), launches.during("forward"):
+        with hooks.removed_afterwards(), launches.during("forward", named):
             hooks.install()
             yield
     finally:

@@ -222,7 +222,7 @@ class Runner:
             return found or [given[name] for name in given if specs[name].mutated == "output"]
 
         try:
-            with self._calling("backward", case):
+            with self._calling("backward", case, tensors):
                 results = derivative(call, [tensors[name] for name in names], grad_outputs, vectors)
         except OpRaised as raised:
             return raised.__cause__ or raised
@@ -233,7 +233,7 @@ class Runner:
         values = case.sizes | self._on_device(case)
         values |= {name: change.evaluate(values) for name, change in changes.items()}
         try:
-            with self._calling("rejection", case):
+            with self._calling("rejection", case, values):
                 self.spec.op(values)
         except OpRaised:
             return False
@@ -243,7 +243,7 @@ class Runner:
         """The op's result for these dims and inputs, on the CPU. Raises OpRaised."""
         given = {n: v.to(self.device) if isinstance(v, Tensor) else v for n, v in values.items()}
         rng.seed_all(self.device, case.seed)
-        with self._calling("forward", case):
+        with self._calling("forward", case, given):
             result = self.op(given)
         return on_host(or_written(result, self.written(given)))
 
@@ -253,7 +253,7 @@ class Runner:
             tensors[name].requires_grad_(not self.spec.tensors[name].mutated)
         with (
             contextlib.suppress(OpRaised),
-            self._calling("forward", case),
+            self._calling("forward", case, tensors),
             CustomCallRecorder() as recorder,
         ):
             self.spec.op(case.sizes | tensors)
@@ -293,15 +293,13 @@ class Runner:
             outcome.error = raised.__cause__
         except Unreadable as unreadable:
             outcome.error = unreadable
-        finally:
-            outcome.launches.inputs = {}
         outcome.case = replace(outcome.case, launch=outcome.launches.as_run())
         outcome.uses_library_rng = is_random and position != rng.library_position()
         return outcome
 
     @contextlib.contextmanager
     def _calling(
-        self, phase: str, case: Case, launches: Launches | None = None
+        self, phase: str, case: Case, inputs: Mapping[str, Any], launches: Launches | None = None
     ) -> Iterator[Allocations]:
         """Surrounds any code of the op's. Raises OpRaised."""
         launches = self.launches_for(case) if launches is None else launches
@@ -311,7 +309,7 @@ class Runner:
         self.watch(phase, case if phase == "backward" else None)
         try:
             poisoning = allocations.poisoning() if poison else contextlib.nullcontext()
-            with self.isolation.for_op(), poisoning, launches.during(phase):
+            with self.isolation.for_op(), poisoning, launches.during(phase, inputs):
                 yield allocations
             devices.synchronize(self.device)
         except BaseException as error:
@@ -327,8 +325,6 @@ class Runner:
     ) -> _DeviceCall:
         guards = {name: self.guarded(o, case) for name, o in case.tensors.items()}
         tensors = {name: guard.tensor for name, guard in guards.items()}
-        if launches is not None:
-            launches.inputs = dict(tensors)
         roots = {}
         for name in wanted:
             if self.spec.tensors[name].mutated:
@@ -339,7 +335,7 @@ class Runner:
         initial_grad_fns = [
             tensors[name].grad_fn for name in roots if self.spec.tensors[name].mutated
         ]
-        with self._calling("forward", case, launches) as allocations:
+        with self._calling("forward", case, tensors, launches) as allocations:
             result = self.op(case.sizes | tensors)
         written = self.written(tensors)
         result = or_written(result, written)
@@ -422,8 +418,9 @@ class Runner:
         _describe_graph(call, outcome)
         # Looked up before the op's patches of torch are applied.
         grad = torch.autograd.grad
+        inputs = {name: guard.tensor for name, guard in call.guards.items()}
         try:
-            with self._calling("backward", case, outcome.launches) as allocations:
+            with self._calling("backward", case, inputs, outcome.launches) as allocations:
                 gradients = grad(
                     list(call.differentiable.values()),
                     list(call.roots.values()),

@@ -81,7 +81,9 @@ class Repeater:
             if planting or isolation.has_changes or self._launches is not None:
                 launches = self._launches
                 launching = (
-                    contextlib.nullcontext() if launches is None else launches.during("forward")
+                    contextlib.nullcontext()
+                    if launches is None
+                    else launches.during("forward", self._values)
                 )
                 with isolation.for_op(), planting or contextlib.nullcontext(), launching:
                     call.result = self._runner.op(self._values)

@@ -3,12 +3,10 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
-
-from torch import Tensor
+from typing import Any, NamedTuple
 
 from opfuzz._core.case import Launch
 from opfuzz._core.errors import OpfuzzError
@@ -96,8 +94,8 @@ class Launches:
     zeroed: frozenset[Site] = frozenset()
     # Whether to look for `conflict`, which is slow.
     traces: bool = False
-    # The op's tensors, while it runs.
-    inputs: dict[str, Tensor] = field(default_factory=dict)
+    # The op's inputs, while it runs.
+    inputs: Mapping[str, Any] = field(default_factory=dict)
     phase: str = "forward"
     began: float = 0.0
 
@@ -142,15 +140,15 @@ class Launches:
         )
 
     @contextlib.contextmanager
-    def during(self, phase: str) -> Iterator[None]:
+    def during(self, phase: str, inputs: Mapping[str, Any] = {}) -> Iterator[None]:
         global current
         # A global, because autograd runs a GPU's backward in a thread of its own.
         outer, current = current, self
-        self.phase, self.began = phase, time.monotonic()
+        self.phase, self.began, self.inputs = phase, time.monotonic(), inputs
         try:
             yield
         finally:
-            current = outer
+            current, self.inputs = outer, {}
 
 
 # Outside the op's calls, as in a reference, this is one that nobody reads.

@@ -73,6 +73,7 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
     answers = sandbox.judge_each(list(recipes.values()), deadline)
     # The indices of the cases, by whether the op had a backward on them.
     backwards: dict[bool | None, list[int]] = defaultdict(list)
+    seeks_grid = job.number == own == 0
     for (index, recipe), answer in zip(recipes.items(), answers):
         backwards[answer.has_backward].append(index)
         while others and others[0][0] < index:
@@ -84,6 +85,13 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
         if settings.huge:
             _count_huge(searched.coverage, answer, is_judged)
         findings, allowed = _take(sandbox, job, index, answer, seen, searched)
+        launches = answer.coverage.triton
+        if seeks_grid and (launches["interpreted"] or launches["compiled"]):
+            seeks_grid = False
+            if _find_large_grid(sandbox, job, recipe, seen, searched):
+                # Such a kernel has many programs, so the rest of the chunk would be slow.
+                searched.is_cut_short = True
+                return
         failing += bool(findings)
         wrong += any(finding.is_wrong for finding in findings)
         # Confirming a wrong frequency can take as long as a hang.
@@ -97,9 +105,6 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
     searched.fingerprints += [(fingerprint, False) for _, fingerprint in others]
     if backwards[True] and backwards[False] and (LOST_GRADIENT, Severity.WRONG) not in seen:
         _find_lost_gradient(sandbox, job, {i: recipes[i] for i in backwards[False]}, seen, searched)
-    has_kernels = any(searched.coverage.triton[how] for how in ("interpreted", "compiled"))
-    if has_kernels and job.number == 0 and 0 in recipes:
-        _find_large_grid(sandbox, job, recipes[0], seen, searched)
 
 
 def _compiles_triton(sandbox: Sandbox, job: Search) -> bool:
@@ -122,12 +127,14 @@ def _count_huge(coverage: Coverage, answer: Answer, is_judged: bool) -> None:
 
 def _find_large_grid(
     sandbox: Sandbox, job: Search, recipe: Recipe, seen: set[GradedIdentity], into: Searched
-) -> None:
+) -> bool:
     """Few random cases are long enough, as it may take several dims at their maximum."""
     for case in widest_cases(sandbox.spec, build_case(sandbox.spec, recipe), min(grid.LIMITS)):
         answer = sandbox.judge(case)
         findings = tuple(finding for finding in answer.findings if finding.is_about_grid)
-        _take(sandbox, job, 0, replace(answer, findings=findings), seen, into)
+        if _take(sandbox, job, 0, replace(answer, findings=findings), seen, into)[0]:
+            return True
+    return False
 
 
 def _take(

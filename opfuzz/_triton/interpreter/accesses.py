@@ -48,7 +48,7 @@ class Running:
     @functools.cached_property
     def inputs(self) -> list[Memory]:
         """A kernel may also reach these through their addresses."""
-        tensors = (item for item in self.seen.inputs.items() if item[1].is_cpu)
+        tensors = (item for item in self.seen.inputs.items() if getattr(item[1], "is_cpu", False))
         return [Memory(name, t, t.untyped_storage().data_ptr()) for name, t in tensors]
 
 
