@@ -10,7 +10,7 @@ import pytest
 import torch
 from cli.test_replay import save
 from execute import test_streams as streams
-from execute.test_triton import EXAMPLE, FAULTS, PLAIN, assert_found, write_faults
+from execute.test_triton import EXAMPLE, FAULTS, PLAIN, assert_found, write_faults, write_spec
 from helpers import ROOT, ROWS, case_of, opfuzz, rows_spec, spec_of, write
 
 from opfuzz._config.settings import Judging
@@ -125,6 +125,24 @@ def test_triton_kernels_are_judged_rightly_in_bfloat16_too(tmp_path):
     assert "Add 'reference:'" in ran.result("alone")["reason"]
     for name in FAULTS:
         assert_found(ran, name)
+
+
+@needs_triton
+def test_autotune_configs_grids_and_huge_offsets(tmp_path):
+    write_spec(tmp_path, "right", "tuned_well")
+    write_spec(tmp_path, "config", "tuned_badly")
+    write_spec(tmp_path, "trial", "add_rows_tuned(x, 'nothing')", "x.sum(0)")
+    write_spec(tmp_path, "grid", "cells_on_axis_1", dims="{B: 1..300, N: 1..300}")
+    ran = run(tmp_path, "--workers", 4, "--shrink-time", 30)
+    right = ran.result("right")
+    assert right["status"] == "passed" and right["triton"]["compilations"] < right["cases"] / 2
+    assert "BLOCK=4" in str(ran.failure("config")) and "trial launch" in str(ran.failure("trial"))
+    assert ran.failure("grid")["subject"] == "GridError"
+    for name, op in (("wide", "double"), ("narrow", "double(x, 'narrow')")):
+        write_spec(tmp_path / "huge", name, op)
+    ran = run(tmp_path / "huge", "--huge", "--workers", 1, "--shrink-time", 30)
+    assert ran.result("wide")["status"] == "passed" and "huge" in ran.result("wide")["checks"]
+    assert "huge dim" in ran.result("narrow")["failures"][0]["preview"]["x"]
 
 
 @needs_nvcc

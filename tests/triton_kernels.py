@@ -5,11 +5,10 @@ import os
 import torch
 import triton
 import triton.language as tl
-from triton.runtime.interpreter import InterpretedFunction as jit
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 
-@jit
+@triton.jit
 def _double(x, out, n, row, step, BLOCK: tl.constexpr, FAULT: tl.constexpr):
     b, i = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     tl.static_assert(FAULT != "refuses" or BLOCK != 4)
@@ -95,7 +94,7 @@ def crashing_when_narrow(x):
     return out
 
 
-@jit
+@triton.jit
 def _add_rows(x, out, lock, n, BLOCK: tl.constexpr, HOW: tl.constexpr):
     b, i = tl.program_id(0), tl.arange(0, BLOCK)
     row = tl.load(x + b * n + i, i < n, other=0.0)
@@ -156,7 +155,25 @@ def add_rows_tuned(x, care, allocate="new_zeros"):
     return out
 
 
-@jit
+@triton.jit
+def _partial_sums(x, parts, n, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(parts + tl.program_id(0), tl.sum(tl.load(x + i, i < n, other=0.0)))
+
+
+_SUMMING = [
+    triton.autotune(_configs(8, 16), ["n"], reset_to_zero=names)(_partial_sums)
+    for names in ([], ["parts"])
+]
+
+
+def total(x, resets):
+    parts, n = x.new_zeros(triton.cdiv(x.numel(), 8)), x.numel()
+    _SUMMING[resets][lambda meta: (triton.cdiv(n, meta["BLOCK"]),)](x.contiguous(), parts, n)
+    return parts.sum()
+
+
+@triton.jit
 def _least(x, out, n, BLOCK: tl.constexpr, FAULT: tl.constexpr):
     i = tl.arange(0, BLOCK)
     row = x + tl.program_id(0) * n + i
@@ -175,7 +192,7 @@ def least(x, fault=""):
     return out
 
 
-@jit
+@triton.jit
 def _double_cells(x, out, n, ROWS: tl.constexpr):
     cell = tl.program_id(ROWS) * n + tl.program_id(1 - ROWS)
     tl.store(out + cell, 2 * tl.load(x + cell))
@@ -193,7 +210,7 @@ def cells_on_axis_0(x):
     return out
 
 
-@jit
+@triton.jit
 def _double_at(table, out, n, BLOCK: tl.constexpr, EXTRA: tl.constexpr):
     x, i = tl.load(table).to(tl.pointer_type(tl.float32)), tl.arange(0, BLOCK.value)
     tl.store(out + i, 2 * tl.load(x + i, i < n + EXTRA), i < n)
@@ -205,7 +222,7 @@ def through_a_table(x, extra):
     return out
 
 
-@jit
+@triton.jit
 def _double_beside(out, distance, n):
     i = tl.arange(0, 256)
     tl.store(out + i, 2 * tl.load(out + distance + i, i < n), i < n)
@@ -217,7 +234,7 @@ def by_its_distance(x):
     return out
 
 
-@jit
+@triton.jit
 def _double_block(x, out, n):
     source = tl.make_block_ptr(x, (n,), (1,), (0,), (256,), (0,))
     values = tl.load(source, boundary_check=(0,))
@@ -231,7 +248,7 @@ def by_block_pointers(x):
     return out
 
 
-@jit
+@triton.jit
 def _double_tile(x, out):
     out.store([0, 0], 2 * x.load([0, 0]))
 
@@ -242,7 +259,7 @@ def described(x):
     return out
 
 
-@jit
+@triton.jit
 def _square(x, out, ALLOW: tl.constexpr):
     cells = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)
     tl.store(out + cells, tl.dot(tl.load(x + cells), tl.load(x + cells), allow_tf32=ALLOW))

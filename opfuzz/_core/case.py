@@ -90,6 +90,8 @@ class Skip:
 
 
 ORDERS = "ascending", "descending", "shuffled", "interleaved"
+# After a kernel's name in `Launch.configs`, for the config of its trial launch.
+TRIAL = " trial"
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from opfuzz._core.case import Case, Launch, Operand, as_bytes, is_float8
+from opfuzz._core.case import TRIAL, Case, Launch, Operand, as_bytes, is_float8
 
 _RUNS, _ROWS, _WIDTH = 8, 4, 160
 
@@ -60,10 +60,12 @@ def preview(case: Case, with_upstream: bool) -> dict[str, str]:
 
 
 def launch_notes(launch: Launch) -> tuple[str, ...]:
-    notes = [f"{kernel} ran with the config {text}." for kernel, text in launch.configs.items()]
-    if launch.has_trial and launch.configs:
-        notes.append("The autotuner made a trial launch first, as it does for each new key.")
-    return tuple(notes)
+    return tuple(
+        f"As for a new key, the autotuner first tried {name.removesuffix(TRIAL)} with {text}."
+        if name.endswith(TRIAL)
+        else f"{name} ran with the config {text}."
+        for name, text in launch.configs.items()
+    )
 
 
 def _line(operand: Operand) -> str:

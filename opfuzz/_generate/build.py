@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import math
 import random
+import zlib
 from dataclasses import replace
 from typing import Any
 
@@ -76,8 +77,9 @@ def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
 
 def _launch_of(recipe: Recipe) -> Launch:
     rest, order = divmod(recipe.data_seed, len(ORDERS))
-    rest, garbage = divmod(rest, len(_GARBAGE))
-    return Launch({}, recipe.turn, rest % _TRIAL_ONE_IN == 0, ORDERS[order], _GARBAGE[garbage])
+    # Cases with the same turn share their compiled kernels, and a trial needs one more.
+    has_trial = zlib.crc32(b"%d" % recipe.turn) % 101 % _TRIAL_ONE_IN == 0
+    return Launch({}, recipe.turn, has_trial, ORDERS[order], _GARBAGE[rest % len(_GARBAGE)])
 
 
 def with_huge_stride(spec: Spec, recipe: Recipe, seed: int) -> Recipe:

@@ -62,7 +62,8 @@ def other_launches(ran: Launch) -> Iterator[Launch]:
     for kernel, configs in ran.options.items():
         others = (config for config in configs if config != ran.configs.get(kernel))
         yield from (replace(ran, configs=ran.configs | {kernel: config}) for config in others)
-    if ran.options and not ran.has_trial:
-        yield replace(ran, has_trial=True)
+    # Over these turns, each config is both tried and chosen.
+    turns = range(max(map(len, ran.options.values()), default=0))
+    yield from (replace(ran, configs={}, turn=turn, has_trial=True) for turn in turns)
     if ran.has_programs:
         yield from (replace(ran, order=order) for order in ORDERS if order != ran.order)

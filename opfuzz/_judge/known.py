@@ -9,7 +9,7 @@ from torch import Tensor
 
 from opfuzz._checks.common.evidence import Compared
 from opfuzz._core.case import Case, Operand, torch_dtype, widen
-from opfuzz._core.findings import Finding
+from opfuzz._core.findings import Finding, Kind
 from opfuzz._execute.guards import Guarded
 from opfuzz._oracle.variants import unexplained
 from opfuzz._spec.expression import not_a_boolean
@@ -71,9 +71,11 @@ def _float64_view(operand: Operand) -> Tensor:
 
 
 def _applies(entry: Known, case: Case, device: str, finding: Finding) -> bool:
+    # Under Triton's interpreter, a store that is out of bounds is stopped before the guard band.
+    kinds = {finding.kind, *[Kind.OUT_OF_BOUNDS] * (finding.kind == Kind.STRAY_STORE)}
     return (
         finding.check in entry.checks
         and (not entry.subjects or finding.subject in entry.subjects)
-        and (not entry.kinds or finding.kind in entry.kinds)
+        and (not entry.kinds or not kinds.isdisjoint(entry.kinds))
         and entry.is_expected(case.dtype, device, torch.__version__)
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from opfuzz._core.case import ORDERS, Case, Launch, UpstreamPlan
+from opfuzz._core.case import ORDERS, TRIAL, Case, Launch, UpstreamPlan
 from opfuzz._core.layouts import allowed_layouts, lay_out
 from opfuzz._generate.recipe import support_of
 from opfuzz._generate.segments import offsets_of
@@ -114,6 +114,10 @@ def simplify_launch(shrinker: Shrinker) -> None:
         # A crash leaves no word of whether the op has any Triton kernel.
         shrinker.attempt(replace(shrinker.best, launch=Launch(is_dry=shrinker.best.launch.is_dry)))
     attempt(has_trial=False)
+    # The fault may be that of the trial's config by itself.
+    configs = shrinker.best.launch.configs
+    if tried := {k.removesuffix(TRIAL): text for k, text in configs.items() if k.endswith(TRIAL)}:
+        attempt(has_trial=False, configs=configs | tried)
     for order in ORDERS[: ORDERS.index(shrinker.best.launch.order)][::-1]:
         attempt(order=order)
 

@@ -2,6 +2,7 @@
 
 import random
 import weakref
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
@@ -10,6 +11,7 @@ from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime import errors
 from triton.runtime.autotuner import Autotuner
 
+from opfuzz._core.case import TRIAL
 from opfuzz._triton import launches
 from opfuzz._triton.launches import StaticAssertionError
 from opfuzz._triton.patching import patch
@@ -38,27 +40,43 @@ def _run(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
     configs = _cacheable(tuner, named | kwargs, pruned)
     by_text = _by_text(tuner, configs)
     seen.options[kernel] = list(dict.fromkeys([*seen.options.get(kernel, ()), *by_text]))
-    texts = _in_order(kernel, list(by_text))
-    for text in texts:
-        if kernel not in seen.configs:
-            seen.configs[kernel] = text
-            seen.on_config(seen)
+    texts = _in_order(kernel, list(by_text), seen.plan.turn)
+    is_tuning = seen.plan.has_trial and len(tuner.configs if _TRIES_A_SOLE_CONFIG else pruned) > 1
+    if is_tuning:
+        # One config's trial stands for all. They would hide what the chosen one leaves unwritten.
+        timed = [text for text in by_text if by_text[text] in pruned] or texts
+        rivals = _in_order(kernel + TRIAL, timed, seen.plan.turn)
+        _first_usable(
+            kernel, rivals, TRIAL, lambda text: _trial(tuner, by_text[text], args, kwargs)
+        )
+        seen.has_tried = True
+
+    def launch(text: str) -> Any:
         config = tuner.best_config = by_text[text]
         meta = dict(**kwargs, **config.all_kwargs())
+        if is_tuning:
+            tuner.pre_hook(named | meta, reset_only=True)
+        if config.pre_hook:
+            config.pre_hook(named | meta)
+        return tuner.fn.run(*args, **meta)
+
+    return _first_usable(kernel, texts, "", launch)
+
+
+def _first_usable(kernel: str, texts: list[str], role: str, launch: Callable[[str], Any]) -> Any:
+    seen, name = launches.current, kernel + role
+    for text in texts:
+        if name not in seen.configs:
+            seen.configs[name] = text
+            seen.on_config(seen)
         try:
-            rivals = tuner.configs if _TRIES_A_SOLE_CONFIG else pruned
-            if seen.plan.has_trial and len(rivals) > 1 and config in pruned:
-                seen.has_tried = True
-                _trial(tuner, config, args, meta, named | meta)
-            if config.pre_hook:
-                config.pre_hook(named | meta)
-            return tuner.fn.run(*args, **meta)
+            return launch(text)
         except _UNUSABLE:
             if text == texts[-1]:
                 raise
             seen.unusable.add((kernel, text))
-            if seen.configs[kernel] == text:
-                del seen.configs[kernel]
+            if seen.configs[name] == text:
+                del seen.configs[name]
 
 
 def _cacheable(tuner: Any, named: dict[str, Any], pruned: list[Any]) -> list[Any]:
@@ -72,8 +90,9 @@ def _cacheable(tuner: Any, named: dict[str, Any], pruned: list[Any]) -> list[Any
     return earlier
 
 
-def _trial(tuner: Any, config: Any, args: Any, meta: Any, named: dict[str, Any]) -> None:
-    """What happens for a new key. Any other config's trial could hide what this one leaves out."""
+def _trial(tuner: Any, config: Any, args: Any, kwargs: Any) -> None:
+    meta = dict(**kwargs, **config.all_kwargs())
+    named = tuner.nargs | meta
     if config.pre_hook:
         config.pre_hook(named)
     tuner.pre_hook(named)
@@ -83,16 +102,14 @@ def _trial(tuner: Any, config: Any, args: Any, meta: Any, named: dict[str, Any])
         tuner.post_hook(named, exception=error)
         raise
     tuner.post_hook(named, exception=None)
-    tuner.pre_hook(named, reset_only=True)
 
 
-def _in_order(kernel: str, texts: list[str]) -> list[str]:
+def _in_order(name: str, texts: list[str], turn: int) -> list[str]:
     """The case's pick first. As many cases in a row as there are configs pick each one once."""
-    seen = launches.current
-    lap, position = divmod(seen.plan.turn, len(texts))
+    lap, position = divmod(turn, len(texts))
     # Shuffled, so that the configs of two kernels meet in ever new pairs.
-    random.Random(f"{kernel} {lap}").shuffle(texts)
-    wanted = seen.configs.get(kernel), seen.plan.configs.get(kernel)
+    texts = random.Random(f"{name} {lap}").sample(texts, len(texts))
+    wanted = launches.current.configs.get(name), launches.current.plan.configs.get(name)
     texts = texts[position:] + texts[:position]
     return sorted(texts, key=lambda text: [text != one for one in wanted])
 

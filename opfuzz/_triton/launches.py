@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from opfuzz._core.case import Launch
+from opfuzz._core.case import TRIAL, Launch
 from opfuzz._core.errors import OpfuzzError
 
 Program = tuple[int, int, int]
@@ -129,7 +129,9 @@ class Launches:
         if not is_over:
             return replace(plan, configs=plan.configs | self.configs, options=several)
         return Launch(
-            configs={kernel: text for kernel, text in self.configs.items() if kernel in several},
+            configs={
+                k: text for k, text in self.configs.items() if k.removesuffix(TRIAL) in several
+            },
             turn=plan.turn if several else plain.turn,
             has_trial=self.has_tried,
             order=plan.order if self.programs > 1 else plain.order,

@@ -1,10 +1,11 @@
 """A sandbox judges many recipes for each message, and each answer is still its own case's."""
 
 import math
+import os
 from multiprocessing.connection import Pipe
 
 import pytest
-from helpers import rows_spec, spec_of
+from helpers import opfuzz, rows_spec, spec_of, write
 
 from opfuzz._config.settings import Judging
 from opfuzz._engine.sandbox.forked import ForkedHost
@@ -64,3 +65,36 @@ def test_the_callers_own_heap_is_left_alone(monkeypatch):
     sandbox = Sandbox(spec, Judging("cpu"), LocalHost())
     answers = list(sandbox.judge_each(Chunk(spec, "float32", 0, 0, 4).recipes(), math.inf))
     assert len(answers) == 4 and not trimmed
+
+
+def test_the_condition_of_a_known_crash_is_not_evaluated_in_the_worker(tmp_path):
+    (tmp_path / "pids").touch()
+    when = f"bool(open(r'{tmp_path}/pids', 'a', 1).write('%d\\n' % os.getpid()))"
+    known = f"known:\n  - reason: old\n    check: crash\n    when: {when}"
+    spec, ends = spec_of(rows_spec("x + os.abort()", more=known)), Pipe()
+    sandbox = Sandbox(spec, Judging("cpu"), ForkedHost(ends[0]))
+    answer = sandbox.judge(Chunk(spec, "float32", 0, 0, 1).recipes()[0])
+    sandbox.close()
+    pids = (tmp_path / "pids").read_text().split()
+    assert answer.findings[0].known == "old" and pids and str(os.getpid()) not in pids
+
+
+def test_a_shrink_stops_a_slow_case_when_its_time_is_up(tmp_path):
+    """After its first failure, the op takes minutes on any other shape."""
+    code = """
+        import pathlib, time
+        first = pathlib.Path("first")
+        def op(x):
+            if first.exists() and first.read_text() != str(x.shape):
+                time.sleep(300)
+                pathlib.Path("finished").touch()
+            if x.shape[1] > 9:
+                first.write_text(str(x.shape))
+            return x.amax(-1) + (x.shape[1] > 9)
+    """
+    write(tmp_path / "slow.py", code)
+    write(tmp_path / "s.yaml", rows_spec("slow.py:op", more="dtypes: [float32]"))
+    flags = "--shrink-time", 2, "--timeout", 350, "--fail-fast", "--workers", 1, "--seed", 1
+    ran = opfuzz(tmp_path, "run", "s.yaml", "--cases", 20, *flags)
+    assert "Not fully shrunk: --shrink-time ran out." in ran.failure("s")["notes"]
+    assert not (tmp_path / "finished").exists()

@@ -84,6 +84,12 @@ def test_trial_launches_follow_the_autotuners_hooks(care, allocate, fails_when):
     assert [t for t in (False, True) if verdict_on(text, has_trial=t).findings] == fails_when
 
 
+def test_what_another_configs_trial_leaves_behind_shows():
+    assert_passes(spec("total(x, True)", "x.sum()"), count=30)
+    configs = first_failure(spec("total(x, False)", "x.sum()")).case.launch.configs
+    assert configs == {"_partial_sums trial": "BLOCK=8", "_partial_sums": "BLOCK=16"}
+
+
 def test_a_key_must_hold_what_pruning_depends_on():
     assert_passes(spec("one_block(x, 'n')"), count=20)
     verdict = first_failure(spec("one_block(x, 'step')"))
@@ -107,6 +113,14 @@ def test_a_stray_access_names_its_line_program_and_offset(fault, verb, line):
     (finding,) = verdict_on(spec(f"double(x, '{fault}')")).findings
     assert f"program (2, 0, 0) {verb}[15] at {line_of(f'the {line}')}" in finding.message
     assert finding.kind == f"stray {line}"
+
+
+def test_a_known_store_out_of_bounds_covers_a_stray_store_and_no_load():
+    known = "known: [{reason: old, check: memory, kind: out of bounds}]"
+    found = [
+        verdict_on(spec(f"double(x, '{f}')", more=known)).findings for f in ("stores", "loads")
+    ]
+    assert [findings[0].known for findings in found] == ["old", None]
 
 
 def test_a_load_between_the_rows_of_an_input_is_stray():

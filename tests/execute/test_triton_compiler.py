@@ -1,9 +1,12 @@
 """The hooks on Triton's compiler. It compiles for an H100 here, and a stand-in launches nothing."""
 
+import functools
 import os
+import runpy
 
 import pytest
 import torch
+from helpers import ROOT
 
 from opfuzz._core.case import Launch
 from opfuzz._triton import hooks
@@ -88,3 +91,18 @@ def test_a_grid_is_checked_without_running_it(launched):
     assert launched[0][0] == (0, 0, 0)
     with pytest.raises(GridError):
         seen_by(lambda: kernel[(1, 65536)](x, 16))
+
+
+def test_the_kernels_that_the_interpreter_is_tested_on_are_real_ones(launched):
+    kernels, x = runpy.run_path(ROOT / "tests" / "triton_kernels.py"), torch.ones(3, 5)
+    calls = [("tuned_badly",), ("cells_on_axis_1",), ("add_rows_tuned", "nothing")]
+    calls += [("double", "narrow"), ("add_rows", "locked"), ("add_rows", "after a barrier")]
+    for name, *more in calls:
+        assert seen_by(functools.partial(kernels[name], x, *more)).compilations == 1
+
+
+def test_tritons_own_files_are_hashed_before_a_fork(monkeypatch):
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    triton.runtime.cache.triton_key.cache_clear()
+    hooks.warm_up()
+    assert triton.runtime.cache.triton_key.cache_info().currsize == 1

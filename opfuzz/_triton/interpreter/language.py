@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import importlib
 import inspect
 import sys
 import textwrap
@@ -36,6 +37,8 @@ def patch_as_triton_does() -> Callable[[], None]:
 
 def install(undo: ExitStack) -> None:
     """Patches `tl` once. Triton does it anew for each call of a function, which is slow."""
+    # Triton imports this on first use, and it would keep the patched functions for good.
+    importlib.import_module("triton.compiler.code_generator")
     before = dict(vars(tl))
     undo.callback(patch_as_triton_does())
     for owner in (tl, tl.core, tl.tensor):
