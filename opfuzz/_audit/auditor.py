@@ -8,7 +8,7 @@ from torch import Tensor
 from opfuzz._audit.mutants import mutants_of
 from opfuzz._core.case import Case
 from opfuzz._core.findings import Finding, failing_and_allowed
-from opfuzz._execute.call import Outcome
+from opfuzz._execute.outcome import Outcome
 from opfuzz._judge.judge import Judge
 
 

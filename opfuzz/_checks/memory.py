@@ -12,7 +12,7 @@ from opfuzz._spec.keys import word
 
 if TYPE_CHECKING:
     from opfuzz._checks.common.trial import Reported, Trial
-    from opfuzz._execute.call import Outcome
+    from opfuzz._execute.outcome import Outcome
     from opfuzz._export.claim import Claim
 
 
@@ -55,7 +55,6 @@ class MemoryCheck(Check):
         from opfuzz._generate.build import POISONS
 
         suspects = [e for e in trial.reported if e.finding.is_mismatch and not trial.outcome.error]
-        suspects = [entry for entry in suspects if entry.finding.kind != Kind.POISON]
         other_poison = POISONS[trial.case.poison == POISONS[0]]
         # An op that varies from run to run may change with the poison by chance, but not always.
         for poison in [other_poison, trial.case.poison] * _ROUNDS:

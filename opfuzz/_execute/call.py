@@ -17,17 +17,16 @@ from opfuzz._execute import device as devices
 from opfuzz._execute import rng
 from opfuzz._execute.caller import is_callers_interrupt
 from opfuzz._execute.custom_ops import CustomCall, CustomCallRecorder
-from opfuzz._execute.derivatives import Derivative, custom_nodes
+from opfuzz._execute.derivatives import Derivative
 from opfuzz._execute.guards import BAND, Allocations, Guarded
 from opfuzz._execute.isolation import Isolation
+from opfuzz._execute.outcome import DeviceCall, Outcome, describe_graph, keep_outputs
 from opfuzz._execute.results import (
     Unreadable,
-    as_tensor,
     leaves,
     on_host,
     or_written,
     readable,
-    rebuild,
     to_host,
 )
 from opfuzz._execute.undefined import without_undefined
@@ -49,64 +48,6 @@ Watcher = Callable[[str, Case | None], None]
 
 class OpRaised(Exception):
     """Wraps an exception that came from the op, and not from opfuzz, as its `__cause__`."""
-
-
-@dataclass
-class Outcome:
-    """What the op did. Every tensor is a copy on the CPU."""
-
-    # The case, now with the upstream gradients and the RNG state that were used.
-    case: Case
-    result: Any = None
-    outputs: dict[str, Any] = field(default_factory=dict)
-    # Outputs that are inputs with `mutated: output`, which the op did not also return.
-    buffers: tuple[str, ...] = ()
-    # By label, the input that each output was written into.
-    in_place: dict[str, str] = field(default_factory=dict)
-    # By label, the device of each output that is not on the device under test.
-    wrong_devices: dict[str, str] = field(default_factory=dict)
-    # None when there was no backward, for the reason in `no_gradient`.
-    gradients: dict[str, Tensor | None] | None = None
-    no_gradient: str | None = None
-    # Whether the graph has a hand-written backward, in an `autograd.Function`.
-    has_own_backward: bool = False
-    # None if this case cannot tell, as when the op only returns an input.
-    has_backward: bool | None = None
-    # The positions of the floating-point outputs that took no part in the backward.
-    detached: tuple[int, ...] = ()
-    # Whether an `autograd.Function` with several outputs may have marked those non-differentiable.
-    may_mark_outputs: bool = False
-    # By tensor, how many elements the op changed inside it, and how many outside it.
-    changed_elements: dict[str, tuple[int, int]] = field(default_factory=dict)
-    # The labels of the outputs that a later call changed.
-    overwritten: list[str] = field(default_factory=list)
-    error: BaseException | None = None
-    phase: str = "forward"
-    # Whether a random op drew from Python's or NumPy's generator.
-    uses_library_rng: bool = False
-    launches: Launches = field(default_factory=Launches)
-
-    @property
-    def tensors(self) -> dict[str, Tensor]:
-        """The outputs and the gradients, by label."""
-        gradients = {f"{name}.grad": value for name, value in (self.gradients or {}).items()}
-        return {k: v for k, v in (self.outputs | gradients).items() if isinstance(v, Tensor)}
-
-
-@dataclass
-class _DeviceCall:
-    """One call's tensors, on the device."""
-
-    guards: dict[str, Guarded]
-    # The autograd leaves, by the name of their input.
-    roots: dict[str, Tensor]
-    result: Any
-    outputs: dict[str, Any]
-    buffers: tuple[str, ...]
-    # By position among the outputs.
-    differentiable: dict[int, Tensor]
-    # By label, how many elements were stored past the end of an output or a gradient.
-    overruns: dict[str, int]
 
 
 class _NonLeaf(torch.autograd.Function):
@@ -278,7 +219,7 @@ class Runner:
         position = is_random and rng.library_position()
         try:
             call = self._forward(case, wanted, outcome.launches)
-            self._keep_outputs(call, outcome)
+            keep_outputs(self.spec, self.device, call, outcome)
             for other in case.between:
                 self._interleave(other, call, outcome)
             if wanted:
@@ -322,7 +263,7 @@ class Runner:
 
     def _forward(
         self, case: Case, wanted: list[str], launches: Launches | None = None
-    ) -> _DeviceCall:
+    ) -> DeviceCall:
         guards = {name: self.guarded(o, case) for name, o in case.tensors.items()}
         tensors = {name: guard.tensor for name, guard in guards.items()}
         roots = {}
@@ -351,48 +292,21 @@ class Runner:
             if output.grad_fn not in initial_grad_fns
         }
         overruns = {label: allocations.overrun(output) for label, output in outputs.items()}
-        return _DeviceCall(guards, roots, result, outputs, buffers, differentiable, overruns)
+        return DeviceCall(guards, roots, result, outputs, buffers, differentiable, overruns)
 
-    def _keep_outputs(self, call: _DeviceCall, outcome: Outcome) -> None:
-        for index, (label, output) in enumerate(call.outputs.items()):
-            tensor = as_tensor(output)
-            outcome.outputs[label] = (
-                output if tensor is None else self._defined(outcome.case, index, tensor)
-            )
-            if isinstance(output, Tensor) and output.device != self.device and output.dim():
-                outcome.wrong_devices[label] = str(output.device)
-        copies = iter(outcome.outputs.values())
-
-        def copied(leaf: Any) -> Any:
-            copy = next(copies)
-            return copy if isinstance(leaf, Tensor) else leaf
-
-        outcome.result = rebuild(call.result, copied)
-        outcome.buffers = call.buffers
-        for name in self.spec.written:
-            address = call.guards[name].tensor.data_ptr()
-            tensors = {label: t for label, t in call.outputs.items() if isinstance(t, Tensor)}
-            outcome.in_place |= {
-                label: name
-                for label, t in tensors.items()
-                if t.layout == torch.strided and t.data_ptr() == address
-            }
-
-    def _defined(self, case: Case, index: int, output: Tensor) -> Tensor:
-        return without_undefined(self.spec, case, index, to_host(output))
-
-    def _interleave(self, other: Case, call: _DeviceCall, outcome: Outcome) -> None:
+    def _interleave(self, other: Case, call: DeviceCall, outcome: Outcome) -> None:
         """Runs another case before the backward, and notes the outputs that this overwrites."""
         # A failure of the other call is reported when that case is judged itself.
         with contextlib.suppress(OpRaised, Unreadable):
             self._forward(replace(other, launch=outcome.case.launch), list(call.roots))
         for index, (label, output) in enumerate(call.outputs.items()):
             if isinstance(output, Tensor) and not same_bits(
-                outcome.outputs[label], self._defined(outcome.case, index, output)
+                outcome.outputs[label],
+                without_undefined(self.spec, outcome.case, index, to_host(output)),
             ):
                 outcome.overwritten.append(label)
 
-    def _backward(self, call: _DeviceCall, outcome: Outcome) -> None:
+    def _backward(self, call: DeviceCall, outcome: Outcome) -> None:
         if not call.differentiable:
             outcome.no_gradient, outcome.has_backward = "no output requires grad", False
             return
@@ -415,7 +329,7 @@ class Runner:
         }
         call.guards |= guards
         outcome.phase = "backward"
-        _describe_graph(call, outcome)
+        describe_graph(call, outcome)
         # Looked up before the op's patches of torch are applied.
         grad = torch.autograd.grad
         inputs = {name: guard.tensor for name, guard in call.guards.items()}
@@ -436,29 +350,6 @@ class Runner:
             call.overruns[f"{name}.grad"] = allocations.overrun(readable(f"{name}.grad", gradient))
         copies = [None if gradient is None else to_host(gradient) for gradient in gradients]
         outcome.gradients = dict(zip(call.roots, copies))
-
-
-def _describe_graph(call: _DeviceCall, outcome: Outcome) -> None:
-    outputs, inputs = call.differentiable.values(), {id(g.tensor) for g in call.guards.values()}
-    node = next(custom_nodes(outputs), None)
-    outcome.has_own_backward = node is not None
-    if any(out.numel() and not {id(out), id(out._base)} & inputs for out in outputs):
-        outcome.has_backward = True
-    if len(outputs) == len(call.outputs):
-        return
-    # An input that a kernel overwrote and returned does not count as detached.
-    addresses = {guard.tensor.data_ptr() for guard in call.guards.values()}
-    outcome.detached = tuple(
-        index
-        for index, output in enumerate(call.outputs.values())
-        if isinstance(output, Tensor)
-        and is_differentiable(output)
-        and index not in call.differentiable
-        if output.layout != torch.strided or output.data_ptr() not in addresses
-    )
-    outcome.may_mark_outputs = bool(outcome.detached) and any(
-        len(node._input_metadata) > 1 for node in custom_nodes(outputs)
-    )
 
 
 def _is_same(one: Any, other: Any) -> bool:

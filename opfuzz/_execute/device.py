@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from opfuzz._config.settings import Judging
+from opfuzz._core.environment import is_interpreting
 from opfuzz._core.errors import OpfuzzError, suggest
 from opfuzz._execute.backends import BACKENDS
 from opfuzz._spec.model import Accuracy
@@ -98,6 +99,7 @@ def environment(device: torch.device) -> dict[str, str]:
         "numpy": np.__version__,
         "python": platform.python_version(),
         "system": platform.system(),
+        **({"triton": "interpreter"} if is_interpreting() else {}),
     }
 
 

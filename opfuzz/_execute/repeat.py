@@ -11,7 +11,8 @@ from torch import Tensor
 from opfuzz._core.case import Case
 from opfuzz._execute import device as devices
 from opfuzz._execute import rng
-from opfuzz._execute.call import Outcome, Runner, reraise_unless_op_error
+from opfuzz._execute.call import Runner, reraise_unless_op_error
+from opfuzz._execute.outcome import Outcome
 from opfuzz._execute.planting import PlantingMode
 from opfuzz._execute.results import as_tensor, leaves, on_host, or_written
 from opfuzz._spec import sizes

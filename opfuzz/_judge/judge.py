@@ -22,11 +22,12 @@ from opfuzz._core.errors import DeviceFullError, JudgeError, OpfuzzError, SpecEr
 from opfuzz._core.findings import IN_INFERENCE, Finding
 from opfuzz._core.preview import launch_notes
 from opfuzz._execute import device as devices
-from opfuzz._execute.call import Outcome, Runner, Watcher
+from opfuzz._execute.call import Runner, Watcher
 from opfuzz._execute.compiled import Compiler
 from opfuzz._execute.guards import BAND
 from opfuzz._execute.isolation import Isolation
 from opfuzz._execute.modules import Modules, is_module
+from opfuzz._execute.outcome import Outcome
 from opfuzz._judge import kernels, proof, raised, severity
 from opfuzz._judge.heat import heat_of
 from opfuzz._judge.independence import independence_of

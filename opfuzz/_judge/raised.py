@@ -20,6 +20,9 @@ from opfuzz._spec.model import Spec
 def report(trial: Trial, error: BaseException, device: torch.device) -> None:
     spec, phase = trial.spec, trial.outcome.phase
     raise_if_no_compiler(error)
+    if trial.case.is_huge and "can't allocate memory" in str(error):
+        # An op may fairly copy all that a huge stride spans.
+        raise torch.OutOfMemoryError("There is no room for a huge stride.")
     given = spec.op.place.given
     if given and given.pickled and "'_OpNamespace'" in str(error):
         # The operator was registered only in the caller's process, not in this worker.

@@ -35,7 +35,9 @@ class Stages:
         )
         if has_result and not self._run(Stage.MEMORY, trial) and not is_spoiled:
             self._check_results(trial)
-        for check in self.checks if trial.reported else ():
+        # What is seen inside a kernel is the most exact, so it has the last word.
+        explaining = self.checks if trial.reported else ()
+        for check in sorted(explaining, key=lambda check: check.stage == Stage.ACCESSES):
             check.explain(trial)
         if not error:
             self._run(Stage.REPEATS, trial)

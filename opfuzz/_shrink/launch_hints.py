@@ -19,8 +19,8 @@ def launch_hints(case: Case, retest: Retest) -> Iterator[str]:
 
     if launch.has_trial and with_launch(has_trial=False) in _PASSING:
         yield (
-            "Passes without the autotuner's trial launch. Name the tensors that the kernel updates, "
-            "or that it fills only in part, in restore_value or reset_to_zero."
+            "Passes without the autotuner's trial launch. Name the tensors that the kernel "
+            "updates, or that it fills only in part, in restore_value or reset_to_zero."
         )
         return
     others = (order for order in ORDERS if order != launch.order and launch.has_programs)

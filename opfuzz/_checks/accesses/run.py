@@ -9,7 +9,8 @@ from opfuzz._checks.memory import differs
 from opfuzz._core.case import ORDERS
 from opfuzz._core.causes import listed
 from opfuzz._core.findings import Finding, Kind
-from opfuzz._execute.call import Outcome, Runner
+from opfuzz._execute.call import Runner
+from opfuzz._execute.outcome import Outcome
 from opfuzz._triton.launches import Launches, Site, Stray
 
 _UNDEFINED = (

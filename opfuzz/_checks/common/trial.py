@@ -12,8 +12,8 @@ from opfuzz._core.coverage import Coverage
 from opfuzz._core.errors import SpecError, describe_with_line
 from opfuzz._core.findings import Finding, Kind
 from opfuzz._core.formats import Scalar
-from opfuzz._execute.call import Outcome
 from opfuzz._execute.caller import is_callers_interrupt
+from opfuzz._execute.outcome import Outcome
 from opfuzz._oracle.comparison import Comparison
 from opfuzz._oracle.fast_path import FastPath
 from opfuzz._oracle.precision import Precision

@@ -17,7 +17,8 @@ from opfuzz._core.findings import Finding, Kind
 from opfuzz._core.formats import FLOAT32, format_of
 from opfuzz._core.layouts import keeping_values
 from opfuzz._core.preview import at, number
-from opfuzz._execute.call import Outcome, Runner
+from opfuzz._execute.call import Runner
+from opfuzz._execute.outcome import Outcome
 from opfuzz._export import literals
 from opfuzz._export.claim import Claim
 from opfuzz._generate.recipe import support_of

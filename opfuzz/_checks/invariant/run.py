@@ -16,7 +16,7 @@ from opfuzz._core.coverage import Coverage
 from opfuzz._core.findings import Finding, Kind
 from opfuzz._core.formats import format_of
 from opfuzz._core.preview import values_text
-from opfuzz._execute.call import Outcome
+from opfuzz._execute.outcome import Outcome
 from opfuzz._execute.results import rebuild
 from opfuzz._oracle import ranges
 from opfuzz._oracle.aten import storage_of

@@ -14,7 +14,7 @@ from opfuzz._core.case import Case, first_index
 from opfuzz._core.findings import Finding, Kind
 from opfuzz._core.preview import at, number
 from opfuzz._execute import seeds
-from opfuzz._execute.call import Outcome
+from opfuzz._execute.outcome import Outcome
 from opfuzz._execute.planting import PlantingMode
 from opfuzz._execute.repeat import Call, Repeater
 from opfuzz._execute.results import on_host

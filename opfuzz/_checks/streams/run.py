@@ -18,7 +18,8 @@ from opfuzz._core.findings import Finding, Kind
 from opfuzz._execute import device as devices
 from opfuzz._execute import streams
 from opfuzz._execute.backends import BACKENDS
-from opfuzz._execute.call import Outcome, Runner
+from opfuzz._execute.call import Runner
+from opfuzz._execute.outcome import Outcome
 from opfuzz._spec.model import Spec
 
 # By check, the note on its failures. Saved cases hold these, and a replay looks for them.

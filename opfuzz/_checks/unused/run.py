@@ -14,7 +14,8 @@ from opfuzz._core.errors import describe
 from opfuzz._core.findings import Finding, Kind
 from opfuzz._core.preview import at, number
 from opfuzz._execute import device as devices
-from opfuzz._execute.call import Outcome, Runner
+from opfuzz._execute.call import Runner
+from opfuzz._execute.outcome import Outcome
 from opfuzz._export import literals
 from opfuzz._export.claim import Claim
 from opfuzz._oracle.comparison import distance

@@ -24,6 +24,8 @@ def why_inconclusive(
     record, then, now = job.record, job.record.environment, sandbox.environment
     if then["device"].partition(":")[0] != now["device"].partition(":")[0]:
         return f"it passes on {now['device']}, but was found on {then['device']}."
+    if "triton" in then.keys() - now.keys() and answers[0].coverage.triton["compiled"]:
+        return "it passes when compiled, but was found under Triton's interpreter."
     if reason := next(filter(None, (answer.why_inconclusive for answer in answers)), None):
         return reason
     if record.finding.is_timeout and job.judging.timeout > record.judging.timeout:
