@@ -57,7 +57,8 @@ class Coverage:
     evidence: Counter[str] = field(default_factory=Counter)
     # What a reader of a pass must know, each in a few words.
     caveats: set[str] = field(default_factory=set)
-    # Of Triton kernels: "interpreted" and "compiled" launches, "compilations", "compile_ms".
+    # Of Triton kernels: "interpreted" and "compiled" launches, "compilations", "compile_ms", and
+    # "cases_given_up" by the interpreter.
     triton: Counter[str] = field(default_factory=Counter)
 
     @classmethod

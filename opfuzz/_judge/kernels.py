@@ -19,14 +19,14 @@ _TOO_SLOW = (
     "Some cases have too many programs for Triton's interpreter, so only their grids were checked. "
     "Use smaller dims, or a longer --timeout."
 )
-# Such cases are large. At their full weight, a few would outweigh all that were judged.
+# At their full weight, a few such cases would outweigh all others. They are counted as cases too.
 _TOO_SLOW_ELEMENTS = 1024
 
 
 def too_slow(case: Case) -> Coverage:
     elements = min(case.elements, _TOO_SLOW_ELEMENTS)
     coverage = Coverage.of_unjudged_case(elements, _TOO_SLOW, "too many programs")
-    coverage.caveats.add("the largest cases not run")
+    coverage.triton["cases_given_up"] = 1
     return coverage
 
 

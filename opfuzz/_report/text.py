@@ -49,6 +49,8 @@ def result_detail(result: Result) -> str:
         parts += sorted(coverage.caveats)
     if counts := [n for configs in coverage.configs.values() for n in configs.values()]:
         parts.append(f"{sum(map(bool, counts))} of {len(counts)} autotune configs")
+    if given_up := coverage.triton["cases_given_up"]:
+        parts.append(f"{plural(given_up, 'case')} too large for the interpreter")
     if coverage.triton["compilations"]:
         seconds = coverage.triton["compile_ms"] / 1000
         parts.append(f"{plural(coverage.triton['compilations'], 'compilation')} in {seconds:.1f} s")

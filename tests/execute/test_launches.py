@@ -6,17 +6,31 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import ROOT, assert_passes, case_of, cases_of, first_failure, identities, judge_of
+from helpers import (
+    ROOT,
+    assert_passes,
+    case_of,
+    cases_of,
+    first_failure,
+    identities,
+    judge_of,
+    spec_of,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 
 import opfuzz
+from opfuzz._config.settings import Judging, Settings
 from opfuzz._core.case import ORDERS, Launch
 from opfuzz._core.errors import Unsupported
 from opfuzz._core.layouts import lay_out
+from opfuzz._core.results import Result, Target
+from opfuzz._engine.schedule.budget import Budget
+from opfuzz._engine.schedule.status import status_of
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
 from opfuzz._judge.script import scripts
+from opfuzz._report.text import result_detail
 from opfuzz._shrink.widest import widest_cases
 from opfuzz._triton import hooks
 from opfuzz._triton.interpreter.programs import Programs
@@ -217,6 +231,13 @@ def test_a_grid_past_cudas_limit_is_reached_by_a_product_of_dims():
 def test_too_many_programs_are_unjudged_and_no_timeout():
     verdict = judge_of(spec("cells_on_axis_0"), timeout=1)(case_of(x=torch.ones(1000, 1000)))
     assert not verdict.findings and verdict.coverage.excuses.keys() == {"too many programs"}
+    verdict.coverage.add(assert_passes(spec("cells_on_axis_0"), count=20))
+    results = [
+        Result(Target(FILE, None), "float32", cases=n, coverage=verdict.coverage) for n in (2, 21)
+    ]
+    budget = Budget(Settings(Judging()), spec_of(spec("double")))
+    assert [status_of(r, None, budget)[0] for r in results] == ["inconclusive", "passed"]
+    assert "1 case too large for the interpreter" in result_detail(results[1])
 
 
 def test_huge_strides_show_an_offset_that_wraps():

@@ -27,6 +27,8 @@ def status_of(
         return "known", None
     if not coverage.checks:
         return "inconclusive", "no check applied to any case."
+    if 2 * coverage.triton["cases_given_up"] >= result.cases:
+        return "inconclusive", "at least half of the cases were too large for Triton's interpreter."
     if coverage.mostly_unjudged:
         return "inconclusive", "most elements were left unjudged."
     if coverage.why_vacuous:
