@@ -1,3 +1,5 @@
 extends: softmax
 op: liger.py:softmax
-dims: {B: 1..8}
+dtypes: [float32, bfloat16]
+# One block holds the row.
+dims: {B: 1..4, N: 1..65536}
