@@ -231,7 +231,7 @@ def test_a_grid_past_cudas_limit_is_reached_by_a_product_of_dims():
 def test_too_many_programs_are_unjudged_and_no_timeout():
     verdict = judge_of(spec("cells_on_axis_0"), timeout=1)(case_of(x=torch.ones(1000, 1000)))
     assert not verdict.findings and verdict.coverage.excuses.keys() == {"too many programs"}
-    verdict.coverage.add(assert_passes(spec("cells_on_axis_0"), count=20))
+    verdict.coverage.add(assert_passes(spec("double", dims="{B: 4, N: 400}"), count=20))
     results = [
         Result(Target(FILE, None), "float32", cases=n, coverage=verdict.coverage) for n in (2, 21)
     ]
