@@ -192,6 +192,10 @@ def least(x, fault=""):
     return out
 
 
+def least_twice(x):
+    return least(x, "sum"), least(x, "sum")
+
+
 @triton.jit
 def _double_cells(x, out, n, ROWS: tl.constexpr):
     cell = tl.program_id(ROWS) * n + tl.program_id(1 - ROWS)

@@ -81,6 +81,7 @@ def test_what_shows_only_in_production_is_found_saved_and_replayed(tmp_path):
     write_spec(tmp_path, "crash", "crashing_when_narrow")
     write_spec(tmp_path, "race", "racing", "x.sum(0)")
     write_spec(tmp_path, "wrap", "double(x, 'narrow')")
+    write_spec(tmp_path, "masked", "least_twice", "(x.sum(1), x.sum(1))")
     write_spec(tmp_path, "grid", "cells_on_axis_1", dims=wide)
     write_spec(tmp_path, "right", "tuned_well", more="layout: contiguous")
     flags = "--seed", 1, "--cases", 12, "--huge", "--shrink-time", 200, "--timeout", 4
@@ -94,6 +95,7 @@ def test_what_shows_only_in_production_is_found_saved_and_replayed(tmp_path):
     assert "ran with the config BLOCK=4" in told("crash") and "SIGABRT" in told("crash")
     assert "fails with them in interleaved order" in told("race")
     assert "An offset into x wrapped past 2^31" in told("wrap")
+    assert "without `other`" in told("masked") and len(ran.result("masked")["failures"]) == 1
     assert "at most 65,535 programs along axis 1" in told("grid")
     assert sum(path.stat().st_size for path in tmp_path.glob("corpus/wrap/*/*")) < 2**15
     right = ran.result("right")
@@ -110,7 +112,7 @@ def test_what_shows_only_in_production_is_found_saved_and_replayed(tmp_path):
     write_spec(tmp_path, "wrap", "double")
     write_spec(tmp_path, "grid", "cells_on_axis_0", dims=wide)
     assert replayed() == {
-        *((name, "failing") for name in ("config", "race")),
+        *((name, "failing") for name in ("config", "race", "masked")),
         *((name, "fixed") for name in ("crash", "wrap", "grid")),
     }
 

@@ -232,9 +232,8 @@ def _explained(trial: Trial, runner: Runner, finding: Finding) -> Finding:
         is_parameter = trial.spec.tensors[finding.subject].place is trial.spec.op.place
         remedy = "call requires_grad_(False) on it" if is_parameter else "give it 'grad: false'"
         hint = f"If none is meant to, {remedy}."
-        return replace(
-            finding, kind=Kind.MISSING, message=f"No gradient reaches {finding.subject}. {hint}"
-        )
+        message = f"No gradient reaches {finding.subject}. {hint}"
+        return replace(finding, kind=Kind.MISSING, message=message, notes=())
     if not gradient.any():
         return finding
     case = trial.case

@@ -1,12 +1,13 @@
 """Turns a hit into a saved failure, unless an earlier failure has the same cause."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
 from opfuzz._core import causes
 from opfuzz._core.case import Case
 from opfuzz._core.errors import OpfuzzError
-from opfuzz._core.findings import Kind
+from opfuzz._core.findings import Finding, Kind
 from opfuzz._core.results import Failure
 from opfuzz._core.version import VERSION
 from opfuzz._corpus import store
@@ -43,12 +44,19 @@ def _has_same_cause(earlier: Failure, later: Failure, is_same_case: bool) -> boo
     if first.kind == Kind.POISON and second.is_numerical and later.is_flaky:
         # Uninitialized memory that was not poisoned gives other wrong values on each run.
         return True
+    if first.kind == second.kind == Kind.POISON and _lines(first) & _lines(second):
+        # One masked load may spoil several results.
+        return True
     cause = causes.shared(earlier.cause, later.cause)
     if not (first.is_numerical and second.is_numerical) or cause is None:
         return False
     if is_same_case and first.is_about_gradient and second.is_about_gradient:
         return True
     return bool(cause) and (not first.is_about_gradient or not second.is_about_reference)
+
+
+def _lines(finding: Finding) -> set[str]:
+    return {note for note in finding.notes if re.match(r"At \S+:\d+: ", note)}
 
 
 def _relative(path: Path) -> str | None:
