@@ -1,8 +1,9 @@
 """Measures the judge on the zoo: faults found, false alarms, and two hand-written tests beside it.
 
-    python benchmarks/judge.py [faults|alarms|baselines|scripts] [--only PATTERN]
+    python benchmarks/judge.py [faults|alarms|baselines|scripts|triton-faults|triton-alarms]
+        [--only PATTERN]
 
-All but `baselines` go through the command line, as a user does.
+All but `baselines` and `triton-faults` go through the command line, as a user does.
 """
 
 import argparse
@@ -21,9 +22,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from opfuzz._config.settings import Settings
 from opfuzz._load.load import load_spec
 
 ZOO = Path(__file__).resolve().with_name("zoo")
+TRITON = ZOO / "interpreted"
+LARGE_GRID = "state_decay__bad_heads_on_second_axis"
 SECONDS = 60
 LOOPS = ("linear_scan", "gated_attention", "delta_rule", "mamba_scan")
 
@@ -33,16 +37,24 @@ class Kernel:
     spec: str
     module: str
     function: str
+    home: Path = ZOO
 
     @property
     def name(self):
         return f"{self.spec}__{self.function.rpartition('__')[2]}"
 
+    @property
+    def needs_huge(self):
+        """A fault of int32 offsets does, and so its twin is run that way too."""
+        is_honest = self.function.startswith("good")
+        text = (self.home / f"{self.module}.py").read_text() if is_honest else self.function
+        return "bad_int32_" in text
+
     def write_spec(self, folder, op=None):
         op = op or f"{self.module}.py:{self.function}"
         path = folder / "specs" / f"{self.name}.yaml"
         path.parent.mkdir(exist_ok=True)
-        path.write_text(f"extends: {ZOO / self.spec}.yaml\nop: {ZOO}/{op}\n")
+        path.write_text(f"extends: {self.home / self.spec}.yaml\nop: {self.home}/{op}\n")
         return path
 
 
@@ -55,6 +67,15 @@ def kernels(prefix, module, only):
     specs = sorted(path.stem for path in ZOO.glob("*.yaml"))
     found = [Kernel(spec, spec, f) for spec in specs for f in functions(spec, rf"{prefix}\w*")]
     found += [Kernel(f.partition("__")[0], module, f) for f in functions(module, r"[a-z]\w*__\w+")]
+    return [kernel for kernel in found if re.search(only, kernel.name)]
+
+
+def triton_kernels(prefix, only):
+    found = [
+        Kernel(path.stem, path.stem, function, TRITON)
+        for path in sorted(TRITON.glob("*.py"))
+        for function in re.findall(rf"^def ({prefix}\w*)\(", path.read_text(), re.MULTILINE)
+    ]
     return [kernel for kernel in found if re.search(only, kernel.name)]
 
 
@@ -123,6 +144,10 @@ def measure_alarms(folder, options):
         cases = math.ceil(options.cases * share / units)
         flags = "--cases", cases, "--seed", options.seed, "--corpus", corpus
         results += opfuzz(folder, "run", *specs, *flags)
+    print_alarms(correct, results)
+
+
+def print_alarms(correct, results):
     print(f"{'correct kernel':<30} {'cases':>7} {'alarms':>7} {'unjudged':>9} {'worst dtype':>12}")
     for kernel in correct:
         own = [result for result in results if result["spec"] == kernel.name]
@@ -135,6 +160,50 @@ def measure_alarms(folder, options):
         print(result["spec"], result["dtype"], result["reason"] or result["failures"])
     alarms = sum(result["status"] != "passed" for result in results)
     print(f"{alarms} alarms in {sum(result['cases'] for result in results):,} cases")
+
+
+def cases_until_found(kernel, seed):
+    """Searches in this process, as the gate does: a command takes longer to start than to find."""
+    from gate import verdicts
+
+    spec = load_spec(TRITON / f"{kernel.spec}.yaml", f"{TRITON / kernel.spec}.py:{kernel.function}")
+    search = verdicts(spec, Settings.cases, seed, huge=kernel.needs_huge)
+    return next((count for count, verdict in enumerate(search, 1) if verdict.findings), math.inf)
+
+
+def finds_large_grid(folder, kernel, seed):
+    """Only the engine aims at a grid's limit. It does so whatever the budget."""
+    flags = "--cases", 1, "--dtype", "float32", "--shrink-time", 0.1, "--workers", 1, "--seed", seed
+    results = opfuzz(folder, "run", kernel.write_spec(folder), *flags, "--corpus", f"corpus/{seed}")
+    return any("65,535" in f["message"] for result in results for f in result["failures"])
+
+
+def measure_triton_faults(folder, options):
+    import torch
+
+    torch.set_num_threads(1)
+    sys.path += [str(ZOO.parents[1] / "tests" / name) for name in ("", "quality")]
+    faulty, always = triton_kernels("bad_", options.only), 0
+    print(f"{'faulty kernel':<48} seeds  cases until found")
+    for kernel in faulty:
+        if kernel.name == LARGE_GRID:
+            counts, found = "", [finds_large_grid(folder, kernel, s) for s in range(options.seeds)]
+        else:
+            counts = [cases_until_found(kernel, seed) for seed in range(options.seeds)]
+            found = [count < math.inf for count in counts]
+        always += all(found)
+        print(f"{kernel.name:<48} {sum(found):>5}  {counts}", flush=True)
+    print(f"Of {len(faulty)} faults, {always} are found on every seed at the default budget")
+
+
+def measure_triton_alarms(folder, options):
+    correct, results = triton_kernels("good", options.only), []
+    corpus = Path(options.corpus or folder / "corpus").resolve()
+    flags = "--cases", options.triton_cases, "--seed", options.seed, "--corpus", corpus
+    for huge in (False, True):
+        if specs := [kernel.write_spec(folder) for kernel in correct if kernel.needs_huge == huge]:
+            results += opfuzz(folder, "run", *specs, *flags, "--workers", 1, *["--huge"] * huge)
+    print_alarms(correct, results)
 
 
 def measure_scripts(folder, options):
@@ -202,16 +271,20 @@ def measure_baselines(folder, options):
 def main():
     parts = {"faults": measure_faults, "alarms": measure_alarms, "baselines": measure_baselines}
     parts["scripts"] = measure_scripts
+    parts |= {"triton-faults": measure_triton_faults, "triton-alarms": measure_triton_alarms}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("part", nargs="?", choices=parts, help="default: all")
     parser.add_argument("--only", default="", help="kernels whose name matches this pattern")
     parser.add_argument("--seeds", type=int, default=5, help="runs for each faulty kernel")
     parser.add_argument("--cases", type=int, default=300_000, help="on all correct kernels")
+    parser.add_argument("--triton-cases", type=int, default=400, help="per twin and dtype")
     parser.add_argument("--seed", type=int, default=0, help="for `alarms` and `scripts`")
     parser.add_argument("--allow", action="append", default=[], help="a severity, for `faults`")
     parser.add_argument("--corpus", help="where to keep any false alarm")
     options = parser.parse_args()
     for part in [options.part] if options.part else parts:
+        if part.startswith("triton"):
+            os.environ["TRITON_INTERPRET"] = "1"
         with tempfile.TemporaryDirectory() as folder:
             parts[part](Path(folder), options)
 

@@ -17,13 +17,14 @@ def zoo_spec(name, op):
     return load_spec(ZOO / f"{name}.yaml", str(ZOO / op))
 
 
-def verdicts(spec, count, seed=0, dtypes=None):
+def verdicts(spec, count, seed=0, dtypes=None, huge=False):
     """On the first `count` cases of each dtype. They take turns, as a fault may be in just one."""
     judge = judge_of(spec)
 
     def recipes(dtype):
         for number, start in enumerate(range(0, count, CHUNK)):
-            yield from Chunk(judge.spec, dtype, seed, number, CHUNK).recipes()[: count - start]
+            chunk = Chunk(judge.spec, dtype, seed, number, CHUNK, huge=huge)
+            yield from chunk.recipes()[: count - start]
 
     for recipe in itertools.chain.from_iterable(zip(*map(recipes, dtypes or judge.spec.dtypes))):
         yield judge(build_case(judge.spec, recipe), "search")
