@@ -213,7 +213,7 @@ def test_each_program_runs_once_and_keeps_its_id_across_pauses(grid, order, paus
 
 def test_an_exception_in_one_program_ends_the_paused_ones():
     def run():
-        programs.pause(lambda: False)
+        programs.wait([0], lambda: False)
         raise KeyError(programs.current)
 
     with pytest.raises(KeyError):

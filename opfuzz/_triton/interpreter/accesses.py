@@ -62,7 +62,7 @@ class Builder(Arithmetic):
     def create_masked_load(self, ptrs: Any, mask: Any, other: Any, *rest: Any, **more: Any) -> Any:
         mask = _as_handle(mask)
         inside = self._inside("load", ptrs, mask)
-        if other is None or inside is not mask:
+        if inside is not mask or (other is None and not mask.data.all()):
             other = self._with_garbage(ptrs, mask, other)
         load = super().create_masked_load
         result = load(ptrs, inside, other, *rest, **more)
@@ -78,6 +78,7 @@ class Builder(Arithmetic):
         inside = self._inside("store", ptrs, _as_handle(mask))
         self._trace("store", ptrs, inside, value)
         super().create_masked_store(ptrs, value, inside, *rest)
+        self._after_writing(ptrs)
 
     def create_atomic_rmw(self, op: Any, ptrs: Any, value: Any, mask: Any, *rest: Any) -> Any:
         self._before_writing()
@@ -86,6 +87,7 @@ class Builder(Arithmetic):
             old = self._add_halves(ptrs, value, inside)
         else:
             old = super().create_atomic_rmw(op, ptrs, value, inside, *rest)
+        self._after_writing(ptrs)
         if ptrs.data.size == 1 or not value.dtype.scalar.is_floating():
             self._poll(ptrs, inside, old, _POLLS)
         return old
@@ -96,6 +98,7 @@ class Builder(Arithmetic):
         if self._inside("atomic", ptrs, every) is not every:
             return expected
         old = super().create_atomic_cas(ptrs, expected, *rest)
+        self._after_writing(ptrs)
         self._poll(ptrs, every, old, _POLLS)
         return old
 
@@ -171,6 +174,10 @@ class Builder(Arithmetic):
         if self.running.programs.interleaves:
             self.running.programs.pause()
 
+    def _after_writing(self, ptrs: Any) -> None:
+        if (programs := self.running.programs).watched:
+            programs.wake(ptrs.data.ravel().tolist())
+
     def _poll(self, ptrs: Any, mask: Any, value: Any, polls: int) -> None:
         """Lets a program that spins wait until the memory changes."""
         running = self.running
@@ -178,7 +185,8 @@ class Builder(Arithmetic):
         running.polls[key] += 1
         if running.polls[key] >= polls:
             now = self._peek(ptrs, mask).tobytes()
-            running.programs.pause(lambda: self._peek(ptrs, mask).tobytes() != now)
+            watched = ptrs.data[mask.data].tolist()
+            running.programs.wait(watched, lambda: self._peek(ptrs, mask).tobytes() != now)
 
     def _peek(self, ptrs: Any, mask: Any) -> Array:
         dtype = numpy_dtype(ptrs.get_element_ty())

@@ -3,10 +3,12 @@
 A program that pauses keeps a thread. Only one thread runs at a time, so an order can be replayed.
 """
 
+from __future__ import annotations
+
 import math
 import random
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -28,8 +30,11 @@ class Programs:
         self._pending, self._unstarted = _in_order(grid, order, seed), math.prod(grid)
         self._rng = random.Random(seed)
         self.current: Program = (0, 0, 0)
-        # Each paused program's lock, and its test of whether it can go on.
-        self._paused: list[tuple[threading.Lock, Callable[[], bool]]] = []
+        # Each paused program holds a lock. Those that wait also have a test of whether they can
+        # go on, and are listed under the addresses that they watch.
+        self._ready: list[threading.Lock] = []
+        self._waiting: dict[threading.Lock, Callable[[], bool]] = {}
+        self.watched: dict[int, list[threading.Lock]] = {}
         self._error: BaseException | None = None
         self._done = threading.Event()
 
@@ -39,33 +44,55 @@ class Programs:
         if self._error:
             raise self._error
 
-    def pause(self, is_ready: Callable[[], bool] | None = None) -> None:
-        """Lets other programs run. With `is_ready`, this one waits for something that they do."""
-        own, ready = self.current, self._ready()
-        is_stuck = is_ready and not ready
-        room = _RESIDENT if is_stuck else _INTERLEAVED if self.interleaves else 0
-        starts = self._unstarted and len(self._paused) + 1 < room
-        # Unless it waits, this one may be the next itself, and so overtake the others.
-        goes_on = not self._paused if is_ready else not self._rng.randrange(len(ready) + 1)
-        if goes_on and not starts:
-            return
+    def pause(self) -> None:
+        """Lets any program go next. That may be this one, which then overtakes the others."""
+        starts = self._has_room(_INTERLEAVED)
+        if starts or self._rng.randrange(len(self._ready) + 1):
+            self._switch(starts, self._ready.append)
+
+    def wait(self, addresses: Iterable[int], has_changed: Callable[[], bool]) -> None:
+        """Lets the other programs run until one of them changes what this one watches."""
+
+        def watch(lock: threading.Lock) -> None:
+            self._waiting[lock] = has_changed
+            for address in addresses:
+                self.watched.setdefault(address, []).append(lock)
+
+        starts = not self._ready and self._has_room(_RESIDENT)
+        if starts or self._ready or self._waiting:
+            self._switch(starts, watch)
+
+    def wake(self, written: Iterable[int]) -> None:
+        for address in sorted(self.watched.keys() & written):
+            for lock in self.watched.pop(address):
+                if lock in self._waiting and self._waiting[lock]():
+                    del self._waiting[lock]
+                    self._ready.append(lock)
+                elif lock in self._waiting:
+                    self.watched.setdefault(address, []).append(lock)
+
+    def _has_room(self, most: int) -> bool:
+        return self._unstarted > 0 and len(self._ready) + len(self._waiting) + 1 < most
+
+    def _switch(self, starts: bool, enter: Callable[[threading.Lock], None]) -> None:
+        own, following = self.current, None if starts else self._following()
         (lock := threading.Lock()).acquire()
-        self._paused.append((lock, is_ready or (lambda: True)))
-        if starts:
-            threading.Thread(target=self._work, daemon=True).start()
+        enter(lock)
+        if following:
+            following.release()
         else:
-            self._resume(ready)
+            threading.Thread(target=self._work, daemon=True).start()
         lock.acquire()
         self.current = own
         if self._error:
             raise _Abandoned
 
-    def _ready(self) -> list[int]:
-        return [index for index, (_, is_ready) in enumerate(self._paused) if is_ready()]
-
-    def _resume(self, ready: list[int]) -> None:
-        """If none is ready, the one that has waited longest may only have seemed to wait."""
-        self._paused.pop(self._rng.choice(ready) if ready else 0)[0].release()
+    def _following(self) -> threading.Lock:
+        if self._ready:
+            return self._ready.pop(self._rng.randrange(len(self._ready)))
+        # The one that has waited longest may only have seemed to wait.
+        del self._waiting[oldest := next(iter(self._waiting))]
+        return oldest
 
     def _work(self) -> None:
         try:
@@ -76,8 +103,8 @@ class Programs:
                     self._run()
         except BaseException as error:
             self._error = self._error or error
-        if self._paused:
-            self._resume(self._ready())
+        if self._ready or self._waiting:
+            self._following().release()
         else:
             self._done.set()
 
