@@ -1,0 +1,2 @@
+extends: rotary.yaml
+op: adapter.py:rotary_in_place
