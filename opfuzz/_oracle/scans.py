@@ -43,7 +43,17 @@ def erased(tape: Tape, flow: Flow) -> dict[Step, Tensor]:
     The loop erases an old value together with its rounding error. A chunk adds up the old state and
     all of its corrections, and so keeps the errors of those terms until they decay. It also forms
     the two sides of a correction, `v - k @ state`, in matmuls of their own, so those count too.
+    The state's gradient follows a delta rule of its own, backwards in time.
     """
+    steps = [step for step in tape.steps if flow.is_recurrent and step.results]
+    forward, backward = (
+        _erased([step for step in steps if step.is_backward == way], flow) for way in (False, True)
+    )
+    # A norm's backward also subtracts a sum over itself, but only once.
+    return forward | {step: size for step, size in backward.items() if flow.roles[step].loop}
+
+
+def _erased(steps: Sequence[Step], flow: Flow) -> dict[Step, Tensor]:
     # By storage: the factors of a product, those that reached it through a sum, and the largest
     # that a state has been, decayed.
     factors: dict[int, set[int]] = {}
@@ -52,7 +62,7 @@ def erased(tape: Tape, flow: Flow) -> dict[Step, Tensor]:
     # By storage, the subtractions within one step of the loop that it is computed from.
     corrections: dict[int, set[Step]] = defaultdict(set)
     found, updates = {}, 0
-    for step in (s for s in tape.steps if flow.is_recurrent and s.results and not s.is_backward):
+    for step in steps:
         result, pairs = step.results[0], list(permutations(step.floats, 2))
         own = {v: factors.get(v.storage, {v.storage}) for v in step.floats}
         if step.name in ADDS and any(own[a] & summed[b.storage] for a, b in pairs):
@@ -75,6 +85,15 @@ def erased(tape: Tape, flow: Flow) -> dict[Step, Tensor]:
         corrections[result.storage] = set().union(
             *(corrections[value.storage] for value in own), [step] if is_correction else []
         )
+        if step.name in ADDS:
+            # In the backward, each output's gradient is added between two updates.
+            for value in step.floats:
+                if (
+                    value.is_whole
+                    and value.storage in peaks
+                    and value.layout[0] == result.layout[0]
+                ):
+                    peaks[result.storage] = peaks[value.storage]
         if step.name == "mul":
             factors[result.storage] = set().union(*own.values())
             for state, decay in pairs:

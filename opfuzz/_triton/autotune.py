@@ -81,7 +81,7 @@ def _first_usable(kernel: str, texts: list[str], role: str, launch: Callable[[st
 
 def _cacheable(tuner: Any, named: dict[str, Any], pruned: list[Any]) -> list[Any]:
     """Triton prunes only for a new key, so an earlier call's config may serve this one too."""
-    if pruned is tuner.configs:
+    if not (tuner.early_config_prune or tuner.perf_model):
         return pruned
     dtypes = [value.dtype for value in named.values() if hasattr(value, "dtype")]
     key = *(named.get(name) for name in tuner.keys), *dtypes

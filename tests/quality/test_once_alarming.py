@@ -269,3 +269,19 @@ def test_an_elimination_rounds_with_its_grown_pivots(scale, is_honest):
     judge = judge_of(load_spec(ROOT / "specs/linalg/inv.yaml", f"torch.linalg.inv(a) * {scale}"))
     found = identities(judge(store.load(FILE.parent / "cases/grown_pivots")))
     assert found == ([] if is_honest else [("reference", "out", "values")])
+
+
+@pytest.mark.parametrize(("factor", "is_honest"), [(1, True), (1.15, False)])
+def test_a_chunk_keeps_the_errors_of_a_gradient_that_the_loop_erases(factor, is_honest):
+    """With equal keys, each step erases most of the gradient that the last output sends back."""
+    ones, gates = torch.ones(1, 16, 1, 16).bfloat16(), torch.full((1, 16, 1), -0.7)
+    inputs = {"q": ones, "k": ones, "v": ones[..., :1], "g": gates, "beta": ones[..., 0] * 0.9}
+    inputs |= {"state": None, "cu_seqlens": torch.tensor([0, 16])}
+    upstream = (torch.arange(16) == 15).view(1, 16, 1, 1).bfloat16()
+    case = case_of("bfloat16", dict.fromkeys("NHGV", 1) | {"T": 16, "K": 16}, upstream, **inputs)
+    case = case.with_operand(1)(lay_out(torch.zeros(1, 1, 16, 1), "contiguous"))
+    v = f"v.detach() + (v - v.detach()) * {factor}"
+    op = f"{ZOO}/delta_rule.py:good_half_operands(q, k, {v}, g, beta, K**-0.5, state)"
+    spec = load_spec(ROOT / "examples/fla/chunk_gated_delta_rule.yaml", op)
+    found = identities(judge_of(spec)(case))
+    assert found == ([] if is_honest else [("gradient", "v", "values")])
