@@ -22,7 +22,7 @@ from opfuzz._load.load import load_spec
 from opfuzz._shrink.describe import describe
 
 EXAMPLES = ROOT / "examples"
-NEED_MORE = ("triton_kernels", "cuda_kernel", "liger")
+NEED_MORE = ("triton_kernels", "cuda_kernel", "liger", "fla")
 RIGHT = [
     path
     for path in sorted(EXAMPLES.glob("*/*.yaml"))

@@ -21,6 +21,7 @@ from opfuzz._core.case import Case, Launch, is_differentiable, same_bits, widen
 from opfuzz._core.environment import is_interpreting
 from opfuzz._core.errors import OpfuzzError
 from opfuzz._core.findings import CALL_FAILURES, Finding, Kind
+from opfuzz._core.formats import format_of
 from opfuzz._core.layouts import lay_out
 from opfuzz._execute import rng
 from opfuzz._export.calls import Calls
@@ -115,7 +116,7 @@ def _hooking(judge: Judge, case: Case, trial: Trial | None) -> tuple[bool, ...]:
 def _is_close(one: torch.Tensor, other: torch.Tensor) -> bool:
     if not is_differentiable(one) or one.shape != other.shape or one.dtype == torch.bfloat16:
         return same_bits(one, other)
-    return torch.allclose(one, other, 4 * torch.finfo(one.dtype).eps, 0, equal_nan=True)
+    return torch.allclose(one, other, 4 * format_of(one.dtype).eps, 0, equal_nan=True)
 
 
 def _assertion(judge: Judge, claim: Claim, origin: str) -> Iterator[str]:

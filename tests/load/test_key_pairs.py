@@ -18,6 +18,7 @@ from opfuzz._core.layouts import is_aligned
 from opfuzz._core.results import Report, Target
 from opfuzz._engine.schedule.plan import plan
 from opfuzz._execute.call import wants_gradient
+from opfuzz._generate.alignment import require_aligned_rows
 from opfuzz._generate.build import build_case, in_domain
 from opfuzz._generate.recipe import make_recipe
 from opfuzz._load.load import load_spec
@@ -153,6 +154,7 @@ def outcome(*settings):
     try:
         spec = spec_of(yaml.dump({"op": "s", "inputs": inputs}))
         recipes = [make_recipe(spec, "float32", rng.randrange) for _ in range(40)]
+        require_aligned_rows(spec, "float32", {})
         cases = [build_case(spec, recipe, alone=True) for recipe in recipes]
     except SpecError as error:
         assert re.search(r"spec\.yaml:\d+: inputs\.t", str(error))

@@ -28,9 +28,9 @@ def mulhi(x: Array, y: Array) -> Array:
 def saturated(values: Array, dtype: np.dtype[Any]) -> Array:
     """Floats as integers, as PTX converts them: NaN gives 0, and too large a value the limit."""
     wide = dtype if dtype.itemsize >= 4 else np.dtype(np.int32)
-    limits, values = np.iinfo(wide), np.nan_to_num(values.astype(np.float64))
-    inside = values.clip(limits.min, np.nextafter(limits.max + 1.0, 0)).astype(wide)
-    return np.where(values >= limits.max + 1.0, wide.type(limits.max), inside).astype(dtype)
+    end, values = 2 ** (8 * wide.itemsize - (wide.kind == "i")), np.nan_to_num(values.astype(float))
+    inside = values.clip(-float(end) * (wide.kind == "i"), np.nextafter(float(end), 0)).astype(wide)
+    return np.where(values >= float(end), wide.type(end - 1), inside).astype(dtype)
 
 
 def _round(x: Array) -> Array:
