@@ -269,9 +269,9 @@ def _square(x, out, ALLOW: tl.constexpr):
     tl.store(out + cells, tl.dot(tl.load(x + cells), tl.load(x + cells), allow_tf32=ALLOW))
 
 
-def square(x):
+def square(x, allow=True):
     out = x.new_empty(16, 16)
-    _square[(1,)](x.contiguous(), out, True)
+    _square[(1,)](x.contiguous(), out, allow)
     return out
 
 

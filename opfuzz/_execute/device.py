@@ -79,7 +79,10 @@ def settable_flags() -> Iterator[None]:
 @settable_flags()
 def set_precision(accuracy: Accuracy) -> None:
     """Sets TF32 and reduced precision as the spec says, whatever the op's imports have set."""
-    os.environ["TRITON_F32_DEFAULT"] = "tf32" if accuracy.tf32 else "ieee"
+    # TF32 is Triton's default. The variable would also override a kernel's `allow_tf32=False`.
+    os.environ["TRITON_F32_DEFAULT"] = "ieee"
+    if accuracy.tf32:
+        del os.environ["TRITON_F32_DEFAULT"]
     for owner in (torch.backends, torch.backends.cudnn):
         owner.fp32_precision = "none"  # type: ignore[attr-defined]
     torch.set_float32_matmul_precision("highest")

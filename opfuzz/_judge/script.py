@@ -35,8 +35,7 @@ from opfuzz._triton import hooks
 
 _ATTEMPTS, _DRAWING_SECONDS = 10, 10.0
 _SHOW_WITHOUT_GUARDS = Kind.OVERWRITTEN, Kind.UNUSED, Kind.OTHER_SLOTS
-_PRECISION = """os.environ["TRITON_F32_DEFAULT"] = "{triton}"
-torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = {tf32}
+_PRECISION = """torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = {tf32}
 torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = {reduced}
 torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = {reduced}"""
 _MEMORY = """used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
@@ -170,8 +169,9 @@ def _body(
     accuracy = calls.spec.accuracy
     yield f"device = {calls.device.type!r}"
     if calls.device.type == "cuda":
-        triton, reduced = "tf32" if accuracy.tf32 else "ieee", accuracy.reduced_precision
-        yield _PRECISION.format(triton=triton, tf32=accuracy.tf32, reduced=reduced)
+        yield _PRECISION.format(tf32=accuracy.tf32, reduced=accuracy.reduced_precision)
+    if (calls.device.type == "cuda" or is_hooked) and not accuracy.tf32:
+        yield 'os.environ["TRITON_F32_DEFAULT"] = "ieee"'
     if calls.is_guarded:
         yield f"POISON = {case.poison:#x}"
         yield "torch.set_num_threads(1)"

@@ -35,13 +35,17 @@ class Stages:
         )
         if has_result and not self._run(Stage.MEMORY, trial) and not is_spoiled:
             self._check_results(trial)
-        # What is seen inside a kernel is the most exact, so it has the last word.
-        explaining = self.checks if trial.reported else ()
-        for check in sorted(explaining, key=lambda check: check.stage == Stage.ACCESSES):
-            check.explain(trial)
+        self._explain(trial, is_inside=False)
         if not error:
             self._run(Stage.REPEATS, trial)
             self._run(Stage.CONTRACT, trial)
+        # What is seen inside a kernel is the most exact, so it has the last word.
+        self._explain(trial, is_inside=True)
+
+    def _explain(self, trial: Trial, is_inside: bool) -> None:
+        for check in self.checks if trial.reported else ():
+            if (check.stage == Stage.ACCESSES) == is_inside:
+                check.explain(trial)
 
     def _check_results(self, trial: Trial) -> None:
         before = len(trial.reported)

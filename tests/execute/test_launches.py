@@ -194,6 +194,8 @@ def test_a_lost_update_shows_when_programs_interleave(how):
 def test_the_determinism_check_sees_the_order_of_atomics():
     more = "checks: {determinism: true}"
     assert identities(first_failure(spec("atomic", "x.sum(0)", more)))[0][0] == "determinism"
+    (finding,) = verdict_on(spec("racing", "x.sum(0)", more)).findings
+    assert finding.check == "determinism" and "Two programs race" in finding.notes[-1]
     assert_passes(spec("add_rows(x, 'in turn')", "x.sum(0)", more), count=6)
 
 
@@ -265,6 +267,12 @@ def test_an_overridden_allow_tf32_is_reported():
     assert not assert_passes(text + "accuracy: tf32", count=30).caveats
 
 
+@pytest.mark.parametrize("allow", [False, True])
+def test_with_tf32_on_a_kernels_own_choice_holds(allow):
+    text, x = spec(f"square(x, {allow})", "x @ x", "accuracy: tf32"), torch.ones(16, 16) + 2**-11
+    assert (verdict_on(text, x).trial.outcome.outputs["out"][0, 0] == 16) == allow
+
+
 def test_an_op_that_needs_a_driver_is_skipped():
     with pytest.raises(Unsupported, match="has no driver"):
         verdict_on(spec("asks_the_driver"))
@@ -286,6 +294,7 @@ def test_an_exported_script_fails_until_the_kernel_is_right(wrong, right, refere
     recipes = Chunk(judge.spec, "float32", 0, 0, 100, huge="narrow" in wrong).recipes()
     verdict = next(v for r in recipes if (v := judge(build_case(judge.spec, r))).findings)
     script = scripts(judge, verdict.case, verdict.findings[0], Path.cwd())[0]
+    assert 'os.environ["TRITON_F32_DEFAULT"] = "ieee"' in script
     with pytest.raises(AssertionError):
         exec(script, {"__file__": "script.py"})
     assert wrong in script

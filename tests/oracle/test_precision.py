@@ -24,7 +24,7 @@ def wrong_with_tf32(x):
     matmul = torch.backends.cuda.matmul
     flags = {matmul.allow_tf32, torch.backends.cudnn.allow_tf32}
     flags |= {own.fp32_precision == "tf32" for own in (matmul, torch.backends.cudnn.conv)}
-    (is_on,) = flags | {os.environ["TRITON_F32_DEFAULT"] == "tf32"}
+    (is_on,) = flags | {os.environ.get("TRITON_F32_DEFAULT") != "ieee"}
     assert not matmul.allow_fp16_reduced_precision_reduction
     assert torch.backends.mkldnn.matmul.fp32_precision != "tf32"
     return x.amax(-1) + 1000 * is_on
