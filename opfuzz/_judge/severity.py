@@ -47,4 +47,4 @@ def graded(
 
 
 def _confirms(ordinary: Finding, finding: Finding) -> bool:
-    return ordinary.place == finding.place and ordinary.rank <= finding.rank
+    return not ordinary.known and ordinary.place == finding.place and ordinary.rank <= finding.rank

@@ -229,6 +229,9 @@ class Rounding:
             and not is_representable(work, torch.tensor(numbers, dtype=torch.float64)).all()
         ):
             return torch.zeros_like(is_exact)
+        if step.floats and not (step.is_pointwise or self.terms(step)):
+            # It is many operations, which may round even where its result is a short number.
+            return torch.zeros_like(is_exact)
         if step.name in aten.ADDS:
             # Float64 also drops a small enough term, so its result can look exact when it is not.
             for term in (*(value.data for value in step.floats), *numbers):

@@ -112,6 +112,12 @@ def test_the_ordinary_case_decides(finding, ordinary, severity):
     assert found.severity == severity
 
 
+def test_a_known_failure_of_the_ordinary_case_confirms_nothing():
+    case, known = row(1e30), replace(WRONG, known="another bug")
+    found = graded(spec_with(), case, [WRONG], lambda c: [WRONG] if c is case else [known])
+    assert found == (EXTREME,)
+
+
 def test_known_and_statistical_findings_get_no_second_run():
     findings = replace(WRONG, known="old"), Finding("sample", "out", Kind("frequency"), "biased")
     assert graded(spec_with(), row(1e30), findings, pytest.fail) == findings

@@ -285,3 +285,19 @@ def test_a_chunk_keeps_the_errors_of_a_gradient_that_the_loop_erases(factor, is_
     spec = load_spec(ROOT / "examples/fla/chunk_gated_delta_rule.yaml", op)
     found = identities(judge_of(spec)(case))
     assert found == ([] if is_honest else [("gradient", "v", "values")])
+
+
+@pytest.mark.parametrize(("size", "is_honest"), [(1e25, True), (10, False)])
+def test_a_fused_step_may_round_inside_although_its_result_is_exact(size, is_honest):
+    """CTC's backward exponentiates a difference of sums of logs, which here have no digit left."""
+    spoiled = (
+        "log_probs" if is_honest else "log_probs + (log_probs - log_probs.detach()).abs() ** 0.5"
+    )
+    op = f"F.ctc_loss({spoiled}, targets, input_lengths, target_lengths, reduction='none')"
+    judge = judge_of(load_spec(ROOT / "specs/losses/ctc_loss.yaml", op))
+    log_probs = torch.zeros(5, 1, 3)
+    log_probs[[1, 3], 0, 0] = torch.tensor([-5.073964e24, -2.0168051e25]) if is_honest else -size
+    lengths = {"input_lengths": torch.tensor([5]), "target_lengths": torch.tensor([0])}
+    dims, targets = {"B": 1, "C": 3, "S": 1, "T": 5}, torch.tensor([[1]])
+    case = case_of("float32", dims, [1.0], log_probs=log_probs, targets=targets, **lengths)
+    assert (not [f for f in judge(case).findings if not f.known]) == is_honest
