@@ -61,11 +61,13 @@ def seconds(judge, case, way):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--cases", type=int, default=40)
+    parser.add_argument("--cases", type=int, default=60)
     count = parser.parse_args().cases
     if not is_interpreting():
         parser.error("set TRITON_INTERPRET=1")
     torch.set_num_threads(1)
+    # The first use of this mode imports much, which a worker has done beforehand.
+    torch.use_deterministic_algorithms(False)
     print(f"{'kernel':<36} {'ms a case':>10} {'to repairs only':>16} {'to Triton alone':>16}")
     for kernel in zoo.triton_kernels("good", ""):
         path = kernel.home / kernel.spec
@@ -78,7 +80,10 @@ def main():
             case = build_case(spec, recipe)
             plain = replace(case, launch=Launch(turn=case.launch.turn))
             ways = (case, contextlib.nullcontext), (plain, repairs_only), (plain, tritons_own)
-            times.append([seconds(judge, *way) for way in ways])
+            # Each goes first in turn, as that one finds the caches cold.
+            turn = len(times) % len(ways)
+            spent = [seconds(judge, *way) for way in ways[turn:] + ways[:turn]]
+            times.append(spent[-turn:] + spent[:-turn])
         checked, repaired, own = map(sum, zip(*times))
         each = 1000 * checked / count
         print(f"{kernel.name:<36} {each:>10.0f} {checked / repaired:>16.2f} {checked / own:>16.2f}")

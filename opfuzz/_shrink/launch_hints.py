@@ -26,8 +26,8 @@ def launch_hints(case: Case, retest: Retest) -> Iterator[str]:
     others = (order for order in ORDERS if order != launch.order and launch.has_programs)
     if passing := next((order for order in others if with_launch(order=order) in _PASSING), None):
         yield (
-            f"Its programs race. It fails with them in {launch.order} order, and passes in "
-            f"{passing} order."
+            f"It depends on the order of its programs, as in a race. It fails with them in "
+            f"{launch.order} order, and passes in {passing} order."
         )
     for kernel, own in launch.configs.items():
         configs = [config for config in launch.options.get(kernel, ()) if config != own]

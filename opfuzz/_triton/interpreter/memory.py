@@ -1,6 +1,7 @@
 """The memory that a kernel may reach through one of its pointer arguments."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,8 @@ class Memory:
             self._size = view.values.itemsize
             self._low += view.offset * self._size
             self._bytes = (view.extent - view.offset) * self._size
-            self._has_gaps = len(self._offsets) * self._size < self._bytes
+            count = math.prod(n for n, stride in zip(view.shape, view.strides) if stride)
+            self._has_gaps = 0 < count * self._size < self._bytes
 
     def __str__(self) -> str:
         tensor = self._tensor
@@ -40,7 +42,9 @@ class Memory:
         # An address below the start wraps to a huge distance.
         distances = addresses - np.uint64(self._low)
         outside: Array = distances >= max(self._bytes - width + 1, 0)
-        for byte in {0, width - 1} if self._has_gaps else ():
+        if not self._has_gaps:
+            return outside
+        for byte in (0, width - 1) if width > self._size else (0,):
             elements = (distances + np.uint64(byte)) // np.uint64(self._size)
             nearest = self._offsets.take(self._offsets.searchsorted(elements), mode="clip")
             outside |= nearest != elements
@@ -75,4 +79,5 @@ def _sorted_offsets(shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
     for stride, size in sorted(zip(strides, shape), reverse=True):
         steps = np.arange(size if stride else min(size, 1), dtype=np.uint64) * np.uint64(stride)
         offsets = (offsets[:, None] + steps).reshape(-1)
-    return np.unique(offsets)
+    # They are in order already, unless the dims overlap.
+    return np.sort(offsets, kind="stable")
