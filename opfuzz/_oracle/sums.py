@@ -93,7 +93,7 @@ def terms_of(step: Step) -> list[Terms]:
         return [Terms(sizes[0], most, results[0], most)]
     if name == "cumsum" and first.numel():
         results[0] = results[0].cummax(step.args[1]).values
-    counts = step.on_floats(torch.ones_like)
+    counts = step.on_floats(torch.ones_like, scaled=False)
     if name != "cumsum" and any(count.numel() and count.max() > _LONG_SCATTER for count in counts):
         for halves in _half_sums(step):
             results = [peak.maximum(half) for peak, half in zip(results, halves)]

@@ -93,12 +93,17 @@ class Step:
         is_single = isinstance(result, Tensor) and not self.writes
         return [result] if is_single else results_of(self.operator, args, kwargs, result)
 
-    def on_floats(self, change: Callable[[Tensor], Tensor]) -> list[Tensor]:
-        """The absolute results, after `change` is applied to each floating operand."""
+    def on_floats(self, change: Callable[[Tensor], Tensor], scaled: bool = True) -> list[Tensor]:
+        """The absolute results, after `change` is applied to each floating operand.
+
+        Unless `scaled`, factors such as `alpha` are 1.
+        """
         operands = [
             change(v.data).to(v.data.dtype) if v.is_float else v.data for v in self.operands
         ]
-        scales = {k: abs(v) for k, v in self.kwargs.items() if k in ("alpha", "beta")}
+        scales = {
+            k: abs(v) if scaled else 1 for k, v in self.kwargs.items() if k in ("alpha", "beta")
+        }
         return [result.abs() for result in self.call(operands, **scales)]
 
 

@@ -4,9 +4,15 @@ import importlib.util
 import os
 import subprocess
 import sys
+from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from helpers import COMMAND, ROOT, opfuzz, write
+
+from opfuzz._core.coverage import Coverage
+from opfuzz._engine.jobs.fixed import why_inconclusive
+from opfuzz._engine.sandbox.requests import Answer
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 
@@ -127,3 +133,13 @@ def test_an_exported_script_needs_no_opfuzz_where_tritons_own_interpreter_shows_
     assert "import opfuzz" not in (tmp_path / "bug.py").read_text()
     done = subprocess.run([sys.executable, "bug.py"], cwd=tmp_path, env=PLAIN, capture_output=True)
     assert b"AssertionError" in done.stderr
+
+
+def test_what_the_interpreter_found_is_not_fixed_by_passing_when_compiled():
+    def why(launches):
+        record = SimpleNamespace(environment={"device": "cuda:0", "triton": "interpreter"})
+        sandbox = SimpleNamespace(environment={"device": "cuda:0"})
+        answer = Answer((), Coverage(triton=Counter(launches)), b"", None, why_inconclusive="next")
+        return why_inconclusive(SimpleNamespace(record=record), sandbox, None, [answer])
+
+    assert "found under Triton's interpreter" in why({"compiled": 1}) and why({}) == "next"

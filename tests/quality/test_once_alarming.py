@@ -231,6 +231,19 @@ def test_equal_terms_after_a_large_one_all_round_the_same_way(dropped, is_honest
     assert found == ([] if is_honest else [("reference", "out", "values")])
 
 
+@pytest.mark.parametrize(("factor", "is_honest"), [(1, True), (1.0001, False)])
+def test_a_scale_does_not_change_how_many_terms_a_sum_has(factor, is_honest):
+    judge = judge_of(f"""
+        op: x.index_add(0, index, src * {factor}, alpha=-0.125)
+        reference: x.index_add(0, index, src, alpha=-0.125)
+        checks: {{gradient: false}}
+        inputs: {{x: {{shape: [1]}}, index: {{shape: [131], dtype: int64}}, src: {{shape: [131]}}}}
+    """)
+    index, src = torch.zeros(131, dtype=torch.long), [-8 * 0.0008313367] * 131
+    found = identities(judge(case_of(x=[-0.6084331], index=index, src=src)))
+    assert found == ([] if is_honest else [("reference", "out", "values")])
+
+
 @pytest.mark.parametrize(("offset", "is_honest"), [(1e-3, True), (2e-2, False)])
 def test_a_means_error_moves_a_variance_to_second_order(offset, is_honest):
     """Adding these 4,096 nearly equal values in turn can put their mean off by 1e-3."""
