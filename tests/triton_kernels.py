@@ -155,6 +155,14 @@ def add_rows_tuned(x, care, allocate="new_zeros"):
     return out
 
 
+def add_rows_in_parts(x, width):
+    """Adds up each row, and then its first `width` columns again."""
+    out = x.new_zeros(x.shape[1])
+    for part in (x, x[:, :width]):
+        _ADDING["reset"][(len(x),)](part.contiguous(), out, None, part.shape[1], HOW="atomic")
+    return out
+
+
 @triton.jit
 def _partial_sums(x, parts, n, BLOCK: tl.constexpr):
     i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)

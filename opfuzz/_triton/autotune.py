@@ -37,19 +37,21 @@ def _run(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
     seen, kernel = launches.current, tuner.base_fn.__name__
     tuner.nargs = named = dict(zip(tuner.arg_names, args))
     pruned = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
-    configs = _cacheable(tuner, named | kwargs, pruned)
+    key = _key(tuner, named | kwargs)
+    configs = _cacheable(tuner, key, pruned)
     by_text = _by_text(tuner, configs)
     seen.options[kernel] = list(dict.fromkeys([*seen.options.get(kernel, ()), *by_text]))
     texts = _in_order(kernel, list(by_text), seen.plan.turn)
     is_tuning = seen.plan.has_trial and len(tuner.configs if _TRIES_A_SOLE_CONFIG else pruned) > 1
-    if is_tuning:
+    # A later launch with the same key finds it cached.
+    if is_tuning := is_tuning and (tuner, key) not in seen.tuned:
         # One config's trial stands for all. They would hide what the chosen one leaves unwritten.
         timed = [text for text in by_text if by_text[text] in pruned] or texts
         rivals = _in_order(kernel + TRIAL, timed, seen.plan.turn)
         _first_usable(
             kernel, rivals, TRIAL, lambda text: _trial(tuner, by_text[text], args, kwargs)
         )
-        seen.has_tried = True
+        seen.tuned.add((tuner, key))
 
     def launch(text: str) -> Any:
         config = tuner.best_config = by_text[text]
@@ -79,12 +81,15 @@ def _first_usable(kernel: str, texts: list[str], role: str, launch: Callable[[st
                 del seen.configs[name]
 
 
-def _cacheable(tuner: Any, named: dict[str, Any], pruned: list[Any]) -> list[Any]:
+def _key(tuner: Any, named: dict[str, Any]) -> tuple[Any, ...]:
+    dtypes = [value.dtype for value in named.values() if hasattr(value, "dtype")]
+    return *(named.get(name) for name in tuner.keys if len(tuner.configs) > 1), *dtypes
+
+
+def _cacheable(tuner: Any, key: tuple[Any, ...], pruned: list[Any]) -> list[Any]:
     """Triton prunes only for a new key, so an earlier call's config may serve this one too."""
     if not (tuner.early_config_prune or tuner.perf_model):
         return pruned
-    dtypes = [value.dtype for value in named.values() if hasattr(value, "dtype")]
-    key = *(named.get(name) for name in tuner.keys), *dtypes
     earlier: list[Any] = _unpruned.setdefault(tuner, {}).setdefault(key, [])
     earlier += [config for config in pruned if config not in earlier]
     return earlier

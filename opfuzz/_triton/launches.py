@@ -110,7 +110,8 @@ class Launches:
     options: dict[str, list[str]] = field(default_factory=dict)
     # As (kernel, config), those that the autotuner would pass over, as they do not compile or fit.
     unusable: set[tuple[str, str]] = field(default_factory=set)
-    has_tried: bool = False
+    # Each autotuner and key that a trial was made for.
+    tuned: set[object] = field(default_factory=set)
     strays: dict[Site, Stray] = field(default_factory=dict)
     # For each masked load without `other`, the first lane that was masked off.
     undefined: dict[Site, Access] = field(default_factory=dict)
@@ -133,7 +134,7 @@ class Launches:
                 k: text for k, text in self.configs.items() if k.removesuffix(TRIAL) in several
             },
             turn=plan.turn if several else plain.turn,
-            has_trial=self.has_tried,
+            has_trial=bool(self.tuned),
             order=plan.order if self.programs > 1 else plain.order,
             garbage=(plan.garbage if self.undefined or self.strays else 0) or plain.garbage,
             is_dry=plan.is_dry,

@@ -98,6 +98,13 @@ def test_trial_launches_follow_the_autotuners_hooks(care, allocate, fails_when):
     assert [t for t in (False, True) if verdict_on(text, has_trial=t).findings] == fails_when
 
 
+@pytest.mark.parametrize(("width", "fails"), [(5, False), (2, True)])
+def test_a_second_launch_is_tuned_only_if_its_key_is_new(width, fails):
+    text = spec(f"add_rows_in_parts(x, {width})", f"x.sum(0) * (1 + (torch.arange(N) < {width}))")
+    assert not verdict_on(text).findings
+    assert bool(verdict_on(text, has_trial=True).findings) == fails
+
+
 def test_what_another_configs_trial_leaves_behind_shows():
     assert_passes(spec("total(x, True)", "x.sum()"), count=30)
     configs = first_failure(spec("total(x, False)", "x.sum()")).case.launch.configs
