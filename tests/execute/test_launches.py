@@ -27,6 +27,7 @@ from opfuzz._core.layouts import lay_out
 from opfuzz._core.results import Result, Target
 from opfuzz._engine.schedule.budget import Budget
 from opfuzz._engine.schedule.status import status_of
+from opfuzz._execute.guards import _FACTORIES
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
 from opfuzz._judge.script import scripts
@@ -296,13 +297,23 @@ def test_an_op_that_needs_a_driver_is_skipped():
         ("add_rows_tuned(x, 'nothing')", "add_rows_tuned(x, 'reset')", "x.sum(0)"),
     ],
 )
-def test_an_exported_script_fails_until_the_kernel_is_right(wrong, right, reference):
+def test_an_exported_script_fails_until_the_kernel_is_right(wrong, right, reference, monkeypatch):
+    def run(script):
+        # A script may replace torch's factories, and turn deterministic mode on.
+        with monkeypatch.context() as restored:
+            for owner, name in _FACTORIES:
+                restored.setattr(owner, name, getattr(owner, name))
+            try:
+                exec(script, {"__file__": "script.py"})
+            finally:
+                torch.use_deterministic_algorithms(False)
+
     judge = judge_of(spec(wrong, reference))
     recipes = Chunk(judge.spec, "float32", 0, 0, 100, huge="narrow" in wrong).recipes()
     verdict = next(v for r in recipes if (v := judge(build_case(judge.spec, r))).findings)
     script = scripts(judge, verdict.case, verdict.findings[0], Path.cwd())[0]
     assert 'os.environ["TRITON_F32_DEFAULT"] = "ieee"' in script
     with pytest.raises(AssertionError):
-        exec(script, {"__file__": "script.py"})
+        run(script)
     assert wrong in script
-    exec(script.replace(wrong, right), {"__file__": "script.py"})
+    run(script.replace(wrong, right))
