@@ -1,16 +1,18 @@
 """The plain data that moves between generating, judging, shrinking and the corpus."""
 
 import hashlib
+import math
 import zlib
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from opfuzz._core.fills import Fill
 from opfuzz._core.formats import Scalar, format_of
 
 _HASHED_BYTES = 512
@@ -24,10 +26,56 @@ class Operand:
     layout: str
     strides: tuple[int, ...]
     offset: int
+    # What makes the values of a large tensor, when they are first read. `replace` drops it.
+    fill: Fill | None = field(default=None, init=False, compare=False)
+
+    @classmethod
+    def of_fill(cls, fill: Fill, layout: str, strides: tuple[int, ...], offset: int) -> "Operand":
+        operand = object.__new__(cls)
+        vars(operand).update(layout=layout, strides=strides, offset=offset, fill=fill)
+        return operand
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Tensor:
+            if name != "values" or not self.fill:
+                raise AttributeError(name)
+            return vars(self).setdefault(name, self.fill.on("cpu"))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only the fill is sent to another process."""
+        return {k: v for k, v in vars(self).items() if k != "values" or not self.fill}
+
+    def on(self, device: torch.device) -> Tensor:
+        """The values, which must not be changed. A fill is made on the device itself."""
+        if not self.fill or device.type == "cpu":
+            return self.values.to(device)
+        values = self.fill.on(device)
+        if not self.is_made:
+            vars(self)["values"] = values.cpu()
+        return values
+
+    @property
+    def is_made(self) -> bool:
+        """Whether the host holds its values."""
+        return "values" in vars(self)
+
+    def release(self) -> None:
+        """Frees values that can be made again."""
+        if self.fill:
+            vars(self).pop("values", None)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.values.shape)
+        return self.fill.shape if self.fill else tuple(self.values.shape)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.fill.dtype if self.fill else self.values.dtype
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.fill.shape) if self.fill else self.values.numel()
 
     @property
     def is_huge(self) -> bool:
@@ -37,7 +85,7 @@ class Operand:
     @property
     def extent(self) -> int:
         """How many elements the storage needs."""
-        if not self.values.numel():
+        if not self.elements:
             return self.offset
         return self.offset + 1 + sum((n - 1) * s for n, s in zip(self.shape, self.strides))
 
@@ -178,16 +226,19 @@ class Case:
 
     @property
     def elements(self) -> int:
-        return sum(operand.values.numel() for operand in self.tensors.values())
+        return sum(operand.elements for operand in self.tensors.values())
 
     @property
     def is_huge(self) -> bool:
         return any(operand.is_huge for operand in self.operands.values())
 
     def fingerprint(self) -> bytes:
-        """Equal for cases whose inputs are equal, bit for bit."""
+        """Equal for cases whose inputs are equal, bit for bit, or have equal fills."""
         digest = hashlib.blake2b(repr((self.dtype, self.sizes)).encode(), digest_size=8)
         for operand in self.tensors.values():
+            if operand.fill:
+                digest.update(repr((operand.fill.key, operand.strides, operand.offset)).encode())
+                continue
             # Only the first bytes are hashed. A CRC, which is ten times as fast, covers the rest.
             data = np.ascontiguousarray(as_array(operand.values)).reshape(-1).view(np.uint8).data
             facts = operand.shape, operand.strides, operand.offset, zlib.crc32(data)
@@ -222,7 +273,7 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def is_inexact(tensor: Tensor) -> bool:
+def is_inexact(tensor: Tensor | Operand) -> bool:
     return tensor.dtype.is_floating_point or tensor.dtype.is_complex
 
 
@@ -230,9 +281,9 @@ def is_float8(dtype: torch.dtype) -> bool:
     return dtype.itemsize == 1 and dtype.is_floating_point
 
 
-def is_differentiable(tensor: Tensor) -> bool:
+def is_differentiable(tensor: Tensor | Operand) -> bool:
     """Gradients are not kept in float8, though autograd would let them be."""
-    return is_inexact(tensor) and tensor.itemsize > 1
+    return is_inexact(tensor) and tensor.dtype.itemsize > 1
 
 
 def computable(tensor: Tensor) -> Tensor:

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 Census = dict[tuple[str, str], Counter[str]]
 # The second counts the cases in which a config did not compile, or did not fit the GPU.
 CONFIGS, UNUSABLE = "configs", "unusable configs"
+# The excuse of a case that does not fit in --memory.
+NO_MEMORY = "too much memory"
 
 
 @dataclass
@@ -60,6 +62,9 @@ class Coverage:
     # Of Triton kernels: "interpreted" and "compiled" launches, "compilations", "compile_ms", and
     # "cases_given_up" by the interpreter.
     triton: Counter[str] = field(default_factory=Counter)
+    # Of the "cases" that were judged in slices: their "elements", how many of those were "compared"
+    # with the reference and how many "exact", and the "doubtful" cases, too large to probe.
+    large: Counter[str] = field(default_factory=Counter)
 
     @classmethod
     def of_unjudged_case(cls, elements: int, why: str, excuse: str = "not run") -> "Coverage":
@@ -79,6 +84,8 @@ class Coverage:
             self.evidence[kind] += count
         if other.triton:
             self.triton.update(other.triton)
+        if other.large:
+            self.large.update(other.large)
         self.caveats |= other.caveats
         self.not_run |= other.not_run
         self.notes |= other.notes

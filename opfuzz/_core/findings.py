@@ -6,9 +6,12 @@ Other packages ask a finding what it means. Only this file compares the names of
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opfuzz._core.charts import Heat
+
+if TYPE_CHECKING:
+    from opfuzz._core.slices import Slice
 
 
 class Severity(StrEnum):
@@ -116,6 +119,8 @@ class Finding:
     # For a replay: the flat positions of the first wrong elements, and the spec's terms then.
     elements: tuple[int, ...] = field(default=(), compare=False, repr=False)
     terms: Mapping[str, str] | None = field(default=None, compare=False, repr=False)
+    # In a large case: the slice of each operand that the worst element comes from.
+    slices: "Mapping[str | int, Slice] | None" = field(default=None, compare=False, repr=False)
 
     @property
     def identity(self) -> Identity:

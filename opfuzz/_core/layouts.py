@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from opfuzz._core.case import Operand, same_bits
+from opfuzz._core.fills import Fill
 
 
 @dataclass(frozen=True)
@@ -63,15 +64,19 @@ def is_allowed(operand: Operand, support: str, align: int, writable: bool) -> bo
 
 def is_aligned(operand: Operand, align: int) -> bool:
     """Whether the offset, and every stride but the innermost, is a multiple of so many bytes."""
-    step = _step(operand.values, align)
+    step = _step(operand.fill or operand.values, align)
     is_odd = operand.offset % step or sum(bool(stride % step) for stride in operand.strides) > 1
-    return not (is_odd and operand.values.numel())
+    return not (is_odd and operand.elements)
 
 
-def lay_out(values: Tensor, layout: str, support: str = "any", align: int = 1) -> Operand:
+def lay_out(values: Tensor | Fill, layout: str, support: str = "any", align: int = 1) -> Operand:
     """Gives values a layout. Broadcasting repeats the first slice, and so changes them."""
     shape = tuple(values.shape)
     layout, strides, offset, repeated = _arrangement(shape, layout, support, _step(values, align))
+    if isinstance(values, Fill):
+        if not repeated:
+            return Operand.of_fill(values, layout, strides, offset)
+        values = values.on("cpu")
     for dim in repeated:
         values = values.narrow(dim, 0, 1)
     values = values.expand(shape) if repeated else values
@@ -105,8 +110,8 @@ def compacted(operand: Operand, gap: int) -> Operand:
     return replace(operand, strides=tuple(strides))
 
 
-def _step(values: Tensor, align: int) -> int:
-    return max(align // values.itemsize, 1)
+def _step(values: Tensor | Fill, align: int) -> int:
+    return max(align // values.dtype.itemsize, 1)
 
 
 def _rounded_up(number: int, step: int) -> int:

@@ -1,5 +1,7 @@
 """Converts a case to JSON and named tensors, and back. Decoding validates every field."""
 
+import hashlib
+import math
 from dataclasses import asdict
 from dataclasses import fields as parts_of
 from typing import Any
@@ -16,11 +18,13 @@ from opfuzz._core.case import (
     Plant,
     Skip,
     UpstreamPlan,
+    as_bytes,
     dtype_name,
     is_float8,
     torch_dtype,
 )
 from opfuzz._core.errors import CaseError
+from opfuzz._core.fills import KINDS, Fill, Patch
 from opfuzz._core.formats import Scalar
 from opfuzz._core.layouts import compacted, is_sparse
 from opfuzz._corpus.fields import Fields
@@ -28,6 +32,8 @@ from opfuzz._spec.sizes import MAX_ELEMENTS
 
 # Enough storage for the largest input in the layout with the widest strides.
 _MAX_EXTENT = 64 * MAX_ELEMENTS
+# An output, and so its upstream gradient, may be larger than any input.
+_MAX_FILLED = 16 * MAX_ELEMENTS
 
 
 def encode(case: Case, tensors: dict[str, Tensor], prefix: str = "") -> dict[str, Any]:
@@ -43,10 +49,27 @@ def encode(case: Case, tensors: dict[str, Tensor], prefix: str = "") -> dict[str
         tensors[prefix + key] = real.clone(memory_format=torch.contiguous_format)
         return prefix + key
 
+    def fill(key: str, given: Fill) -> dict[str, Any]:
+        patch = given.patch
+        return {
+            "kind": given.kind,
+            "seed": given.seed,
+            "low": _encode_scalar(given.low),
+            "high": _encode_scalar(given.high),
+            "rows": None if given.rows is None else add_tensor(f"{key}.rows", given.rows),
+            "patch": patch
+            and {"tensor": add_tensor(f"{key}.patch", patch.values), "indices": patch.indices},
+            "sha256": _checksum(given.on("cpu")),
+        }
+
     def operand(key: str, value: Operand) -> dict[str, Any]:
         return {
-            "tensor": add_tensor(key, value.values),
-            "dtype": dtype_name(value.values.dtype),
+            **(
+                {"fill": fill(key, value.fill)}
+                if value.fill
+                else {"tensor": add_tensor(key, value.values)}
+            ),
+            "dtype": dtype_name(value.dtype),
             "shape": value.shape,
             "layout": value.layout,
             "strides": value.strides,
@@ -81,6 +104,11 @@ def encode(case: Case, tensors: dict[str, Tensor], prefix: str = "") -> dict[str
         "between": other_calls("between", case.between),
         **({"launch": _encode_launch(case.launch)} if case.launch != Launch() else {}),
     }
+
+
+def has_fills(case: Case) -> bool:
+    others = case.earlier + case.between
+    return any(operand.fill for operand in case.operands.values()) or any(map(has_fills, others))
 
 
 def decode(fields: Fields, tensors: dict[str, Tensor], nested: bool = False) -> Case:
@@ -177,15 +205,63 @@ def _tensor(fields: Fields, key: str, tensors: dict[str, Tensor], dtype: str) ->
 
 
 def _operand(fields: Fields, tensors: dict[str, Tensor]) -> Operand:
-    values = _tensor(fields, "tensor", tensors, fields.get("dtype", str))
-    strides = fields.each("strides", int)
+    values: Tensor | Fill = (
+        _fill(fields, tensors)
+        if fields.has("fill")
+        else _tensor(fields, "tensor", tensors, fields.get("dtype", str))
+    )
+    strides, least = fields.each("strides", int), int(isinstance(values, Fill))
     if fields.each("shape", int) != tuple(values.shape):
         raise fields.error("shape")
-    if len(strides) != values.dim() or not all(0 <= stride < 2**62 for stride in strides):
+    if len(strides) != len(values.shape) or not all(least <= stride < 2**62 for stride in strides):
         raise fields.error("strides")
-    operand = Operand(values, fields.get("layout", str), strides, fields.count("offset", 2**62))
+    place = fields.get("layout", str), strides, fields.count("offset", 2**62)
+    operand = (
+        Operand.of_fill(values, *place) if isinstance(values, Fill) else Operand(values, *place)
+    )
     # Of a huge tensor's span, only what lies around its slices is ever touched.
     touched = compacted(operand, 0) if is_sparse(operand) else operand
-    if touched.extent > min(_MAX_EXTENT, 64 * values.numel() + 2**20):
+    if touched.extent > min(_MAX_EXTENT, 64 * operand.elements + 2**20):
         raise CaseError(f"a tensor's strides and offset span {operand.extent:,} elements.")
+    if operand.fill and _checksum(operand.fill.on("cpu")) != fields.part("fill").get("sha256", str):
+        raise CaseError(
+            "a tensor that is made from its fill does not match its checksum, so it is not the one "
+            "that failed. Was case.json edited?"
+        )
     return operand
+
+
+def _checksum(values: Tensor) -> str:
+    return hashlib.sha256(as_bytes(values).numpy().data).hexdigest()
+
+
+def _fill(owner: Fields, tensors: dict[str, Tensor]) -> Fill:
+    fields, shape = owner.part("fill"), owner.each("shape", int)
+    name = owner.one_of("dtype", formats.FLOATS + formats.EXACT)
+    if not shape or min(shape) < 1 or math.prod(shape) > _MAX_FILLED:
+        raise owner.error("shape")
+    kind, rows, patch = fields.one_of("kind", KINDS), None, None
+    low, high = (_scalar(fields, fields.data.get(key)) for key in ("low", "high"))
+    wanted = int if kind == "integers" else (int, float)
+    if not (isinstance(low, wanted) and isinstance(high, wanted)):
+        raise fields.error("low")
+    if not (-(2**63) <= low <= high < 2**63 and high - low < 2**62):  # type: ignore[operator]
+        raise fields.error("high")
+    if kind == "rows":
+        rows = _tensor(fields, "rows", tensors, name)
+        if rows.dim() != 2 or not len(rows) or rows.shape[1] not in (1, shape[-1]):
+            raise fields.error("rows")
+    if fields.has("patch"):
+        patch = _patch(fields.part("patch"), tensors, shape, name)
+    return Fill(shape, torch_dtype(name), kind, fields.count("seed"), low, high, rows, patch)
+
+
+def _patch(fields: Fields, tensors: dict[str, Tensor], shape: tuple[int, ...], dtype: str) -> Patch:
+    values, indices = _tensor(fields, "tensor", tensors, dtype), fields.get("indices", list)
+    if not len(indices) == values.dim() == len(shape) or not values.numel():
+        raise fields.error("indices")
+    for own, count, size in zip(indices, values.shape, shape):
+        is_listed = isinstance(own, list) and all(type(i) is int and 0 <= i < size for i in own)
+        if not (count == size if own is None else is_listed and count == len(own) == len({*own})):
+            raise fields.error("indices")
+    return Patch(tuple(own and tuple(own) for own in indices), values)

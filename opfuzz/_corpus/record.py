@@ -13,7 +13,8 @@ from opfuzz._core.errors import CaseError
 from opfuzz._core.findings import SEVERITIES, Finding, Kind, Severity
 from opfuzz._corpus.fields import Fields
 
-FORMAT = 1
+# The newest. A case is written in format 1 unless it holds a fill.
+FORMAT = 2
 RECORD_FILE, TENSOR_FILE = "case.json", "tensors.safetensors"
 # The `spec_folder` of a spec that was a Python dict, and so has no folder.
 NO_FOLDER = "/dict"
@@ -44,7 +45,7 @@ class Record:
     def as_json(self) -> dict[str, Any]:
         finding, judging = self.finding, self.judging
         return {
-            "format": FORMAT,
+            "format": 1,
             "spec": {
                 "name": self.spec,
                 "bundled": self.bundled,

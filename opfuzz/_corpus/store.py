@@ -14,6 +14,7 @@ from opfuzz._core.errors import CaseError
 from opfuzz._core.json_text import json_text
 from opfuzz._corpus import codec
 from opfuzz._corpus.record import (
+    FORMAT,
     RECORD_FILE,
     TENSOR_FILE,
     Record,
@@ -35,6 +36,8 @@ def save(corpus: Path, record: Record, case: Case) -> Path:
     data = safetensors.torch.save(tensors)
     checksum = hashlib.sha256(data).hexdigest()
     document = record.as_json() | {"case": inputs, "sha256": checksum}
+    if codec.has_fills(case):
+        document["format"] = FORMAT
     name = hashlib.sha256(repr((_context(record), inputs, checksum)).encode()).hexdigest()
     return write_folder(
         corpus / record.spec,

@@ -18,7 +18,7 @@ from opfuzz._execute import rng
 from opfuzz._execute.caller import is_callers_interrupt
 from opfuzz._execute.custom_ops import CustomCall, CustomCallRecorder
 from opfuzz._execute.derivatives import Derivative
-from opfuzz._execute.guards import BAND, Allocations, Guarded
+from opfuzz._execute.guards import BAND, Allocations, Guarded, GuardedFill
 from opfuzz._execute.isolation import Isolation
 from opfuzz._execute.outcome import DeviceCall, Outcome, describe_graph, keep_outputs
 from opfuzz._execute.results import (
@@ -66,7 +66,7 @@ def wants_gradient(spec: Spec, case: Case) -> list[str]:
     if "gradient" not in spec.checks:
         return []
     tensors = case.tensors.items()
-    return [n for n, o in tensors if spec.tensors[n].grad and is_differentiable(o.values)]
+    return [n for n, o in tensors if spec.tensors[n].grad and is_differentiable(o)]
 
 
 def reraise_unless_op_error(error: BaseException) -> None:
@@ -97,12 +97,15 @@ class Runner:
     traces: bool = False
     # What each call's Triton kernels did, until the judge takes it.
     launched: list[Launches] = field(default_factory=list)
+    # Work for the host, which is done once while the device is busy with the next forward.
+    meanwhile: Callable[[], None] | None = None
 
     def __post_init__(self) -> None:
         self._align = max([self.spec.align, *(t.align for t in self.spec.tensors.values())])
 
     def guarded(self, operand: Operand, case: Case) -> Guarded:
-        return Guarded(operand, self.device, case.poison, self.band, self._align)
+        made = GuardedFill if operand.fill and not operand.is_huge else Guarded
+        return made(operand, self.device, case.poison, self.band, self._align)
 
     def launches_for(self, case: Case) -> Launches:
         def tell(seen: Launches) -> None:
@@ -252,6 +255,10 @@ class Runner:
             poisoning = allocations.poisoning() if poison else contextlib.nullcontext()
             with self.isolation.for_op(), poisoning, launches.during(phase, inputs):
                 yield allocations
+            if work := self.meanwhile:
+                self.meanwhile = None
+                work()
+                self.watch(phase, None)
             devices.synchronize(self.device)
         except BaseException as error:
             reraise_unless_op_error(error)
@@ -316,6 +323,8 @@ class Runner:
             for index, output in call.differentiable.items()
         }
         for index, operand in upstream.items():
+            if not self.spec.output(index).unused:
+                continue
             values = without_undefined(self.spec, case, index, operand.values)
             if values is not operand.values:
                 upstream[index] = keeping_values(values, operand.layout, *self.spec.support)

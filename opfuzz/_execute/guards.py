@@ -4,6 +4,7 @@ import contextlib
 import functools
 import mmap
 import sys
+import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,6 +23,7 @@ from opfuzz._execute.device import finish_stream
 BAND = 4096
 _ALLOCATOR_ALIGNS = 64
 _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _FACTORIES: list[tuple[object, str]] = [
     *((torch, name) for name in ("empty", "empty_like", "empty_strided", "zeros", "zeros_like")),
     *((Tensor, name) for name in ("new_empty", "new_empty_strided", "new_zeros")),
@@ -80,6 +82,71 @@ class Guarded:
             if 0 in strides:
                 values = values[tuple(slice(None) if stride else slice(0, 1) for stride in strides)]
             np.ndarray(values.shape, values.dtype, buffer, start, strides)[...] = values
+
+
+class GuardedFill(Guarded):
+    """The same for an operand with a fill. It is made and checked on the device, with no copy."""
+
+    def __init__(
+        self, operand: Operand, device: torch.device, poison: int, band: int = BAND, align: int = 1
+    ) -> None:
+        self._operand, self._band, self._poison = operand, band, poison
+        size = operand.extent * operand.dtype.itemsize
+        self._buffer = _aligned(size + 2 * band, max(align, _ALLOCATOR_ALIGNS), device)
+        start = int(self._buffer.storage_offset()) + band
+        storage = self._buffer.untyped_storage()[start : start + size]
+        mark_input(storage, operand)
+        self.tensor = torch.empty(0, dtype=operand.dtype, device=device)
+        self.tensor.set_(storage, operand.offset, operand.shape, operand.strides)
+        self.restore()
+
+    def restore(self) -> None:
+        for part in self._surroundings():
+            part.fill_(self._poison)
+        inside, operand = self._inside(), self._operand
+        assert operand.fill
+        if inside.is_contiguous() and not (inside.is_cpu and operand.is_made):
+            operand.fill.on(inside.device, out=inside.view(operand.dtype))
+        else:
+            inside.copy_(self._given())
+        self._checksum = self._crc()
+
+    def changed_elements(self) -> tuple[int, int]:
+        if self._checksum is not None and self._checksum == self._crc():
+            return 0, 0
+        inside, given = self._inside(), self._given()
+        poison = int(
+            torch.full([given.itemsize], self._poison, dtype=torch.uint8).view(given.dtype)
+        )
+        parts = (part.view(given.dtype) for part in self._surroundings())
+        outside = sum(int((part != poison).count_nonzero()) for part in parts)
+        if self._has_gaps():
+            outside -= int((inside != poison).count_nonzero())
+        return int((inside != given).count_nonzero()), outside
+
+    def _crc(self) -> int | None:
+        """None on a device, which makes the values again sooner than it could send them."""
+        return zlib.crc32(self._buffer.numpy().data) if self._buffer.is_cpu else None
+
+    def _given(self) -> Tensor:
+        """As integers, which compare bit for bit."""
+        operand, device = self._operand, self._buffer.device
+        assert operand.fill
+        values = operand.on(device) if operand.is_made else operand.fill.on(device)
+        return values.view(_BITS[operand.dtype.itemsize])
+
+    def _inside(self) -> Tensor:
+        operand = self._operand
+        flat = self._buffer[self._band :].view(_BITS[operand.dtype.itemsize])[operand.offset :]
+        return flat.as_strided(operand.shape, operand.strides)
+
+    def _has_gaps(self) -> bool:
+        return self._operand.extent != self._operand.elements
+
+    def _surroundings(self) -> list[Tensor]:
+        """The two bands. If the view has gaps, the whole buffer."""
+        buffer, band = self._buffer, self._band
+        return [buffer] if self._has_gaps() else [buffer[:band], buffer[len(buffer) - band :]]
 
 
 def _as_tensor(buffer: bytearray) -> Tensor:

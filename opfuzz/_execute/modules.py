@@ -142,6 +142,14 @@ class Modules:
             _module(self.given.op, case.sizes).named_parameters()
         ):
             name, stored = names[own], case.parameters.get(names[own])
+            self.spec.tensors[name] = TensorSpec(self.given.op.place, grad=initial.requires_grad)
+            if (
+                stored
+                and stored.fill
+                and (stored.shape, stored.dtype) == (initial.shape, self.dtype)
+            ):
+                found[name] = stored
+                continue
             if stored and stored.values.numel():
                 values = fit(stored.values, tuple(initial.shape))
             else:
@@ -150,7 +158,6 @@ class Modules:
             if initial.is_complex():
                 dtype = torch.promote_types(dtype, torch.float32).to_complex()
             found[name] = lay_out(values.to(dtype) if is_inexact(initial) else values, "contiguous")
-            self.spec.tensors[name] = TensorSpec(self.given.op.place, grad=initial.requires_grad)
         return found
 
     def expand(self, case: Case) -> Case:

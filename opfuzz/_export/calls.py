@@ -93,7 +93,8 @@ class Calls:
         return f"leaves[{name!a}]" if self.spec.tensors[name].mutated else self.name(name)
 
     def tensor(self, operand: Operand) -> str:
-        values, plain = literals.tensor(operand.values), lay_out(operand.values, "contiguous")
+        values = literals.fill(operand.fill) if operand.fill else literals.tensor(operand.values)
+        plain = lay_out(operand.fill or operand.values, "contiguous")
         if (operand.strides, operand.offset) == (plain.strides, 0) and not self.is_guarded:
             return values
         layout = f"strides={list(operand.strides)}, offset={operand.offset}"

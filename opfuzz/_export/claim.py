@@ -47,8 +47,11 @@ class Claim:
         return f"expect({at(source, index)}, {literals.scalar(right)})"
 
     def expect_worst(self, label: str, comparison: Comparison) -> Iterator[str]:
+        # In a large case, the comparison is of a slice.
+        part = getattr(self.evidence, "part", None)
         for index, right, error in _worst(comparison):
-            yield f"expect({at(self.reach(label), index)}, {right}, {error})"
+            place = at(self.reach(label), part.outer(index) if part else index)
+            yield f"expect({place}, {right}, {error})"
 
     def reach(self, label: str) -> str:
         """The script's expression for the result that has this label in a finding."""

@@ -1,5 +1,9 @@
 """The imports and functions that an exported script may need. It gets only those that it uses."""
 
+import inspect
+
+from opfuzz._core.fills import filled
+
 IMPORTS = {
     **{name: f"import {name}" for name in ("base64", "faulthandler", "importlib", "os", "random")},
     **{name: f"import {name}" for name in ("mmap", "resource", "sys", "zlib")},
@@ -18,6 +22,13 @@ FUNCTIONS = {
     "unpack": """
 def unpack(text):
     return torch.frombuffer(bytearray(zlib.decompress(base64.b64decode(text))), dtype=torch.uint8)
+""",
+    "filled": "\n" + inspect.getsource(filled),
+    "patched": """
+def patched(values, indices, part):
+    each = [torch.tensor(own or range(size)) for own, size in zip(indices, values.shape)]
+    values[torch.meshgrid(*each, indexing="ij")] = part
+    return values
 """,
     "strided": """
 def strided(values, strides, offset):

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from opfuzz._core.case import as_bytes
+from opfuzz._core.fills import Fill
 from opfuzz._core.preview import number
 
 # A small tensor is a nested list, a larger one runs of equal values, and the rest base64.
@@ -47,6 +48,17 @@ def tensor(values: Tensor, device: str = "device") -> str:
         text, count = scalar(flat[start].item(), values.dtype), stop - start
         parts += [f"*[{text}] * {count}"] if count > 3 else [text] * count
     return f"torch.tensor({_wrapped('[' + ', '.join(parts) + ']')}, {tail}).view({shape})"
+
+
+def fill(given: Fill) -> str:
+    source = f"filled({list(given.shape)}, {given.dtype}, device, {given.kind!a}, {given.seed}"
+    if given.rows is not None:
+        source += f", rows={tensor(given.rows)})"
+    else:
+        source += f", {scalar(given.low)}, {scalar(given.high)})" if given.kind != "normal" else ")"
+    if patch := given.patch:
+        return f"patched({source}, {_wrapped(scalar(patch.indices))}, {tensor(patch.values)})"
+    return source
 
 
 def nested(value: Any) -> str:

@@ -13,12 +13,14 @@ import torch
 from torch import Tensor
 
 from opfuzz._core.case import ORDERS, Case, Launch, Operand, UpstreamPlan
+from opfuzz._core.fills import LEAST_ELEMENTS
 from opfuzz._core.formats import Scalar
 from opfuzz._core.layouts import HUGE, huge_layouts, keeping_values, lay_out
 from opfuzz._generate import styles
 from opfuzz._generate.alignment import row_multiple
 from opfuzz._generate.domain import bounds_of
 from opfuzz._generate.kinds import KINDS
+from opfuzz._generate.large import upstream_fill
 from opfuzz._generate.recipe import Recipe, vary, with_other_scalars
 from opfuzz._generate.tensor_input import TensorInput
 from opfuzz._spec import sizes
@@ -156,12 +158,15 @@ def repaired(spec: Spec, case: Case) -> Case:
 def upstream_for(case: Case, index: int, output: Tensor, support: str, align: int = 1) -> Operand:
     """The upstream gradient of one output: the stored one, fitted to its shape, or a new one."""
     shape = tuple(output.shape)
-    if (stored := case.upstream.get(index)) and stored.values.numel():
-        if stored.shape == shape and stored.values.dtype == output.dtype:
+    if (stored := case.upstream.get(index)) and stored.elements:
+        if stored.shape == shape and stored.dtype == output.dtype:
             return stored
         return lay_out(fit(stored.values, shape).to(output.dtype), stored.layout, support, align)
     plan = case.upstream_plan or UpstreamPlan("ordinary", "contiguous", case.seed)
     rng, size = _generator(plan.seed, index), styles.rows_and_columns(shape)
+    is_large = size[0] * size[1] >= LEAST_ELEMENTS
+    if is_large and (fill := upstream_fill(rng, shape, output.dtype, plan.style)):
+        return lay_out(fill, plan.layout, support, align)
     values = torch.from_numpy(styles.upstream(plan.style, rng, size))
     if output.is_complex():
         values = torch.complex(values, torch.from_numpy(styles.upstream(plan.style, rng, size)))

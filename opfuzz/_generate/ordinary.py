@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from opfuzz._core.case import Case, Operand, is_inexact
+from opfuzz._core.fills import Fill
 from opfuzz._core.formats import BFLOAT16, Format, format_of
+from opfuzz._core.layouts import lay_out
 from opfuzz._generate.build import in_domain, repaired
 from opfuzz._generate.tensor_input import TensorInput
 from opfuzz._spec.model import Spec
@@ -34,7 +36,7 @@ def _twin(spec: Spec, case: Case, with_upstream: bool) -> Case:
     """Returns `case` itself if nothing changes."""
     twin = case
     for key, operand in case.operands.items():
-        if is_inexact(operand.values) and (with_upstream or isinstance(key, str)):
+        if is_inexact(operand) and (with_upstream or isinstance(key, str)):
             source = TensorInput.of(spec, case, str(key)) if key in spec.tensors else None
             if ordinary := _without_extremes(operand, source):
                 twin = twin.with_operand(key)(ordinary)
@@ -49,6 +51,8 @@ def _twin(spec: Spec, case: Case, with_upstream: bool) -> Case:
 
 def _without_extremes(operand: Operand, source: TensorInput | None) -> Operand | None:
     """None if no value is replaced. Only the spec's inputs have a `source`."""
+    if operand.fill:
+        return _fill_without_extremes(operand, operand.fill, source)
     given, kind = operand.values, source.tensor.values if source else None
     parts = torch.view_as_real(given.resolve_conj()) if given.is_complex() else given
     info, wide = format_of(parts.dtype), parts.double()
@@ -70,6 +74,25 @@ def _without_extremes(operand: Operand, source: TensorInput | None) -> Operand |
     wide = torch.where(replaced, new, wide)
     values = (wide.sort(-1).values if kind == "sorted" else wide).to(parts.dtype)
     return replace(operand, values=torch.view_as_complex(values) if given.is_complex() else values)
+
+
+def _fill_without_extremes(
+    operand: Operand, fill: Fill, source: TensorInput | None
+) -> Operand | None:
+    """Only its stored values count. Among millions of ordinary ones, a few are subnormal."""
+
+    def ordinary(values: Tensor) -> Tensor:
+        new = _without_extremes(lay_out(values, "contiguous"), source)
+        return new.values if new else values
+
+    twin = replace(
+        fill,
+        rows=None if fill.rows is None else ordinary(fill.rows),
+        patch=fill.patch and replace(fill.patch, values=ordinary(fill.patch.values)),
+    )
+    if twin.key == fill.key:
+        return None
+    return Operand.of_fill(twin, operand.layout, operand.strides, operand.offset)
 
 
 def _without_nonfinite(operand: Operand, source: TensorInput | None) -> Operand | None:

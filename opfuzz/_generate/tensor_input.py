@@ -1,5 +1,6 @@
 """One tensor input, for given dims and scalars: generates, validates and repairs its values."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from opfuzz._core.case import Case, Frozen, Operand, computable, is_float8, is_inexact, widen
+from opfuzz._core.fills import LEAST_ELEMENTS, Fill
 from opfuzz._core.formats import format_of
 from opfuzz._core.layouts import is_allowed, lay_out
 from opfuzz._generate import kinds
@@ -17,9 +19,10 @@ from opfuzz._generate.blocks import with_special_blocks
 from opfuzz._generate.domain import Bounds, bounds_of
 from opfuzz._generate.fill import fill
 from opfuzz._generate.kinds import KINDS
+from opfuzz._generate.large import fill_of
 from opfuzz._spec import sizes
 from opfuzz._spec.expression import Expression
-from opfuzz._spec.keys import INDEX_KINDS
+from opfuzz._spec.keys import INDEX_KINDS, SEGMENT_KINDS
 from opfuzz._spec.model import Spec, TensorSpec
 
 
@@ -47,6 +50,11 @@ class TensorInput:
         self, rng: Generator, shape: sizes.Shape, style: str, layout: str, is_capped: bool
     ) -> Operand:
         tensor = self.tensor
+        is_large = math.prod(shape) >= LEAST_ELEMENTS and not (
+            tensor.values and "broadcast" in layout
+        )
+        if is_large and (made := self._fill(rng, shape, style, is_capped)):
+            return lay_out(made, layout, *tensor.support)
         if not (tensor.values or tensor.sorts or tensor.custom_values):
             return lay_out(self._values(rng, shape, style, is_capped), layout, *tensor.support)
         self._check_shape_and_dtype(shape)
@@ -70,7 +78,7 @@ class TensorInput:
         tensor, shape = self.tensor, sizes.shape_of(self.tensor.shape, self.known)
         return (
             (sizes.broadcasts(operand.shape, shape) if tensor.broadcast else operand.shape == shape)
-            and operand.values.dtype == self.bounds.dtype
+            and operand.dtype == self.bounds.dtype
             and not (tensor.values and not operand.shape)
             and is_allowed(operand, *tensor.support, bool(tensor.mutated))
             and self.holds(operand.values)
@@ -89,6 +97,22 @@ class TensorInput:
         else:
             values = kinds.repair(values, tensor.values, self.bounds)
         return lay_out(values.to(operand.values.dtype), operand.layout, *tensor.support)
+
+    def _fill(self, rng: Generator, shape: sizes.Shape, style: str, is_capped: bool) -> Fill | None:
+        """None if the tensor has a structure that spans its rows."""
+        tensor, kind = self.tensor, KINDS[self.tensor.values]
+        if tensor.near or tensor.sorts or tensor.custom_values or tensor.block:
+            return None
+        if kind.is_flat or kind.is_matrix or tensor.values in SEGMENT_KINDS:
+            return None
+        if self.bounds.dtype.is_complex:
+            return None
+
+        def rows(size: sizes.Shape) -> Tensor:
+            return self.generate(rng, size, style, "contiguous", is_capped).values
+
+        is_plain = style == "ordinary" and not (tensor.values or self.bounds.also)
+        return fill_of(rng, shape, self.bounds if is_plain else None, rows)
 
     def _values(self, rng: Generator, shape: sizes.Shape, style: str, is_capped: bool) -> Tensor:
         tensor = self.tensor

@@ -13,14 +13,12 @@ def heat_of(finding: Finding, wrong: Tensor | None) -> Heat | None:
     if wrong is None or not wrong.dim() or not wrong.any():
         return None
     mask = wrong.numpy().reshape(-1, wrong.shape[-1])
-    cells, steps, spans = mask, [], []
-    for axis, most in enumerate(_MOST_CELLS):
-        # A power of two, so that cells line up with a kernel's blocks.
-        steps.append(1 << ((mask.shape[axis] - 1) // most).bit_length())
-        starts = np.arange(0, mask.shape[axis], steps[-1])
-        cells = np.add.reduceat(cells, starts, axis, dtype=np.int64)
-        hit = np.flatnonzero(mask.any(1 - axis))
-        spans.append((int(hit[0]), int(hit[-1])))
+    # Powers of two, so that cells line up with a kernel's blocks.
+    steps = [1 << ((size - 1) // most).bit_length() for size, most in zip(mask.shape, _MOST_CELLS)]
+    bands = [mask[row : row + steps[0]].sum(0) for row in range(0, len(mask), steps[0])]
+    cells = np.add.reduceat(np.stack(bands), np.arange(0, mask.shape[1], steps[1]), 1)
+    hits = [np.flatnonzero(mask.any(1 - axis)) for axis in range(2)]
+    spans = [(int(hit[0]), int(hit[-1])) for hit in hits]
     is_first_order = finding.is_about_gradient and not finding.subject.endswith(
         (".grad", ".tangent")
     )

@@ -32,6 +32,8 @@ from opfuzz._judge import kernels, proof, raised, severity
 from opfuzz._judge.heat import heat_of
 from opfuzz._judge.independence import independence_of
 from opfuzz._judge.known import expects_failures, known_reason
+from opfuzz._judge.large.cases import LargeCases, refusal
+from opfuzz._judge.large.plan import TooLittleMemory
 from opfuzz._judge.stages import Stages
 from opfuzz._oracle.fast_path import FastPath
 from opfuzz._spec.model import Spec
@@ -113,6 +115,9 @@ class Judge:
         self.checks = {name: made(self._runner, judging) for name, made in registry.CHECKS.items()}
         enabled = [check for check in self.checks.values() if check.is_on(spec)]
         self._stages = Stages(spec, self.device, enabled)
+        self._large = LargeCases(
+            run_as, self.device, judging.memory, self._independence.is_own, self.watch
+        )
         self._case: Case | None = None
         self.fast_path = FastPath()
         # By dtype, the reasons of the known failures seen so far.
@@ -149,6 +154,7 @@ class Judge:
                 raise
             else:
                 raise JudgeError(_OUR_BUG.format(describe(error))) from error
+        self._large.forget()
         if verdict.is_out_of_memory:
             # The exception held its tensors until the `except` block ended.
             devices.free_cache(self.device)
@@ -281,6 +287,10 @@ class Judge:
             return self._judge_call(case, pace)
         except TooSlow:
             return self._judge_grids(case, kernels.too_slow(case))
+        except TooLittleMemory as error:
+            return Verdict((), refusal(case, self.judging.memory, error), self._as_given(case))
+        finally:
+            self._runner.meanwhile = None
 
     def _judge_grids(self, case: Case, coverage: Coverage) -> Verdict:
         """Calls the op with no program run. What it allocates is zero, and so sizes nothing."""
@@ -294,6 +304,7 @@ class Judge:
         return Verdict((replace(finding, known=known),), Coverage(), self._as_given(outcome.case))
 
     def _judge_call(self, case: Case, pace: Pace) -> Verdict:
+        self._runner.meanwhile = self._large.prepare(case)
         for check in self._stages.checks:
             check.prepare(case)
         graph_calls = self._compiler and self._compiler.graph_calls
@@ -355,7 +366,8 @@ class Judge:
             trial.is_known_already = lambda f: known_reason(spec, case, device, f) in seen
         self._note_compiling(trial)
         calls = len(self._runner.launched)
-        self._stages.run(trial)
+        plan = self._large.plan_for(outcome)
+        (replace(self._stages, plan=plan) if plan else self._stages).run(trial)
         for further in self._runner.launched[calls:] if AccessesCheck.is_on(spec) else ():
             if not trial.reported:
                 report_strays(trial, further, AccessesCheck.name)

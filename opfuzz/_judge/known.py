@@ -46,7 +46,8 @@ def known_reason(
         if entry.cause and covered.any():
             if not isinstance(evidence, Compared):
                 continue
-            covered = covered & ~unexplained(evidence.comparison, entry.cause)
+            left = unexplained(evidence.comparison, entry.cause)
+            covered = covered & ~(evidence.part.spread(left) if evidence.part else left)
         if covered.all() if uncovered is None else not (uncovered := uncovered & ~covered).any():
             return entry.reason
     return None

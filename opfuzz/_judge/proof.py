@@ -2,6 +2,7 @@
 
 import cmath
 from collections.abc import Mapping
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -104,6 +105,12 @@ def _why_element_unproven(
     changed: Mapping[str, str],
 ) -> str | None:
     comparison, where = trial.compared.get(label), at(label, saved.index)
+    for each in trial.of_slices:
+        index = each.part.inner(saved.index) if each.part and each.label == label else None
+        if index is not None:
+            comparison, saved = each.comparison, replace(saved, index=index, count=1)
+            failed = replace(failed, elements=())
+            break
     is_exact = "searchsorted" in trial.spec.checks
     result = (
         comparison.got if comparison else trial.outcome.tensors.get(label) if is_exact else None

@@ -17,7 +17,9 @@ from opfuzz._execute.results import Unreadable
 from opfuzz._spec.model import Spec
 
 
-def report(trial: Trial, error: BaseException, device: torch.device) -> None:
+def report(
+    trial: Trial, error: BaseException, device: torch.device, is_large: bool = False
+) -> None:
     spec, phase = trial.spec, trial.outcome.phase
     raise_if_no_compiler(error)
     if trial.case.is_huge and "can't allocate memory" in str(error):
@@ -39,8 +41,8 @@ def report(trial: Trial, error: BaseException, device: torch.device) -> None:
         )
         raise NeedsGpu(str(problem))
     fault = devices.sticky_error(device)
-    if phase == "forward" and spec.reference and not spec.is_random:
-        # Inputs that the reference rejects too are the spec's mistake.
+    if phase == "forward" and spec.reference and not (spec.is_random or is_large):
+        # Inputs that the reference rejects too are the spec's mistake. On a large case, it has run.
         trial.run_reference(trial.reference.expression, trial.reference.values)
     if isinstance(error, Unreadable):
         trial.report(Finding("reference", error.label, error.kind, str(error)))

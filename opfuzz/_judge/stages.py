@@ -8,9 +8,13 @@ import torch
 from opfuzz._checks.common.base import Check, Stage
 from opfuzz._checks.common.forms import check_declared
 from opfuzz._checks.common.trial import Trial
+from opfuzz._checks.gradient import GradientCheck, higher
+from opfuzz._checks.reference import ReferenceCheck
 from opfuzz._core.findings import Kind
 from opfuzz._execute import device as devices
 from opfuzz._judge import raised
+from opfuzz._judge.large import run as large
+from opfuzz._judge.large.plan import Plan
 from opfuzz._spec.model import Spec
 
 _OWN_REFERENCE = (
@@ -25,11 +29,13 @@ class Stages:
     device: torch.device
     # Those that the spec turns on.
     checks: Sequence[Check]
+    # For a large case, how it is cut into slices.
+    plan: Plan | None = None
 
     def run(self, trial: Trial) -> None:
         is_spoiled = self._run(Stage.DRAWS, trial) | self._run(Stage.ACCESSES, trial)
         if error := trial.outcome.error:
-            raised.report(trial, error, self.device)
+            raised.report(trial, error, self.device, is_large=bool(self.plan))
         has_result = not error or (
             trial.outcome.phase == "backward" and not devices.sticky_error(self.device)
         )
@@ -64,8 +70,22 @@ class Stages:
         before = len(trial.reported)
         for check in self.checks:
             if check.stage == stage and not (stage == Stage.REPEATS and trial.has_wrong()):
-                check.run(trial)
+                if self.plan:
+                    self._run_in_slices(check, trial, self.plan)
+                else:
+                    check.run(trial)
         return len(trial.reported) > before
+
+    def _run_in_slices(self, check: Check, trial: Trial, plan: Plan) -> None:
+        before, earlier = len(trial.reported), check.judging.earlier_failure
+        if isinstance(check, ReferenceCheck):
+            large.check_values(trial, plan, earlier)
+        elif isinstance(check, GradientCheck) and trial.outcome.gradients:
+            large.check_gradients(trial, plan, earlier, check.runner)
+            if not trial.has_wrong(before):
+                higher.check(trial, check.runner, check.judging.compile)
+        else:
+            check.run(trial)
 
     def _warn_of_own_reference(self, trial: Trial) -> None:
         """A GPU kernel that checks no arguments may silently misread float64 CPU tensors."""

@@ -63,6 +63,11 @@ def run_perturbed(run: Run, index: int, unit: float) -> Sequence[Tensor]:
     return _observed(run, _Noisy(index, unit))
 
 
+def noisy(unit: float) -> Observer:
+    """Gives each input up to so much relative noise."""
+    return _Noisy(0, unit)
+
+
 def _observed(run: Run, observer: "_Changed") -> Sequence[Tensor]:
     """The results, or none if the change has pushed an input out of the reference's domain."""
     try:

@@ -85,6 +85,7 @@ def _result(result: Result) -> dict[str, Any]:
         "evidence": dict(+coverage.evidence),
         "caveats": sorted(coverage.caveats),
         "triton": dict(+coverage.triton),
+        "large": dict(+coverage.large),
         "elements": coverage.elements,
         "unjudged": coverage.unjudged,
         "excused": coverage.excuses,

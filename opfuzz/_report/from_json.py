@@ -76,6 +76,7 @@ def _coverage(fields: Fields) -> Coverage:
         notes=set(fields.each("notes", str)),
         evidence=_optional_counter(fields, "evidence"),
         triton=_optional_counter(fields, "triton"),
+        large=_optional_counter(fields, "large"),
         caveats=set(fields.optional_each("caveats", str)),
     )
     # The report has only totals, so the first check gets all of the elements.

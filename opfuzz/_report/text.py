@@ -45,6 +45,8 @@ def result_detail(result: Result) -> str:
         parts.append(_volume(coverage.draw_counts, is_clean=result.is_clean))
     elif result.status in PASSING and (evidence := _evidence(coverage.evidence)):
         parts.append(evidence)
+    if result.status in PASSING and coverage.large["elements"]:
+        parts.append(_large(coverage.large, result.cases + result.saved_cases))
     if result.status in PASSING:
         parts += sorted(coverage.caveats)
     if counts := [n for configs in coverage.configs.values() for n in configs.values()]:
@@ -75,6 +77,17 @@ def _evidence(counts: Counter[str]) -> str:
     }
     each = [f"{_rounded(count)} {nouns[count > 1]}" for nouns, count in kinds.items() if count]
     return f"{listed(each)} judged" if each else ""
+
+
+def _large(counts: Counter[str], cases: int) -> str:
+    elements, exact, compared = counts["elements"], counts["exact"], counts["compared"]
+    which = "" if counts["cases"] >= cases else f"of {plural(counts['cases'], 'large case')} "
+    rest = (
+        "the rest screened"
+        if compared >= elements
+        else f"{_share(elements - compared, elements)} only for NaN and infinity"
+    )
+    return f"{which}{_share(exact, elements) if exact else 'none'} exactly and {rest}"
 
 
 def allowed(counts: Counter[str]) -> str:

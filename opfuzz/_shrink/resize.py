@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from opfuzz._core.case import Case, Frozen, Operand, computable, is_inexact
+from opfuzz._core.fills import Fill
 from opfuzz._core.layouts import lay_out
 from opfuzz._generate.build import fit
 from opfuzz._generate.domain import Bounds, all_bounds, bounds_of
@@ -70,14 +71,18 @@ def resized(
         return None
     inputs = {name: new.get(name) for name in spec.inputs}
     for name, operand in case.tensors.items():
-        if not operand.values.numel() and 0 not in shapes[name]:
+        if not operand.elements and 0 not in shapes[name]:
             return None
         tensor = spec.tensors[name]
         if name in spec.sizing:
-            values = new[name].tensor()
+            values: Tensor | Fill = new[name].tensor()
         else:
             before = bounds_of(tensor, case.dtype, old)
-            values = _refitted(tensor, operand.values, shapes[name], before, bounds[name], start)
+            is_plain = before == bounds[name] and not tensor.values
+            fill = _resized_fill(operand, shapes[name]) if is_plain else None
+            values = fill or _refitted(
+                tensor, operand.values, shapes[name], before, bounds[name], start
+            )
         inputs[name] = lay_out(values, operand.layout, *tensor.support)
     by_shape = {operand.shape: shapes[name] for name, operand in case.tensors.items()}
     by_size = {old[n]: new[n] for n in new if type(new[n]) is int and new[n] != old[n]}
@@ -86,9 +91,10 @@ def resized(
         # Parameters and upstream gradients have no declared shape, so the new one is a guess.
         # A wrong guess is corrected when the op runs.
         shape = by_shape.get(operand.shape) or tuple(by_size.get(n, n) for n in operand.shape)
-        if min(shape, default=0) < 0 or math.prod(shape) > operand.values.numel():
+        if min(shape, default=0) < 0 or math.prod(shape) > operand.elements:
             return operand
-        return lay_out(_cut(operand.values, shape, start), operand.layout, *spec.support)
+        values = _resized_fill(operand, shape) or _cut(operand.values, shape, start)
+        return lay_out(values, operand.layout, *spec.support)
 
     return replace(
         _edit_other_calls(case, lambda call: resized(spec, call, wanted, start)),
@@ -97,6 +103,12 @@ def resized(
         parameters={name: follow(operand) for name, operand in case.parameters.items()},
         upstream={index: follow(operand) for index, operand in case.upstream.items()},
     )
+
+
+def _resized_fill(operand: Operand, shape: Shape) -> Fill | None:
+    """A tensor that stays large stays a fill, so that it can be saved."""
+    fill = operand.fill
+    return fill if not fill or shape == fill.shape else fill.resized(shape)
 
 
 def merged_free_dims(spec: Spec, case: Case, index: int) -> Case | None:

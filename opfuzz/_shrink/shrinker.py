@@ -57,6 +57,8 @@ class Shrinker:
             return False
         self._tried.add(key)
         failed = self.run(candidate) if in_domain(self.spec, candidate) else None
+        for operand in candidate.operands.values():
+            operand.release()
         if failed is None or not self._is_as_bad(failed[1]):
             return False
         self._tried.add(_key(failed[0]))
@@ -78,7 +80,9 @@ class Shrinker:
 def _key(case: Case) -> int:
     """The fingerprint covers only the inputs. This adds the rest of what shrinking changes."""
     operands = (*case.upstream.values(), *case.parameters.values())
-    contents = [(o.layout, as_bytes(o.values).numpy().tobytes()) for o in operands]
+    contents = [
+        (o.layout, o.fill.key if o.fill else as_bytes(o.values).numpy().tobytes()) for o in operands
+    ]
     calls = len(case.earlier), *map(_key, case.earlier + case.between)
     modes = case.upstream_plan, case.deterministic, repr(case.launch)
     return hash((case.fingerprint(), *contents, *modes, calls))

@@ -10,7 +10,7 @@ from opfuzz._generate.build import build_case, shapes_of
 from opfuzz._generate.draw import Chunk
 from opfuzz._generate.ordinary import ordinary_twin
 from opfuzz._generate.recipe import Recipe
-from opfuzz._shrink import structure
+from opfuzz._shrink import large, structure
 from opfuzz._shrink.shrinker import OutOfTime, Shrinker
 from opfuzz._shrink.values import simplify_values
 
@@ -20,7 +20,13 @@ def _drop_extremes(shrinker: Shrinker) -> None:
     shrinker.attempt(ordinary_twin(shrinker.spec, shrinker.best))
 
 
+def _simplify_values(shrinker: Shrinker) -> None:
+    (large.simplify_fills if large.is_large(shrinker) else simplify_values)(shrinker)
+
+
 _PASSES = (
+    large.cut_to_slice,
+    large.to_fills,
     structure.simplify_launch,
     _drop_extremes,
     structure.drop_other_calls,
@@ -29,7 +35,7 @@ _PASSES = (
     structure.cut_dims,
     structure.simplify_layouts,
     structure.simplify_scalars,
-    simplify_values,
+    _simplify_values,
 )
 _MAX_ROUNDS = 6
 _MAX_RECIPES = 60
@@ -57,6 +63,7 @@ def shrink_recipe(shrinker: Shrinker, chunk: Chunk, index: int, seconds: float) 
         return shrinker.attempt(replace(case, earlier=(), launch=shrinker.best.launch))
 
     with contextlib.suppress(OutOfTime):
+        large.cut_to_slice(shrinker)
         chunk.shrink(index, fails)
 
 

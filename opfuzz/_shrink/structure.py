@@ -145,7 +145,8 @@ def laid_out(
     """`support` stands in for the spec's own `layout` key."""
     for key in keys:
         own, align = support_of(spec, key)
-        operand = lay_out(case.operands[key].values, layout, support or own, align)
+        given = case.operands[key]
+        operand = lay_out(given.fill or given.values, layout, support or own, align)
         case = case.with_operand(key)(operand)
     return case
 

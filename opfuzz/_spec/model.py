@@ -85,6 +85,13 @@ class TensorSpec:
         found = [i for i, entry in enumerate(self.shape) if entry and entry.text == dim]
         return [i if i < start else i - len(self.shape) for i in found]
 
+    def axes_in(self, dim: str, shape: Sequence[int], size: int) -> list[int]:
+        """Where a tensor of this shape has the dim at this size. It may be one of `...`."""
+        axes = self.axes(dim)
+        if dim.startswith("...") and None in self.shape:
+            axes = [self.shape.index(None) + int(dim.removeprefix("..."))]
+        return [i % len(shape) for i in axes if -len(shape) <= i < len(shape) and shape[i] == size]
+
     @property
     def expressions(self) -> list[Expression]:
         """Those that decide its shape, and which values it may hold."""

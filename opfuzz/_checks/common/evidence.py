@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from opfuzz._core.slices import Slice
     from opfuzz._oracle.comparison import Comparison
 
 
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
 class Compared:
     label: str
     comparison: Comparison
+    # In a large case, the part of the result that was compared.
+    part: Slice | None = None
 
 
 @dataclass(frozen=True)

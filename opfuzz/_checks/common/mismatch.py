@@ -1,6 +1,7 @@
 """Counts what a comparison judged, and reports its wrong elements as a finding."""
 
 import functools
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from opfuzz._core.case import first_index, is_float8, is_inexact
 from opfuzz._core.findings import Finding, Kind, Severity
 from opfuzz._core.formats import format_of
 from opfuzz._core.preview import at, number
+from opfuzz._core.slices import Slice
 from opfuzz._oracle.comparison import Comparison
 from opfuzz._oracle.sums import finite_size
 from opfuzz._oracle.variants import explanations
@@ -35,8 +37,10 @@ def report_comparison(
     is_special = bool((special == wrong).all())
     excess = excess if is_special else excess.masked_fill(special, 0.0)
     index = first_index(excess == excess.max())
+    part = trial.slices.get(label) if trial.slices else None
+    place = at(label, part.outer(index) if part else index)
     message = (
-        f"{int(wrong.sum())} of {wrong.numel()} elements wrong. Worst: {at(label, index)} = "
+        f"{int(wrong.sum())} of {wrong.numel()} elements wrong. Worst: {place} = "
         f"{number(got[index].item(), comparison.dtype)}, "
         f"expected {_truth(truth[index], comparison)}"
     )
@@ -55,7 +59,28 @@ def report_comparison(
         elements=tuple(wrong.reshape(-1).nonzero().flatten()[:_MOST_ELEMENTS].tolist()),
         severity=Severity.IMPRECISE if _is_slight(trial, check, comparison) else Severity.WRONG,
     )
-    trial.report(finding, wrong, Compared(label, comparison))
+    if part:
+        finding, wrong = _in_whole(finding, part), part.spread(wrong)
+    trial.report(finding, wrong, Compared(label, comparison, part))
+
+
+def _in_whole(finding: Finding, part: Slice) -> Finding:
+    """For a finding on one slice of a large result."""
+    if part.sizes == part.shape:
+        return finding
+    note = (
+        f"That count is of a slice of shape {list(part.sizes)}, in a result of {list(part.shape)}."
+    )
+    # No smaller case will confirm a pattern, but so many elements do. A region may be the sample's.
+    sure = [
+        p for p in finding.patterns if p.startswith("Off by") and part.elements >= _MOST_ELEMENTS
+    ]
+    return replace(
+        finding,
+        notes=(note, *(f"There it is o{pattern[1:]}" for pattern in sure), *finding.notes),
+        patterns=(),
+        elements=tuple(map(part.outer_position, finding.elements)),
+    )
 
 
 def _count_evidence(trial: Trial, check: str, comparison: Comparison) -> None:

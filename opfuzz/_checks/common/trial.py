@@ -5,13 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 
+from opfuzz._checks.common.evidence import Compared
 from opfuzz._core.case import Case, Operand, computable, dtype_name, is_float8, torch_dtype, widen
 from opfuzz._core.coverage import Coverage
 from opfuzz._core.errors import SpecError, describe_with_line
 from opfuzz._core.findings import Finding, Kind
 from opfuzz._core.formats import Scalar
+from opfuzz._core.slices import Slice
 from opfuzz._execute.caller import is_callers_interrupt
 from opfuzz._execute.outcome import Outcome
 from opfuzz._oracle.comparison import Comparison
@@ -67,6 +70,10 @@ class Trial:
     # For a replay: each check and subject that got a verdict, and the comparisons by label.
     judged: set[tuple[str, str]] = field(default_factory=set)
     compared: dict[str, Comparison] = field(default_factory=dict)
+    # A large case has comparisons only of slices.
+    of_slices: list[Compared] = field(default_factory=list)
+    # If this is the trial of such a slice: by label, where each result lies in the whole one.
+    slices: dict[str, Slice] | None = None
 
     @property
     def is_quick(self) -> bool:
@@ -95,12 +102,7 @@ class Trial:
         reference.watches_casts = not (
             self.fast_path and self.code_path in self.fast_path.stays_float64
         )
-        for index, (label, output) in enumerate(self.outcome.outputs.items()):
-            if isinstance(output, Tensor) and is_float8(output.dtype):
-                # A dtype that the spec does not name must come from the reference's own cast.
-                named = self.spec.output(index).dtype, self.case.dtype
-                if dtype_name(output.dtype) in named or label in self.outcome.in_place:
-                    reference.float8_outputs[index] = output.dtype
+        reference.float8_outputs = float8_outputs(self.spec, self.outcome)
         return reference
 
     @functools.cached_property
@@ -111,7 +113,7 @@ class Trial:
 
     @functools.cached_property
     def precision(self) -> Precision:
-        dtypes = [operand.values.dtype for operand in self.case.tensors.values()]
+        dtypes = [operand.dtype for operand in self.case.tensors.values()]
         dtypes.append(torch_dtype(self.case.dtype))
         dtypes += [torch_dtype(output.dtype) for output in self.spec.outputs if output.dtype]
         precision = _precision_of(tuple(dtypes), self.strict, self.spec.accuracy)
@@ -128,7 +130,8 @@ class Trial:
         return any(entry.finding.is_wrong for entry in self.reported[since:])
 
     def has_unseen_cast(self) -> bool:
-        is_compared = any(
+        # Slices are judged with every cast watched.
+        is_compared = not self.of_slices and any(
             finding.kind in (Kind.VALUES, Kind.NONFINITE) for finding in self.findings
         )
         tape = is_compared and not self.reference.watches_casts and self.reference.tape
@@ -198,6 +201,18 @@ class Trial:
                 f"it {problem} Add 'reference:' with a plain PyTorch version."
             )
         return expression.place.error(f"the reference `{expression.text}` {problem}")
+
+
+def float8_outputs(spec: Spec, outcome: Outcome) -> dict[int, torch.dtype]:
+    """By position, the outputs to whose dtype the reference's are rounded."""
+    found = {}
+    for index, (label, output) in enumerate(outcome.outputs.items()):
+        if isinstance(output, Tensor) and is_float8(output.dtype):
+            # A dtype that the spec does not name must come from the reference's own cast.
+            named = spec.output(index).dtype, outcome.case.dtype
+            if dtype_name(output.dtype) in named or label in outcome.in_place:
+                found[index] = output.dtype
+    return found
 
 
 def _as_flag(value: Scalar) -> Scalar:

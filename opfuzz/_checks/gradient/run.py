@@ -234,7 +234,8 @@ def _explained(trial: Trial, runner: Runner, finding: Finding) -> Finding:
         hint = f"If none is meant to, {remedy}."
         message = f"No gradient reaches {finding.subject}. {hint}"
         return replace(finding, kind=Kind.MISSING, message=message, notes=())
-    if not gradient.any():
+    if not gradient.any() or trial.slices:
+        # The op may not take the shapes of a slice.
         return finding
     case = trial.case
     upstream = {

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from opfuzz._core.case import Case
 from opfuzz._core.errors import CaseError, DeviceFullError, OpfuzzError, Unsupported
+from opfuzz._core.fills import LEAST_ELEMENTS
 from opfuzz._core.findings import Finding, failing_and_allowed
 from opfuzz._core.preview import preview
 from opfuzz._core.results import Failure, Replayed
@@ -137,8 +138,9 @@ def _not_failing(
 
 def _attempts(sandbox: Sandbox, job: Replay, case: Case) -> list[Answer]:
     answers: list[Answer] = []
-    # Fewer on a GPU, where each new process takes seconds to start the driver.
-    least = _ATTEMPTS_ON_CPU if sandbox.environment["device"] == "cpu" else _ATTEMPTS
+    # Fewer on a GPU, where each new process takes seconds to start the driver, or if it is large.
+    is_quick = sandbox.environment["device"] == "cpu" and case.elements < LEAST_ELEMENTS
+    least = _ATTEMPTS_ON_CPU if is_quick else _ATTEMPTS
     needed = fixed.attempts_needed(job.record)
     wanted = min(max(least, needed), _MOST_ATTEMPTS) if job.thorough else 1
     while len(answers) < wanted:

@@ -11,11 +11,13 @@ from opfuzz._core.findings import Finding, Kind
 from opfuzz._core.results import Failure
 from opfuzz._core.version import VERSION
 from opfuzz._corpus import store
-from opfuzz._corpus.record import NO_FOLDER, Record
+from opfuzz._corpus.record import NO_FOLDER, TENSOR_FILE, Record
 from opfuzz._engine.jobs.minimizer import Minimizer
 from opfuzz._engine.messages import SameCause, Shrink
 from opfuzz._engine.sandbox.host import Stopped
 from opfuzz._engine.sandbox.sandbox import Sandbox
+
+_MOST_BYTES = 8 * 2**20
 
 
 def run(sandbox: Sandbox, job: Shrink) -> Failure | SameCause:
@@ -85,7 +87,11 @@ def _saved(sandbox: Sandbox, job: Shrink, failure: Failure, case: Case) -> Failu
         environment=(sandbox.environment or job.environment) | {"opfuzz": VERSION},
     )
     try:
-        return replace(failure, case=store.save(settings.corpus, record, case))
+        folder = store.save(settings.corpus, record, case)
+        if (size := (folder / TENSOR_FILE).stat().st_size) > _MOST_BYTES:
+            remark = f"The saved case takes {size / 2**20:.0f} MiB, which is large for git."
+            failure = replace(failure, remarks=(*failure.remarks, remark))
+        return replace(failure, case=folder)
     except OSError as error:
         why = f"Not saved: {settings.corpus} cannot be written ({error.strerror})."
         return replace(failure, remarks=(*failure.remarks, why))

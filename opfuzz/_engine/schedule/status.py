@@ -1,6 +1,6 @@
 """The status of one spec in one dtype."""
 
-from opfuzz._core.coverage import trials_to_rule_out
+from opfuzz._core.coverage import NO_MEMORY, trials_to_rule_out
 from opfuzz._core.results import NOT_IN_SHARD, Result
 from opfuzz._engine.messages import Problem
 from opfuzz._engine.schedule.budget import Budget
@@ -29,6 +29,10 @@ def status_of(
         return "inconclusive", "no check applied to any case."
     if 2 * coverage.triton["cases_given_up"] >= result.cases:
         return "inconclusive", "at least half of the cases were too large for Triton's interpreter."
+    if 2 * coverage.excused[NO_MEMORY] > coverage.elements:
+        return "inconclusive", "most of its elements are in cases that need a higher --memory."
+    if 2 * coverage.large["doubtful"] >= result.cases:
+        return "inconclusive", "it has errors that only a higher --memory can tell from rounding."
     if coverage.mostly_unjudged:
         return "inconclusive", "most elements were left unjudged."
     if coverage.why_vacuous:

@@ -1,0 +1,519 @@
+"""The reference and gradient checks of a large case.
+
+Every element is screened. The whole rule then judges a sample of slices, and the worst suspects.
+Suspects that it does not get to are unjudged.
+"""
+
+import contextlib
+import functools
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from opfuzz._checks.common.evidence import Compared
+from opfuzz._checks.common.forms import check_form
+from opfuzz._checks.common.mismatch import report_comparison
+from opfuzz._checks.common.trial import Reported, Trial
+from opfuzz._checks.gradient import missing
+from opfuzz._core.case import is_inexact, widen
+from opfuzz._core.errors import SpecError
+from opfuzz._core.findings import Finding, Identity
+from opfuzz._core.slices import Slice, unravelled
+from opfuzz._execute.call import Runner
+from opfuzz._judge.large import exact
+from opfuzz._judge.large.axes import agree, cut_inputs
+from opfuzz._judge.large.meter import LEAN, TooLarge, measured
+from opfuzz._judge.large.plan import LIMITS, PLAIN_BYTES, RULE_BYTES, Cut, Plan
+from opfuzz._judge.large.screen import Screen, Traits
+from opfuzz._judge.saved_message import wrong_element
+from opfuzz._oracle.comparison import Comparison
+from opfuzz._oracle.perturbation import noisy
+from opfuzz._oracle.sums import finite_size
+
+_ROUNDS = 4
+# Scores from which one slice is judged first, and from which an error needs no probes.
+_FAR_OFF, _GROSS, _GROSS_IN_HALF = 16, 256, 16
+_NOT_PROBED = (
+    "Some errors in a large case may be more than rounding, but probing them needs more than "
+    "--memory allows. They are unjudged."
+)
+
+
+class NotSeparable(Exception):
+    """A cut of the real case has other results than the whole, though its miniature did not."""
+
+
+@dataclass(eq=False)
+class _Result:
+    subject: str
+    label: str
+    screen: Screen
+    # Where each of the plan's axes is in it. None for an axis whose indices all share it.
+    positions: Sequence[int | None]
+    part: Callable[[Cut], Slice]
+    # The elements that were judged exactly in a further call, and the excuses of all slices.
+    further: int = 0
+    excuses: Counter[str] = field(default_factory=Counter)
+
+    def is_whole_in(self, cut: Cut) -> bool:
+        """Whether no index outside the cut adds to its part of the cut."""
+        return all(own is None or at is not None for own, at in zip(cut, self.positions))
+
+
+class _Sliced:
+    """What judging the values and judging the gradients have in common."""
+
+    check: str
+
+    def __init__(self, trial: Trial, plan: Plan, earlier: Finding | None) -> None:
+        self.trial, self.plan, self._earlier = trial, plan, earlier
+        self.results: list[_Result] = []
+        self.expression = trial.spec.reference or trial.spec.op
+        self._found: dict[Identity, Reported] = {}
+        self._is_doubtful = False
+
+    def judge(self, cut: Cut, results: Sequence[_Result]) -> None:
+        """Judges the cut exactly."""
+        raise NotImplementedError
+
+    def moved(self, unit: float) -> Sequence[Tensor] | None:
+        """The truths, for inputs with so much relative noise."""
+        raise NotImplementedError
+
+    def narrow(self, result: _Result, cut: Cut) -> None:
+        """Tries cheaper ways to judge a suspect whose smallest cut is this large one."""
+
+    @property
+    def has_failed(self) -> bool:
+        return any(entry.finding.is_wrong for entry in self._found.values())
+
+    def run(self, first: Cut | None = None) -> None:
+        if first is not None:
+            self.judge(first, self.results)
+        self._judge_saved_element()
+        worst = max(self.results, key=lambda result: result.screen.worst()[1])
+        index, score = worst.screen.worst()
+        if score > _FAR_OFF and not self.has_failed:
+            single = self._around(worst, index, LIMITS.sample / 8)
+            if self._cost(single) <= LIMITS.exact:
+                self.judge(single, [r for r in self.results if r.is_whole_in(single)])
+        if not self.has_failed and (sample := self.plan.sample(self._worst_indices())) is not None:
+            self.judge(sample, self.results)
+        if not self.has_failed and any(result.screen.suspects for result in self.results):
+            self._clear_ill_conditioned()
+            for result in self.results:
+                self._judge_suspects(result)
+        self._report()
+
+    def _judge_saved_element(self) -> None:
+        """A replay must judge the element that had failed, whatever the sample is now."""
+        for result in self.results if self._earlier else ():
+            saved = self._earlier and wrong_element(self._earlier.message, result.label)
+            shape = result.screen.got.shape
+            if (
+                saved
+                and len(saved.index) == len(shape)
+                and all(map(int.__lt__, saved.index, shape))
+            ):
+                cut = self._around(result, saved.index, 1)
+                is_seen = any(
+                    e.label == result.label and e.part and e.part.inner(saved.index) is not None
+                    for e in self.trial.of_slices
+                )
+                if not is_seen and self.fits(cut):
+                    self.judge(cut, [result])
+
+    def _worst_indices(self) -> list[list[int]]:
+        """For each axis, those of each result's worst element, even if that is no suspect."""
+        scored = [(result, *result.screen.worst()) for result in self.results]
+        scored = sorted((each for each in scored if each[2] > 0), key=lambda each: -each[2])
+        return [
+            [index[at] for result, index, _ in scored if (at := result.positions[i]) is not None]
+            for i in range(len(self.plan.axes))
+        ]
+
+    def _around(self, result: _Result, index: Sequence[int], most: float) -> Cut:
+        """A cut in which the result is whole, with this element and then the worst others."""
+        plan, positions = self.plan, result.positions
+        sizes = plan.counts(plan.whole)
+        least = [size if at is None else 1 for size, at in zip(sizes, positions)]
+        counts = plan.fitted(most, sizes, least) if most > 1 else least
+        cut = list[Sequence[int] | None]()
+        for at, count in zip(positions, counts):
+            others = result.screen.worst_along(at, count) if at is not None and count > 1 else []
+            cut.append(
+                None if at is None else sorted([*dict.fromkeys([index[at], *others])][:count])
+            )
+        return tuple(cut)
+
+    def _cost(self, cut: Cut) -> int:
+        return self.plan.cost(self.plan.counts(cut))
+
+    def fits(self, cut: Cut) -> bool:
+        return self._cost(cut) * RULE_BYTES <= self.plan.memory
+
+    def _clear_ill_conditioned(self) -> None:
+        precision = self.trial.precision
+        unit = max(precision.half.unit / 4 if precision.half else 0, precision.operands / 2)
+        if self.results[0].screen.truth is None:
+            return
+        with contextlib.suppress(SpecError):
+            # Noise may have left the reference's domain.
+            unit = max(unit, precision.work.unit, 2.0**-50)
+            truths = self.trial.run_reference(self.expression, lambda: self.moved(unit))
+            for result, moved in zip(self.results, truths or ()):
+                if result.screen.suspects and moved.shape == result.screen.got.shape:
+                    result.screen.score(precision, moved)
+
+    def _judge_suspects(self, result: _Result) -> None:
+        for _ in range(_ROUNDS):
+            index, score = result.screen.worst()
+            if score <= 1 or self.has_failed:
+                return
+            cut = self._around(result, index, LIMITS.sample)
+            if self._cost(cut) > LIMITS.exact:
+                self._judge_large_cut(result, index, score, cut)
+                return
+            self.judge(cut, [result])
+            result.screen.demote_nonfinite()
+
+    def _judge_large_cut(
+        self, result: _Result, index: Sequence[int], score: float, cut: Cut
+    ) -> None:
+        self.narrow(result, cut)
+        is_half = result.screen.got.itemsize <= 2
+        is_gross = (_GROSS_IN_HALF if is_half else _GROSS) < score < math.inf
+        if not self.has_failed and is_gross and self._may_skip_probes(result):
+            self._report_gross(result, index, (_GROSS_IN_HALF if is_half else _GROSS) / 2)
+        if self.has_failed:
+            return
+        if self.fits(cut):
+            self.judge(cut, [result])
+        else:
+            self._is_doubtful = True
+
+    def _may_skip_probes(self, result: _Result) -> bool:
+        """Only a jump, or inputs that are not ordinary, could excuse a gross error."""
+        floats = [o.values for o in self.trial.case.tensors.values() if is_inexact(o)]
+        return not result.screen.traits.jumps and all(map(_is_ordinary, floats))
+
+    def _report_gross(self, result: _Result, index: Sequence[int], factor: float) -> None:
+        """Compares the elements next to this one, with so many times the screen's tolerance."""
+        screen, shape = result.screen, tuple(result.screen.got.shape)
+        assert screen.truth is not None
+        near = [range(i - i % 4096, min(i - i % 4096 + 4096, n)) for i, n in zip(index, shape)]
+        part = Slice(shape, (*(range(i, i + 1) for i in index[:-1]), *near[-1:]))
+        comparison = Comparison(
+            part.take(screen.got), part.take(screen.truth), self.trial.precision
+        )
+        scores = screen.score_at(part).double()
+        comparison.allow((comparison.error / scores * factor).nan_to_num(math.inf, math.inf).abs())
+        comparison.accept(~scores.isfinite())
+        ones = tuple(range(1) for _ in self.plan.axes)
+        own = exact.trial_of(self.trial, self.plan, ones, self.trial.outcome)
+        own.slices, own.explains = {result.label: part}, False
+        report_comparison(own, self.check, result.subject, comparison, result.label)
+        self.take(own, None, [])
+
+    def take(self, part: Trial, cut: Cut | None, results: Sequence[_Result]) -> None:
+        """Keeps what the trial of a cut found. `results` are those that it judged as they are."""
+        trial = self.trial
+        for result in self.results:
+            if not (comparison := part.compared.get(result.label)):
+                continue
+            assert part.slices
+            where = part.slices[result.label]
+            trial.of_slices.append(Compared(result.label, comparison, where))
+            result.excuses += comparison.excuses
+            if result in results:
+                result.screen.mark_exact(where)
+            elif cut is not None:
+                result.further += where.elements
+        for entry in part.reported:
+            finding = entry.finding
+            if cut is not None and finding.elements:
+                finding = replace(finding, slices=self._operand_slices(finding))
+            kept = self._found.get(finding.identity)
+            is_repeat = self.check == "reference" and not finding.is_mismatch
+            if not is_repeat and (not kept or finding.rank < kept.finding.rank):
+                self._found[finding.identity] = replace(entry, finding=finding)
+        trial.judged |= part.judged
+        trial.overflowed |= part.overflowed
+        trial.precision = part.precision
+        trial.coverage.notes |= part.coverage.notes
+        trial.coverage.not_run |= part.coverage.not_run
+        for name in part.coverage.checks.keys() - {self.check}:
+            trial.count(name, 0)
+
+    def _operand_slices(self, finding: Finding) -> dict[str | int, Slice]:
+        """The parts of the inputs and upstream gradients that the worst element comes from."""
+        result = next(result for result in self.results if result.subject == finding.subject)
+        worst = wrong_element(finding.message, result.label)
+        index = worst.index if worst else unravelled(finding.elements[0], result.screen.got.shape)
+        cut = tuple(None if at is None else (index[at],) for at in result.positions)
+        inputs = {name: self.plan.of_input(name, cut) for name in self.trial.case.tensors}
+        upstream = {i: self.plan.of_output(i, cut) for i in self.trial.case.upstream}
+        return dict([*inputs.items(), *upstream.items()])
+
+    def _report(self) -> None:
+        trial, large = self.trial, self.trial.coverage.large
+        trial.reported += self._found.values()
+        for result in self.results:
+            screen, elements = result.screen, result.screen.got.numel()
+            excuses = result.excuses + Counter({"not probed": screen.suspects * (not self._found)})
+            if screen.truth is None and not screen.exact + result.further:
+                excuses = Counter({"not probed": elements})
+            trial.count(self.check, elements, min(excuses.total(), elements))
+            trial.coverage.excused.update(excuses)
+            exact = min(screen.exact + result.further, elements)
+            large.update(elements=elements, exact=exact)
+            large.update(compared=exact if screen.truth is None else elements)
+            compared = exact if screen.truth is None else screen.informative
+            key = "gradients" if self.check == "gradient" else trial.evidence_key
+            trial.coverage.evidence[key] += max(compared - excuses.total(), 0)
+        if self._is_doubtful and not self._found:
+            large["doubtful"] = 1
+            trial.coverage.notes.add(_NOT_PROBED)
+
+
+class _Values(_Sliced):
+    check = "reference"
+
+    def judge(self, cut: Cut, results: Sequence[_Result]) -> None:
+        try:
+            part = exact.values(self.trial, self.plan, cut)
+        except SpecError:
+            if not self.plan.axes:
+                raise
+            raise NotSeparable from None
+        is_new_failure = any(f.is_mismatch for f in part.findings) and not self._found
+        truths = [result.screen.truth for result in self.results]
+        self._verify(part, cut, truths)
+        if is_new_failure and self.plan.axes and not self.plan.ran_whole:
+            self._verify_on_more(part, cut)
+        self.take(part, cut, self.results)
+
+    def _verify(self, part: Trial, cut: Cut, truths: Sequence[Tensor | None]) -> None:
+        for result, truth in zip(self.results, truths) if self.plan.axes else ():
+            comparison, share = (
+                part.compared.get(result.label),
+                2.0**-10 * result.screen.traits.jumps,
+            )
+            if not comparison or (
+                truth is not None
+                and not agree(result.part(cut).take(truth), comparison.truth, share)
+            ):
+                raise NotSeparable
+
+    def _verify_on_more(self, part: Trial, cut: Cut) -> None:
+        """Before a slice fails, the reference must give its truth on the whole case too."""
+        if (
+            self._cost(self.plan.whole) * PLAIN_BYTES <= self.plan.memory / 2
+            and self.plan.is_compared
+        ):
+            whole = self.plan.reference(self.plan.whole)
+            self._verify(
+                part, cut, self.trial.run_reference(self.expression, lambda: whole.values(LEAN))
+            )
+
+    def moved(self, unit: float) -> Sequence[Tensor] | None:
+        return self.plan.values(LIMITS.backward, lambda: noisy(unit))
+
+
+class _Gradients(_Sliced):
+    check = "gradient"
+
+    def __init__(self, trial: Trial, plan: Plan, earlier: Finding | None, runner: Runner) -> None:
+        super().__init__(trial, plan, earlier)
+        self._runner, self._names = runner, list(trial.outcome.gradients or ())
+        # Outside it, the upstream gradients are 0.
+        self.support = exact.support_of(plan, trial.case)
+
+    def judge(self, cut: Cut, results: Sequence[_Result]) -> None:
+        given = self.trial.outcome.gradients or {}
+        whole = [result for result in results if cut is self.support or result.is_whole_in(cut)]
+        if whole:
+            own = {result.subject: given[result.subject] for result in whole}
+            self.take(exact.gradients(self.trial, self.plan, cut, self._runner, own), cut, whole)
+        if (
+            (shared := [r for r in results if r not in whole])
+            and not self._found
+            and not self.support
+        ):
+            self._judge_further_call(cut, shared)
+
+    def _judge_further_call(self, cut: Cut, results: Sequence[_Result]) -> None:
+        trial = self.trial
+        outcome = self._runner.run(
+            exact.with_upstream_only_in(self.plan, trial.case, cut, trial.spec.support)
+        )
+        given = {r.subject: (outcome.gradients or {}).get(r.subject) for r in results}
+        # An infinity outside the cut, times its upstream gradient of 0, is no fault.
+        given = {n: g for n, g in given.items() if g is None or g.isfinite().all()}
+        if outcome.gradients is None or not given:
+            return
+        self.take(exact.gradients(trial, self.plan, cut, self._runner, given), cut, [])
+        if self.has_failed:
+            # That is the case which fails, and it is the simpler one.
+            trial.outcome = outcome
+        else:
+            self._found.clear()
+
+    def moved(self, unit: float) -> Sequence[Tensor] | None:
+        upstream = self.trial.case.upstream
+        return self.plan.gradients(self._names, upstream, self.plan.whole, lambda: noisy(unit))
+
+    def narrow(self, result: _Result, cut: Cut) -> None:
+        """A gradient is a sum over the outputs, so this halves those while it stays suspect."""
+        plan = self.plan
+        spans = [range(axis.size) for axis in plan.axes]
+        shared = [i for i, at in enumerate(result.positions) if at is None]
+
+        def narrowed() -> Cut:
+            return tuple(spans[i] if i in shared else own for i, own in enumerate(cut))
+
+        while shared and result.screen.truth is not None and not self.support:
+            if self._cost(narrowed()) <= LIMITS.exact:
+                self._judge_further_call(narrowed(), [result])
+                return
+            span = spans[i := max(shared, key=lambda i: len(spans[i]))]
+            for half in (span[len(span) // 2 :], span[: len(span) // 2]) if len(span) > 1 else ():
+                spans[i] = half
+                if self._is_suspect(result, tuple(spans)):
+                    break
+            else:
+                return
+
+    def _is_suspect(self, result: _Result, cut: Cut) -> bool:
+        trial, name = self.trial, result.subject
+        case = exact.with_upstream_only_in(self.plan, trial.case, cut, trial.spec.support)
+        got = (self._runner.run(case).gradients or {}).get(name)
+        truths = trial.run_reference(
+            self.expression, lambda: self.plan.gradients([name], trial.case.upstream, cut)
+        )
+        if got is None or not truths:
+            return False
+        return Screen(got, truths[0], trial.precision, result.screen.traits).suspects > 0
+
+
+def check_values(trial: Trial, plan: Plan, earlier: Finding | None) -> None:
+    before = len(trial.reported)
+    try:
+        _check_values(trial, plan, earlier)
+    except NotSeparable:
+        assert plan.axes
+        del trial.reported[before:], trial.of_slices[:]
+        trial.run_reference(trial.spec.reference or trial.spec.op, plan.join)
+        _check_values(trial, plan, earlier)
+
+
+def _check_values(trial: Trial, plan: Plan, earlier: Finding | None) -> None:
+    """Raises NotSeparable."""
+    sliced, truths = _Values(trial, plan, earlier), plan.take_prepared()
+    if truths is None and plan.is_compared:
+        for operand in trial.case.upstream.values():
+            operand.release()
+        try:
+            truths = trial.run_reference(sliced.expression, lambda: plan.values(LIMITS.forward))
+        except SpecError:
+            if not plan.axes:
+                raise
+            raise NotSeparable from None
+    is_whole = truths is not None and plan.ran_whole
+    if plan.axes and truths and [t.shape for t in truths] != [form.shape for form in plan.forms]:
+        raise NotSeparable
+    if not check_form(trial, "reference", plan.forms):
+        if (
+            plan.axes
+            and not is_whole
+            and plan.cost(plan.counts(plan.whole)) * PLAIN_BYTES < plan.memory / 2
+        ):
+            # The shapes were only foreseen.
+            raise NotSeparable
+        return
+    traits = _traits(plan, is_backward=False)
+    for index, (label, output) in enumerate(trial.outcome.outputs.items()):
+        screen = Screen(output, truths[index] if truths else None, trial.precision, traits)
+        positions = [axis.outputs[index] for axis in plan.axes]
+        part = functools.partial(plan.of_output, index)
+        sliced.results.append(_Result(label, label, screen, positions, part))
+    sliced.run()
+    trial.coverage.large["cases"] = 1
+    if not sliced.has_failed:
+        _keep_changed_slots(trial, sliced.results)
+        return
+    # Explaining the failure calls the op again, which needs this memory.
+    trial.outcome.gradients = trial.outcome.gradients and dict.fromkeys(trial.outcome.gradients)
+    for operand in trial.case.tensors.values():
+        operand.release()
+
+
+def _keep_changed_slots(trial: Trial, results: Sequence[_Result]) -> None:
+    """Hands the check of other slots an output in which the op changed what the reference keeps."""
+    for result in results:
+        name, got, truth = (
+            trial.outcome.in_place.get(result.label),
+            result.screen.got,
+            result.screen.truth,
+        )
+        if name and truth is not None and trial.case.tensors[name].shape == got.shape:
+            before = widen(trial.case.tensors[name].values)
+            if ((widen(truth) == before) & (widen(got) != before)).any():
+                trial.compared[result.label] = Comparison(got, truth, trial.precision)
+
+
+def check_gradients(trial: Trial, plan: Plan, earlier: Finding | None, runner: Runner) -> None:
+    sliced, given = _Gradients(trial, plan, earlier, runner), trial.outcome.gradients or {}
+    truths = None
+    with contextlib.suppress(SpecError):
+        # Only the reference's backward may fail. Slices are then judged by finite differences.
+        if plan.is_compared:
+            truths = trial.run_reference(
+                sliced.expression,
+                lambda: plan.gradients(list(given), trial.case.upstream, plan.whole),
+            )
+    traits = _traits(plan, is_backward=True)
+    for index, (name, gradient) in enumerate(given.items()):
+        got = torch.zeros_like(trial.case.tensors[name].values) if gradient is None else gradient
+        positions = [axis.inputs.get(name) for axis in plan.axes]
+        own = (
+            replace(traits, reduces=True)
+            if got.numel() < max(f.numel() for f in plan.forms)
+            else traits
+        )
+        screen = Screen(got, truths[index] if truths else None, trial.precision, own)
+        part = functools.partial(plan.of_input, name)
+        sliced.results.append(_Result(name, f"{name}.grad", screen, positions, part))
+    support = sliced.support
+    sliced.run(support if support and sliced.fits(support) else None)
+    if ("gradient", "out") not in trial.judged:
+        # No slice was judged, which would have done this.
+        missing.check_detached(trial)
+
+
+def _traits(plan: Plan, is_backward: bool) -> Traits:
+    terms = max(max(operand.shape, default=1) for operand in plan.case.tensors.values())
+    least = cut_inputs(plan.miniature, plan.axes, [range(1)] * len(plan.axes))
+    try:
+        measured(plan.reference_of(least), 2**20)
+    except (Exception, TooLarge):
+        return Traits(terms=terms)
+    if not (tape := plan.reference_of(least).tape):
+        return Traits(terms=terms)
+    jumps = tape.has_jumps or tape.has_gaps or (is_backward and tape.has_kinks)
+    return Traits(tape.rounds or is_backward or tape.has_gaps, tape.reduces, jumps, terms)
+
+
+def _is_ordinary(values: Tensor) -> bool:
+    """Whether they are spread about 0, with a size that no format finds hard."""
+    first = widen(values.reshape(-1)[: 2**16])
+    if values.is_complex() or len(first) < 2:
+        return len(first) < 2 and bool(((finite_size(first) > 2**-10) & (first.abs() < 64)).all())
+    low, high = map(float, torch.aminmax(values if values.itemsize > 1 else values.float()))
+    return (
+        low > -64 and high < 64 and float(first.std()) > max(2**-10, abs(float(first.mean())) / 4)
+    )

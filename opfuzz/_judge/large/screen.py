@@ -1,0 +1,140 @@
+"""Compares every element with the truth cheaply, to find those that need the whole rule.
+
+An element is cleared if its error is a few roundings of the values in its row. It is never failed
+here. One that is not cleared is a suspect.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from opfuzz._core.case import is_inexact, widen
+from opfuzz._core.slices import Slice, unravelled
+from opfuzz._oracle.comparison import distance
+from opfuzz._oracle.precision import Precision, own_rounding
+from opfuzz._oracle.probe import MARGIN
+
+# So many elements at a time stay in the cache.
+_CHUNK = 2**15
+_FEW_IN_HALF, _FEW = 4, 16
+# Scores are bfloat16, whose bits sort as the values do.
+_ONE, _INFINITY, _EXACT = 0x3F80, 0x7F80, -1
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What the reference does, as its tape shows on a miniature."""
+
+    rounds: bool = True
+    reduces: bool = True
+    jumps: bool = True
+    # The most terms that a sum is likely to have.
+    terms: int = 1
+
+
+class Screen:
+    """The scores of one result: each element's error, as a multiple of what clears it."""
+
+    def __init__(
+        self, got: Tensor, truth: Tensor | None, precision: Precision, traits: Traits
+    ) -> None:
+        """With no truth, only a NaN or an infinity is suspect."""
+        self.got, self.truth, self.traits = got, truth, traits
+        self._scores = torch.zeros(got.shape, dtype=torch.bfloat16)
+        # The elements that were compared with a finite truth.
+        self.informative = 0
+        self.score(precision)
+
+    def score(self, precision: Precision, moved: Tensor | None = None) -> None:
+        """`moved` is the truth for slightly other inputs, which shows where errors grow."""
+        self.informative = 0
+        for part in _chunks(self.got.shape):
+            got, scores = widen(_rows(self.got)[part]), _rows(self._scores)[part]
+            if self.truth is None:
+                scores.masked_fill_(~got.isfinite(), math.inf)
+                continue
+            truth = widen(_rows(self.truth)[part])
+            if not (is_inexact(got) and is_inexact(truth)):
+                new, finite = torch.where(got != truth, math.inf, 0.0), truth.numel()
+            else:
+                size = truth.abs()
+                is_finite = math.isfinite(size.sum())
+                finite = truth.numel() if is_finite else int(size.isfinite().sum())
+                size = size if is_finite else size.nan_to_num_(0.0, 0.0)
+                move = None if moved is None else distance(_rows(moved)[part], truth)
+                error = distance(got, truth, own_rounding(self.got.dtype).max)
+                new = error.div_(self.tolerance(size, precision, move))
+            self.informative += finite
+            scores.copy_(new if moved is None else new.where(scores >= 0, scores))
+
+    def tolerance(self, size: Tensor, precision: Precision, move: Tensor | None = None) -> Tensor:
+        """For rows with these absolute values."""
+        dtype, traits = self.got.dtype, self.traits
+        own = own_rounding(dtype)
+        few = (
+            _FEW_IN_HALF if own.bits <= 16 else _FEW + 2 * math.sqrt(traits.terms) * traits.reduces
+        )
+        relative = traits.rounds * max(few * own.unit, _FEW_IN_HALF * precision.operands)
+        typical = size.mean(-1, keepdim=True).nan_to_num_(0.0, 0.0)
+        typical = typical if traits.reduces else typical.clamp_(max=1)
+        floor = typical * relative + (precision.floor(dtype) + precision.accuracy.absolute)
+        tolerance = torch.add(floor, size, alpha=relative + precision.relative(dtype))
+        if move is None or not traits.rounds:
+            return tolerance
+        move = move.nan_to_num_(0.0, 0.0)
+        if not traits.jumps:
+            # One element may barely move by chance. But a jump says nothing about its neighbours.
+            move = move + move.mean(-1, keepdim=True) * traits.reduces
+        return tolerance.add_(move, alpha=MARGIN)
+
+    @property
+    def _bits(self) -> NDArray[np.int16]:
+        return self._scores.view(torch.int16).numpy()
+
+    @property
+    def suspects(self) -> int:
+        return int(np.count_nonzero(self._bits > _ONE))
+
+    @property
+    def exact(self) -> int:
+        return int(np.count_nonzero(self._bits < 0))
+
+    def worst(self) -> tuple[tuple[int, ...], float]:
+        if not self.got.numel():
+            return (), 0.0
+        index = unravelled(int(self._bits.argmax()), self.got.shape)
+        return index, float(self._scores[index])
+
+    def worst_along(self, axis: int, count: int) -> list[int]:
+        """The indices of this axis that hold the worst suspects."""
+        highest = self._bits.max(tuple(i for i in range(self.got.dim()) if i != axis))
+        order = np.argsort(-highest, kind="stable")[:count]
+        return [int(index) for index in order if highest[index] > _ONE]
+
+    def score_at(self, part: Slice) -> Tensor:
+        return part.take(self._scores)
+
+    def mark_exact(self, part: Slice) -> None:
+        part.put(self._scores, torch.full(part.sizes, _EXACT, dtype=torch.bfloat16))
+
+    def demote_nonfinite(self) -> None:
+        """They stay suspects, but no longer keep finite errors from their turn."""
+        self._bits[self._bits == _INFINITY] = _ONE + 1
+
+
+def _rows(tensor: Tensor) -> Tensor:
+    return tensor.reshape(-1, tensor.shape[-1] if tensor.dim() else 1)
+
+
+def _chunks(shape: torch.Size) -> Iterator[tuple[slice, slice]]:
+    rows, columns = math.prod(shape[:-1]), shape[-1] if shape else 1
+    width = columns if columns <= 2 * _CHUNK else -(-columns // (columns // _CHUNK))
+    height = max(_CHUNK // max(width, 1), 1)
+    for row in range(0, rows if columns else 0, height):
+        for column in range(0, columns, width):
+            yield slice(row, row + height), slice(column, column + width)
