@@ -12,9 +12,10 @@ from cli.test_replay import save
 from execute import test_streams as streams
 from execute.test_triton import EXAMPLE, FAULTS, PLAIN, assert_found, write_faults, write_spec
 from helpers import ROOT, ROWS, case_of, opfuzz, rows_spec, spec_of, write
+from large import examples as large
 
 from opfuzz._config.settings import Judging
-from opfuzz._core.case import Plant
+from opfuzz._core.case import Plant, same_bits
 from opfuzz._core.layouts import allowed_layouts, lay_out
 from opfuzz._execute import seeds
 from opfuzz._execute.guards import Allocations, Guarded
@@ -39,6 +40,19 @@ op: x.new_zeros(4).index_add(0, index, x)
 dtypes: [float32]
 dims: {N: 1..65536}
 inputs: {x: {shape: [N], range: -9..9}, index: {shape: [N], dtype: int64, range: 0..3}}
+"""
+BUSY = """
+import pathlib, torch
+
+def op(x):
+    out = 2 * x
+    torch.cuda._sleep(2 * 10**9)
+    return out
+
+def reference(x):
+    if x.numel() > 2**20 and not torch.cuda.current_stream().query():
+        pathlib.Path("overlapped").touch()
+    return 2 * x
 """
 
 
@@ -250,6 +264,26 @@ def test_atomics_pass_unless_determinism_is_demanded(tmp_path):
 def test_reduced_precision_sums_pass_with_their_budget(tmp_path):
     ran = run(tmp_path, "--reduced-precision", "--tf32", product="extends: matmul")
     assert ran.statuses == ["passed"] * 3
+
+
+def test_a_fill_has_the_same_bytes_on_the_gpu():
+    for fill in large.each_fill((600, 1000)):
+        assert same_bits(fill.on("cuda").cpu(), fill.on("cpu"))
+
+
+def test_a_large_case_is_judged_in_slices_and_replays(tmp_path):
+    specs = {"right": large.ROWS_SPEC % "x.softmax(-1)", "wrong": large.ROWS_SPEC % large.ONE_ROW}
+    ran = run(tmp_path, "--cases", 1, **specs)
+    assert ran.statuses == ["passed", "failed"] and ran.result("right")["large"]["cases"] == 1
+    assert "out[1234, " in ran.failure("wrong")["message"]
+    assert replay(tmp_path, "corpus").statuses == ["failing"]
+
+
+def test_the_reference_runs_while_the_gpu_is_busy(tmp_path):
+    write(tmp_path / "busy.py", BUSY)
+    spec = large.ROWS_SPEC.replace("reference: x.softmax(-1)", "reference: ../busy.py:reference")
+    ran = run(tmp_path, "--cases", 1, busy=spec % "../busy.py:op")
+    assert ran.statuses == ["passed"] and (tmp_path / "overlapped").exists()
 
 
 @needs_triton

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import torch
 
-from opfuzz._core.case import Case, Operand, computable, widen
+from opfuzz._core.case import Case, Launch, Operand, UpstreamPlan, computable, widen
 from opfuzz._core.fills import Fill, Patch
 from opfuzz._core.layouts import lay_out
 from opfuzz._core.slices import Slice
@@ -20,13 +20,26 @@ from opfuzz._spec.model import Spec
 
 # A saved case should hold no more elements of one tensor than this.
 _MOST_STORED = 2**15
+# The values of a larger tensor are not simplified one block at a time.
+_MOST_EDITED = 2**20
 
 _Slices = Mapping[str | int, Slice]
 
 
 def is_large(shrinker: Shrinker) -> bool:
     operands = shrinker.best.operands.values()
-    return shrinker.finding.slices is not None or any(operand.fill for operand in operands)
+    is_heavy = any(operand.fill or operand.elements > _MOST_EDITED for operand in operands)
+    return is_heavy or shrinker.finding.slices is not None
+
+
+def drop_circumstances(shrinker: Shrinker) -> None:
+    """One attempt for what the other passes would try one by one."""
+    case = shrinker.best
+    if is_large(shrinker):
+        plan = UpstreamPlan("ordinary", "contiguous", case.seed)
+        launch = case.launch if case.launch.configs else Launch(is_dry=case.launch.is_dry)
+        plain = replace(case, between=(), deterministic=False, upstream_plan=plan, launch=launch)
+        shrinker.attempt(plain)
 
 
 def cut_to_slice(shrinker: Shrinker) -> None:
@@ -34,7 +47,7 @@ def cut_to_slice(shrinker: Shrinker) -> None:
     spec = shrinker.spec
     if not (shrinker.finding.slices and _cut_dims(spec, shrinker.best, shrinker.finding.slices)):
         return
-    shrinker.attempt(replace(shrinker.best, between=()))
+    drop_circumstances(shrinker)
     case, slices = shrinker.best, shrinker.finding.slices or {}
     at = _cut_dims(spec, case, slices)
     groups = [at, *({name: index} for name, index in at.items() if len(at) > 1)]
@@ -92,7 +105,7 @@ def to_fills(shrinker: Shrinker) -> None:
 
 
 def simplify_fills(shrinker: Shrinker) -> None:
-    """Makes each tensor constant, or else constant outside the slice in which it failed."""
+    """Makes each tensor zero, except for the slice in which it failed."""
     keys = shrinker.best.operands if shrinker.finding.may_need_backward else shrinker.best.tensors
     for key in keys:
         operand = shrinker.best.operands.get(key)
@@ -100,8 +113,7 @@ def simplify_fills(shrinker: Shrinker) -> None:
             continue
         if not (operand.fill and operand.fill.rows is not None and operand.fill.rows.numel() == 1):
             zeros, patch = _zeros(shrinker, key), _patch(shrinker, key)
-            fills = [zeros, *[replace(zeros, patch=patch)] * bool(patch)]
-            shrinker.attempt_any(_with_fill(shrinker, key, fill) for fill in fills)
+            shrinker.attempt(_with_fill(shrinker, key, replace(zeros, patch=patch)))
 
 
 def _fills(shrinker: Shrinker, key: str | int) -> Iterator[Fill]:

@@ -25,6 +25,7 @@ def _simplify_values(shrinker: Shrinker) -> None:
 
 
 _PASSES = (
+    large.drop_circumstances,
     large.cut_to_slice,
     large.to_fills,
     structure.simplify_launch,
@@ -75,7 +76,8 @@ def shrink_case(shrinker: Shrinker, deadline: float) -> bool:
             before = shrinker.best
             for reduce in _PASSES:
                 reduce(shrinker)
-            if shrinker.best is before:
+            is_slow = large.is_large(shrinker) and shrinker.best.dims == before.dims
+            if shrinker.best is before or is_slow:
                 break
     except OutOfTime:
         return False

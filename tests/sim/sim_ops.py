@@ -49,6 +49,18 @@ def leaks(x):
     return row_max(x)
 
 
+def slow_double(x):
+    """Its work stays queued until something waits for it."""
+    torch.sim._sleep(1)
+    return 2 * x
+
+
+def double_noting_overlap(x):
+    if x.numel() > 2**20 and not torch.sim.current_stream().is_idle:
+        Path("overlapped").touch()
+    return 2 * x
+
+
 def notes_its_device(x):
     Path(f"on {os.environ['SIM_VISIBLE_DEVICES']}").touch()
     return row_max(x)

@@ -50,7 +50,7 @@ def check(trial: Trial, runner: Runner, origin: str) -> None:
         found = next(filter(None, map(test, parts_of(trial.spec, trial.case, invariance))), None)
         if test.compared or found:
             # Without a reference, these are the only elements that are judged.
-            trial.count(name, 0 if trial.compared else test.compared)
+            trial.count(name, 0 if trial.compared or trial.coverage.large else test.compared)
             trial.count("invariant", 0)
             trial.judged.add(("invariant", invariance.kind))
             trial.count_property()
@@ -174,11 +174,15 @@ class _Test:
     def _is_rounding(self, label: str, pasted: Tensor, error: Tensor) -> Tensor:
         """Where the part's result is as right as the whole's has to be."""
         trial, allowed = self._trial, torch.zeros_like(error, dtype=torch.bool)
-        if "reference" in trial.spec.checks and label in trial.compared:
+        truths = {own: c.truth for own, c in trial.compared.items() if own in trial.outcome.outputs}
+        if trial.coverage.large:
+            # Only slices were compared, and their truths are gone.
+            values = trial.run_reference(trial.reference.expression, trial.reference.values)
+            truths = dict(zip(trial.outcome.outputs, values))
+        if "reference" in trial.spec.checks and label in truths:
             comparisons = [
-                Comparison(pasted if own == label else c.truth, c.truth, trial.precision)
-                for own, c in trial.compared.items()
-                if own in trial.outcome.outputs
+                Comparison(pasted if own == label else truth, truth, trial.precision)
+                for own, truth in truths.items()
             ]
             reference.settle(trial, comparisons)
             allowed = ~comparisons[list(trial.outcome.outputs).index(label)].wrong

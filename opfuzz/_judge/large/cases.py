@@ -23,10 +23,7 @@ class LargeCases:
     ) -> None:
         self._spec, self._device, self._memory = spec, device, memory
         self._is_own, self._watch = is_own, watch
-        # Other checks need the truth of the whole case, or have one of their own.
-        self._applies = "reference" in spec.checks and not (
-            spec.numpy_reference or spec.invariances
-        )
+        self._applies = "reference" in spec.checks
         self._plan: Plan | None = None
         self._planned: object = None
 

@@ -1,5 +1,6 @@
 """How one large case is cut: its axes, what a cut of them costs, and the reference in blocks."""
 
+import contextlib
 import itertools
 import math
 import random
@@ -29,7 +30,7 @@ class Limits:
 
     # With fewer in its inputs and outputs, a case is small, and is not even measured.
     measured: int = 2**17
-    # With more work, or with half as many in its inputs alone, it is large.
+    # With more work, or with half as many in its inputs and outputs, it is large.
     large: int = 2**23
     # The slice that is always judged exactly, and the most for one that is judged without cause.
     sample: int = 2**18
@@ -156,6 +157,10 @@ class Plan:
     def reference(self, cut: Cut) -> Reference:
         return self.reference_of(self.case_of(cut))
 
+    def truths(self, reference: Reference, observer: Observer) -> list[Tensor]:
+        run = reference.numpy_values if self.spec.numpy_reference else reference.values
+        return run(observer)
+
     def prepare(self) -> None:
         """Runs the reference ahead of `take_prepared`."""
         self._prepared = self.values(LIMITS.forward) if self.is_compared else None
@@ -169,10 +174,12 @@ class Plan:
         blocks = list(self._blocks(self.whole, min(most, self.memory / PLAIN_BYTES / 4)))
         if len(blocks) == 1:
             self.ran_whole = True
-            return self.reference(self.whole).values(observer())
-        outputs = [torch.empty(form.shape, dtype=form.dtype) for form in self.forms]
+            return self.truths(self.reference(self.whole), observer())
+        outputs: list[Tensor] = []
         for block in blocks:
-            for index, part in enumerate(self.reference(block).values(observer())):
+            parts = self.truths(self.reference(block), observer())
+            outputs = outputs or [p.new_empty(s) for p, s in zip(parts, self.shapes, strict=True)]
+            for index, part in enumerate(parts):
                 self.of_output(index, block).put(outputs[index], part)
         return outputs
 
@@ -209,14 +216,14 @@ class Plan:
             )
         )
 
-    def sample(self, wanted: Sequence[Sequence[int]]) -> Cut | None:
+    def sample(self, wanted: Sequence[Sequence[int]], most: int = 0) -> Cut | None:
         """The indices that are `wanted` of each axis, and then the likeliest to be wrong.
 
         None if even the smallest cut is too large to be judged without cause.
         """
         sizes = self.counts(self.whole)
-        for floor in (4, 2, 1):
-            counts = self.fitted(LIMITS.sample, sizes, [min(floor, size) for size in sizes])
+        for floor in (1,) if most else (4, 2, 1):
+            counts = self.fitted(most or LIMITS.sample, sizes, [min(floor, size) for size in sizes])
             if self.cost(counts) <= LIMITS.exact:
                 break
         else:
@@ -259,11 +266,10 @@ def plan_of(
     """
     try:
         if 2 * (case.elements + outputs) < LIMITS.large:
-            try:
-                measured(reference_of(case), LIMITS.large - case.elements)
-                return None
-            except TooLarge:
-                pass
+            with contextlib.suppress(TooLarge):
+                results = measured(reference_of(case), LIMITS.large - case.elements).outputs
+                if 2 * (case.elements + sum(map(Tensor.numel, results))) < LIMITS.large:
+                    return None
         axes, miniature = find_axes(spec, case, reference_of, is_own)
         if axes:
             try:

@@ -19,6 +19,7 @@ from opfuzz._checks.common.forms import check_form
 from opfuzz._checks.common.mismatch import report_comparison
 from opfuzz._checks.common.trial import Reported, Trial
 from opfuzz._checks.gradient import missing
+from opfuzz._checks.gradient import run as gradient
 from opfuzz._core.case import is_inexact, widen
 from opfuzz._core.errors import SpecError
 from opfuzz._core.findings import Finding, Identity
@@ -34,7 +35,7 @@ from opfuzz._oracle.comparison import Comparison
 from opfuzz._oracle.perturbation import noisy
 from opfuzz._oracle.sums import finite_size
 
-_ROUNDS = 4
+_ROUNDS, _FOR_DIFFERENCES = 4, 2**12
 # Scores from which one slice is judged first, and from which an error needs no probes.
 _FAR_OFF, _GROSS, _GROSS_IN_HALF = 16, 256, 16
 _NOT_PROBED = (
@@ -72,7 +73,7 @@ class _Sliced:
     def __init__(self, trial: Trial, plan: Plan, earlier: Finding | None) -> None:
         self.trial, self.plan, self._earlier = trial, plan, earlier
         self.results: list[_Result] = []
-        self.expression = trial.spec.reference or trial.spec.op
+        self.expression = trial.spec.numpy_reference or trial.spec.reference or trial.spec.op
         self._found: dict[Identity, Reported] = {}
         self._is_doubtful = False
 
@@ -103,10 +104,7 @@ class _Sliced:
                 self.judge(single, [r for r in self.results if r.is_whole_in(single)])
         if not self.has_failed and (sample := self.plan.sample(self._worst_indices())) is not None:
             self.judge(sample, self.results)
-        if not self.has_failed and any(result.screen.suspects for result in self.results):
-            self._clear_ill_conditioned()
-            for result in self.results:
-                self._judge_suspects(result)
+        self._judge_suspects()
         self._report()
 
     def _judge_saved_element(self) -> None:
@@ -156,45 +154,58 @@ class _Sliced:
     def fits(self, cut: Cut) -> bool:
         return self._cost(cut) * RULE_BYTES <= self.plan.memory
 
-    def _clear_ill_conditioned(self) -> None:
+    def _judge_suspects(self) -> None:
+        """Noise of half precision clears much, so the worst suspects must pass first."""
         precision = self.trial.precision
-        unit = max(precision.half.unit / 4 if precision.half else 0, precision.operands / 2)
-        if self.results[0].screen.truth is None:
-            return
-        with contextlib.suppress(SpecError):
-            # Noise may have left the reference's domain.
-            unit = max(unit, precision.work.unit, 2.0**-50)
-            truths = self.trial.run_reference(self.expression, lambda: self.moved(unit))
-            for result, moved in zip(self.results, truths or ()):
-                if result.screen.suspects and moved.shape == result.screen.got.shape:
-                    result.screen.score(precision, moved)
+        coarse = max(precision.half.unit / 4 if precision.half else 0, precision.operands / 2)
+        self._clear_by_noise(max(precision.work.unit, 2.0**-50))
+        if coarse:
+            for result in self.results:
+                self._judge_worst(result, is_last=False)
+            self._clear_by_noise(coarse)
+        for result in self.results:
+            for _ in range(_ROUNDS):
+                if not self._judge_worst(result, is_last=True):
+                    break
 
-    def _judge_suspects(self, result: _Result) -> None:
-        for _ in range(_ROUNDS):
-            index, score = result.screen.worst()
-            if score <= 1 or self.has_failed:
-                return
-            cut = self._around(result, index, LIMITS.sample)
-            if self._cost(cut) > LIMITS.exact:
-                self._judge_large_cut(result, index, score, cut)
-                return
+    def _clear_by_noise(self, unit: float) -> None:
+        """Where the truth moves this much with its inputs, a right result may be as far off."""
+        screens = [result.screen for result in self.results]
+        if self.has_failed or screens[0].truth is None or not any(s.suspects for s in screens):
+            return
+        # Noise may leave the reference's domain.
+        with contextlib.suppress(SpecError):
+            truths = self.trial.run_reference(self.expression, lambda: self.moved(unit))
+            for screen, moved in zip(screens, truths or ()):
+                if screen.suspects and moved.shape == screen.got.shape:
+                    screen.score(self.trial.precision, moved)
+
+    def _judge_worst(self, result: _Result, is_last: bool) -> bool:
+        """Whether another round may follow."""
+        index, score = result.screen.worst()
+        if score <= 1 or self.has_failed:
+            return False
+        cut = self._around(result, index, LIMITS.sample)
+        if self._cost(cut) <= LIMITS.exact:
             self.judge(cut, [result])
             result.screen.demote_nonfinite()
-
-    def _judge_large_cut(
-        self, result: _Result, index: Sequence[int], score: float, cut: Cut
-    ) -> None:
+            return True
+        if score <= 2 and not is_last:
+            return False
         self.narrow(result, cut)
-        is_half = result.screen.got.itemsize <= 2
-        is_gross = (_GROSS_IN_HALF if is_half else _GROSS) < score < math.inf
-        if not self.has_failed and is_gross and self._may_skip_probes(result):
-            self._report_gross(result, index, (_GROSS_IN_HALF if is_half else _GROSS) / 2)
-        if self.has_failed:
-            return
-        if self.fits(cut):
+        gross = _GROSS_IN_HALF if result.screen.got.itemsize <= 2 else _GROSS
+        if (
+            is_last
+            and not self.has_failed
+            and gross < score < math.inf
+            and self._may_skip_probes(result)
+        ):
+            self._report_gross(result, index, gross / 2)
+        if not self.has_failed and self.fits(cut):
             self.judge(cut, [result])
-        else:
-            self._is_doubtful = True
+            return True
+        self._is_doubtful |= is_last
+        return False
 
     def _may_skip_probes(self, result: _Result) -> bool:
         """Only a jump, or inputs that are not ordinary, could excuse a gross error."""
@@ -317,7 +328,9 @@ class _Values(_Sliced):
         ):
             whole = self.plan.reference(self.plan.whole)
             self._verify(
-                part, cut, self.trial.run_reference(self.expression, lambda: whole.values(LEAN))
+                part,
+                cut,
+                self.trial.run_reference(self.expression, lambda: self.plan.truths(whole, LEAN)),
             )
 
     def moved(self, unit: float) -> Sequence[Tensor] | None:
@@ -426,7 +439,7 @@ def _check_values(trial: Trial, plan: Plan, earlier: Finding | None) -> None:
     is_whole = truths is not None and plan.ran_whole
     if plan.axes and truths and [t.shape for t in truths] != [form.shape for form in plan.forms]:
         raise NotSeparable
-    if not check_form(trial, "reference", plan.forms):
+    if not check_form(trial, "reference", truths or plan.forms):
         if (
             plan.axes
             and not is_whole
@@ -477,18 +490,18 @@ def check_gradients(trial: Trial, plan: Plan, earlier: Finding | None, runner: R
                 lambda: plan.gradients(list(given), trial.case.upstream, plan.whole),
             )
     traits = _traits(plan, is_backward=True)
-    for index, (name, gradient) in enumerate(given.items()):
-        got = torch.zeros_like(trial.case.tensors[name].values) if gradient is None else gradient
+    for index, (name, own) in enumerate(given.items()):
+        got = torch.zeros_like(trial.case.tensors[name].values) if own is None else own
         positions = [axis.inputs.get(name) for axis in plan.axes]
-        own = (
-            replace(traits, reduces=True)
-            if got.numel() < max(f.numel() for f in plan.forms)
-            else traits
-        )
-        screen = Screen(got, truths[index] if truths else None, trial.precision, own)
+        is_summed = got.numel() < max(form.numel() for form in plan.forms)
+        summed = replace(traits, reduces=traits.reduces or is_summed)
+        screen = Screen(got, truths[index] if truths else None, trial.precision, summed)
         part = functools.partial(plan.of_input, name)
         sliced.results.append(_Result(name, f"{name}.grad", screen, positions, part))
     support = sliced.support
+    if trial.outcome.has_own_backward and gradient.wants_differences(trial):
+        # Only finite differences test the backward of an op that is its own reference.
+        support = support or plan.sample([[]] * len(plan.axes), _FOR_DIFFERENCES)
     sliced.run(support if support and sliced.fits(support) else None)
     if ("gradient", "out") not in trial.judged:
         # No slice was judged, which would have done this.

@@ -1,0 +1,268 @@
+"""Large cases, with the limits so low that a few thousand elements count as large."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import assert_script_tells, cases_of, identities, judge_of
+from hypothesis import given
+from hypothesis import strategies as st
+
+from opfuzz._core.coverage import NO_MEMORY
+from opfuzz._core.layouts import lay_out
+from opfuzz._core.results import Result, Target
+from opfuzz._core.slices import Slice
+from opfuzz._generate.build import build_case
+from opfuzz._generate.recipe import Recipe
+from opfuzz._judge.large.plan import LIMITS, Limits, plan_of
+from opfuzz._oracle.reference import Reference
+from opfuzz._report.text import result_detail
+from opfuzz._shrink.shrinker import Shrinker
+from opfuzz._shrink.stages import shrink_case
+
+OPS = Path(__file__).with_name("large_ops.py")
+LOW = Limits(measured=64, large=2**11, sample=2**9, exact=2**12, forward=2**12, backward=2**11)
+ROWS = "dims: {B: 300, N: 24}\ninputs: {x: {shape: [B, N]}}\n"
+SCALED = "reference: x * w\ndims: {B: 300, N: 24}\ninputs: {x: {shape: [B, N]}, w: {shape: [N]}}\n"
+NORMED = SCALED.replace("x * w", "F.layer_norm(x, [N], w)")
+MATMUL = "dims: {M: 64, K: 64, N: 64}\ninputs: {a: {shape: [M, K]}, b: {shape: [K, N]}}\n"
+HEADS = "dims: {S: 40}\ninputs: {q: &s {shape: [3, S, 8]}, k: *s, v: *s}\n"
+SDPA = "F.scaled_dot_product_attention(q, k, v%s)"
+ROW_77 = "(torch.arange(B) == 77)[:, None]"
+
+
+@pytest.fixture(autouse=True)
+def low_limits(monkeypatch):
+    for name, value in vars(LOW).items():
+        monkeypatch.setattr(LIMITS, name, value)
+
+
+def ordinary(spec, dtype="float32", **sizes):
+    known = next(cases_of(spec, dtype, 1)).sizes | sizes
+    looks = (("ordinary", "contiguous"),) * (len(spec.tensors) + 1)
+    return build_case(spec, Recipe(dtype, tuple(known.items()), looks, 1, 1), alone=True)
+
+
+def verdict_of(text, dtype="float32", **judging):
+    judge = judge_of(text, **judging)
+    return judge(ordinary(judge.spec, dtype))
+
+
+def plan_for(text, edit=lambda case: case):
+    spec = judge_of(text).spec
+    return plan_of(spec, edit(ordinary(spec)), lambda case: Reference(spec, case), 2**32, False)
+
+
+@pytest.mark.parametrize(
+    ("text", "axes"),
+    [
+        (f"op: x.softmax(-1)\n{ROWS}", [{"x": 0}]),
+        (f"op: x.softmax(0)\n{ROWS}", [{"x": 1}]),
+        (f"op: x.exp().T\n{ROWS}", [{"x": 0}, {"x": 1}]),
+        (f"op: x.view(B, 2, -1).sum(1)\n{ROWS}", [{"x": 0}]),
+        (f"op: x.cumsum(0)\n{ROWS}", [{"x": 1}]),
+        (f"op: x / B\n{ROWS}", [{"x": 1}]),
+        (f"op: x + torch.arange(B)[:, None]\n{ROWS}", [{"x": 1}]),
+        (f"op: x - x.mean()\n{ROWS}", []),
+        (f"op: F.dropout(x)\n{ROWS}", []),
+        (f"op: a @ b\n{MATMUL}", [{"a": 0}, {"b": 1}]),
+        (f"op: x\n{NORMED}", [{"x": 0}]),
+        (f"op: {SDPA % ''}\n{HEADS}", [{"q": 1}, {"v": 2}, {"q": 0, "k": 0, "v": 0}]),
+        (f"op: {SDPA % ', is_causal=True'}\n{HEADS}", [{"v": 2}, {"q": 0, "k": 0, "v": 0}]),
+        (f"op: x * (torch.arange(B) < n)[:, None]\n{ROWS[:-2]}, n: 290}}", [{"x": 1}]),
+    ],
+)
+def test_axes_are_found_by_testing_the_reference(text, axes):
+    assert [axis.inputs for axis in plan_for(text).axes] == axes
+
+
+def test_constant_values_do_not_make_an_axis():
+    def zeros(case):
+        return case.with_operand("x")(lay_out(torch.zeros(300, 24), "contiguous"))
+
+    assert [axis.inputs for axis in plan_for(f"op: x.cumsum(0)\n{ROWS}", zeros).axes] == [{"x": 1}]
+
+
+def test_the_sample_has_the_ends_an_edge_and_the_first_offset_past_2_to_the_31():
+    def huge(case):
+        return case.with_operand("x")(lay_out(case.tensors["x"].values, "huge dim 0"))
+
+    plan = plan_for(f"op: x.softmax(-1)\n{ROWS}", huge)
+    (rows,), stride = plan.sample([[5]]), plan.case.tensors["x"].strides[0]
+    assert {0, 5, 299, math.ceil(2**31 / stride)} <= set(rows) and len(rows) < 20
+    (rows,) = plan_for(f"op: x.softmax(-1)\n{ROWS}").sample([[]])
+    assert any(row and row % 16 == 0 and row - 1 in rows for row in rows)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"op: torch.softmax(x, -1)\nreference: x.exp() / x.exp().sum(-1, True)\n{ROWS}",
+        f"op: (a.float() @ b.float()).to(a.dtype)\nreference: a @ b\n{MATMUL}",
+        f"op: {OPS}:in_order\n{SCALED}",
+        f"op: {SDPA % ''}\nreference: (q @ k.mT * 8**-0.5).softmax(-1) @ v\n{HEADS}",
+        f"op: x.float().square().mean().to(x.dtype)\nreference: (x * x).mean()\n{ROWS}",
+        f"op: x.max(-1)\nreference: torch.max(x, -1)\n{ROWS}",
+    ],
+)
+def test_a_right_op_passes_in_every_style_and_most_of_it_is_judged(text, dtype):
+    judge = judge_of(text)
+    verdicts = [judge(case, "search") for case in cases_of(judge.spec, dtype, 6)]
+    assert [identities(verdict) for verdict in verdicts] == [[]] * 6
+    assert all(verdict.coverage.large["cases"] == 1 for verdict in verdicts)
+    assert sum(verdict.coverage.mostly_unjudged for verdict in verdicts) <= 1
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        f"x.softmax(-1) * (1 + 1e-4 * {ROW_77})",
+        f"x.softmax(-1).masked_fill({ROW_77} & (torch.arange(N) == 5), math.nan)",
+        f"x.softmax(-1).where(~{ROW_77}, x.roll(1, 0).softmax(-1))",
+    ],
+)
+def test_a_fault_in_one_row_that_is_not_sampled_fails_at_its_own_index(wrong):
+    assert 77 not in plan_for(f"op: x.softmax(-1)\n{ROWS}").sample([[]])[0]
+    (finding,) = verdict_of(f"op: {wrong}\nreference: x.softmax(-1)\n{ROWS}").findings
+    assert "Worst: out[77, " in finding.message and finding.heat.rows == (77, 77)
+    assert {position // 24 for position in finding.elements} == {77}
+    assert finding.slices["x"].indices == ((77,), None)
+
+
+def test_one_wrong_integer_or_copied_value_fails():
+    for op, reference in (
+        (f"x.argmax(-1) + {ROW_77}[:, 0]", "x.argmax(-1)"),
+        (f"x + 1e-5 * {ROW_77}", "x.clone()"),
+    ):
+        (finding,) = verdict_of(f"op: {op}\nreference: {reference}\n{ROWS}").findings
+        assert "Worst: out[77" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "subject"),
+    [
+        ("drops_a_row_of_x", "float32", "x"),
+        ("drops_a_row_of_w", "float32", "w"),
+        ("scales_w", "float32", "w"),
+        ("adds_in_half", "bfloat16", "w"),
+    ],
+)
+@pytest.mark.parametrize("is_normed", [False, True])
+def test_a_wrong_gradient_fails_even_if_all_rows_share_its_input(op, dtype, subject, is_normed):
+    text = f"op: {OPS}:{op}\n{SCALED}"
+    if is_normed:
+        # Its columns cannot be cut, so no slice holds a whole element of w.grad.
+        text = f"op: {OPS}:{op}(F.layer_norm(x.float(), [N]).to(x.dtype), w)\n{NORMED}"
+    judge = judge_of(text)
+    verdict = judge(ordinary(judge.spec, dtype))
+    assert identities(verdict) == [("gradient", subject, "values")]
+    assert identities(judge(verdict.case)) == identities(verdict)
+
+
+def test_a_wrong_backward_of_an_op_that_is_its_own_reference_fails():
+    text = f"op: {OPS}:scales_w\n{SCALED.partition(chr(10))[2]}"
+    assert identities(verdict_of(text)) == [("gradient", "w", "slope")]
+
+
+def test_an_axis_that_only_the_real_size_refutes_raises_no_alarm_and_hides_no_fault():
+    masked = "x.softmax(-1) * (torch.arange(len(x)) < 280)[:, None]"
+    assert plan_for(f"op: {masked}\n{ROWS}").axes
+    assert not verdict_of(f"op: 1 * {masked}\nreference: {masked}\n{ROWS}").findings
+    LIMITS.forward = 2**20
+    assert verdict_of(f"op: x.softmax(-1)\nreference: {masked}\n{ROWS}").findings
+
+
+def test_a_gross_error_needs_no_probes_and_a_subtle_one_beyond_memory_is_doubtful():
+    text = f"op: (x - x.mean()) * %s\nreference: x - x.mean()\n{ROWS}checks: {{gradient: false}}"
+    (finding,) = verdict_of(text % 1.1, memory=2**19).findings
+    assert finding.is_wrong and finding.is_about_reference
+    subtle = verdict_of(text % 1.0001, memory=2**19)
+    assert not subtle.findings and subtle.coverage.large["doubtful"] and subtle.coverage.unjudged
+    assert verdict_of(text % 1.0001).findings
+
+
+def test_where_the_reference_is_too_slow_a_nan_still_fails_and_the_line_says_so():
+    LIMITS.compared = 2**10
+    text = f"op: %s\nreference: x.softmax(-1)\n{ROWS}"
+    assert verdict_of(text % f"x.softmax(-1).masked_fill({ROW_77}, math.nan)").findings
+    coverage = verdict_of(text % "torch.softmax(x, 1)").coverage
+    result = Result(Target(Path("s.yaml")), "float32", "passed", cases=1, coverage=coverage)
+    assert "only for NaN and infinity" in result_detail(result)
+    assert coverage.evidence["values"] < 1000
+
+
+def test_a_case_past_the_memory_limit_is_refused_before_the_op_runs():
+    coverage = verdict_of(f"op: 1 / 0 * x\nreference: x\n{ROWS}", memory=2**16).coverage
+    assert coverage.excused == {NO_MEMORY: 7200} and "Try --memory" in str(coverage.notes)
+
+
+def test_a_slot_that_the_reference_leaves_alone_may_not_change():
+    inputs = "dims: {B: 300, N: 24}\ninputs: {x: {shape: [B, N], mutated: output, grad: false}}"
+    text = f"op: {OPS}:%s\nreference: {OPS}:triples_a_column\n{inputs}"
+    assert [f.kind for f in verdict_of(text % "also_nudges_a_row").findings] == ["other slots"]
+    assert not verdict_of(text % "triples_a_column").findings
+
+
+def test_a_replay_judges_the_element_that_had_failed():
+    text = f"op: x.softmax(-1) * (1 + %s * {ROW_77})\nreference: x.softmax(-1)\n{ROWS}"
+    failed = verdict_of(text % 0.01)
+    again = judge_of(text % 0, earlier_failure=failed.findings[0])(failed.case)
+    assert (again.findings, again.why_unproven) == ((), None)
+    excused = (text % 0.01).replace(
+        "reference: x.softmax(-1)", f"reference: x.softmax(-1) * (1 + 0.01 * {ROW_77})"
+    )
+    assert judge_of(excused, earlier_failure=failed.findings[0])(failed.case).why_unproven
+
+
+def test_a_replay_shows_that_a_shared_gradient_is_fixed():
+    text = f"op: {OPS}:%s(F.layer_norm(x, [N]), w)\n{NORMED}"
+    failed = verdict_of(text % "drops_a_row_of_w")
+    again = judge_of(text % "right", earlier_failure=failed.findings[0])(failed.case)
+    assert (again.findings, again.why_unproven) == ((), None)
+
+
+def test_an_exported_script_asserts_on_the_whole_result():
+    wrong = "x.softmax(-1) * (1 + 0.01 * (torch.arange(B) == 77)[:, None])"
+    assert_script_tells(f"\nreference: x.softmax(-1)\n{ROWS}", wrong, "x.softmax(-1)")
+
+
+def test_shrinking_starts_from_the_slice():
+    wrong = "x.softmax(-1) * (1 + (x[:, :1] == 9))"
+    judge = judge_of(f"op: {wrong}\nreference: x.softmax(-1)\n{ROWS.replace('300', '1..300')}")
+    case = ordinary(judge.spec, B=300)
+    case.tensors["x"].values[77, 0] = 9
+    verdict, tried = judge(case), []
+
+    def test(candidate):
+        tried.append(candidate.dims["B"])
+        again = judge(candidate, "quick")
+        return (again.case, again.findings[0]) if again.findings else None
+
+    shrinker = Shrinker(judge.spec, verdict.case, verdict.findings[0], test)
+    assert shrink_case(shrinker, math.inf)
+    assert shrinker.best.dims["B"] == 1 and sum(rows > 1 for rows in tried) <= 1
+
+
+def test_a_small_case_is_judged_whole(monkeypatch):
+    monkeypatch.undo()
+    coverage = verdict_of(f"op: x.softmax(-1)\n{ROWS}").coverage
+    assert not coverage.large and coverage.checks["reference"] == (7200, 0)
+
+
+@given(st.data(), st.lists(st.integers(1, 5), min_size=1, max_size=4))
+def test_a_slice_takes_puts_and_locates_the_same_elements(data, shape):
+    def indices(size):
+        listed = st.lists(st.integers(0, size - 1), min_size=1, unique=True)
+        return st.none() | listed | st.integers(0, size - 1).map(lambda start: range(start, size))
+
+    part = Slice(tuple(shape), tuple(data.draw(indices(size)) for size in shape))
+    whole = torch.arange(math.prod(shape)).view(shape)
+    taken = part.take(whole)
+    assert taken.reshape(-1).tolist() == [*map(part.outer_position, range(part.elements))]
+    assert sorted(taken.reshape(-1).tolist()) == whole[part.spread(taken >= 0)].tolist()
+    last = tuple(size - 1 for size in part.sizes)
+    assert part.inner(part.outer(last)) == last
+    assert replace(part, indices=((),) * len(shape)).inner(last) is None
