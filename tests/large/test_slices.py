@@ -75,6 +75,7 @@ def plan_for(text, edit=lambda case: case):
     ],
 )
 def test_axes_are_found_by_testing_the_reference(text, axes):
+    LIMITS.forward = 2**20
     assert [axis.inputs for axis in plan_for(text).axes] == axes
 
 
@@ -83,6 +84,12 @@ def test_constant_values_do_not_make_an_axis():
         return case.with_operand("x")(lay_out(torch.zeros(300, 24), "contiguous"))
 
     assert [axis.inputs for axis in plan_for(f"op: x.cumsum(0)\n{ROWS}", zeros).axes] == [{"x": 1}]
+
+
+def test_an_axis_that_saves_no_work_does_not_count_as_work():
+    for LIMITS.forward in (2**12, 2**20):
+        plan = plan_for(f"op: {SDPA % ', is_causal=True'}\n{HEADS}")
+        assert 3 * 40 * 40 < plan.cost(plan.counts(plan.whole)) < 10 * 3 * 40 * 40
 
 
 def test_the_sample_has_the_ends_an_edge_and_the_first_offset_past_2_to_the_31():
@@ -132,6 +139,14 @@ def test_a_fault_in_one_row_that_is_not_sampled_fails_at_its_own_index(wrong):
     assert finding.slices["x"].indices == ((77,), None)
 
 
+def test_a_gradient_that_cancels_in_a_row_casts_no_doubt_on_an_op_too_large_to_probe():
+    reference = "(q @ k.mT / 8**0.5 + torch.full([S, S], -math.inf).triu(1)).softmax(-1) @ v"
+    text = f"op: {SDPA % ', is_causal=True'}\nreference: {reference}\n{HEADS}"
+    verdict = verdict_of(text, memory=2**19)
+    assert not (verdict.findings or verdict.coverage.large["doubtful"])
+    assert verdict.coverage.evidence["gradients"] > 2800
+
+
 def test_one_wrong_integer_or_copied_value_fails():
     for op, reference in (
         (f"x.argmax(-1) + {ROW_77}[:, 0]", "x.argmax(-1)"),
@@ -147,7 +162,8 @@ def test_one_wrong_integer_or_copied_value_fails():
         ("drops_a_row_of_x", "float32", "x"),
         ("drops_a_row_of_w", "float32", "w"),
         ("scales_w", "float32", "w"),
-        ("adds_in_half", "bfloat16", "w"),
+        ("adds_in_half", "float32", "w"),
+        ("drops_a_row_of_x", "bfloat16", "x"),
     ],
 )
 @pytest.mark.parametrize("is_normed", [False, True])

@@ -70,6 +70,14 @@ class Plan:
     def __post_init__(self) -> None:
         """Raises TooLittleMemory, or whatever the reference raises."""
         least = self._measure([1] * len(self.axes))
+        is_cheap = 3 ** len(self.axes) * least.elements <= LIMITS.forward
+        if not is_cheap:
+            # Its cost is then taken to grow with every axis, as it does with a batch's.
+            sizes = {name: operand.elements for name, operand in self.case.tensors.items()}
+            main = {name for name, size in sizes.items() if 4 * size > max(sizes.values())}
+            if (batches := [axis for axis in self.axes if main <= axis.inputs.keys()]) != self.axes:
+                self.axes = batches
+                least = self._measure([1] * len(batches))
         self.shapes = [list(output.shape) for output in least.outputs]
         for axis in self.axes:
             for shape, position in zip(self.shapes, axis.outputs, strict=True):
@@ -79,7 +87,6 @@ class Plan:
             for shape, output in zip(self.shapes, least.outputs)
         ]
         # A step grows with some axes and not with others, so one or two indices of each tell all.
-        is_cheap = 3 ** len(self.axes) * least.elements <= LIMITS.forward
         self._corners: dict[tuple[int, ...], tuple[int, int]] = {}
         for corner in itertools.product((1, 2), repeat=len(self.axes)):
             own = self._measure(corner) if is_cheap and 2 in corner else least

@@ -36,8 +36,8 @@ from opfuzz._oracle.perturbation import noisy
 from opfuzz._oracle.sums import finite_size
 
 _ROUNDS, _FOR_DIFFERENCES = 4, 2**12
-# Scores from which one slice is judged first, and from which an error needs no probes.
-_FAR_OFF, _GROSS, _GROSS_IN_HALF = 16, 256, 16
+# Scores above which an error is worth a large cut, is judged before the sample, and needs no probes.
+_BARELY, _FAR_OFF, _GROSS, _GROSS_IN_HALF = 3, 16, 256, 16
 _NOT_PROBED = (
     "Some errors in a large case may be more than rounding, but probing them needs more than "
     "--memory allows. They are unjudged."
@@ -190,7 +190,7 @@ class _Sliced:
             self.judge(cut, [result])
             result.screen.demote_nonfinite()
             return True
-        if score <= 2 and not is_last:
+        if score <= _BARELY:
             return False
         self.narrow(result, cut)
         gross = _GROSS_IN_HALF if result.screen.got.itemsize <= 2 else _GROSS
@@ -489,12 +489,14 @@ def check_gradients(trial: Trial, plan: Plan, earlier: Finding | None, runner: R
                 sliced.expression,
                 lambda: plan.gradients(list(given), trial.case.upstream, plan.whole),
             )
-    traits = _traits(plan, is_backward=True)
+    traits = replace(_traits(plan, is_backward=True), is_gradient=True)
     for index, (name, own) in enumerate(given.items()):
         got = torch.zeros_like(trial.case.tensors[name].values) if own is None else own
         positions = [axis.inputs.get(name) for axis in plan.axes]
-        is_summed = got.numel() < max(form.numel() for form in plan.forms)
-        summed = replace(traits, reduces=traits.reduces or is_summed)
+        summed, outputs = traits, max(form.numel() for form in plan.forms)
+        if got.numel() < outputs:
+            terms = max(outputs // max((*got.shape, 1)), traits.terms)
+            summed = replace(traits, reduces=True, terms=terms)
         screen = Screen(got, truths[index] if truths else None, trial.precision, summed)
         part = functools.partial(plan.of_input, name)
         sliced.results.append(_Result(name, f"{name}.grad", screen, positions, part))

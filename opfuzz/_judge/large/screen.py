@@ -18,9 +18,10 @@ from opfuzz._core.slices import Slice, unravelled
 from opfuzz._oracle.comparison import distance
 from opfuzz._oracle.precision import Precision, own_rounding
 from opfuzz._oracle.probe import MARGIN
+from opfuzz._oracle.sums import finite_size
 
 # So many elements at a time stay in the cache.
-_CHUNK = 2**15
+_CHUNK, _SHORTEST_ROW = 2**15, 16
 _FEW_IN_HALF, _FEW = 4, 16
 # Scores are bfloat16, whose bits sort as the values do.
 _ONE, _INFINITY, _EXACT = 0x3F80, 0x7F80, -1
@@ -35,6 +36,7 @@ class Traits:
     jumps: bool = True
     # The most terms that a sum is likely to have.
     terms: int = 1
+    is_gradient: bool = False
 
 
 class Screen:
@@ -48,6 +50,12 @@ class Screen:
         self._scores = torch.zeros(got.shape, dtype=torch.bfloat16)
         # The elements that were compared with a finite truth.
         self.informative = 0
+        # A gradient may cancel in a whole row, as in the first of causal attention. The size of
+        # the other rows then stands in for that of its terms.
+        self._usual = 0.0
+        if truth is not None and truth.numel() and traits.is_gradient and traits.reduces:
+            some = truth.reshape(-1)[:: truth.numel() // _CHUNK | 1]
+            self._usual = float(finite_size(some).mean())
         self.score(precision)
 
     def score(self, precision: Precision, moved: Tensor | None = None) -> None:
@@ -81,6 +89,7 @@ class Screen:
         )
         relative = traits.rounds * max(few * own.unit, _FEW_IN_HALF * precision.operands)
         typical = size.mean(-1, keepdim=True).nan_to_num_(0.0, 0.0)
+        typical.masked_fill_(typical < self._usual * 2.0**-30, self._usual)
         typical = typical if traits.reduces else typical.clamp_(max=1)
         floor = typical * relative + (precision.floor(dtype) + precision.accuracy.absolute)
         tolerance = torch.add(floor, size, alpha=relative + precision.relative(dtype))
@@ -128,13 +137,22 @@ class Screen:
 
 
 def _rows(tensor: Tensor) -> Tensor:
-    return tensor.reshape(-1, tensor.shape[-1] if tensor.dim() else 1)
+    return tensor.reshape(-1, _row_length(tensor.shape))
+
+
+def _row_length(shape: torch.Size) -> int:
+    """The last dim, and more if that is too short to show a typical size, as a filter's is."""
+    length = 1
+    for size in reversed(shape):
+        length *= size if length < _SHORTEST_ROW else 1
+    return length
 
 
 def _chunks(shape: torch.Size) -> Iterator[tuple[slice, slice]]:
-    rows, columns = math.prod(shape[:-1]), shape[-1] if shape else 1
+    columns = _row_length(shape)
+    rows = shape.numel() // max(columns, 1)
     width = columns if columns <= 2 * _CHUNK else -(-columns // (columns // _CHUNK))
     height = max(_CHUNK // max(width, 1), 1)
-    for row in range(0, rows if columns else 0, height):
+    for row in range(0, rows, height):
         for column in range(0, columns, width):
             yield slice(row, row + height), slice(column, column + width)
