@@ -9,6 +9,7 @@ multiple of the inputs' size in float64. It needs Linux.
 
 import argparse
 import ctypes
+import functools
 import gc
 import re
 import tempfile
@@ -73,15 +74,18 @@ def measured(work):
     return result, time.process_time() - began, resident("VmHWM") - before
 
 
+def both_ways(function, inputs, upstream):
+    torch.autograd.grad(function(inputs), [*inputs.values()], upstream)
+
+
 def alone(spec):
-    seconds = 0.0
+    """The time of the op and the reference, and the memory of the op."""
+    costs = []
     for function, dtype in ((spec.op, torch.float32), (spec.reference, torch.float64)):
         inputs = {n: o.values.to(dtype).requires_grad_() for n, o in case_for(spec).tensors.items()}
         upstream = torch.ones_like(function(inputs))
-        began = time.process_time()
-        torch.autograd.grad(function(inputs), [*inputs.values()], upstream)
-        seconds += time.process_time() - began
-    return seconds
+        costs.append(measured(functools.partial(both_ways, function, inputs, upstream))[1:])
+    return sum(seconds for seconds, _ in costs), costs[0][1]
 
 
 def row(name):
@@ -92,10 +96,10 @@ def row(name):
     assert bool(verdict.findings) != is_right and not verdict.coverage.unjudged, name
     large, elements = verdict.coverage.large, case.elements
     del verdict
-    plain = alone(judge.spec)
+    plain, own = alone(judge.spec)
     cells = name, "right" if is_right else "wrong", f"{elements / 1e6:.1f}M"
     cells += f"{large['exact'] / large['elements']:.1%}", f"{seconds:.1f}", f"{seconds / plain:.1f}"
-    return *cells, f"{memory / 2**20:.0f}", f"{memory / (8 * elements):.1f}"
+    return *cells, *(f"{each / (8 * elements):.1f}" for each in (memory, own))
 
 
 def main():
@@ -106,9 +110,7 @@ def main():
     # The first case would pay for torch's late imports.
     warm = judge_of("op: x.softmax(1) * 2\nreference: x.softmax(-1)\ninputs: {x: {shape: [9, 9]}}")
     warm(case_for(warm.spec))
-    print(
-        "| Case | Op | Inputs | Judged exactly | Seconds | Times alone | MiB | Times the inputs |"
-    )
+    print("| Case | Op | Inputs | Judged exactly | Seconds | Times alone | Memory | The op's own |")
     print("|---" * 8 + "|")
     for name in names:
         print(f"| {' | '.join(row(name))} |", flush=True)

@@ -56,11 +56,14 @@ class MemoryCheck(Check):
 
         suspects = [e for e in trial.reported if e.finding.is_mismatch and not trial.outcome.error]
         other_poison = POISONS[trial.case.poison == POISONS[0]]
+        # The backward of a large case takes much memory, and tells nothing about an output.
+        is_forward = not any(entry.finding.is_about_gradient for entry in suspects)
+        call = self.runner.forward if is_forward and trial.coverage.large else self.runner.run
         # An op that varies from run to run may change with the poison by chance, but not always.
         for poison in [other_poison, trial.case.poison] * _ROUNDS:
             if not suspects:
                 return
-            other = self.runner.run(replace(trial.case, poison=poison))
+            other = call(replace(trial.case, poison=poison))
             is_new = poison == other_poison
             suspects = [e for e in suspects if differs(e, trial.outcome, other) == is_new]
         note = "It depends on memory that was never written, or that lies outside an input."

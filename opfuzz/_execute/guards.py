@@ -23,6 +23,8 @@ from opfuzz._execute.device import finish_stream
 BAND = 4096
 _ALLOCATOR_ALIGNS = 64
 _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
+# While the op runs on the CPU, the host keeps no second copy of so many elements.
+_TOO_MANY_TO_KEEP = 2**24
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _FACTORIES: list[tuple[object, str]] = [
     *((torch, name) for name in ("empty", "empty_like", "empty_strided", "zeros", "zeros_like")),
@@ -110,6 +112,8 @@ class GuardedFill(Guarded):
         else:
             inside.copy_(self._given())
         self._checksum = self._crc()
+        if inside.is_cpu and operand.elements >= _TOO_MANY_TO_KEEP:
+            operand.release()
 
     def changed_elements(self) -> tuple[int, int]:
         if self._checksum is not None and self._checksum == self._crc():

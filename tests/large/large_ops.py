@@ -45,3 +45,9 @@ def triples_a_column(x):
 def also_nudges_a_row(x):
     triples_a_column(x)
     x[77] *= 1 + 1e-7
+
+
+def skips_a_row(x):
+    out = torch.empty_like(x)
+    out[:77], out[78:] = x[:77], x[78:]
+    return out

@@ -147,6 +147,11 @@ def test_a_gradient_that_cancels_in_a_row_casts_no_doubt_on_an_op_too_large_to_p
     assert verdict.coverage.evidence["gradients"] > 2800
 
 
+def test_a_row_that_was_never_written_is_a_failure_of_memory():
+    verdict = verdict_of(f"op: {OPS}:skips_a_row\nreference: x.clone()\n{ROWS}")
+    assert identities(verdict) == [("memory", "out", "poison")]
+
+
 def test_one_wrong_integer_or_copied_value_fails():
     for op, reference in (
         (f"x.argmax(-1) + {ROW_77}[:, 0]", "x.argmax(-1)"),

@@ -36,7 +36,7 @@ from opfuzz._oracle.perturbation import noisy
 from opfuzz._oracle.sums import finite_size
 
 _ROUNDS, _FOR_DIFFERENCES = 4, 2**12
-# Scores above which an error is worth a large cut, is judged before the sample, and needs no probes.
+# Scores above which an error is worth a large cut, is judged first, and needs no probes.
 _BARELY, _FAR_OFF, _GROSS, _GROSS_IN_HALF = 3, 16, 256, 16
 _NOT_PROBED = (
     "Some errors in a large case may be more than rounding, but probing them needs more than "
@@ -361,9 +361,10 @@ class _Gradients(_Sliced):
 
     def _judge_further_call(self, cut: Cut, results: Sequence[_Result]) -> None:
         trial = self.trial
-        outcome = self._runner.run(
-            exact.with_upstream_only_in(self.plan, trial.case, cut, trial.spec.support)
-        )
+        case = exact.with_upstream_only_in(self.plan, trial.case, cut, trial.spec.support)
+        for operand in trial.case.upstream.values():
+            operand.release()
+        outcome = self._runner.run(case)
         given = {r.subject: (outcome.gradients or {}).get(r.subject) for r in results}
         # An infinity outside the cut, times its upstream gradient of 0, is no fault.
         given = {n: g for n, g in given.items() if g is None or g.isfinite().all()}
@@ -458,11 +459,6 @@ def _check_values(trial: Trial, plan: Plan, earlier: Finding | None) -> None:
     trial.coverage.large["cases"] = 1
     if not sliced.has_failed:
         _keep_changed_slots(trial, sliced.results)
-        return
-    # Explaining the failure calls the op again, which needs this memory.
-    trial.outcome.gradients = trial.outcome.gradients and dict.fromkeys(trial.outcome.gradients)
-    for operand in trial.case.tensors.values():
-        operand.release()
 
 
 def _keep_changed_slots(trial: Trial, results: Sequence[_Result]) -> None:
@@ -500,6 +496,8 @@ def check_gradients(trial: Trial, plan: Plan, earlier: Finding | None, runner: R
         screen = Screen(got, truths[index] if truths else None, trial.precision, summed)
         part = functools.partial(plan.of_input, name)
         sliced.results.append(_Result(name, f"{name}.grad", screen, positions, part))
+        screen.free_truth_if_clear()
+    del truths
     support = sliced.support
     if trial.outcome.has_own_backward and gradient.wants_differences(trial):
         # Only finite differences test the backward of an op that is its own reference.

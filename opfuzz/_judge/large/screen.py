@@ -128,6 +128,10 @@ class Screen:
     def score_at(self, part: Slice) -> Tensor:
         return part.take(self._scores)
 
+    def free_truth_if_clear(self) -> None:
+        if self.truth is not None and not self.suspects:
+            self.truth = self.truth.to("meta")
+
     def mark_exact(self, part: Slice) -> None:
         part.put(self._scores, torch.full(part.sizes, _EXACT, dtype=torch.bfloat16))
 
