@@ -6,16 +6,18 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import assert_script_tells, cases_of, identities, judge_of
+from helpers import assert_script_tells, cases_of, identities, judge_of, spec_of
 from hypothesis import given
 from hypothesis import strategies as st
 
+from opfuzz._config.settings import Judging
 from opfuzz._core.coverage import NO_MEMORY
 from opfuzz._core.layouts import lay_out
 from opfuzz._core.results import Result, Target
 from opfuzz._core.slices import Slice
 from opfuzz._generate.build import build_case
 from opfuzz._generate.recipe import Recipe
+from opfuzz._judge.judge import Judge
 from opfuzz._judge.large.plan import LIMITS, Limits, plan_of
 from opfuzz._oracle.reference import Reference
 from opfuzz._report.text import result_detail
@@ -218,6 +220,15 @@ def test_where_the_reference_is_too_slow_a_nan_still_fails_and_the_line_says_so(
 def test_a_case_past_the_memory_limit_is_refused_before_the_op_runs():
     coverage = verdict_of(f"op: 1 / 0 * x\nreference: x\n{ROWS}", memory=2**16).coverage
     assert coverage.excused == {NO_MEMORY: 7200} and "Try --memory" in str(coverage.notes)
+
+
+def test_an_op_that_is_its_own_reference_runs_as_the_op_first():
+    phases = []
+    judge = Judge(
+        spec_of(f"op: x.softmax(-1)\n{ROWS}"), Judging("cpu"), lambda p, _: phases.append(p)
+    )
+    assert judge(ordinary(judge.spec)).coverage.large
+    assert phases.index("forward") < phases.index("reference")
 
 
 def test_a_slot_that_the_reference_leaves_alone_may_not_change():

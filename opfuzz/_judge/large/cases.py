@@ -14,6 +14,7 @@ from opfuzz._execute.call import Watcher, wants_gradient
 from opfuzz._execute.outcome import Outcome
 from opfuzz._judge.large.plan import LIMITS, Plan, TooLittleMemory, plan_of
 from opfuzz._oracle.reference import Reference
+from opfuzz._spec import sources
 from opfuzz._spec.model import Spec
 
 
@@ -24,6 +25,11 @@ class LargeCases:
         self._spec, self._device, self._memory = spec, device, memory
         self._is_own, self._watch = is_own, watch
         self._applies = "reference" in spec.checks
+        # If the two share their code, a crash in it must be the op's.
+        is_apart = (
+            spec.reference and not is_own and not sources.is_same_call(spec.op, spec.reference)
+        )
+        self._may_run_first = self._applies and bool(is_apart)
         self._plan: Plan | None = None
         self._planned: object = None
 
@@ -32,14 +38,18 @@ class LargeCases:
         self.forget()
         if case.elements < LIMITS.measured:
             return None
-        self._refuse_if_past(case, 0)
-        for operand in case.tensors.values() if self._device.type != "cpu" else ():
+        is_on_device = self._device.type != "cpu"
+        is_ahead = self._may_run_first and (is_on_device or 2 * case.elements >= LIMITS.large)
+        # Until the reference has run, the outputs are taken to be as large as an input.
+        guess = max(operand.elements for operand in case.tensors.values())
+        self._refuse_if_past(case, 0 if is_ahead else guess)
+        for operand in case.tensors.values() if is_on_device else ():
             if operand.fill:
                 operand.on(self._device)
-        if not (self._applies and (plan := self._made(case, (), {}, 0))):
+        if not (is_ahead and (plan := self._made(case, (), {}, 0))):
             return None
         self._refuse_if_past(case, sum(form.numel() for form in plan.forms))
-        return functools.partial(self._run_ahead, plan) if self._device.type != "cpu" else None
+        return functools.partial(self._run_ahead, plan) if is_on_device else None
 
     def plan_for(self, outcome: Outcome) -> Plan | None:
         """None if the case is judged whole. Raises TooLittleMemory."""
@@ -52,7 +62,7 @@ class LargeCases:
         narrow = float8_outputs(self._spec, outcome)
         if self._planned is case.inputs and not (self._plan and (outcome.buffers or narrow)):
             return self._plan
-        if 2 * (case.elements + outputs) < LIMITS.large and not self._plan:
+        if case.elements < LIMITS.measured and 2 * (case.elements + outputs) < LIMITS.large:
             return None
         return self._made(case, outcome.buffers, narrow, outputs)
 
