@@ -59,10 +59,10 @@ class Slice:
 
     def inner(self, index: Sequence[int]) -> tuple[int, ...] | None:
         """The reverse. None if the slice lacks that element."""
-        pairs = list(zip(self.indices, index))
-        if len(index) != len(self.shape) or any(o is not None and i not in o for o, i in pairs):
+        held = [range(size) if own is None else own for own, size in zip(self.indices, self.shape)]
+        if len(index) != len(held) or any(i not in own for own, i in zip(held, index)):
             return None
-        return tuple(i if own is None else own.index(i) for own, i in pairs)
+        return tuple(own.index(i) for own, i in zip(held, index))
 
     def outer_position(self, position: int) -> int:
         """As `outer`, for flat positions."""

@@ -13,8 +13,9 @@ from opfuzz._checks.reference import ReferenceCheck
 from opfuzz._core.findings import Kind
 from opfuzz._execute import device as devices
 from opfuzz._judge import raised
-from opfuzz._judge.large import run as large
+from opfuzz._judge.large.gradients import check_gradients
 from opfuzz._judge.large.plan import Plan
+from opfuzz._judge.large.values import check_values
 from opfuzz._spec.model import Spec
 
 _OWN_REFERENCE = (
@@ -79,9 +80,9 @@ class Stages:
     def _run_in_slices(self, check: Check, trial: Trial, plan: Plan) -> None:
         before, earlier = len(trial.reported), check.judging.earlier_failure
         if isinstance(check, ReferenceCheck):
-            large.check_values(trial, plan, earlier)
+            check_values(trial, plan, earlier)
         elif isinstance(check, GradientCheck) and trial.outcome.gradients:
-            large.check_gradients(trial, plan, earlier, check.runner)
+            check_gradients(trial, plan, earlier, check.runner)
             if not trial.has_wrong(before):
                 higher.check(trial, check.runner, check.judging.compile)
         else:

@@ -249,6 +249,19 @@ def test_a_replay_judges_the_element_that_had_failed():
     assert judge_of(excused, earlier_failure=failed.findings[0])(failed.case).why_unproven
 
 
+def test_a_replay_shows_that_a_gross_error_is_fixed():
+    text = f"op: (x - x.mean()) * %s\nreference: x - x.mean()\n{ROWS}"
+    failed = verdict_of(text % 1.1, memory=2**19)
+    again = judge_of(text % 1, memory=2**19, earlier_failure=failed.findings[0])(failed.case)
+    assert (again.findings, again.why_unproven) == ((), None)
+
+
+def test_a_reference_without_a_gradient_leaves_the_values_judged():
+    coverage = verdict_of(f"op: x.exp()\nreference: x.detach().exp()\n{ROWS}").coverage
+    assert "gradient" in coverage.not_run and not coverage.unjudged
+    assert coverage.evidence["values"] == 7200 and not coverage.evidence["gradients"]
+
+
 def test_a_replay_shows_that_a_shared_gradient_is_fixed():
     text = f"op: {OPS}:%s(F.layer_norm(x, [N]), w)\n{NORMED}"
     failed = verdict_of(text % "drops_a_row_of_w")

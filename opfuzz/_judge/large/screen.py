@@ -117,7 +117,7 @@ class Screen:
         if not self.got.numel():
             return (), 0.0
         index = unravelled(int(self._bits.argmax()), self.got.shape)
-        return index, float(self._scores[index])
+        return index, self.score_at_index(index)
 
     def worst_along(self, axis: int, count: int) -> list[int]:
         """The indices of this axis that hold the worst suspects."""
@@ -127,6 +127,9 @@ class Screen:
 
     def score_at(self, part: Slice) -> Tensor:
         return part.take(self._scores)
+
+    def score_at_index(self, index: tuple[int, ...]) -> float:
+        return float(self._scores[index])
 
     def free_truth_if_clear(self) -> None:
         if self.truth is not None and not self.suspects:

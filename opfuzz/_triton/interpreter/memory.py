@@ -22,7 +22,7 @@ class Memory:
         self.address = base + int(tensor.storage_offset()) * tensor.itemsize
         self._low, self._bytes, self._has_gaps = base, owned_bytes(storage), False
         if view := self._view:
-            self._size = view.values.itemsize
+            self._size = view.dtype.itemsize
             self._low += view.offset * self._size
             self._bytes = (view.extent - view.offset) * self._size
             count = math.prod(n for n, stride in zip(view.shape, view.strides) if stride)
