@@ -1,6 +1,6 @@
 """What opfuzz's speed is compared with: hand-written tests of softmax, and bare loops.
 
-Each gives its distinct cases per second.
+Each gives its distinct cases per second of processor time.
 """
 
 import os
@@ -75,11 +75,11 @@ def _compare(got, truth):
 
 
 def _rate(test, seconds):
-    began, cases = time.monotonic(), 0
-    while time.monotonic() < began + seconds:
+    began, cases = time.process_time(), 0
+    while time.process_time() < began + seconds:
         test()
         cases += 1
-    return cases / (time.monotonic() - began)
+    return cases / (time.process_time() - began)
 
 
 def _hand_written(tensors, seconds):
@@ -96,7 +96,7 @@ def _hand_written(tensors, seconds):
         seen.add(hash(x.numpy().tobytes()))
         torch.testing.assert_close(torch.softmax(x, -1), torch.softmax(x.double(), -1).float())
 
-    began = time.monotonic()
-    while time.monotonic() < began + seconds:
+    began = time.process_time()
+    while time.process_time() < began + seconds:
         test()
-    return len(seen) / (time.monotonic() - began)
+    return len(seen) / (time.process_time() - began)

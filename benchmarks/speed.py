@@ -1,6 +1,7 @@
 """Measures opfuzz's speed and memory, each beside what it is compared with, in one run.
 
     python benchmarks/speed.py [cases|gradient|failures|workers|library|start|growth ...]
+    python benchmarks/speed.py checkout --against PATH
 
 The two sides of a ratio take turns, and the median of the rounds is printed. Start-up, which is
 mostly `import torch`, is left out except where a whole command is timed.
@@ -8,7 +9,9 @@ mostly `import torch`, is left out except where a whole command is timed.
 
 import argparse
 import contextlib
+import itertools
 import math
+import os
 import platform
 import shutil
 import subprocess
@@ -17,6 +20,7 @@ import tempfile
 import time
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import judge
 import loops
@@ -25,7 +29,7 @@ import torch
 
 from opfuzz._config.configure import settings_of
 from opfuzz._config.settings import Judging
-from opfuzz._core.results import Found, Report, Started, Target
+from opfuzz._core.results import Finished, Found, Report, Started, Target
 from opfuzz._engine.process import reuse
 from opfuzz._engine.schedule.run import run
 from opfuzz._generate.build import build_case
@@ -33,7 +37,8 @@ from opfuzz._generate.draw import Chunk
 from opfuzz._judge.judge import Judge
 from opfuzz._load.load import load_spec
 
-LIBRARY = Path(__file__).resolve().parents[1] / "specs"
+CHECKOUT = Path(__file__).resolve().parents[1]
+LIBRARY = CHECKOUT / "specs"
 SHAPES = ((8, 16), (64, 256))
 OPFUZZ = [sys.executable, "-m", "opfuzz"]
 REFERENCE = "reference: torch.softmax(x, -1)"
@@ -47,35 +52,65 @@ def softmax_spec(folder, shape, *lines, op="torch.softmax(x, -1)"):
     return path
 
 
+def events(path, **options):
+    with tempfile.TemporaryDirectory() as corpus:
+        settings = settings_of({"workers": 1, "device": "cpu", "corpus": Path(corpus), **options})
+        yield from run([Target(path)], settings, Report(settings.seed), pools=reuse.without_workers)
+
+
 def search(path, **options):
-    """The report, and the seconds from start-up to each kind of event, or to `hit`."""
-    corpus = tempfile.TemporaryDirectory()
-    settings = settings_of({"workers": 1, "device": "cpu", "corpus": Path(corpus.name), **options})
-    report, times = Report(settings.seed), {}
-    with corpus:
-        for event in run([Target(path)], settings, report, pools=reuse.without_workers):
-            is_hit = getattr(event, "activity", "").startswith("shrinking")
-            times.setdefault("hit" if is_hit else type(event), time.monotonic())
+    """The seconds from start-up to each kind of event, or to `hit`."""
+    times = {}
+    for event in events(path, **options):
+        is_hit = getattr(event, "activity", "").startswith("shrinking")
+        times.setdefault("hit" if is_hit else type(event), time.monotonic())
     times["end"] = time.monotonic()
-    return report, {kind: moment - times[Started] for kind, moment in times.items()}
+    return {kind: moment - times[Started] for kind, moment in times.items()}
 
 
-def rate(path, seconds, workers=1):
-    report, times = search(path, time=seconds, workers=workers)
-    assert all(result.status == "passed" for result in report.results), report.results
-    return sum(result.cases for result in report.results) / times["end"]
+def rate(path, seconds):
+    """Cases for each second of processor time, which other programs disturb less than the clock."""
+    for event in events(path, time=seconds):
+        if isinstance(event, Started):
+            began = processor_seconds(psutil.Process())
+        elif isinstance(event, Finished):
+            result, spent = event.result, processor_seconds(psutil.Process()) - began
+    assert result.status == "passed", result
+    return result.cases / spent
 
 
-def command(folder, *arguments, exits=(0,)):
-    """Its seconds, and the most megabytes (proportional set size) of all its processes."""
-    began, peak = time.monotonic(), 0
-    process = psutil.Popen([*map(str, arguments)], cwd=folder, stdout=subprocess.DEVNULL)
-    while True:
+class Cost(NamedTuple):
+    seconds: float
+    # The largest proportional set size of all processes.
+    megabytes: float
+    processor_seconds: float
+
+
+def command(folder, *arguments, exits=(0,), checkout=CHECKOUT):
+    began, peak, spent = time.monotonic(), 0, 0
+    environment = os.environ | {"PYTHONPATH": str(checkout)}
+    process = psutil.Popen(
+        [*map(str, arguments)], cwd=folder, env=environment, stdout=subprocess.DEVNULL
+    )
+    for tick in itertools.count(1):
         with contextlib.suppress(psutil.TimeoutExpired):
-            # Reading the sizes takes a processor for a while, so this is not done often.
-            assert process.wait(4) in exits, arguments
-            return time.monotonic() - began, peak / 1e6
-        peak = max(peak, sum(map(_size, [process, *process.children(recursive=True)])))
+            assert process.wait(0.25) in exits, arguments
+            break
+        # No one waits for the workers, so their times can be read only while they live.
+        spent = max(spent, processor_seconds(process))
+        # Reading the sizes takes a processor for a while, so this is not done often.
+        if tick % 16 == 0:
+            peak = max(peak, sum(map(_size, [process, *process.children(recursive=True)])))
+    return Cost(time.monotonic() - began, peak / 1e6, spent)
+
+
+def processor_seconds(process):
+    """Of the process and its descendants."""
+    total = 0
+    for own in (process, *process.children(recursive=True)):
+        with contextlib.suppress(psutil.Error):
+            total += sum(own.cpu_times()[:4])
+    return total
 
 
 def _size(process):
@@ -130,7 +165,7 @@ def measure_failures(folder, options):
     hits, saves = [], []
     for kernel in judge.kernels("bad_", "faults", options.only):
         path = kernel.write_spec(folder)
-        runs = [search(path, seed=seed, fail_fast=True)[1] for seed in range(options.seeds)]
+        runs = [search(path, seed=seed, fail_fast=True) for seed in range(options.seeds)]
         saves += [times.get(Found, math.inf) for times in runs]
         # A hit that is shrunk at once may never be shown as under way.
         hits += [times.get("hit", times.get(Found, math.inf)) for times in runs]
@@ -144,7 +179,7 @@ def measure_failures(folder, options):
 def measure_workers(folder, options):
     path = judge.ZOO / "softmax.yaml"
     rounds = [
-        {n: search(path, cases=2000, seed=seed, workers=n)[1]["end"] for n in (1, 2, 8)}
+        {n: search(path, cases=2000, seed=seed, workers=n)["end"] for n in (1, 2, 8)}
         for seed in range(options.rounds)
     ]
     _print_workers("One spec", rounds)
@@ -159,9 +194,33 @@ def measure_library(folder, options):
             n: command(folder, *OPFUZZ, "run", LIBRARY, *flags, "--workers", n, exits=(0, 1))
             for n in (1, 2, 8)
         }
-        print("  " + ", ".join(f"{n}: {s:.0f} s and {mb:.0f} MB" for n, (s, mb) in runs.items()))
-        rounds.append({n: seconds for n, (seconds, _) in runs.items()})
+        print("  " + ", ".join(f"{n}: {s:.0f} s and {mb:.0f} MB" for n, (s, mb, _) in runs.items()))
+        rounds.append({n: cost.seconds for n, cost in runs.items()})
     _print_workers("The library", rounds)
+
+
+def measure_checkout(folder, options):
+    """Each side runs its own copy of the specs that both have, as known failures may differ."""
+    if not (other := options.against and options.against.resolve()):
+        print("The part `checkout` needs --against.")
+        return
+    specs = sorted(path.relative_to(other) for path in other.glob("specs/*/*.yaml"))
+    specs = [spec for spec in specs if (CHECKOUT / spec).exists()][:: options.every]
+
+    def main_job(checkout, seed):
+        flags = ["--cases", 100, "--workers", 8, "--seed", seed, "--device", "cpu"]
+        with tempfile.TemporaryDirectory() as empty:
+            arguments = [*OPFUZZ, "run", *(checkout / spec for spec in specs), *flags]
+            return command(empty, *arguments, exits=(0, 1), checkout=checkout)
+
+    rounds = []
+    for seed in range(options.rounds):
+        ours, theirs = main_job(CHECKOUT, seed), main_job(other, seed)
+        print(*(f"  {a:.0f} against {b:.0f} {n}" for a, b, n in zip(ours, theirs, Cost._fields)))
+        rounds.append([a / b if b else math.nan for a, b in zip(ours, theirs)])
+    seconds, memory, processor = map(median, zip(*rounds))
+    print(f"{len(specs)} specs, relative to {other}: {seconds:.2f} times the time, {processor:.2f} "
+          f"times the processor time, and {memory:.2f} times the memory", flush=True)  # fmt: skip
 
 
 def _print_workers(label, rounds):
@@ -186,8 +245,8 @@ def measure_start(folder, options):
 
 def measure_growth(folder, options):
     def compare(label, small, large):
-        print(f"{label}: {small[0]:.0f} s and {small[1]:.0f} MB. Ten times as many: "
-              f"{large[0]:.0f} s and {large[1]:.0f} MB", flush=True)  # fmt: skip
+        text = "{0.processor_seconds:.0f} s of processor time and {0.megabytes:.0f} MB".format
+        print(f"{label}: {text(small)}. Ten times as many: {text(large)}", flush=True)
 
     flags = ["--workers", 1, "--seed", 0, "--device", "cpu"]
     path = softmax_spec(folder, SHAPES[0], REFERENCE, FORWARD_ONLY)
@@ -215,6 +274,8 @@ def main():
     parser.add_argument("--seeds", type=int, default=1, help="runs for each faulty kernel")
     parser.add_argument("--only", default="", help="faulty kernels whose name matches this")
     parser.add_argument("--cases", type=int, default=50, help="for each spec of the library")
+    parser.add_argument("--against", type=Path, help="another checkout of opfuzz")
+    parser.add_argument("--every", type=int, default=1, help="`checkout` runs every Nth spec")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no part named {min(unknown)}")
