@@ -2,14 +2,17 @@
 
 import math
 import os
+import subprocess
+import sys
 from multiprocessing.connection import Pipe
 
+import psutil
 import pytest
 from helpers import opfuzz, rows_spec, spec_of, write
 
 from opfuzz._config.settings import Judging
 from opfuzz._engine.sandbox.forked import ForkedHost
-from opfuzz._engine.sandbox.forking import Heap
+from opfuzz._engine.sandbox.forking import Heap, Process
 from opfuzz._engine.sandbox.host import LocalHost
 from opfuzz._engine.sandbox.journal import Journal
 from opfuzz._engine.sandbox.sandbox import Sandbox
@@ -56,6 +59,23 @@ def test_a_journal_leaves_out_an_entry_that_was_cut_short():
     journal.write("x" * 100)
     journal._file.truncate(journal._file.tell() - 50)
     assert (journal.take(), journal.take()) == (["whole"], [])
+
+
+def test_a_childs_size_and_end_are_seen_without_taking_its_exit_code():
+    script = "held = b'x' * 2**26; print(flush=True); input(); raise SystemExit(3)"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-S", "-c", script], **pipes) as child:
+        process = Process(child.pid)
+        child.stdout.readline()
+        assert process.resident() == pytest.approx(
+            psutil.Process(child.pid).memory_info().rss, 0.05
+        )
+        assert process.resident() > 2**26 and not process.has_exited()
+        child.stdin.write(b"\n")
+        child.stdin.close()
+        while not process.has_exited():
+            os.sched_yield()
+        assert (process.resident(), child.wait()) == (0, 3)
 
 
 def test_the_callers_own_heap_is_left_alone(monkeypatch):

@@ -4,20 +4,19 @@ import contextlib
 import fcntl
 import math
 import os
+import select
 import signal
 import tempfile
 import time
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, Literal
 
-import psutil
-
 from opfuzz._config.settings import Judging
 from opfuzz._core.case import Case
 from opfuzz._core.errors import OpfuzzError
 from opfuzz._engine.sandbox import child, crash_log, wire
 from opfuzz._engine.sandbox.child import OP_PHASES, Phase
-from opfuzz._engine.sandbox.forking import fork
+from opfuzz._engine.sandbox.forking import Process, fork
 from opfuzz._engine.sandbox.host import Died, PastDeadline, Request, Stopped
 from opfuzz._engine.sandbox.journal import Journal
 from opfuzz._spec.model import Spec
@@ -32,7 +31,7 @@ _LOG_BYTES = 2**16
 class ForkedHost:
     def __init__(self, supervisor: Connection) -> None:
         self._supervisor = supervisor
-        self._child: psutil.Process | None = None
+        self._child: Process | None = None
         self._case: Case | None = None
 
     @property
@@ -52,7 +51,7 @@ class ForkedHost:
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         # The child must write at the end, also after the log was emptied.
         fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)
-        self._child = psutil.Process(fork(serve, theirs))
+        self._child = Process(fork(serve, theirs))
         theirs.close()
         environment, terms = self._wait(judging.timeout, math.inf)
         self._baseline = self._resident()
@@ -92,7 +91,10 @@ class ForkedHost:
     def _wait(self, timeout: float, most_bytes: float, deadline: float = math.inf) -> Any:
         """The child's next message. Time spent compiling does not count against `timeout`."""
         compiled_until = stacks_read_at = 0.0
-        while not (ready := wait([self._connection, self._supervisor], _POLL_SECONDS)):
+        poll = select.poll()
+        for connection in (self._connection, self._supervisor):
+            poll.register(connection, select.POLLIN)
+        while not (ready := dict(poll.poll(_POLL_SECONDS * 1000))):
             (phase, since), now = self._phase.read(), time.monotonic()
             if self._has_exited():
                 raise self._died("death")
@@ -109,7 +111,7 @@ class ForkedHost:
             limit = timeout if phase in OP_PHASES else max(_SETUP_SECONDS, timeout)
             if now - max(since, compiled_until) > limit:
                 raise self._died("time")
-        if self._supervisor in ready:
+        if self._supervisor.fileno() in ready:
             self._interrupt_build()
             self.close()
             raise Stopped
@@ -142,12 +144,10 @@ class ForkedHost:
 
     def _has_exited(self) -> bool:
         assert self._child
-        return self._child.status() == psutil.STATUS_ZOMBIE
+        return self._child.has_exited()
 
     def _resident(self) -> int:
-        with contextlib.suppress(psutil.Error):
-            return self._child.memory_info().rss if self._child else 0
-        return 0
+        return self._child.resident() if self._child else 0
 
     def _stacks(self) -> str:
         """Has the child write out where each of its threads is."""

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import gc
 import importlib
+import mmap
 import os
 import platform
 import signal
@@ -11,6 +12,7 @@ import struct
 import sys
 import traceback
 import warnings
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
@@ -19,7 +21,8 @@ import psutil
 T = TypeVar("T")
 
 _PR_SET_PDEATHSIG = 1
-_SPARE_BYTES = 2**25
+# Memory that was returned costs a page fault for each 4 KiB when the next large case needs it.
+_SPARE_BYTES = 2**27
 # Python has no wrapper for this system call.
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}.get(platform.machine())
 _TIME_SLICE_SECONDS = 0.1
@@ -75,17 +78,41 @@ def _schedule(policy: int, seconds: float) -> None:
     ctypes.CDLL(None).syscall(_SCHED_SETATTR, 0, attributes, 0)
 
 
+class Process:
+    """A process that is looked at many times a second, for which psutil is slow on Linux."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        if sys.platform == "linux":
+            self._sizes = os.open(f"/proc/{pid}/statm", os.O_RDONLY)
+            weakref.finalize(self, os.close, self._sizes)
+
+    def resident(self) -> int:
+        """In bytes."""
+        with contextlib.suppress(OSError, psutil.Error):
+            if sys.platform == "linux":
+                return int(os.pread(self._sizes, 128, 0).split()[1]) * mmap.PAGESIZE
+            return int(psutil.Process(self.pid).memory_info().rss)
+        return 0
+
+    def has_exited(self) -> bool:
+        """For a child that has not been waited for."""
+        if sys.platform == "linux":
+            return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+        return bool(psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE)
+
+
 class Heap:
     """Returns freed memory to the system. glibc would keep it, which adds up over many workers."""
 
     def __init__(self) -> None:
-        self._process = psutil.Process()
+        self._process = Process(os.getpid())
         self._malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda keep: None)
-        self._size = self._process.memory_info().rss
+        self._size = self._process.resident()
 
     def trim(self) -> None:
-        if self._process.memory_info().rss > self._size + _SPARE_BYTES:
+        if self._process.resident() > self._size + _SPARE_BYTES:
             # An exception holds its frames, and so their tensors, in a cycle.
             gc.collect()
             self._malloc_trim(0)
-            self._size = self._process.memory_info().rss
+            self._size = self._process.resident()
