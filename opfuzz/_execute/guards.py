@@ -70,8 +70,10 @@ class Guarded:
         if self._before == after.data:
             return 0, 0
         values = as_array(self._operand.values)
-        changed_bytes = after != np.frombuffer(self._before, np.uint8)
-        changed = changed_bytes.reshape(-1, values.itemsize).any(1)
+        # As integers, which compare bit for bit. A complex128 takes two.
+        words = np.dtype(f"u{min(values.itemsize, 8)}")
+        changed = after.view(words) != np.frombuffer(self._before, words)
+        changed = changed[::2] | changed[1::2] if values.itemsize > 8 else changed
         marks = bytearray(len(after))
         self._write(marks, np.ones_like(values))
         inside = np.frombuffer(marks, values.dtype) != 0

@@ -53,7 +53,7 @@ class Comparison:
         floor = precision.floor(self.dtype) + precision.accuracy.absolute * slack
         z, y = self.got.numpy(force=True), self.truth.numpy(force=True)
         with np.errstate(all="ignore"):
-            error, allowed = np.asarray(np.abs(z - y)), np.asarray(np.abs(y) * relative + floor)
+            error, allowed = np.asarray(abs(z - y)), np.asarray(abs(y) * relative + floor)
             self.is_all_finite = math.isfinite(error.sum() + allowed.sum())
         self.error = torch.from_numpy(error)
         if not self.is_all_finite:
@@ -118,14 +118,13 @@ class Comparison:
 
     def large_errors(self) -> Tensor:
         """Where the error is finite, but over a quarter of the largest result."""
-        error = self.error.numpy()
-        truth = (
-            np.abs(self.truth.numpy(force=True))
-            if error.max(initial=0) > _SMALL / 4
-            else np.zeros(0)
-        )
+        error, truth = self.error.numpy(), np.abs(self.truth.numpy(force=True))
         largest = truth.max(initial=_SMALL, where=np.isfinite(truth))
         return torch.from_numpy(np.asarray((error > largest / 4) & (error < math.inf)))
+
+    @property
+    def has_large_errors(self) -> bool:
+        return bool(self.error.numpy().max(initial=0) > _SMALL / 4 and self.large_errors().any())
 
     def reopen_large_errors(self) -> Tensor:
         """Marks the elements with large errors as wrong again. Returns those that had passed."""
@@ -138,17 +137,14 @@ class Comparison:
 
     def accept_near(self, other: Tensor, tolerance: Tensor | float, elements: Tensor) -> None:
         """Passes those of `elements` that are near another valid result, as across a jump."""
+        self.accept(elements & self.is_near(other, tolerance))
+
+    def is_near(self, other: Tensor, tolerance: Tensor | float = 0.0) -> Tensor:
         if self.is_exact:
-            self.accept(elements & (self.got == other))
-            return
-        tolerance = (
-            self.allowed
-            + tolerance
-            + (widen(other) * 4.0).abs().nan_to_num(0.0, 0.0) * own_rounding(self.dtype).eps
-        )
-        self.accept(
-            elements & (distance(self.got, other, own_rounding(self.dtype).max) <= tolerance)
-        )
+            return self.got == other
+        own = own_rounding(self.dtype)
+        rounding = (widen(other) * 4.0).abs().nan_to_num_(0.0, 0.0) * own.eps
+        return distance(self.got, other, own.max) <= self.allowed + tolerance + rounding
 
     def allow(self, error: Tensor) -> None:
         """Adds to the allowance, on top of what probes allow."""
@@ -197,17 +193,17 @@ def distance(got: Tensor, truth: Tensor, largest: float = math.inf) -> Tensor:
     if got.is_complex() or truth.is_complex():
         overflowed = ~got.isfinite() & (~truth.isfinite() | (truth.abs() > largest))
         return (got - truth).abs().nan_to_num(math.inf, math.inf).masked_fill(overflowed, 0.0)
-    got, truth = got.detach().double(), truth.detach().double()
-    apart = (got - truth).abs_()
-    if _is_finite(apart):
-        return apart
-    z, y = got.numpy(), truth.numpy()
+    z, y = got.double().numpy(force=True), truth.double().numpy(force=True)
     with np.errstate(all="ignore"):
-        short_of_infinity = np.maximum(largest - y * np.sign(z), 0.0)
-    far = np.where(np.isinf(z), short_of_infinity, apart.numpy())
-    far[np.isnan(far)] = math.inf
-    far[(z == y) | (np.isnan(z) & np.isnan(y))] = 0.0
-    return torch.from_numpy(far)
+        apart = np.asarray(abs(z - y))
+        if not (is_finite := np.isfinite(apart)).all():
+            special = ~is_finite
+            z, y = (np.broadcast_to(side, apart.shape)[special] for side in (z, y))
+            far = np.where(np.isinf(z), np.maximum(largest - y * np.sign(z), 0.0), math.inf)
+            far[np.isnan(far)] = math.inf
+            far[(z == y) | (np.isnan(z) & np.isnan(y))] = 0.0
+            apart[special] = far
+    return torch.from_numpy(apart)
 
 
 # NumPy does these elementwise tests several times faster than torch.

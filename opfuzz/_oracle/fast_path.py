@@ -1,7 +1,7 @@
 """The search's fast path. It can pass a result that the rule would, but not fail or excuse one.
 
-If the reference rounds at all, the rule allows for the rounding of its inputs and of its result.
-Estimating those needs no tape, and recording the tape is most of the rule's cost.
+If the reference rounds at all, the rule allows for the rounding of its inputs, of its result, and
+of what it saves for the backward. Estimating those needs no tape, which is most of the rule's cost.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -13,9 +13,11 @@ from torch import Tensor
 
 from opfuzz._core.case import widen
 from opfuzz._oracle.comparison import Comparison
-from opfuzz._oracle.perturbation import run_perturbed
+from opfuzz._oracle.perturbation import run_with_noisy_saves
+from opfuzz._oracle.precision import Precision
 from opfuzz._oracle.probe import MARGIN
 from opfuzz._oracle.recorder import Run
+from opfuzz._oracle.tape import Tape
 
 _PROBES = 5
 # If a probe moves an element this many times too little, it needs the full rule.
@@ -56,12 +58,24 @@ class FastPath:
         self._credit[key] = (credit or 0) if full_rule() else _NEVER
 
 
+def suits_gradient(tape: Tape, precision: Precision) -> bool:
+    """In half precision, the rule must also let every step be stored in that format.
+
+    It does not let a loop's state, nor a float32 input.
+    """
+    if precision.half and (tape.slices or any(d.itemsize > 2 for _, d in tape.inputs.values())):
+        return False
+    return tape.rounds and not (tape.has_kinks or tape.has_gaps)
+
+
 def passes(comparisons: Sequence[Comparison], run: Run) -> bool:
     """Passes as many elements as it can. Returns whether that was all of them."""
     pending = {index: c for index, c in enumerate(comparisons) if c.is_wrong}
-    if any(c.is_exact or c.large_errors().any() for c in pending.values()):
+    if any(c.is_exact or c.has_large_errors for c in pending.values()):
         return False
-    unit = comparisons[0].precision.work.unit
+    precision = comparisons[0].precision
+    unit = precision.work.unit
+    half = None if any(c.is_float32_result for c in comparisons) else precision.half
     with np.errstate(all="ignore"):
         remaining = {index: _Remaining(comparison, unit) for index, comparison in pending.items()}
         for probe in range(_PROBES):
@@ -69,7 +83,7 @@ def passes(comparisons: Sequence[Comparison], run: Run) -> bool:
                 elements.is_hopeless for elements in remaining.values()
             ):
                 break
-            results = run_perturbed(run, probe, unit)
+            results = run_with_noisy_saves(run, probe, precision.work, half)
             for index, elements in remaining.items() if len(results) == len(comparisons) else ():
                 elements.drop_explained(results[index])
     for index, elements in remaining.items():

@@ -10,7 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from opfuzz._core.formats import Format
 from opfuzz._oracle.comparison import Comparison, distance
+from opfuzz._oracle.precision import is_representable
 from opfuzz._oracle.probe import MARGIN, noise_table
 from opfuzz._oracle.recorder import Observer, Run
 
@@ -40,7 +42,7 @@ def settle_on_inputs(comparisons: Sequence[Comparison], run: Run) -> None:
             near = distance(half[comparison], comparison.truth)
             is_smooth = (far / 10 < near) & (near < far * 0.9)
             comparison.allow_move(far * is_smooth, MARGIN * unit / amplitude)
-        if unit == amplitude and any(comparison.is_wrong for comparison in full):
+        if unit == amplitude and any((c.wrong & c.is_near(full[c])).any() for c in full):
             tiny = _paired(comparisons, run_perturbed(run, index, unit * _TINY))
             for comparison in full.keys() & tiny.keys():
                 far = distance(full[comparison], comparison.truth)
@@ -66,6 +68,32 @@ def run_perturbed(run: Run, index: int, unit: float) -> Sequence[Tensor]:
 def noisy(unit: float) -> Observer:
     """Gives each input up to so much relative noise."""
     return _Noisy(0, unit)
+
+
+def run_with_noisy_saves(
+    run: Run, index: int, work: Format, half: Format | None
+) -> Sequence[Tensor]:
+    """Also adds noise to the computed values that the forward saves for the backward.
+
+    Noise on the inputs leaves a saturated softmax at 1, but its gradient cancels on that value.
+    With `half` the inputs get no noise, so that a mere view of one is known by fitting that format.
+    """
+    # Without `half`, such a view has noise already, and so gets only half as much again. The number
+    # is that of no probe of the inputs, and is odd so that each element has its own noise.
+    noise = _Noisy(2 * (_PROBES + index) + 1, half.unit / 4 if half else work.unit / 2)
+
+    def save(tensor: Tensor) -> Tensor:
+        exact = tensor.detach()
+        if tensor.grad_fn is None or tensor.dtype != torch.float64:
+            return exact
+        if abs(values := exact.numpy()).max(initial=0) > work.max:
+            # The rule gives no noise to a mask value that is out of range.
+            return exact
+        noisy = torch.from_numpy(noise.change(values))
+        return exact.where(is_representable(half, exact), noisy) if half else noisy
+
+    with torch.autograd.graph.saved_tensors_hooks(save, lambda tensor: tensor):
+        return run_perturbed(run, index, 0.0 if half else work.unit)
 
 
 def _observed(run: Run, observer: "_Changed") -> Sequence[Tensor]:

@@ -1,6 +1,7 @@
 """A probe runs the reference's steps again, and adds to each the error that it may have."""
 
 import functools
+import math
 import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -116,7 +117,8 @@ class Probe:
             is_odd = (self._uses[value.storage] + self._turn) % 2
             share = 1.5 * is_odd if self._turn < _NONZERO_PROBES else self._rng.uniform(0, 1.6)
             own = value.data.lerp(operand, share)
-            operand = own if self.rounding.is_finite(value) else own.where(own.isfinite(), operand)
+            is_finite = self.rounding.largest(value) < math.inf
+            operand = own if is_finite else own.where(own.isfinite(), operand)
         if step.is_pointwise:
             return operand
         size = self.rounding.of_operand(step, value, self.has_half and not self.same_formula)

@@ -39,10 +39,11 @@ def overflows(rounding: Rounding) -> Seeds:
         levels = {} if strict else _inputs(rounding, product / _HEADROOM)
     for step in (step for step in tape.steps if step.rounds and step.floats):
         for index, value in enumerate(step.results):
-            is_past = _overflows_at(
-                rounding, step, value, product if is_product(step) else largest, largest
-            )
+            limit = product if is_product(step) else largest
             is_inside = False if strict else _overflows_inside(rounding, step, index, largest)
+            if is_inside is False and rounding.largest(value) <= limit:
+                continue
+            is_past = _overflows_at(rounding, step, value, limit, largest)
             levels[value] = torch.where(is_past, SUSPECT, 0).masked_fill(
                 torch.as_tensor(is_inside), UNKNOWN
             )
@@ -62,6 +63,8 @@ def near_overflows(rounding: Rounding) -> Seeds:
         return {**_seeds(levels), **stored_matmuls(rounding)}
     for step in (step for step in tape.steps if step.rounds and step.floats):
         for value, terms in zip_longest(step.results, rounding.terms(step)):
+            if not terms and rounding.largest(value) <= half.max * _NEARLY:
+                continue
             levels[value] = (
                 _overflows_at(rounding, step, value, half.max * _NEARLY, half.max) * SUSPECT
             )
@@ -120,7 +123,8 @@ class Flushing(Probe):
 
 def _inputs(rounding: Rounding, limit: float) -> dict[Value, Tensor]:
     inputs = [v for v in rounding.tape.sources if v.storage in rounding.tape.inputs]
-    return {value: (finite_size(value.data) > limit) * SUSPECT for value in inputs}
+    large = (value for value in inputs if not rounding.largest(value) <= limit)
+    return {value: (finite_size(value.data) > limit) * SUSPECT for value in large}
 
 
 def _overflows_at(

@@ -44,6 +44,8 @@ class Rounding:
         self.tape, self.precision, self.is_float32_result = tape, precision, is_float32_result
         self.work, self.flow = precision.work, flow_of(tape)
         self.cache: dict[Any, Any] = {}
+        # By the tensor's `id`, as the step that wrote it and those that read it share that.
+        self._largest: dict[int, float] = {}
         self._decays = scans.exponents(tape, self.flow)
         self._erased = scans.erased(tape, self.flow)
         self._decay_storages = {value.storage for value in scans.decays(tape, self.flow)}
@@ -157,15 +159,17 @@ class Rounding:
             )
         return error
 
-    @_cached
-    def is_finite(self, value: Value) -> bool:
-        return bool(value.data.sum().isfinite())
+    def largest(self, value: Value) -> float:
+        """The largest absolute value, or NaN if there is one."""
+        if id(value.data) not in self._largest:
+            self._size(value)
+        return self._largest[id(value.data)]
 
     def _size(self, value: Value) -> Tensor:
         """Absolute values, with 0 for those out of range, so that a mask value gets no noise."""
         size = widen(value.data).abs()
-        fits = not size.numel() or float(size.max()) <= self.work.max
-        return size if fits else size.masked_fill_(~(size <= self.work.max), 0)
+        self._largest[id(value.data)] = largest = float(size.numpy(force=True).max(initial=0))
+        return size if largest <= self.work.max else size.masked_fill_(~(size <= self.work.max), 0)
 
     def _one_rounding(
         self, size: Tensor, half: Format | None = None, is_unscaled: bool = False

@@ -73,7 +73,7 @@ class _Group:
 
     def settle(self) -> None:
         self.probe_up_to(_FIRST_PROBES)
-        if any(c.is_wrong or c.large_errors().any() for c in self.comparisons.values()):
+        if any(c.is_wrong or c.has_large_errors for c in self.comparisons.values()):
             self._settle_remaining()
 
     def _settle_remaining(self) -> None:

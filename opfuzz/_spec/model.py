@@ -176,6 +176,9 @@ class Invariance:
     is_exact: bool
 
 
+_ANY_OUTPUT = OutputSpec()
+
+
 @dataclass(frozen=True)
 class Spec:
     name: str
@@ -263,7 +266,7 @@ class Spec:
         """What the spec says of an output. A single entry applies to every output."""
         if len(self.outputs) == 1:
             return self.outputs[0]
-        return self.outputs[index] if index < len(self.outputs) else OutputSpec()
+        return self.outputs[index] if index < len(self.outputs) else _ANY_OUTPUT
 
     def code(self) -> Iterator[Expression]:
         """Every expression that is evaluated while a case is judged."""

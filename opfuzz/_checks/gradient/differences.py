@@ -43,10 +43,11 @@ class Differences:
     def check(self, gradients: Point) -> bool:
         """`gradients` are those at the case's own inputs. False if nothing could be concluded."""
         point = {name: self.trial.reference.inputs[name] for name in gradients}
-        sizes = [float(x.abs().nan_to_num(0.0, 0.0).max()) for x in point.values() if x.numel()]
         is_autograd = not self.trial.outcome.has_own_backward
-        most = _MOST_FOR_AUTOGRAD if is_autograd else _MOST_ELEMENTS
-        if not sizes or max(sizes) > _LARGEST or self.trial.case.elements > most:
+        if self.trial.case.elements > (_MOST_FOR_AUTOGRAD if is_autograd else _MOST_ELEMENTS):
+            return False
+        sizes = [float(x.abs().nan_to_num(0.0, 0.0).max()) for x in point.values() if x.numel()]
+        if not sizes or max(sizes) > _LARGEST:
             return False
         suspects = [Finding("gradient", self.label(name), Kind.SLOPE, "") for name in gradients]
         if all(map(self.trial.is_known_already, suspects)):

@@ -20,6 +20,7 @@ from opfuzz._core.preview import at
 from opfuzz._execute.call import Runner
 from opfuzz._oracle import aten
 from opfuzz._oracle.comparison import Comparison
+from opfuzz._oracle.fast_path import suits_gradient
 from opfuzz._oracle.recorder import PLAIN, Observer, record
 from opfuzz._oracle.reference import Point, Reference
 from opfuzz._oracle.rule import RoundingRule
@@ -85,7 +86,7 @@ def compare(
         nonlocal ties
         tape = record(run)
         ties = _settle(trial, comparisons, truth, tape, names, is_first_order)
-        return bool(tape and tape.rounds and not (tape.has_kinks or tape.has_gaps))
+        return bool(tape and suits_gradient(tape, trial.precision))
 
     if any(comparison.is_wrong for comparison in comparisons):
         trial.settle(f"gradients of {[*got]}", comparisons, run, full_rule)
