@@ -26,7 +26,7 @@ from opfuzz._config.settings import Settings
 from opfuzz._load.load import load_spec
 
 ZOO = Path(__file__).resolve().with_name("zoo")
-TRITON = ZOO / "interpreted"
+TRITON, RARE = ZOO / "interpreted", ZOO / "rare"
 LARGE_GRID = "state_decay__bad_heads_on_second_axis"
 SECONDS = 60
 LOOPS = ("linear_scan", "gated_attention", "delta_rule", "mamba_scan")
@@ -70,13 +70,17 @@ def kernels(prefix, module, only):
     return [kernel for kernel in found if re.search(only, kernel.name)]
 
 
-def triton_kernels(prefix, only):
+def kernels_in(home, prefix, only):
     found = [
-        Kernel(path.stem, path.stem, function, TRITON)
-        for path in sorted(TRITON.glob("*.py"))
+        Kernel(path.stem, path.stem, function, home)
+        for path in sorted(home.glob("*.py"))
         for function in re.findall(rf"^def ({prefix}\w*)\(", path.read_text(), re.MULTILINE)
     ]
     return [kernel for kernel in found if re.search(only, kernel.name)]
+
+
+def triton_kernels(prefix, only):
+    return kernels_in(TRITON, prefix, only)
 
 
 def opfuzz(folder, *arguments):

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import hypothesis
 import torch
 from hypothesis import strategies as st
 
@@ -13,10 +12,9 @@ from opfuzz._config.values import read_dtypes
 from opfuzz._core.errors import OpfuzzError
 from opfuzz._execute.caller import torch_defaults
 from opfuzz._generate.build import build_case
-from opfuzz._generate.draw import choices, recipe_from
+from opfuzz._generate.draw import examples
 from opfuzz._load.load import load_spec
 from opfuzz._spec.limits import check_names, read_limits
-from opfuzz._spec.sizes import Empty
 
 
 def inputs(
@@ -36,12 +34,10 @@ def inputs(
         if name not in loaded.dtypes:
             raise OpfuzzError(f"dtype: the spec has no {name}, only {', '.join(loaded.dtypes)}.")
 
-    def spec_inputs(name: str, drawn: bytes) -> Inputs:
+    @st.composite
+    def spec_inputs(draw: st.DrawFn) -> Inputs:
         with torch_defaults():
-            try:
-                recipe = recipe_from(loaded, name, drawn)
-            except Empty:
-                hypothesis.reject()
+            (recipe,) = draw(examples(loaded, draw(st.sampled_from(dtypes))))
             return as_inputs(build_case(loaded, recipe, alone=True), device)
 
-    return st.builds(spec_inputs, st.sampled_from(dtypes), choices(loaded))
+    return spec_inputs()

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-# By aspect (sizes, layouts, values or configs) and by dim, input or kernel: how many judged cases
-# had each.
+# By aspect (sizes, layouts, values, conditions or configs) and by dim, input, kind or kernel: how
+# many judged cases had each.
 Census = dict[tuple[str, str], Counter[str]]
 # The second counts the cases in which a config did not compile, or did not fit the GPU.
 CONFIGS, UNUSABLE = "configs", "unusable configs"
+CONDITIONS = "conditions"
 # The excuse of a case that does not fit in --memory.
 NO_MEMORY = "too much memory"
 
@@ -123,6 +124,16 @@ class Coverage:
             }
             for (aspect, kernel), counts in self.census.items()
             if aspect == CONFIGS
+        }
+
+    @property
+    def conditions(self) -> dict[str, int]:
+        """By rare condition that the search aimed at, how many judged cases met it."""
+        return {
+            f"{kind} ({label})": count
+            for (aspect, kind), counts in self.census.items()
+            if aspect == CONDITIONS
+            for label, count in counts.items()
         }
 
     @property

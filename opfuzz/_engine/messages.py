@@ -62,6 +62,8 @@ class Hit:
     recipes: bytes
     # For a random op, the pickled case with the RNG state of the failing call. Else a pickled None.
     case: bytes
+    # The block sizes that its chunk was drawn with.
+    blocks: tuple[int, ...] = ()
 
 
 @dataclass

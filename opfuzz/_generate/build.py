@@ -21,7 +21,7 @@ from opfuzz._generate.alignment import row_multiple
 from opfuzz._generate.domain import bounds_of
 from opfuzz._generate.kinds import KINDS
 from opfuzz._generate.large import upstream_fill
-from opfuzz._generate.recipe import Recipe, vary, with_other_scalars
+from opfuzz._generate.recipe import Recipe, reseeded, with_other_scalars
 from opfuzz._generate.tensor_input import TensorInput
 from opfuzz._spec import sizes
 from opfuzz._spec.model import Spec
@@ -52,6 +52,9 @@ def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
             bounds = bounds_of(tensor, recipe.dtype, known)
             source = TensorInput(name, tensor, bounds, known, operands)
             operands[name] = source.generate(rng, shapes[name], *looks[name], is_capped)
+    for name, values in recipe.aimed.inputs if recipe.aimed else ():
+        support = spec.tensors[name].support
+        operands[name] = keeping_values(values.tensor(), operands[name].layout, *support)
     inputs: dict[str, Operand | Scalar] = {n: operands.get(n) or known.get(n) for n in spec.inputs}
     case = Case(
         dtype=recipe.dtype,
@@ -67,12 +70,12 @@ def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
         return case
     case = replace(case, poison=POISONS[rng.random() < 0.5], deterministic=rng.random() < 0.2)
     if rng.random() < 0.2:
-        other = vary(spec, recipe, "between", new_looks=False)
+        other = reseeded(recipe, "between")
         case = replace(case, between=(build_case(spec, other, alone=True),))
     elif spec.scalars and recipe.allows_earlier_call and rng.random() < 0.15:
         # Catches an op that caches by shape alone, and so reuses work done for other scalars.
         with contextlib.suppress(sizes.Empty):
-            other = with_other_scalars(spec, vary(spec, recipe, "earlier", new_looks=False))
+            other = with_other_scalars(spec, reseeded(recipe, "earlier"))
             case = replace(case, earlier=(build_case(spec, other, alone=True),))
     return case
 
@@ -146,13 +149,22 @@ def shapes_of(spec: Spec, recipe: Recipe) -> dict[str, sizes.Shape]:
     return shapes
 
 
+def elements_of(spec: Spec, recipe: Recipe) -> int:
+    return sum(map(math.prod, shapes_of(spec, recipe).values()))
+
+
 def repaired(spec: Spec, case: Case) -> Case:
     """After an edit: makes probabilities add up again, CDFs end at 1, sorters sort, and so on."""
     for name in sorted(case.tensors, key=lambda name: bool(spec.tensors[name].sorts)):
         tensor, operand = spec.tensors[name], case.tensors[name]
         if (KINDS[tensor.values].repair or tensor.sorts or tensor.custom_values) and operand.shape:
             case = case.with_operand(name)(TensorInput.of(spec, case, name).repair(operand))
-    return case
+    if not (case.earlier or case.between):
+        return case
+    earlier, between = (
+        tuple(repaired(spec, call) for call in calls) for calls in (case.earlier, case.between)
+    )
+    return replace(case, earlier=earlier, between=between)
 
 
 def upstream_for(case: Case, index: int, output: Tensor, support: str, align: int = 1) -> Operand:

@@ -1,15 +1,14 @@
 """Counts the sizes, layouts and styles of values that a search has judged."""
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import torch
-
-from opfuzz._core.coverage import Census
-from opfuzz._core.layouts import allowed_layouts, lay_out
-from opfuzz._generate.recipe import Recipe
+from opfuzz._core.coverage import CONDITIONS, Census
+from opfuzz._generate.dims import EDGES
+from opfuzz._generate.recipe import Recipe, distinct_layouts
 from opfuzz._generate.styles import STYLES
 from opfuzz._spec import sizes
 from opfuzz._spec.model import Choices, Spec
@@ -45,20 +44,24 @@ def count_case(
             if not any(getattr(option, "names", ()) for option in scalar.options):
                 count("values", name, repr(known[name]), map(repr, choices))
     for (name, tensor), (style, _) in zip(spec.tensors.items(), recipe.looks):
-        rank = len(sizes.shape_of(tensor.shape, known))
-        possible = _layouts(tensor.layout, bool(tensor.mutated), rank) + ["None"] * tensor.optional
+        possible = [*distinct_layouts(tensor, known), *["None"] * tensor.optional]
         count("layouts", name, layouts.get(name, "None"), possible)
         if name in layouts and not tensor.sorts:
             count("values", f"{name} ({tensor.values})" if tensor.values else name, style, STYLES)
 
 
-@functools.cache
-def _layouts(support: str, is_written: bool, rank: int) -> list[str]:
-    """The allowed layouts, without those that are the same as contiguous at this rank."""
-    like = torch.empty([2] * rank)
-    return [
-        n for n in allowed_layouts(support, is_written) if lay_out(like, n, support).layout == n
-    ]
+def count_conditions(
+    census: Census, spec: Spec, recipe: Recipe, blocks: Iterable[int], is_judged: bool
+) -> None:
+    """The conditions that the search aims at. Those that this case does not meet get a 0."""
+    conditions = dict(recipe.aimed.conditions) if recipe.aimed else {}
+    known = dict[str, Any](recipe.sizes)
+    dims = [size for name, size in known.items() if name not in spec.inputs]
+    for block, edge in itertools.product(blocks, EDGES):
+        label = f"{block}n{edge:+}" if edge else f"{block}n"
+        conditions["size", label] = any(size > 1 and size % block == edge % block for size in dims)
+    for (kind, label), is_met in conditions.items():
+        census.setdefault((CONDITIONS, kind), Counter())[label] += is_met and is_judged
 
 
 def _bucket(size: int) -> str:

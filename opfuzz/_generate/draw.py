@@ -3,60 +3,77 @@
 Cases come in chunks. A chunk depends only on the seed, the spec, the dtype and its own number, so
 a run's cases do not depend on which worker makes them.
 
-Hypothesis supplies one byte string per example, and each byte makes one choice of a recipe. With
-an integer strategy per choice, most examples would be near copies of the one before, and would
-depend on the constants that Hypothesis collects from whichever modules are imported.
+Each choice is a draw among at most 100 options. In a wider range, Hypothesis would favour the
+constants that it collects from whichever modules are imported, and a seed would not fix the cases.
 
-An example is expensive, so each gives many draws: random bytes are added to it for each one. Each
-draw then gives several recipes, its "fills", which share its sizes but not its values.
+An example costs about as much as judging a small case. So each has several "fills", which share
+its sizes, and have their own styles, layouts and values.
 """
 
 import contextlib
+import functools
 import hashlib
+import itertools
 import math
-import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import hypothesis
-import numpy as np
 from hypothesis import strategies as st
 
 from opfuzz._core.errors import SpecError
 from opfuzz._generate.build import with_huge_stride
-from opfuzz._generate.domain import all_bounds
-from opfuzz._generate.recipe import Recipe, for_same_graph, make_recipe, max_choices, vary
+from opfuzz._generate.pairs import best_fills
+from opfuzz._generate.recipe import Recipe, make_recipe, reseeded, with_new_fill
+from opfuzz._generate.same_graph import for_same_graph
+from opfuzz._spec import sizes
 from opfuzz._spec.model import Spec
 from opfuzz._spec.sizes import Empty
 
-# A second fill is cheaper than a new draw, and tries the same shapes in other layouts.
-_FILLS = 2
-# Compiling takes seconds, so many more cases share each draw's graph.
+# The fills of an example that are judged. Compiling takes seconds, so many more share a graph.
+_FILLS, _FILLS_OF_FIXED_SIZES = 2, 10
 _COMPILED_FILLS = {"static": 25, "dynamic": 25, "triton": 5}
+# Further fills are drawn, so that those which cover the most pairs can be picked.
+_SPARE_FILLS = 1
 _CASES_PER_CHUNK = 100
-_DRAWS_PER_EXAMPLE, _TRIES_PER_DRAW = 50, 10
-# Longer than any bytes constant that Hypothesis collects, so that none is used as an example.
-_MIN_BYTES = 64
+# From its tenth example on, a run mostly makes near copies of earlier ones. So runs are short.
+_EXAMPLES_PER_RUN = 9
+
+# One recipe for each fill.
+Example = tuple[Recipe, ...]
 
 
-def choices(spec: Spec) -> st.SearchStrategy[bytes]:
-    length = max(max_choices(spec), _MIN_BYTES)
-    return st.binary(min_size=length, max_size=length)
+@functools.cache
+def _index_below(count: int) -> st.SearchStrategy[int]:
+    return st.integers(0, count - 1)
 
 
-def recipe_from(spec: Spec, dtype: str, drawn: bytes) -> Recipe:
-    """Raises Empty if these bytes give no valid case."""
-    unread = iter(drawn)
-    recipe = make_recipe(spec, dtype, lambda n: next(unread) * n // 256)
-    all_bounds(spec, dtype, dict(recipe.sizes))
-    return recipe
+@st.composite
+def examples(
+    draw: st.DrawFn,
+    spec: Spec,
+    dtype: str,
+    fills: int = 1,
+    blocks: tuple[int, ...] = (),
+    on_empty: Callable[[Empty], None] = lambda problem: None,
+) -> Example:
+    def choose(options: Sequence[Any]) -> Any:
+        return options[draw(_index_below(len(options))) if len(options) > 1 else 0]
+
+    try:
+        first = make_recipe(spec, dtype, choose, blocks=blocks)
+    except Empty as problem:
+        on_empty(problem)
+        hypothesis.reject()
+    return first, *(with_new_fill(spec, first, choose) for _ in range(fills - 1))
 
 
 def _explore(
-    strategy: st.SearchStrategy[bytes], test: Callable[[bytes], None], seed: int, count: int
+    strategy: st.SearchStrategy[Any], test: Callable[[Any], None], seed: int, count: int
 ) -> None:
     # In each run, Hypothesis tokenizes the test's source, so a short wrapper is faster.
-    def run(example: bytes) -> None:
+    def run(example: Any) -> None:
         test(example)
 
     settings = hypothesis.settings(
@@ -74,7 +91,7 @@ def _explore(
 
 def warm_up() -> None:
     """Pays before the fork for Hypothesis's first run, which scans the source of local modules."""
-    _explore(st.binary(min_size=_MIN_BYTES), lambda example: None, seed=0, count=2)
+    _explore(_index_below(100), lambda example: None, seed=0, count=2)
 
 
 class _Fails(Exception):
@@ -86,16 +103,12 @@ class _Abort(BaseException):
 
 
 @dataclass(frozen=True)
-class _Draw:
-    recipe: Recipe
-    # The bytes that Hypothesis supplied, and those that the recipe was made from.
-    example: bytes
-    used: bytes
+class _Place:
+    """Where a recipe came from."""
 
-    def scaled_to(self, shrunk: bytes) -> bytes:
-        """Reduces each used byte by the ratio by which Hypothesis reduced that of the example."""
-        parts = zip(self.used, shrunk, self.example)
-        return bytes(used * new // old if new < old else used for used, new, old in parts)
+    run: int
+    example: Example
+    fill: int
 
 
 @dataclass(frozen=True)
@@ -109,110 +122,111 @@ class Chunk:
     graphs: str | None = None
     # Whether half of the cases get a huge stride.
     huge: bool = False
+    # The block sizes that the op's Triton launches show.
+    blocks: tuple[int, ...] = ()
 
-    @property
+    @functools.cached_property
     def fills(self) -> int:
-        return _COMPILED_FILLS[self.graphs] if self.graphs else _FILLS
+        if self.graphs:
+            return _COMPILED_FILLS[self.graphs]
+        return _FILLS_OF_FIXED_SIZES if _has_fixed_sizes(self.spec) else _FILLS
 
     def recipes(self) -> list[Recipe]:
-        draws = [draw.recipe for draw in self._draws() for _ in range(self.fills)]
-        return [self._recipe(draw, index) for index, draw in enumerate(draws[: self.count])]
+        places = enumerate(self._places)
+        return [self._recipe(place.example, place.fill, index) for index, place in places]
 
     def shrink(self, index: int, fails: Callable[[Recipe], bool]) -> None:
         """Calls `fails` on ever simpler versions of the recipe at `index`."""
-        target = self._draws()[index // self.fills]
-        found = target.recipe
+        place = self._places[index]
+        found = place.example[place.fill]
         verdicts: dict[Recipe, bool] = {}
-        errors: list[Exception] = []
 
-        def test(example: bytes) -> None:
-            # Replays the run up to the example that failed. Earlier ones are only accepted or
-            # rejected, as they were the first time.
-            if not verdicts and example != target.example:
-                recipe_from(self.spec, self.dtype, example)
+        def test(example: Example) -> None:
+            # The run is replayed up to the example that failed.
+            if not verdicts and example != place.example:
                 return
-            draw = recipe_from(self.spec, self.dtype, target.scaled_to(example))
             # A smaller seed is not a simpler one, so the seeds stay.
-            draw = replace(draw, data_seed=found.data_seed, op_seed=found.op_seed)
-            if draw not in verdicts:
-                try:
-                    verdicts[draw] = draw == found or fails(self._recipe(draw, index))
-                except Exception as error:
-                    errors.append(error)
-                    raise _Abort from None
-            if verdicts[draw]:
+            kept = tuple(
+                replace(r, data_seed=found.data_seed, op_seed=found.op_seed) for r in example
+            )
+            if (own := kept[place.fill]) not in verdicts:
+                verdicts[own] = own == found or fails(self._recipe(kept, place.fill, index))
+            if verdicts[own]:
                 raise _Fails
 
-        with contextlib.suppress(_Fails, _Abort):
-            self._run(test)
-        if errors:
-            raise errors[0]
+        with contextlib.suppress(_Fails):
+            self._run(place.run, test)
 
-    def _recipe(self, draw: Recipe, index: int) -> Recipe:
-        fill, turn = index % self.fills, self.number * _CASES_PER_CHUNK + index
+    def _recipe(self, example: Example, fill: int, index: int) -> Recipe:
+        recipe = reseeded(example[fill], f"{self._key} {index}")
+        turn = self.number * _CASES_PER_CHUNK + index
         if self.graphs:
-            recipe = for_same_graph(self.spec, draw, f"{self._key} {fill}", self.graphs)
+            recipe = for_same_graph(self.spec, example[0], recipe, self.graphs)
             # Another config or layout would need a compilation of its own.
             turn //= self.fills
-        else:
-            recipe = vary(self.spec, draw, f"{self._key} {fill}", new_looks=fill > 0)
         if self.huge and turn % 2:
-            recipe = with_huge_stride(self.spec, recipe, draw.data_seed)
+            recipe = with_huge_stride(self.spec, recipe, example[0].data_seed)
         return replace(recipe, turn=turn)
 
     @property
     def _key(self) -> str:
         return f"{self.seed} {self.spec.name} {self.dtype} {self.number}"
 
-    def _draws(self) -> list[_Draw]:
-        draws: list[_Draw] = []
-        rng, wanted = random.Random(self._key), math.ceil(self.count / self.fills)
+    @property
+    def _wanted(self) -> int:
+        return math.ceil(self.count / self.fills)
 
-        def draw_from(example: bytes, used: bytes) -> _Draw:
-            return _Draw(recipe_from(self.spec, self.dtype, used), example, used)
+    @functools.cached_property
+    def _places(self) -> list[_Place]:
+        drawn: list[tuple[int, Example]] = []
+        for run in itertools.count():
+            if len(drawn) >= self._wanted:
+                break
+            own: list[Example] = []
+            self._run(run, own.append)
+            # Every run starts with the simplest example. It is kept once, and is not worth a
+            # compilation of the whole op.
+            keeps_simplest = self.number == run == 0 and self.graphs in (None, "triton")
+            drawn += [(run, e) for e in own if keeps_simplest or e[0].data_seed or len(own) == 1]
+        drawn = drawn[: self._wanted]
+        if self.graphs:
+            order = list(itertools.product(range(len(drawn)), range(self.fills)))
+        else:
+            order = best_fills(self.spec, [example for _, example in drawn], self.fills)
+        return [_Place(*drawn[position], fill) for position, fill in order[: self.count]]
 
-        def take(example: bytes) -> None:
-            first = draw_from(example, example)
-            # Every run starts with all zeros. Only the first chunk keeps that smallest case, and
-            # it is not worth a compilation.
-            if not any(example):
-                if self.number == 0 and self.graphs in (None, "triton"):
-                    draws.append(first)
-                return
-            enough = min(len(draws) + _DRAWS_PER_EXAMPLE, wanted)
-            draws.append(first)
-            for _ in range(_DRAWS_PER_EXAMPLE * _TRIES_PER_DRAW):
-                if len(draws) >= enough:
-                    return
-                offsets = np.frombuffer(rng.randbytes(len(example)), np.uint8)
-                used = (np.frombuffer(example, np.uint8) + offsets).tobytes()
-                with contextlib.suppress(Empty):
-                    draws.append(draw_from(example, used))
-
-        self._run(take)
-        return draws
-
-    def _run(self, test: Callable[[bytes], None]) -> None:
-        """Runs `test` on the chunk's examples. It rejects one by raising Empty."""
-        rejections: list[SpecError] = []
+    def _run(self, run: int, test: Callable[[Example], None]) -> None:
+        rejections: list[Empty] = []
         errors: list[Exception] = []
+        fills = self.fills + (0 if self.graphs else _SPARE_FILLS)
+        strategy = examples(self.spec, self.dtype, fills, self.blocks, rejections.append)
 
-        def attempt(example: bytes) -> None:
+        def attempt(data: st.DataObject) -> None:
             try:
-                test(example)
-            except Empty as problem:
-                rejections.append(problem)
-                hypothesis.reject()
-            except _Fails:
+                test(data.draw(strategy))
+            except (_Fails, hypothesis.errors.UnsatisfiedAssumption):
                 raise
             except Exception as error:
                 errors.append(error)
+                raise _Abort from None
 
-        seed = int.from_bytes(hashlib.sha256(self._key.encode()).digest()[:8])
-        count = math.ceil(self.count / self.fills / _DRAWS_PER_EXAMPLE) + 1
+        seed = int.from_bytes(hashlib.sha256(f"{self._key} {run}".encode()).digest()[:8])
         try:
-            _explore(choices(self.spec), attempt, seed, count)
+            with contextlib.suppress(_Abort):
+                _explore(st.data(), attempt, seed, min(self._wanted + 1, _EXAMPLES_PER_RUN))
         except hypothesis.errors.Unsatisfiable:
             raise SpecError(str(rejections[0])) from None
         if errors:
             raise errors[0]
+
+
+def _has_fixed_sizes(spec: Spec) -> bool:
+    """Whether the spec has no scalars, and one size for each dim."""
+    if spec.scalars or spec.sizing or spec.has_free_dims:
+        return False
+    if any(tensor.optional or tensor.broadcast for tensor in spec.tensors.values()):
+        return False
+    with contextlib.suppress(Empty):
+        known = sizes.largest(spec.dims)
+        return all(len(sizes.dim_options(dim, known)) == 1 for dim in spec.dims.values())
+    return False

@@ -158,8 +158,7 @@ class TensorInput:
         is_valid = values.isfinite() | self.bounds.is_extra(values)
         if not is_valid.all():
             # A kind that names NaN or infinity may put it in places of its choice.
-            plain = torch.arange(1, values.numel() + 1).view(values.shape) / values.numel()
-            is_placed = ~self._apply_custom(custom_values, plain.to(widen(values))).isfinite()
+            is_placed = ~self._of_plain_values(custom_values, values).isfinite()
             if not (
                 {"nan", "inf"} & set(re.findall(r"\w+", custom_values.text))
                 and (is_valid | is_placed).all()
@@ -168,9 +167,17 @@ class TensorInput:
         again = self._apply_custom(custom_values, values)
         if not is_inexact(values):
             return torch.equal(again, values)
+        # Rounding does not explain a value where the kind puts a 0, as `tril` does.
+        is_zeroed = (again == 0) & (values != 0)
+        if is_zeroed.any() and not self._of_plain_values(custom_values, values)[is_zeroed].all():
+            return False
         info, wide = format_of(self.bounds.dtype), widen(values)
         tolerance = 4 * info.eps * (float(wide.abs().nan_to_num(0.0, 0.0).max()) + info.tiny)
         return torch.allclose(widen(again), wide, rtol=0, atol=tolerance, equal_nan=True)
+
+    def _of_plain_values(self, custom_values: Expression, like: Tensor) -> Tensor:
+        plain = torch.arange(1, like.numel() + 1).view(like.shape) / like.numel()
+        return self._apply_custom(custom_values, plain.to(widen(like)))
 
     def _check_shape_and_dtype(self, shape: sizes.Shape) -> None:
         tensor, dtype, kind = self.tensor, self.bounds.dtype, KINDS[self.tensor.values]

@@ -36,6 +36,8 @@ from opfuzz._judge.large.cases import LargeCases, refusal
 from opfuzz._judge.large.plan import TooLittleMemory
 from opfuzz._judge.stages import Stages
 from opfuzz._oracle.fast_path import FastPath
+from opfuzz._oracle.reference import Reference
+from opfuzz._oracle.tape import Tape
 from opfuzz._spec.model import Spec
 from opfuzz._spec.terms import terms_of
 from opfuzz._triton import hooks
@@ -181,6 +183,11 @@ class Judge:
     def expanded(self, case: Case) -> Case:
         """With a module's parameters among the inputs."""
         return self._modules.expand(case) if self._modules else case
+
+    def tape_of(self, case: Case) -> Tape | None:
+        """Records the reference's forward. None if it fails."""
+        self.watch("reference", None)
+        return Reference(self.run_as, self.expanded(case)).tape
 
     def call(self, case: Case) -> Outcome:
         """Runs the op forward and backward, and judges nothing."""

@@ -151,8 +151,11 @@ class Tape:
         return has_sums or self.has(aten.SOLVERS | aten.TRANSFORMS | aten.CHAINS)
 
     @torch.no_grad()
-    @in_float64()
     def replay(self, arithmetic: Arithmetic) -> list[Tensor]:
+        return self.replay_with_autograd(arithmetic)
+
+    @in_float64()
+    def replay_with_autograd(self, arithmetic: Arithmetic) -> list[Tensor]:
         memory: Memory = {value.storage: arithmetic.source(value) for value in self.sources}
 
         def read(value: Value) -> Tensor:

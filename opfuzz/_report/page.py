@@ -15,7 +15,7 @@ from opfuzz._report import summary, text
 from opfuzz._report.commands import replay_of
 from opfuzz._report.escape import visible
 
-_ASPECTS = ("sizes", "layouts", "values", "configs")
+_ASPECTS = ("sizes", "layouts", "values", "conditions", "configs")
 
 
 @dataclass(frozen=True)

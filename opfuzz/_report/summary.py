@@ -17,14 +17,14 @@ _ADVICE = {
 
 def all_notes(report: Report) -> Iterator[str]:
     yield from report.notes
-    for (name, note), dtypes in _dtypes_by_note(report, with_known=True).items():
+    for (name, note), dtypes in _dtypes_by_note(report, is_verbose=True).items():
         yield f"{name} ({', '.join(dtypes)}): {note}"
 
 
 def brief_notes(report: Report, flag: str = "--verbose") -> Iterator[str]:
     """The commonest notes, each once for all its specs. Known failures are only counted."""
     specs_by_note: dict[str, dict[str, list[str]]] = {}
-    for (name, note), dtypes in _dtypes_by_note(report, with_known=False).items():
+    for (name, note), dtypes in _dtypes_by_note(report, is_verbose=False).items():
         specs_by_note.setdefault(note, {})[name] = dtypes
     lines = list(report.notes)
     for note, specs in sorted(specs_by_note.items(), key=lambda item: -len(item[1])):
@@ -40,13 +40,14 @@ def brief_notes(report: Report, flag: str = "--verbose") -> Iterator[str]:
         yield f"Known failures: {len(seen)} seen, {len(unseen)} not seen. {flag} lists them."
 
 
-def _dtypes_by_note(report: Report, with_known: bool) -> dict[tuple[str, str], list[str]]:
+def _dtypes_by_note(report: Report, is_verbose: bool) -> dict[tuple[str, str], list[str]]:
     """For each spec's name and note, the dtypes that the note applies to."""
     names, seen = text.spec_names(report.results), _seen(report)
     dtypes: dict[tuple[str, str], list[str]] = {}
     for result in report.results:
-        known, unseen = (list(result.known), _unseen(result, seen)) if with_known else ([], [])
-        for note in text.result_notes(result, known, unseen):
+        known, unseen = (list(result.known), _unseen(result, seen)) if is_verbose else ([], [])
+        further = text.condition_notes(result) if is_verbose else ()
+        for note in (*text.result_notes(result, known, unseen), *further):
             dtypes.setdefault((names[result.target.path], note), []).append(result.dtype or "")
     return dtypes
 

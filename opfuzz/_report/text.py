@@ -51,6 +51,8 @@ def result_detail(result: Result) -> str:
         parts += sorted(coverage.caveats)
     if counts := [n for configs in coverage.configs.values() for n in configs.values()]:
         parts.append(f"{sum(map(bool, counts))} of {len(counts)} autotune configs")
+    if counts := list(coverage.conditions.values()) if result.status in PASSING else []:
+        parts.append(f"{sum(map(bool, counts))} of {len(counts)} rare conditions")
     if given_up := coverage.triton["cases_given_up"]:
         parts.append(f"{plural(given_up, 'case')} too large for the interpreter")
     if coverage.triton["compilations"]:
@@ -133,6 +135,14 @@ def result_notes(result: Result, known: Iterable[str], unseen: Iterable[str] = (
     for reason in unseen:
         yield f"no case hit this known failure, so it may be fixed: {reason}"
     yield from sorted(result.coverage.notes)
+
+
+def condition_notes(result: Result) -> Iterator[str]:
+    conditions = result.coverage.conditions if result.status in PASSING else {}
+    if reached := [name for name, count in conditions.items() if count]:
+        yield f"rare conditions reached: {', '.join(reached)}."
+    if missed := [name for name, count in conditions.items() if not count]:
+        yield f"rare conditions never reached: {', '.join(missed)}."
 
 
 def failure_lines(failure: Failure) -> Iterator[str]:

@@ -137,7 +137,7 @@ def _recipes(spec: Spec, case: Case, name: str, limit: int, rng: random.Random) 
     caps = {other: max(2 * size, _USUAL_SIZE) for other, size in case.dims.items()} | {name: limit}
     for _ in range(_RECIPES):
         with contextlib.suppress(Empty):
-            recipe = make_recipe(spec, case.dtype, rng.randrange, caps)
+            recipe = make_recipe(spec, case.dtype, rng.choice, caps)
             if dict(recipe.sizes)[name] in range(limit + 1):
                 yield recipe
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from opfuzz._core.case import Case
 from opfuzz._generate.build import build_case
-from opfuzz._generate.recipe import USUAL_BUDGET, WORK_PER_ELEMENT, Recipe
+from opfuzz._generate.dims import USUAL_BUDGET, WORK_PER_ELEMENT
+from opfuzz._generate.recipe import Recipe
 from opfuzz._shrink.resize import nearest_sizes
 from opfuzz._spec import sizes
 from opfuzz._spec.model import Choices, Spec

@@ -1,12 +1,11 @@
 """The two stages of shrinking: first the recipe, and then the tensors themselves."""
 
 import contextlib
-import math
 import time
 from dataclasses import replace
 
 from opfuzz._core.case import Case
-from opfuzz._generate.build import build_case, shapes_of
+from opfuzz._generate.build import build_case, elements_of
 from opfuzz._generate.draw import Chunk
 from opfuzz._generate.ordinary import ordinary_twin
 from opfuzz._generate.recipe import Recipe
@@ -53,9 +52,8 @@ def shrink_recipe(shrinker: Shrinker, chunk: Chunk, index: int, seconds: float) 
         nonlocal attempts
         if shrinker.best.elements <= _SMALL_CASE:
             raise OutOfTime
-        shapes = shapes_of(shrinker.spec, recipe).values()
         # A failing case is slow to judge, so only recipes of at most half the size are tried.
-        if 2 * sum(map(math.prod, shapes)) > shrinker.best.elements:
+        if 2 * elements_of(shrinker.spec, recipe) > shrinker.best.elements:
             return False
         attempts += 1
         if attempts > _MAX_RECIPES:

@@ -39,6 +39,7 @@ def _run(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
     pruned = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
     key = _key(tuner, named | kwargs)
     configs = _cacheable(tuner, key, pruned)
+    seen.note_blocks(value for config in configs for value in config.kwargs.values())
     by_text = _by_text(tuner, configs)
     seen.options[kernel] = list(dict.fromkeys([*seen.options.get(kernel, ()), *by_text]))
     texts = _in_order(kernel, list(by_text), seen.plan.turn)

@@ -27,6 +27,9 @@ def install(undo: ExitStack) -> None:
             return to_run(kernel.fn.__name__, grid(meta) if callable(grid) else grid)
 
         launches.current.compiled += 1
+        given = dict(zip(kernel.arg_names, args)) | kwargs
+        constants = (given.get(p.name, p.default) for p in kernel.params if p.is_constexpr)
+        launches.current.note_blocks(constants)
         tf32.note_override(kernel.fn)
         precision, theirs = os.environ.get("TRITON_F32_DEFAULT"), kernel.device_caches
         ours = _caches.setdefault(kernel, {})

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from opfuzz._core.case import TRIAL, Launch
 from opfuzz._core.errors import OpfuzzError
 
 Program = tuple[int, int, int]
+_BLOCK_SIZES = range(4, 2**16 + 1)
 
 
 class KernelError(RuntimeError):
@@ -119,6 +120,11 @@ class Launches:
     conflict: tuple[Access, Access] | None = None
     # The kernels whose `allow_tf32` was overridden.
     overridden: set[str] = field(default_factory=set)
+    # The kernels' constexpr arguments that may be block sizes.
+    blocks: set[int] = field(default_factory=set)
+
+    def note_blocks(self, constants: Iterable[object]) -> None:
+        self.blocks.update(n for n in constants if type(n) is int and n in _BLOCK_SIZES)
 
     def __bool__(self) -> bool:
         return bool(self.interpreted or self.compiled or self.configs)

@@ -317,3 +317,7 @@ def test_an_exported_script_fails_until_the_kernel_is_right(wrong, right, refere
         run(script)
     assert wrong in script
     run(script.replace(wrong, right))
+
+
+def test_a_launch_shows_the_blocks_of_all_its_configs():
+    assert verdict_on(spec("tuned(x, 'wide')")).trial.outcome.launches.blocks == {8, 16}

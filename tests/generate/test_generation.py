@@ -33,7 +33,7 @@ DOMAINS = spec_of("""
 
 @given(st.randoms(), st.sampled_from(WIDE))
 def test_cases_keep_what_the_spec_promises(random, dtype):
-    case = build_case(DOMAINS, make_recipe(DOMAINS, dtype, random.randrange))
+    case = build_case(DOMAINS, make_recipe(DOMAINS, dtype, random.choice))
     a, logits, weights, edges, near, index = (o.values.double() for o in case.tensors.values())
     assert in_domain(DOMAINS, case)
     assert ((a >= -3) & ((a <= 1e4) | (a == torch.inf))).all()
@@ -61,7 +61,7 @@ KINDS = spec_of("""
 
 @given(st.randoms(), st.sampled_from(WIDE))
 def test_the_kinds_for_samplers_keep_what_they_promise(random, dtype):
-    case = build_case(KINDS, make_recipe(KINDS, dtype, random.randrange))
+    case = build_case(KINDS, make_recipe(KINDS, dtype, random.choice))
     cdf, probabilities, popularity, mask, keys, sorter = (o.values for o in case.tensors.values())
     assert in_domain(KINDS, case)
     assert (cdf.diff() >= 0).all() and (cdf >= 0).all() and (cdf[:, -1] == 1).all()
@@ -134,7 +134,7 @@ def test_any_tensor_has_a_preview(dtype, shape, is_expanded):
     assert ("1" in text.replace("x3", "") or "True" in text) == (0 not in shape)
 
 
-def test_the_draws_of_one_example_are_as_varied_as_separate_ones():
+def test_the_examples_of_a_chunk_are_no_near_copies():
     spec = spec_of(
         "op: x\ndims: {A: [1, 2], B: [1, 2], C: [1, 2]}\ninputs: {x: {shape: [A, B, C]}}"
     )

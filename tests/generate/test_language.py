@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from helpers import assert_passes, cases_of, shrunk_failure, spec_of, write
+from helpers import assert_passes, case_of, cases_of, shrunk_failure, spec_of, write
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -46,7 +46,7 @@ inputs:
 
 @given(st.randoms(), st.sampled_from(["float64", "float32", "bfloat16", "complex64"]))
 def test_kinds_keep_what_they_promise(random, dtype):
-    case = build_case(KINDS, make_recipe(KINDS, dtype, random.randrange), alone=True)
+    case = build_case(KINDS, make_recipe(KINDS, dtype, random.choice), alone=True)
     a, b, order, picks, lower = (operand.values for operand in case.tensors.values())
     a, b = (m.to(torch.complex128) / 4 for m in (a, b))
     a, b = (m / m.abs().amax((1, 2), keepdim=True) for m in (a, b))
@@ -137,3 +137,9 @@ def test_dims_are_narrowed_and_never_widened(tmp_path):
 def test_limits_that_leave_nothing(tmp_path, limit, words):
     with pytest.raises(OpfuzzError, match=words):
         narrowed(tmp_path, limit)
+
+
+def test_a_small_value_is_not_taken_for_the_zero_of_a_custom_kind():
+    spec = spec_of("op: x\ninputs: {x: {shape: [2, 2], values: x.tril()}}")
+    assert in_domain(spec, case_of(x=[[1e-9, 0.0], [1.0, 1.0]]))
+    assert not in_domain(spec, case_of(x=[[1e-9, 1e-9], [1.0, 1.0]]))

@@ -153,7 +153,7 @@ def outcome(*settings):
     rng = random.Random(0)
     try:
         spec = spec_of(yaml.dump({"op": "s", "inputs": inputs}))
-        recipes = [make_recipe(spec, "float32", rng.randrange) for _ in range(40)]
+        recipes = [make_recipe(spec, "float32", rng.choice) for _ in range(40)]
         require_aligned_rows(spec, "float32", {})
         cases = [build_case(spec, recipe, alone=True) for recipe in recipes]
     except SpecError as error:

@@ -4,6 +4,7 @@ import itertools
 
 from helpers import ZOO, judge_of
 
+from opfuzz._aim.aim import aimed
 from opfuzz._config.settings import Settings
 from opfuzz._core.coverage import Coverage
 from opfuzz._engine.messages import CHUNK
@@ -27,7 +28,7 @@ def verdicts(spec, count, seed=0, dtypes=None, huge=False):
             yield from chunk.recipes()[: count - start]
 
     for recipe in itertools.chain.from_iterable(zip(*map(recipes, dtypes or judge.spec.dtypes))):
-        yield judge(build_case(judge.spec, recipe), "search")
+        yield judge(build_case(judge.spec, aimed(judge.spec, recipe, judge.tape_of)), "search")
 
 
 def assert_found(spec, checks=None, **search):

@@ -110,7 +110,7 @@ def test_hypothesis_alone_makes_the_recipe_smaller():
     index = max(range(100), key=lambda index: cases[index].elements)
     shrinker = shrinker_for(ROWS, lambda case: case.dims["N"] > 40, cases[index])
     shrink_recipe(shrinker, chunk, index, math.inf)
-    assert shrinker.best.elements < 100 < 10_000 < cases[index].elements
+    assert shrinker.best.elements < 100 < 5_000 < cases[index].elements
 
 
 def test_when_time_is_up_the_best_so_far_stands():

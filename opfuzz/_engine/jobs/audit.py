@@ -12,7 +12,7 @@ from opfuzz._engine.messages import CHUNK, Audit
 from opfuzz._engine.sandbox.host import Died
 from opfuzz._engine.sandbox.requests import Session
 from opfuzz._engine.sandbox.sandbox import Sandbox
-from opfuzz._generate.build import build_case, shapes_of
+from opfuzz._generate.build import build_case, elements_of
 from opfuzz._generate.draw import Chunk
 from opfuzz._generate.recipe import Recipe
 
@@ -58,8 +58,7 @@ def _recipes(sandbox: Sandbox, job: Audit) -> Iterator[Recipe]:
     spec, settings = sandbox.spec, job.settings
 
     def distance_from_preferred(recipe: Recipe) -> float:
-        elements = sum(map(math.prod, shapes_of(spec, recipe).values()))
-        return abs(math.log(max(elements, 1) / _PREFERRED_ELEMENTS))
+        return abs(math.log(max(elements_of(spec, recipe), 1) / _PREFERRED_ELEMENTS))
 
     for number, start in enumerate(range(0, settings.cases, CHUNK)):
         for dtype in settings.chosen(spec.dtypes):

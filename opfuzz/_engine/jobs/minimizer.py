@@ -178,9 +178,11 @@ class Minimizer:
         # Other recipes would each cost a compilation, or a new start of the device's driver.
         is_on_gpu = self.job.environment["device"] != "cpu"
         is_slow = settings.judging.compile or self.compiles or (finding.is_crash and is_on_gpu)
-        if not (case.earlier or self.is_over_limit or is_slow or finding.is_about_grid):
-            where = hit.number, hit.count
-            chunk = Chunk(self.spec, self.job.dtype, settings.seed, *where, huge=settings.huge)
+        # Another recipe would have lost what this one was aimed at.
+        is_aimed = bool(self.recipes and (aimed := self.recipes[-1].aimed) and aimed.inputs)
+        if not (case.earlier or self.is_over_limit or is_slow or is_aimed or finding.is_about_grid):
+            where = self.job.dtype, settings.seed, hit.number, hit.count
+            chunk = Chunk(self.spec, *where, huge=settings.huge, blocks=hit.blocks)
             shrink_recipe(self.shrinker, chunk, hit.index, (deadline - time.monotonic()) / 3)
         if settings.judging.compile:
             shrink_within_graph(self.shrinker, deadline, settings.judging.static_shapes)

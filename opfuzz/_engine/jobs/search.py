@@ -22,8 +22,9 @@ from opfuzz._engine.sandbox.forking import long_time_slices
 from opfuzz._engine.sandbox.host import Stopped
 from opfuzz._engine.sandbox.requests import Answer
 from opfuzz._engine.sandbox.sandbox import Sandbox
-from opfuzz._generate.build import build_case
-from opfuzz._generate.census import count_case
+from opfuzz._generate.build import build_case, elements_of
+from opfuzz._generate.census import count_case, count_conditions
+from opfuzz._generate.dims import MOST_BLOCKS
 from opfuzz._generate.draw import Chunk
 from opfuzz._generate.recipe import Recipe
 from opfuzz._shrink.widest import widest_cases
@@ -34,6 +35,8 @@ _FAILING_CASES = 8
 # Failures less severe than `wrong` end a chunk only after so long, as a worse one may follow.
 _MILD_SECONDS = 30.0
 _TRIED_FOR_TRITON = 3
+# Of the time that --time leaves, the most that aiming a chunk may take.
+_AIMING_SHARE = 1 / 3
 _NO_HUGE = "the spec's layouts allow no such stride, or there was no memory for one"
 
 
@@ -57,10 +60,10 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
     settings, seen, began = job.settings, set(job.seen), time.monotonic()
     failing = wrong = 0
     deadline = began + (math.inf if job.seconds is None else job.seconds)
-    graphs = settings.judging.graphs or ("triton" if _compiles_triton(sandbox, job) else None)
-    chunk = Chunk(
-        sandbox.spec, job.dtype, settings.seed, job.number, job.count, graphs, settings.huge
-    )
+    compiles, blocks = _kernels(sandbox, job)
+    graphs = settings.judging.graphs or ("triton" if compiles else None)
+    where = job.dtype, settings.seed, job.number, job.count
+    chunk = Chunk(sandbox.spec, *where, graphs, settings.huge, blocks)
     own, parts = job.part
     recipes: dict[int, Recipe] = {}
     others: deque[tuple[int, bytes]] = deque()
@@ -70,11 +73,15 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
         elif job.seconds is None:
             # All shards must count the same duplicates, to add the same cases in their place.
             others.append((index, build_case(sandbox.spec, recipe).fingerprint()))
+    seconds = (deadline - time.monotonic()) * _AIMING_SHARE
+    recipes = dict(zip(recipes, sandbox.aimed(list(recipes.values()), seconds)))
     answers = sandbox.judge_each(list(recipes.values()), deadline)
     # The indices of the cases, by whether the op had a backward on them.
     backwards: dict[bool | None, list[int]] = defaultdict(list)
     seeks_grid = job.number == own == 0
     for (index, recipe), answer in zip(recipes.items(), answers):
+        if recipe.aimed:
+            answer = replace(answer, fingerprint=recipe.aimed.fingerprint)
         backwards[answer.has_backward].append(index)
         while others and others[0][0] < index:
             searched.fingerprints.append((others.popleft()[1], False))
@@ -82,6 +89,7 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
         searched.coverage.add(answer.coverage)
         is_judged = bool(answer.findings) or not answer.coverage.mostly_unjudged
         count_case(searched.coverage.census, sandbox.spec, recipe, answer.layouts, is_judged)
+        count_conditions(searched.coverage.census, sandbox.spec, recipe, blocks, is_judged)
         if settings.huge:
             _count_huge(searched.coverage, answer, is_judged)
         findings, allowed = _take(sandbox, job, index, answer, seen, searched)
@@ -107,16 +115,20 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
         _find_lost_gradient(sandbox, job, {i: recipes[i] for i in backwards[False]}, seen, searched)
 
 
-def _compiles_triton(sandbox: Sandbox, job: Search) -> bool:
-    """Cases then come in groups that share their compiled kernels."""
-    if sandbox.environment["device"] == "cpu":
-        return False
-    if job.dtype not in sandbox.compiles_triton:
+def _kernels(sandbox: Sandbox, job: Search) -> tuple[bool, tuple[int, ...]]:
+    """Whether the op compiles Triton kernels, and the block sizes that its launches show."""
+    environment = sandbox.environment
+    if sandbox.judging.compile or (environment["device"] == "cpu" and "triton" not in environment):
+        return False, ()
+    if job.dtype not in sandbox.kernels:
         # The same cases for every chunk and worker, so that a seed still fixes the run.
-        recipes = Chunk(sandbox.spec, job.dtype, 0, 1, _TRIED_FOR_TRITON).recipes()
-        launches = (sandbox.judge(r, pace="quick").coverage.triton["compiled"] for r in recipes)
-        sandbox.compiles_triton[job.dtype] = any(launches)
-    return sandbox.compiles_triton[job.dtype]
+        recipes = Chunk(sandbox.spec, job.dtype, 0, 1, 4 * _TRIED_FOR_TRITON).recipes()
+        recipes.sort(key=lambda recipe: elements_of(sandbox.spec, recipe))
+        answers = [sandbox.judge(r, pace="quick") for r in recipes[: 2 * _TRIED_FOR_TRITON : 2]]
+        blocks = sorted({block for answer in answers for block in answer.blocks})
+        compiles = any(answer.coverage.triton["compiled"] for answer in answers)
+        sandbox.kernels[job.dtype] = compiles, tuple(blocks[:MOST_BLOCKS])
+    return sandbox.kernels[job.dtype]
 
 
 def _count_huge(coverage: Coverage, answer: Answer, is_judged: bool) -> None:
@@ -157,7 +169,8 @@ def _take(
         launch = answer.case.launch if answer.case else Launch()
         is_own = answer.coverage.draw_counts.calls or launch.is_dry or launch.configs
         case = pickle.dumps(answer.case if is_own else None)
-        into.hits.append(Hit(finding, job.number, job.count, index, history, case))
+        blocks = _kernels(sandbox, job)[1]
+        into.hits.append(Hit(finding, job.number, job.count, index, history, case, blocks))
     return findings, allowed
 
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from opfuzz._aim.aim import aimed
 from opfuzz._core.case import Case
 from opfuzz._core.charts import Histogram
 from opfuzz._core.coverage import Coverage
@@ -37,6 +38,8 @@ class Answer:
     # For a saved case that now passes: why that does not prove a fix.
     why_inconclusive: str | None = None
     is_huge: bool = False
+    # The block sizes of the Triton kernels that the op launched.
+    blocks: tuple[int, ...] = ()
 
 
 @dataclass
@@ -82,6 +85,15 @@ def judge_series(
     return last
 
 
+def aim(session: Session, recipes: Sequence[Recipe], seconds: float) -> list[Recipe]:
+    """Those that are left when the time is up stay as they are."""
+    judge, deadline = session.judge, time.monotonic() + seconds
+    return [
+        aimed(judge.spec, recipe, judge.tape_of) if time.monotonic() < deadline else recipe
+        for recipe in recipes
+    ]
+
+
 def run_reference(session: Session, case: Case) -> None:
     spec = session.judge.spec
     session.judge.watch("reference", None)
@@ -117,4 +129,5 @@ def _answer(judge: Judge, case: Case, pace: Pace, is_given: bool) -> Answer:
         has_backward=verdict.trial.outcome.has_backward if verdict.trial else None,
         why_inconclusive=verdict.why_unproven,
         is_huge=verdict.case.is_huge,
+        blocks=tuple(verdict.trial.outcome.launches.blocks) if verdict.trial else (),
     )

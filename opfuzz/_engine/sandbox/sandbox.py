@@ -51,8 +51,8 @@ class Sandbox:
         self.terms: dict[str, str] = {}
         # The recipes that the present child has run. An op with state may need them to fail again.
         self.history: deque[Recipe] = deque(maxlen=_HISTORY)
-        # By dtype, whether the op compiles Triton kernels.
-        self.compiles_triton: dict[str, bool] = {}
+        # By dtype: whether the op compiles Triton kernels, and their block sizes.
+        self.kernels: dict[str, tuple[bool, tuple[int, ...]]] = {}
         self._journal = Journal()
         # The fewest elements for which even a fresh process found no memory on the device.
         self._least_out_of_memory = math.inf
@@ -111,6 +111,13 @@ class Sandbox:
         """`limits` can tighten the timeout and the memory for this case."""
         limits = limits or self.judging
         return self._retried_if_full(self._judge(work, limits, pace), work, limits, pace)
+
+    def aimed(self, recipes: Sequence[Recipe], seconds: float) -> Sequence[Recipe]:
+        """If the reference hangs or crashes, they stay as they are, and judging will show that."""
+        with contextlib.suppress(Died):
+            if any(recipe.aim for recipe in recipes):
+                return self.call(requests.aim, recipes, seconds)
+        return recipes
 
     def judge_each(self, recipes: Sequence[Recipe], deadline: float) -> Iterator[Answer]:
         """As `judge` on each, without a round trip for each. None starts after the deadline."""

@@ -78,6 +78,8 @@ def _run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> 
             name: arguments.convert(name, value, signature.parameters[name].annotation)
             for name, value in bound.arguments.items()
         }
+        # Only a constexpr is still a plain number.
+        seen.note_blocks(values.values())
         _run_programs(kernel.fn, values, sizes, arguments.memories)
         for storage, copy in arguments.copies.values():
             storage.copy_(copy)
