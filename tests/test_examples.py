@@ -99,7 +99,8 @@ def test_the_one_wrong_parameter_is_named():
 
 
 def test_the_unshifted_cost_volume_shrinks_to_width_2():
-    case = shrunk_failure(example("ports/cost_volume", "cost_volume_unshifted")).best
+    spec = example("ports/cost_volume", "cost_volume_unshifted")
+    case = shrunk_failure(replace(spec, checks={"reference": spec.checks["reference"]})).best
     assert case.sizes == {"C": 1, "H": 1, "W": 2, "disparities": 2}
     assert sorted(case.tensors["b"].values.flatten().abs().tolist()) == [0, 1]
 

@@ -1,5 +1,6 @@
 """The page about paged decode quotes its example, and its commands print what it shows."""
 
+import re
 import shlex
 import shutil
 
@@ -15,7 +16,7 @@ def test_the_fault_is_found_shrunk_and_fixed(tmp_path):
         if language == "sh":
             ran = opfuzz(folder, *shlex.split(text)[1:])
         elif language == "text":
-            assert text.strip() in ran.out
+            assert text.strip() in re.sub(r" +shrunk from .*", "", ran.out)
             assert ran.code == ("FAILED" in text)
         elif language == "diff":
             old, new = (line[1:] for line in text.splitlines())

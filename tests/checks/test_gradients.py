@@ -25,7 +25,7 @@ def spec(op, reference=None, more="", inputs=MODERATE):
     ],
 )
 def test_any_valid_subgradient_passes(op, reference, dtype):
-    assert_passes(spec(op, reference, inputs=ROWS), dtype)
+    assert_passes(spec(op, reference, inputs=ROWS), dtype, count=200)
 
 
 @pytest.mark.parametrize(

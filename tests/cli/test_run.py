@@ -155,7 +155,7 @@ def test_a_failure_is_printed_in_full_though_it_cannot_be_saved(folder, tmp_path
 def test_mistakes_that_show_only_when_code_runs_get_one_message_each(tmp_path):
     write(tmp_path / "dies.py", "import os\nos.abort()")
     write(tmp_path / "a.yaml", rows_spec("missing.py:f"))
-    write(tmp_path / "b.yaml", rows_spec("x", "x[:, 7]"))
+    write(tmp_path / "b.yaml", rows_spec("x", "x[:, 700]"))
     write(tmp_path / "c.yaml", rows_spec("dies.py:f"))
     write(tmp_path / "d.yaml", rows_spec("x", "os.abort()"))
     ran = opfuzz(tmp_path, "run", ".", "--seed", 1)

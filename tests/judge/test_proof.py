@@ -101,7 +101,7 @@ FAULTS = {
     "inference": ("hurries", {}),
     "dtype": ("widened", {}),
     "shape": ("flattened", {}),
-    "changed input": ("spoils", {}),
+    "changed input": ("spoils", {"layout": "contiguous"}),
     "gradient": ("doubles", {}),
     "missing gradient": ("forgets", {}),
     "backward": ("raises", {}),
