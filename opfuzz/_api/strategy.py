@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import hypothesis
 import torch
 from hypothesis import strategies as st
 
@@ -12,9 +13,11 @@ from opfuzz._config.values import read_dtypes
 from opfuzz._core.errors import OpfuzzError
 from opfuzz._execute.caller import torch_defaults
 from opfuzz._generate.build import build_case
-from opfuzz._generate.draw import examples
+from opfuzz._generate.draw import chooser
+from opfuzz._generate.recipe import make_recipe
 from opfuzz._load.load import load_spec
 from opfuzz._spec.limits import check_names, read_limits
+from opfuzz._spec.sizes import Empty
 
 
 def inputs(
@@ -37,7 +40,10 @@ def inputs(
     @st.composite
     def spec_inputs(draw: st.DrawFn) -> Inputs:
         with torch_defaults():
-            (recipe,) = draw(examples(loaded, draw(st.sampled_from(dtypes))))
+            try:
+                recipe = make_recipe(loaded, draw(st.sampled_from(dtypes)), chooser(draw))
+            except Empty:
+                hypothesis.reject()
             return as_inputs(build_case(loaded, recipe, alone=True), device)
 
     return spec_inputs()

@@ -17,13 +17,13 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import hypothesis
 from hypothesis import strategies as st
 
 from opfuzz._core.errors import SpecError
 from opfuzz._generate.build import with_huge_stride
+from opfuzz._generate.dims import Choose, T
 from opfuzz._generate.pairs import best_fills
 from opfuzz._generate.recipe import Recipe, make_recipe, reseeded, with_new_fill
 from opfuzz._generate.same_graph import for_same_graph
@@ -49,32 +49,24 @@ def _index_below(count: int) -> st.SearchStrategy[int]:
     return st.integers(0, count - 1)
 
 
-@st.composite
-def examples(
-    draw: st.DrawFn,
-    spec: Spec,
-    dtype: str,
-    fills: int = 1,
-    blocks: tuple[int, ...] = (),
-    on_empty: Callable[[Empty], None] = lambda problem: None,
-) -> Example:
-    def choose(options: Sequence[Any]) -> Any:
+def chooser(draw: Callable[[st.SearchStrategy[int]], int]) -> Choose:
+    """Makes each choice of a recipe a draw of Hypothesis."""
+
+    def choose(options: Sequence[T], /) -> T:
         return options[draw(_index_below(len(options))) if len(options) > 1 else 0]
 
-    try:
-        first = make_recipe(spec, dtype, choose, blocks=blocks)
-    except Empty as problem:
-        on_empty(problem)
-        hypothesis.reject()
-    return first, *(with_new_fill(spec, first, choose) for _ in range(fills - 1))
+    return choose
 
 
-def _explore(
-    strategy: st.SearchStrategy[Any], test: Callable[[Any], None], seed: int, count: int
-) -> None:
-    # In each run, Hypothesis tokenizes the test's source, so a short wrapper is faster.
-    def run(example: Any) -> None:
-        test(example)
+@st.composite
+def _calling(draw: st.DrawFn, test: Callable[[st.DrawFn], object]) -> None:
+    """A test that draws as it goes. With `st.data()`, each draw would cost more."""
+    test(draw)
+
+
+def _explore(test: Callable[[st.DrawFn], object], seed: int, count: int) -> None:
+    def run(example: None) -> None:
+        pass
 
     settings = hypothesis.settings(
         max_examples=count,
@@ -86,12 +78,12 @@ def _explore(
         verbosity=hypothesis.Verbosity.quiet,
         report_multiple_bugs=False,
     )
-    hypothesis.seed(seed)(settings(hypothesis.given(strategy)(run)))()
+    hypothesis.seed(seed)(settings(hypothesis.given(_calling(test))(run)))()
 
 
 def warm_up() -> None:
     """Pays before the fork for Hypothesis's first run, which scans the source of local modules."""
-    _explore(_index_below(100), lambda example: None, seed=0, count=2)
+    _explore(lambda draw: draw(_index_below(100)), seed=0, count=2)
 
 
 class _Fails(Exception):
@@ -136,26 +128,31 @@ class Chunk:
         return [self._recipe(place.example, place.fill, index) for index, place in places]
 
     def shrink(self, index: int, fails: Callable[[Recipe], bool]) -> None:
-        """Calls `fails` on ever simpler versions of the recipe at `index`."""
+        """Calls `fails` on the recipe at `index`, with ever simpler sizes and scalars."""
         place = self._places[index]
-        found = place.example[place.fill]
+        found = self._recipe(place.example, place.fill, index)
+        replayed: set[Recipe] = set()
         verdicts: dict[Recipe, bool] = {}
 
-        def test(example: Example) -> None:
-            # The run is replayed up to the example that failed.
-            if not verdicts and example != place.example:
-                return
-            # A smaller seed is not a simpler one, so the seeds stay.
-            kept = tuple(
-                replace(r, data_seed=found.data_seed, op_seed=found.op_seed) for r in example
-            )
-            if (own := kept[place.fill]) not in verdicts:
-                verdicts[own] = own == found or fails(self._recipe(kept, place.fill, index))
+        def test(first: Recipe, choose: Choose) -> None:
+            # The run is replayed up to the example that failed. Later ones skip the further fills,
+            # on which Hypothesis would spend most of its steps.
+            if not verdicts or first in replayed:
+                replayed.add(first)
+                if self._filled(first, choose) != place.example and not verdicts:
+                    return
+            own = replace(found, sizes=first.sizes, shape_seed=first.shape_seed)
+            if own not in verdicts:
+                verdicts[own] = not verdicts or fails(own)
             if verdicts[own]:
                 raise _Fails
 
         with contextlib.suppress(_Fails):
             self._run(place.run, test)
+
+    def _filled(self, first: Recipe, choose: Choose) -> Example:
+        count = self.fills + (0 if self.graphs else _SPARE_FILLS)
+        return first, *(with_new_fill(self.spec, first, choose) for _ in range(count - 1))
 
     def _recipe(self, example: Example, fill: int, index: int) -> Recipe:
         recipe = reseeded(example[fill], f"{self._key} {index}")
@@ -182,8 +179,7 @@ class Chunk:
         for run in itertools.count():
             if len(drawn) >= self._wanted:
                 break
-            own: list[Example] = []
-            self._run(run, own.append)
+            own = self._examples(run)
             # Every run starts with the simplest example. It is kept once, and is not worth a
             # compilation of the whole op.
             keeps_simplest = self.number == run == 0 and self.graphs in (None, "triton")
@@ -195,16 +191,24 @@ class Chunk:
             order = best_fills(self.spec, [example for _, example in drawn], self.fills)
         return [_Place(*drawn[position], fill) for position, fill in order[: self.count]]
 
-    def _run(self, run: int, test: Callable[[Example], None]) -> None:
+    def _examples(self, run: int) -> list[Example]:
+        examples: list[Example] = []
+        self._run(run, lambda first, choose: examples.append(self._filled(first, choose)))
+        return examples
+
+    def _run(self, run: int, test: Callable[[Recipe, Choose], None]) -> None:
+        """`test` gets each example's first recipe, and may draw more."""
         rejections: list[Empty] = []
         errors: list[Exception] = []
-        fills = self.fills + (0 if self.graphs else _SPARE_FILLS)
-        strategy = examples(self.spec, self.dtype, fills, self.blocks, rejections.append)
 
-        def attempt(data: st.DataObject) -> None:
+        def attempt(draw: st.DrawFn) -> None:
+            choose = chooser(draw)
             try:
-                test(data.draw(strategy))
-            except (_Fails, hypothesis.errors.UnsatisfiedAssumption):
+                test(make_recipe(self.spec, self.dtype, choose, blocks=self.blocks), choose)
+            except Empty as problem:
+                rejections.append(problem)
+                hypothesis.reject()
+            except _Fails:
                 raise
             except Exception as error:
                 errors.append(error)
@@ -213,7 +217,7 @@ class Chunk:
         seed = int.from_bytes(hashlib.sha256(f"{self._key} {run}".encode()).digest()[:8])
         try:
             with contextlib.suppress(_Abort):
-                _explore(st.data(), attempt, seed, min(self._wanted + 1, _EXAMPLES_PER_RUN))
+                _explore(attempt, seed, min(self._wanted + 1, _EXAMPLES_PER_RUN))
         except hypothesis.errors.Unsatisfiable:
             raise SpecError(str(rejections[0])) from None
         if errors:
