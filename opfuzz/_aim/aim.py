@@ -8,7 +8,7 @@ from random import Random
 import torch
 from torch import Tensor
 
-from opfuzz._aim.goals import Target
+from opfuzz._aim.goals import Goal, Target
 from opfuzz._aim.graph import Graph, mask_of, recorded
 from opfuzz._aim.masks import mask_edits
 from opfuzz._aim.sites import Site, sites_of
@@ -108,7 +108,7 @@ class _Aimer:
         is_exact, bits = rng.random() < site.exact_share, rng.choice([1, 2, 3])
         start = inputs.snapped(inputs.start, bits) if is_exact else inputs.start
         prefix = Prefix(self.graph.tape, site.step, inputs)
-        point, goals = start, []
+        point, goals = start, list[Goal]()
         for _ in range(_GOALS_PER_CASE):
             try:
                 operands = prefix(point) if goals or is_exact else recorded(site.step)
