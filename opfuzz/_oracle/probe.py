@@ -115,7 +115,9 @@ class Probe:
         if is_reused and not self.crosses_jumps and (step.is_backward or not is_half):
             self._uses[value.storage] += 1
             is_odd = (self._uses[value.storage] + self._turn) % 2
-            share = 1.5 * is_odd if self._turn < _NONZERO_PROBES else self._rng.uniform(0, 1.6)
+            # Random shares dilute an error that passes several reuses, as a logit's does.
+            is_all_or_nothing = self._turn % 8 < _NONZERO_PROBES
+            share = 1.5 * is_odd if is_all_or_nothing else self._rng.uniform(0, 1.6)
             own = value.data.lerp(operand, share)
             is_finite = self.rounding.largest(value) < math.inf
             operand = own if is_finite else own.where(own.isfinite(), operand)

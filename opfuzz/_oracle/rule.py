@@ -6,6 +6,7 @@ wrong.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from opfuzz._oracle.conditioning import ill_conditioned
 from opfuzz._oracle.emulation import half_emulations
 from opfuzz._oracle.jumps import accept_other_outcomes
 from opfuzz._oracle.perturbation import settle_on_inputs
+from opfuzz._oracle.precision import Precision
 from opfuzz._oracle.probe import MARGIN, Probe
 from opfuzz._oracle.recorder import Run
 from opfuzz._oracle.rounding import Rounding
@@ -63,9 +65,19 @@ def _matches(tape: Tape, index: int, comparison: Comparison) -> bool:
 class _Group:
     """Results that are judged at the same precision."""
 
-    def __init__(self, tape: Tape, comparisons: dict[int, Comparison], run: Run | None) -> None:
+    def __init__(
+        self,
+        tape: Tape,
+        comparisons: dict[int, Comparison],
+        run: Run | None,
+        precision: Precision | None = None,
+    ) -> None:
         first = next(iter(comparisons.values()))
-        self.tape, self.comparisons, self.precision = tape, comparisons, first.precision
+        self.tape, self.comparisons, self.precision = (
+            tape,
+            comparisons,
+            precision or first.precision,
+        )
         self.rounding = Rounding(tape, self.precision, first.is_float32_result)
         self._probes, self._run = 0, run
         # For each gradient of a recurrence, the furthest that any probe moved it.
@@ -81,7 +93,9 @@ class _Group:
         self._while_wrong(self._overflow, self._near_overflow)
         self.probe_up_to(_PROBES_IF_FAR_OFF)
         self._while_wrong(self._jumps, self._stored_in_half, self._underflow, self._chunked_scan)
-        self.probe_up_to(0 if self._is_far_off() else precision.probes)
+        if not self._is_far_off():
+            self.probe_up_to(precision.probes)
+            self._while_wrong(self._in_float32)
         # An allowance that has blown up passes errors as large as the results. Count those as
         # ill-conditioned where that applies, and pass only the rest.
         passed = {c: c.reopen_large_errors() for c in self.comparisons.values()}
@@ -200,6 +214,12 @@ class _Group:
                     comparison.accept_near(probed, 0.0, comparison.wrong)
                 else:
                     comparison.allow_move(distance(probed, exact), 2)
+
+    def _in_float32(self) -> None:
+        """Few of the probes so far had only float32's noise. A case in float32 would get all."""
+        if self.precision.half:
+            wide = replace(self.precision, half=None)
+            _Group(self.tape, self.comparisons, self._run, wide).probe_up_to(wide.probes)
 
     def _jumps(self) -> None:
         accept_other_outcomes(self.rounding, self.comparisons, self._run)

@@ -314,3 +314,13 @@ def test_a_fused_step_may_round_inside_although_its_result_is_exact(size, is_hon
     dims, targets = {"B": 1, "C": 3, "S": 1, "T": 5}, torch.tensor([[1]])
     case = case_of("float32", dims, [1.0], log_probs=log_probs, targets=targets, **lengths)
     assert (not [f for f in judge(case).findings if not f.known]) == is_honest
+
+
+@pytest.mark.parametrize(("scale", "is_honest"), [(1, True), (1.1, False)])
+def test_half_precision_gets_all_the_room_of_float32(scale, is_honest):
+    """With logits of 5e4, the backward's weights are off by 4%, in float16 as in float32."""
+    v = f"v.detach() + (v - v.detach()) * {scale}"
+    op = f"F.scaled_dot_product_attention(q, k, {v}, is_causal=True)"
+    judge = judge_of(load_spec(ROOT / "specs/attention/attention.yaml", op))
+    found = identities(judge(store.load(FILE.parent / "cases/large_half_logits")))
+    assert found == ([] if is_honest else [("gradient", "v", "values")])
