@@ -99,7 +99,7 @@ def command(folder, *arguments, exits=(0,), checkout=CHECKOUT):
         # No one waits for the workers, so their times can be read only while they live.
         spent = max(spent, processor_seconds(process))
         # Reading the sizes takes a processor for a while, so this is not done often.
-        if tick % 16 == 0:
+        if tick % 8 == 0:
             peak = max(peak, sum(map(_size, [process, *process.children(recursive=True)])))
     return Cost(time.monotonic() - began, peak / 1e6, spent)
 
@@ -250,8 +250,8 @@ def measure_growth(folder, options):
 
     flags = ["--workers", 1, "--seed", 0, "--device", "cpu"]
     path = softmax_spec(folder, SHAPES[0], REFERENCE, FORWARD_ONLY)
-    runs = (command(folder, *OPFUZZ, "run", path, *flags, "--cases", n) for n in (8_000, 80_000))
-    compare("8,000 cases", *runs)
+    runs = (command(folder, *OPFUZZ, "run", path, *flags, "--cases", n) for n in (4_000, 40_000))
+    compare("4,000 cases", *runs)
     path = softmax_spec(folder, SHAPES[0], REFERENCE, op="torch.softmax(x, 0)")
     command(folder, *OPFUZZ, "run", path, *flags, "--fail-fast", "--corpus", "one", exits=(1,))
     softmax_spec(folder, SHAPES[0], REFERENCE)
@@ -262,7 +262,7 @@ def measure_growth(folder, options):
             shutil.copytree(saved, folder / f"{count}/softmax/{index}")
         return command(folder, *OPFUZZ, "replay", count, "--specs", path, "--device", "cpu")
 
-    compare("100 saved cases", replay(100), replay(1000))
+    compare("30 saved cases", replay(30), replay(300))
 
 
 def main():
