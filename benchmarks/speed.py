@@ -68,9 +68,9 @@ def search(path, **options):
     return {kind: moment - times[Started] for kind, moment in times.items()}
 
 
-def rate(path, seconds):
+def rate(path, seed):
     """Cases for each second of processor time, which other programs disturb less than the clock."""
-    for event in events(path, time=seconds):
+    for event in events(path, cases=1000, seed=seed):
         if isinstance(event, Started):
             began = processor_seconds(psutil.Process())
         elif isinstance(event, Finished):
@@ -122,8 +122,8 @@ def _size(process):
 def measure_cases(folder, options):
     def compare(label, path, shape, others):
         rounds = [
-            [rate(path, options.seconds), *(f(shape, options.seconds / 2) for f in others.values())]
-            for _ in range(options.rounds)
+            [rate(path, seed), *(f(shape, options.seconds) for f in others.values())]
+            for seed in range(options.rounds)
         ]
         print(f"{label}, {shape[0]}x{shape[1]}: {median(r[0] for r in rounds):,.0f} cases/s")
         for index, name in enumerate(others, 1):
@@ -270,7 +270,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; default: all")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=4, help="of each round of `cases`")
+    parser.add_argument("--seconds", type=float, default=1, help="for each loop of `cases`")
     parser.add_argument("--seeds", type=int, default=1, help="runs for each faulty kernel")
     parser.add_argument("--only", default="", help="faulty kernels whose name matches this")
     parser.add_argument("--cases", type=int, default=50, help="for each spec of the library")
