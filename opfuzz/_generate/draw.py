@@ -83,7 +83,8 @@ def _explore(test: Callable[[st.DrawFn], object], seed: int, count: int) -> None
 
 def warm_up() -> None:
     """Pays before the fork for Hypothesis's first run, which scans the source of local modules."""
-    _explore(lambda draw: draw(_index_below(100)), seed=0, count=2)
+    # It does so at the first draw that wants a constant, which is one in twenty.
+    _explore(lambda draw: [draw(_index_below(100)) for _ in range(200)], seed=0, count=2)
 
 
 class _Fails(Exception):
