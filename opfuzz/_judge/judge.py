@@ -2,6 +2,7 @@
 
 import contextlib
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -49,6 +50,7 @@ registry.import_all()
 # Fewer probes, which are enough to compare a shrinker's candidates, and to count a known failure
 # that was already seen.
 _QUICK_PROBES, _KNOWN_PROBES = 10, 2
+_MOST_REPEATS = 2
 _NO_MEMORY = (
     "The device ran out of memory on some cases, which are unjudged. Use fewer --workers, or "
     "smaller dims."
@@ -124,6 +126,8 @@ class Judge:
         self.fast_path = FastPath()
         # By dtype, the reasons of the known failures seen so far.
         self._seen_known: dict[str, set[str]] = {}
+        # By dtype, how much more often the fewest probes needed a repeat than they were enough.
+        self._repeats: Counter[str] = Counter()
 
     def __call__(self, case: Case, pace: Pace = "full", every_launch: bool = False) -> Verdict:
         """With `every_launch`, a pass holds for every autotune config and order of programs."""
@@ -344,11 +348,14 @@ class Judge:
         ):
             # Known failures can be frequent, and are not worth all the probes.
             seen = self._seen_known.setdefault(case.dtype, set())
-            verdict = self._verdict(
-                outcome, pace, _KNOWN_PROBES if seen else _QUICK_PROBES, seen=seen
-            )
-            if seen and not all(finding.known in seen for finding in verdict.findings):
-                verdict = self._verdict(outcome, pace, _QUICK_PROBES, seen=seen)
+            has_few = seen and self._repeats[case.dtype] < _MOST_REPEATS
+            probes = _KNOWN_PROBES if has_few else _QUICK_PROBES
+            verdict = self._verdict(outcome, pace, probes, seen=seen)
+            if has_few and verdict.findings:
+                is_enough = all(finding.known in seen for finding in verdict.findings)
+                self._repeats[case.dtype] += -1 if is_enough else 1
+                if not is_enough:
+                    verdict = self._verdict(outcome, pace, _QUICK_PROBES, seen=seen)
             if all(finding.known for finding in verdict.findings):
                 seen |= {finding.known for finding in verdict.findings if finding.known}
                 return verdict
