@@ -32,7 +32,7 @@ _THREAD_VARIABLES = (
     *("VECLIB_MAXIMUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"),
 )
 # glibc would hand each large tensor back to the system, and fault its pages in again for the next.
-_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**29)}
+_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
 # These would overrule what opfuzz sets, and records, about TF32.
 _OVERRIDES = ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE")
 _POLL_SECONDS, _EXIT_SECONDS = 0.1, 6.0

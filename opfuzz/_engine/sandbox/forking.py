@@ -21,8 +21,7 @@ import psutil
 T = TypeVar("T")
 
 _PR_SET_PDEATHSIG = 1
-# Memory that was returned costs a page fault for each 4 KiB when the next large case needs it.
-_SPARE_BYTES = 2**27
+_SPARE_BYTES = 2**25
 # Python has no wrapper for this system call.
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}.get(platform.machine())
 _TIME_SLICE_SECONDS = 0.1
