@@ -176,6 +176,9 @@ class Solver:
             # Exact for a product of two inputs, and for a sum of squares.
             length = 2 / (1 + math.sqrt(1 - 4 * curve)) if curve < 0.25 else 1 / (2 * curve)
             tried.append(at(length))
+            if curve > 0.3 and self.goal.precision:
+                # An exponential falls by a factor of e in each step, so take all of them at once.
+                tried.append(at(math.log(abs(residual) / self.goal.precision)))
         for _ in range(_BACKTRACKS):
             if any(abs(left) < abs(residual) for _, left in tried):
                 break

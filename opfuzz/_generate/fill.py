@@ -122,9 +122,22 @@ def _integers(rng: Generator, size: styles.Size, bounds: Bounds, style: str) -> 
     elif style in ("zeros", "spikes"):
         planted = centre if style == "zeros" else high
         values = np.where(styles.mask(rng, size), planted, between(low, high))
+    elif style in ("offset", "mixed_rows") and not is_wide:
+        values = _runs(rng, size, low, high, is_pure=style == "offset")
     else:
         values = np.sort(between(low, high)) if style == "ramp" else between(low, high)
     return torch.from_numpy(values).to(bounds.dtype)
+
+
+def _runs(rng: Generator, size: styles.Size, low: int, high: int, is_pure: bool) -> np.ndarray:
+    """Consecutive indices, for which kernels have fast paths. Unless pure, two have swapped."""
+    count = high - low + 1
+    starts = rng.integers(max(count - size[1], 0), size=(size[0], 1), endpoint=True)
+    values = low + (starts + np.arange(size[1])) % count
+    if not is_pure:
+        pair = rng.integers(size[1], size=2)
+        values[:, pair] = values[:, pair[::-1]]
+    return np.asarray(values)
 
 
 def _near(rng: Generator, rows: Tensor, other: Tensor, bounds: Bounds) -> Tensor:

@@ -112,6 +112,12 @@ CONDITIONS = [
         lambda q, **_: q.var(-1).min() < 2e-3,
     ),
     (
+        "1 / (q.exp() @ k.exp().T).clamp(min=1e-6)",
+        "",
+        ("denominator near 0", "reciprocal"),
+        lambda q, k, **_: (q.exp() @ k.exp().T).min() < 2e-3,
+    ),
+    (
         "q @ k.T",
         "",
         ("cancelling sum", "mm"),

@@ -148,3 +148,10 @@ def test_a_change_to_any_one_value_changes_the_fingerprint(size, data):
     other = x.index_fill(0, torch.tensor(data.draw(st.integers(0, size - 1))), -0.0)
     fingerprints = [case_of(x=values).fingerprint() for values in (x, x.clone(), other)]
     assert fingerprints[0] == fingerprints[1] != fingerprints[2]
+
+
+def test_indices_come_in_runs_and_in_broken_runs():
+    spec = spec_of("op: i\ninputs: {i: {shape: [20], dtype: int64, range: 0..999}}")
+    rows = [case.tensors["i"].values for case in cases_of(spec, count=200)]
+    runs = [row for row in rows if (row.sort().values.diff() == 1).all()]
+    assert {bool((row.diff() == 1).all()) for row in runs} == {True, False}

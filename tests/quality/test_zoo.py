@@ -8,7 +8,9 @@ from helpers import ZOO
 
 pytestmark = pytest.mark.slow
 
-kernels = runpy.run_path(str(ZOO.with_name("judge.py")))["kernels"]
+benchmark = runpy.run_path(str(ZOO.with_name("judge.py")))
+kernels = benchmark["kernels"]
+RARE = {kernel.name: kernel for kernel in benchmark["kernels_in"](ZOO / "rare", "bad_", "")}
 FAULTY = {kernel.name: kernel for kernel in kernels("bad_", "faults", "")}
 HONEST = {kernel.name: kernel for kernel in kernels("good", "plain", "")}
 
@@ -18,7 +20,7 @@ def spec_for(kernel):
 
 
 def test_no_fault_has_left_the_zoo():
-    assert len(FAULTY) == 80
+    assert len(FAULTY) == 80 and len(RARE) == 15
 
 
 @pytest.mark.parametrize("name", FAULTY)
@@ -30,3 +32,10 @@ def test_fault_is_found(name):
 def test_honest_kernel_passes(name):
     # A decode's output is so small that one overflowing case in 30 is over 5% of its elements.
     assert_quiet(spec_for(HONEST[name]), 150 if "_decode" in name else 30)
+
+
+@pytest.mark.parametrize("name", RARE)
+def test_rare_fault_is_found(name):
+    assert_found(
+        zoo_spec(f"rare/{RARE[name].spec}", f"rare/{RARE[name].module}.py:{RARE[name].function}")
+    )
