@@ -17,7 +17,7 @@ from opfuzz._shrink.structure import laid_out
 _GAP = 4096
 
 
-def diagnose(shrinker: Shrinker, retest: Retest) -> Iterator[str]:
+def diagnose(shrinker: Shrinker, retest: Retest, with_sizes: bool = True) -> Iterator[str]:
     """The sentences are saved, and `causes.shared` compares them to group failures by cause."""
     case = shrinker.best
     if case.earlier:
@@ -28,8 +28,16 @@ def diagnose(shrinker: Shrinker, retest: Retest) -> Iterator[str]:
         # Whether an offset wraps depends on the strides, so a limit on a size would mislead.
         yield wrapped
         return
-    yield from filter(None, (dim_limit(shrinker, retest, name) for name in shrinker.spec.dims))
+    dims = shrinker.spec.dims if with_sizes else ()
+    yield from filter(None, (dim_limit(shrinker, retest, name) for name in dims))
     yield from _layout_hint(shrinker, retest)
+
+
+def needs_its_values(shrinker: Shrinker, retest: Retest) -> bool:
+    """Whether the failure goes away with ordinary values at the same sizes."""
+    spec, case = shrinker.spec, shrinker.best
+    ordinary = nearby.ordinary_case(spec, case, case.sizes_with(spec.sizing), 0)
+    return not ordinary or retest(ordinary) is not RetestResult.FAILS_ALIKE
 
 
 def _wrap_hint(case: Case, retest: Retest) -> str | None:

@@ -71,7 +71,8 @@ class _BelowLimit:
                 yield from self._failures_of([cut])
         # These sizes get a third of the time left, or a slow op would end with no hint at all.
         stop_time = (self._shrinker.deadline + 2 * time.monotonic()) / 3
-        for count, size in enumerate(_sizes_to_try(options, self._rng)):
+        edges = [n for n in self._shrinker.same_edges(case.dims[self._name]) if n in options]
+        for count, size in enumerate(edges + _sizes_to_try(options, self._rng)):
             if count >= _MIN_SIZES and time.monotonic() > stop_time:
                 break
             yield from self._ordinary(nearest_sizes(spec, case, self._base | {self._name: size}))

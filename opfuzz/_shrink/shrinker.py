@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from opfuzz._core.case import Case, as_bytes
 from opfuzz._core.findings import Finding
 from opfuzz._generate.build import in_domain, repaired
+from opfuzz._generate.dims import EDGES
 from opfuzz._spec.model import Spec
 
 # Runs a case. If it fails in the same way, returns the case as it was run, and the finding.
@@ -14,6 +15,7 @@ Test = Callable[[Case], tuple[Case, Finding] | None]
 # An error may shrink to this multiple of its tolerance, and no further. Otherwise every shrunk
 # case would fail only just.
 _MIN_EXCESS = 4.0
+_LEAST_BLOCK = 16
 # To save memory, larger cases are not kept in the trail, except the first.
 _MAX_TRAIL_ELEMENTS = 2**16
 
@@ -23,8 +25,11 @@ class OutOfTime(Exception):
 
 
 class Shrinker:
-    def __init__(self, spec: Spec, case: Case, finding: Finding, test: Test) -> None:
-        self.spec, self.test = spec, test
+    def __init__(
+        self, spec: Spec, case: Case, finding: Finding, test: Test, blocks: tuple[int, ...] = ()
+    ) -> None:
+        """`blocks` are the block sizes that the op's launches show."""
+        self.spec, self.test, self.blocks = spec, test, blocks
         self.deadline = float("inf")
         # A candidate that this refuses is not run, and may be tried again later.
         self.admits: Callable[[Case], bool] = lambda case: True
@@ -39,6 +44,16 @@ class Shrinker:
     @property
     def finding(self) -> Finding:
         return self.trail[-1][1]
+
+    def same_edges(self, size: int) -> list[int]:
+        """If the size is at the edge of a block, the smallest sizes that are at the same edge."""
+        found = set()
+        for edge in EDGES:
+            whole = size - edge
+            # The largest power of two that divides it may be a block too.
+            for block in (*self.blocks, max(whole & -whole, _LEAST_BLOCK)):
+                found |= {n * block + edge for n in range(1, 5) if not whole % block}
+        return sorted(other for other in found if other < size)
 
     def check_time(self) -> None:
         if time.monotonic() > self.deadline:

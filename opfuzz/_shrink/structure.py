@@ -96,6 +96,7 @@ def _cut(shrinker: Shrinker, names: Sequence[str]) -> None:
     for likely in _LIKELY_SIZES:
         if likely >= size() or cut_to(likely):
             break
+    any(map(cut_to, shrinker.same_edges(size())))
     block = 2 ** size().bit_length() // 2
     while block:
         starts = range(block, size() - block, block)

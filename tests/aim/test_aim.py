@@ -170,3 +170,4 @@ def test_a_run_finds_the_rare_fault_and_names_what_it_reached(tmp_path):
     assert re.search(r"\d of \d rare conditions", ran.out)
     assert re.search(r"never reached: .*threshold \(clamp max\)", " ".join(ran.out.split()))
     assert ran.failure("wrong")["shapes"]["k"][0] == 2
+    assert "Found by aiming at: threshold (gt)." in ran.out and "Passes when" not in ran.out

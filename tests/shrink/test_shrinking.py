@@ -4,7 +4,7 @@ import pickle
 
 import pytest
 import torch
-from helpers import cases_of, rows_spec, shrunk_failure, spec_of
+from helpers import case_of, cases_of, rows_spec, shrunk_failure, spec_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -134,3 +134,18 @@ def test_where_quick_verdicts_mislead_shrinking_ends_at_the_real_limit(tmp_path,
     job = Shrink(Target(ROWS.path), settings, "float32", hit, {"device": "cpu"}, ())
     failure = shrink.run(Misleading(ROWS, settings.judging, LocalHost()), job)
     assert (failure.shapes, failure.reproduced) == ({"x": [1, 20]}, (3, 3))
+
+
+@pytest.mark.parametrize(
+    ("size", "blocks", "fails", "least"),
+    [
+        (2000, (200,), lambda n: n > 200 and not n % 200, 400),
+        (1793, (), lambda n: n % 256 == 1 and (n - 1) & (n - 2), 769),
+    ],
+)
+def test_a_size_shrinks_from_one_edge_of_a_block_to_another(size, blocks, fails, least):
+    case = case_of(dims={"B": 1, "N": size}, x=torch.ones(1, size))
+    shrinker = shrinker_for(ROWS, lambda case: fails(case.dims["N"]), case)
+    shrinker.blocks = blocks
+    assert shrink_case(shrinker, math.inf)
+    assert shrinker.best.dims["N"] == least

@@ -24,7 +24,7 @@ from opfuzz._generate.draw import Chunk
 from opfuzz._generate.recipe import Recipe
 from opfuzz._judge.judge import Pace
 from opfuzz._shrink.describe import describe
-from opfuzz._shrink.diagnose import diagnose
+from opfuzz._shrink.diagnose import diagnose, needs_its_values
 from opfuzz._shrink.launch_hints import launch_hints
 from opfuzz._shrink.other_dtypes import in_other_dtypes
 from opfuzz._shrink.retest import RetestResult, retest_result
@@ -52,6 +52,8 @@ class Minimizer:
         self.recipes: list[Recipe] = pickle.loads(job.hit.recipes)
         self.found: Case = pickle.loads(job.hit.case) or build_case(self.spec, self.recipes[-1])
         self.shrinker = Shrinker(self.spec, self.found, job.hit.finding, self._test)
+        # None unless aiming moved the case's values.
+        self.aimed = aimed if (aimed := self.recipes[-1].aimed) and aimed.inputs else None
         self.allow = job.settings.allow + self.spec.allow
         self.is_over_limit = job.hit.finding.is_over_limit
         self.limits = limits = sandbox.judging
@@ -108,7 +110,15 @@ class Minimizer:
         with contextlib.suppress(OutOfTime):
             self.cause += launch_hints(shrinker.best, self._outcome)
             if self.is_finished and not shrinker.finding.is_about_grid:
-                self.cause += diagnose(shrinker, self._outcome)
+                # Further cases are not aimed, so they would pass at smaller sizes for that alone.
+                aimed = (
+                    self.aimed if self.aimed and needs_its_values(shrinker, self._outcome) else None
+                )
+                self.cause += diagnose(shrinker, self._outcome, with_sizes=not aimed)
+                met = (
+                    [condition for condition, is_met in aimed.conditions if is_met] if aimed else []
+                )
+                self.description += [f"Found by aiming at: {kind} ({step})." for kind, step in met]
                 self.description += describe(shrinker)
                 self.description += in_other_dtypes(shrinker, self._outcome)
 
@@ -173,14 +183,13 @@ class Minimizer:
 
     def _shrink(self, case: Case, finding: Finding, deadline: float) -> None:
         settings, hit = self.job.settings, self.job.hit
-        self.shrinker = Shrinker(self.spec, case, finding, self._test)
+        self.shrinker = Shrinker(self.spec, case, finding, self._test, hit.blocks)
         self.is_finished = False
         # Other recipes would each cost a compilation, or a new start of the device's driver.
         is_on_gpu = self.job.environment["device"] != "cpu"
         is_slow = settings.judging.compile or self.compiles or (finding.is_crash and is_on_gpu)
-        # Another recipe would have lost what this one was aimed at.
-        is_aimed = bool(self.recipes and (aimed := self.recipes[-1].aimed) and aimed.inputs)
-        if not (case.earlier or self.is_over_limit or is_slow or is_aimed or finding.is_about_grid):
+        is_special = case.earlier or self.aimed or self.is_over_limit or finding.is_about_grid
+        if not (is_special or is_slow):
             where = self.job.dtype, settings.seed, hit.number, hit.count
             chunk = Chunk(self.spec, *where, huge=settings.huge, blocks=hit.blocks)
             shrink_recipe(self.shrinker, chunk, hit.index, (deadline - time.monotonic()) / 3)
