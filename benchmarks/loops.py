@@ -75,6 +75,8 @@ def _compare(got, truth):
 
 
 def _rate(test, seconds):
+    # The first backward imports much of torch.
+    test()
     began, cases = time.process_time(), 0
     while time.process_time() < began + seconds:
         test()
