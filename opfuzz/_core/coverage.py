@@ -64,7 +64,8 @@ class Coverage:
     # "cases_given_up" by the interpreter.
     triton: Counter[str] = field(default_factory=Counter)
     # Of the "cases" that were judged in slices: their "elements", how many of those were "compared"
-    # with the reference and how many "exact", and the "doubtful" cases, too large to probe.
+    # with the reference and how many "exact", and the "doubtful" cases, too large to probe. Those
+    # with a NaN or a gross error on ordinary inputs are "gross" too.
     large: Counter[str] = field(default_factory=Counter)
 
     @classmethod

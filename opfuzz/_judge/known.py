@@ -53,6 +53,15 @@ def known_reason(
     return None
 
 
+def may_cover(spec: Spec, case: Case, device: str, finding: Finding, shape: torch.Size) -> Tensor:
+    """The elements of a result at which the `when` of an entry for such a finding holds."""
+    covered = torch.zeros(shape, dtype=torch.bool)
+    for entry in (entry for entry in spec.known if _applies(entry, case, device, finding)):
+        if entry.when and broadcasts((own := _when(entry, case)).shape, shape):
+            covered |= own
+    return covered
+
+
 def _when(entry: Known, case: Case) -> Tensor:
     if entry.when is None:
         return torch.tensor(True)

@@ -80,7 +80,7 @@ class Stages:
     def _run_in_slices(self, check: Check, trial: Trial, plan: Plan) -> None:
         before, earlier = len(trial.reported), check.judging.earlier_failure
         if isinstance(check, ReferenceCheck):
-            check_values(trial, plan, earlier)
+            check_values(trial, plan, earlier, self.device.type)
         elif isinstance(check, GradientCheck) and trial.outcome.gradients:
             check_gradients(trial, plan, earlier, check.runner)
             if not trial.has_wrong(before):

@@ -15,14 +15,18 @@ from opfuzz._core.coverage import NO_MEMORY
 from opfuzz._core.layouts import lay_out
 from opfuzz._core.results import Result, Target
 from opfuzz._core.slices import Slice
+from opfuzz._engine.schedule.status import status_of
 from opfuzz._generate.build import build_case
 from opfuzz._generate.recipe import Recipe
 from opfuzz._judge.judge import Judge
+from opfuzz._judge.large import screen
 from opfuzz._judge.large.plan import LIMITS, Limits, plan_of
+from opfuzz._oracle.precision import Precision
 from opfuzz._oracle.reference import Reference
 from opfuzz._report.text import result_detail
 from opfuzz._shrink.shrinker import Shrinker
 from opfuzz._shrink.stages import shrink_case
+from opfuzz._spec.model import Accuracy
 
 OPS = Path(__file__).with_name("large_ops.py")
 LOW = Limits(measured=64, large=2**11, sample=2**9, exact=2**12, forward=2**12, backward=2**11)
@@ -68,6 +72,9 @@ def plan_for(text, edit=lambda case: case):
         (f"op: x / B\n{ROWS}", [{"x": 1}]),
         (f"op: x + torch.arange(B)[:, None]\n{ROWS}", [{"x": 1}]),
         (f"op: x - x.mean()\n{ROWS}", []),
+        (f"op: x * (torch.arange(len(x)) != 177)[:, None]\n{ROWS}", [{"x": 1}]),
+        (f"op: torch.cat([x[:, :16] * 2, x[:, 16:]], 1)\n{ROWS}", [{"x": 0}]),
+        (f"op: x / x.norm().clamp(min=5)\n{ROWS}", []),
         (f"op: F.dropout(x)\n{ROWS}", []),
         (f"op: a @ b\n{MATMUL}", [{"a": 0}, {"b": 1}]),
         (f"op: x\n{NORMED}", [{"x": 0}]),
@@ -190,12 +197,69 @@ def test_a_wrong_backward_of_an_op_that_is_its_own_reference_fails():
     assert identities(verdict_of(text)) == [("gradient", "w", "slope")]
 
 
-def test_an_axis_that_only_the_real_size_refutes_raises_no_alarm_and_hides_no_fault():
-    masked = "x.softmax(-1) * (torch.arange(len(x)) < 280)[:, None]"
+def test_an_axis_that_only_the_real_values_refute_raises_no_alarm_and_hides_no_fault():
+    masked = "x.softmax(-1) * ((x[:, :1] < 0).cumsum(0) < 100)"
     assert plan_for(f"op: {masked}\n{ROWS}").axes
     assert not verdict_of(f"op: 1 * {masked}\nreference: {masked}\n{ROWS}").findings
     LIMITS.forward = 2**20
     assert verdict_of(f"op: x.softmax(-1)\nreference: {masked}\n{ROWS}").findings
+
+
+def test_rows_that_only_the_gradient_couples_raise_no_alarm_and_hide_no_fault():
+    coupled = "x + (x.mean(0).detach() - x.mean(0))"
+    assert {"x": 0} in [axis.inputs for axis in plan_for(f"op: {coupled}\n{ROWS}").axes]
+    text = f"op: %s\nreference: {coupled}\n{ROWS}"
+    assert not verdict_of(text % "x - x.mean(0) + x.detach().mean(0)").findings
+    assert identities(verdict_of(text % "1 * x")) == [("gradient", "x", "values")]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_mask_value_hides_no_error_beside_it(dtype):
+    masked = "x.masked_fill(torch.arange(N) > 11, -1e9).log_softmax(-1)"
+    text = f"op: {masked} + %s * {ROW_77}.to(x.dtype)\nreference: {masked}\n{ROWS}"
+    (finding,) = verdict_of(text % 1, dtype).findings
+    assert "Worst: out[77, " in finding.message
+    right = verdict_of(text % 0, dtype)
+    assert not right.findings and right.coverage.unjudged < 10
+
+
+def test_a_known_failure_hides_no_other_in_another_slice():
+    first = "(torch.arange(B) < 70)[:, None]"
+    known = f"known: [{{reason: old, check: reference, when: '{first}'}}]"
+    text = f"op: x.softmax(-1) + {first} + %s * {ROW_77}\nreference: x.softmax(-1)\n{ROWS}{known}"
+    assert [finding.known for finding in verdict_of(text % 0).findings] == ["old"]
+    assert [finding.known for finding in verdict_of(text % 0.01).findings] == [None]
+
+
+def test_a_known_cause_covers_a_gross_error():
+    known = "known: [{reason: old, check: reference, cause: half_accumulation}]"
+    text = f"op: {OPS}:_added_in_half(x.reshape(-1, 1) ** 2)\nreference: (x * x).sum()[None]\n"
+    verdict = verdict_of(text + ROWS + known, "bfloat16")
+    assert [finding.known for finding in verdict.findings] == ["old"]
+
+
+def test_an_error_that_the_reference_would_make_too_is_not_gross():
+    logs = "(1 + x * 1e-5).log()"
+    text = f"op: 1 * {logs} - {logs}.mean()\nreference: {logs} - {logs}.mean()\n{ROWS}"
+    assert not verdict_of(text).findings
+    assert not verdict_of(text, memory=2**19).findings
+
+
+def test_one_case_with_a_nan_that_cannot_be_probed_keeps_a_run_from_passing():
+    text = f"op: (x - x.mean()).masked_fill({ROW_77}, %s)\nreference: x - x.mean()\n{ROWS}"
+    coverage = verdict_of(text % "nan", memory=2**19).coverage
+    result = Result(Target(Path("s.yaml")), "float32", "passed", cases=10, coverage=coverage)
+    status, reason = status_of(result, None, None)
+    assert status == "inconclusive" and "--memory" in reason
+
+
+def test_a_strided_result_is_copied_once(monkeypatch):
+    got, copies = torch.rand(64, 64, 64).transpose(0, 1), []
+    rows = screen._rows
+    monkeypatch.setattr(screen, "_rows", lambda t: copies.append(not t.is_contiguous()) or rows(t))
+    precision = Precision.of([got.dtype], False, Accuracy())
+    assert not screen.Screen(got, got.double(), precision, screen.Traits()).suspects
+    assert sum(copies) == 2
 
 
 def test_a_gross_error_needs_no_probes_and_a_subtle_one_beyond_memory_is_doubtful():

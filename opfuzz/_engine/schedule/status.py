@@ -31,7 +31,7 @@ def status_of(
         return "inconclusive", "at least half of the cases were too large for Triton's interpreter."
     if 2 * coverage.excused[NO_MEMORY] > coverage.elements:
         return "inconclusive", "most of its elements are in cases that need a higher --memory."
-    if 2 * coverage.large["doubtful"] >= result.cases:
+    if 2 * coverage.large["doubtful"] >= result.cases or coverage.large["gross"]:
         return "inconclusive", "it has errors that only a higher --memory can tell from rounding."
     if coverage.mostly_unjudged:
         return "inconclusive", "most elements were left unjudged."

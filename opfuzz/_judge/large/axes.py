@@ -5,6 +5,7 @@ The test runs on a miniature of the case with values of its own, as the case's m
 
 import itertools
 import math
+import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -20,6 +21,8 @@ from opfuzz._oracle.reference import Reference
 from opfuzz._spec.model import Spec
 
 _SMALL = 7
+# The most input elements of a miniature in which one axis has its real size.
+_MOST_STRETCHED = 2**18
 _MOST_ELEMENTS, _MOST_CANDIDATES, _MOST_AXES = 2**22, 48, 5
 
 ReferenceOf = Callable[[Case], Reference]
@@ -52,8 +55,10 @@ def find_axes(
             continue
         if outputs is None or any(a == b for axis in found for a, b in zip(axis.outputs, outputs)):
             continue
-        if all(_may_hold(other, candidate, reference_of) for other in variants[1:]):
-            found.append(replace(candidate, outputs=outputs))
+        axis = replace(candidate, outputs=outputs)
+        may_hold = all(_may_hold(other, axis, reference_of) for other in variants[1:])
+        if may_hold and _may_hold_at_real_size(small, axis, reference_of):
+            found.append(axis)
     return found[:_MOST_AXES], small
 
 
@@ -130,6 +135,27 @@ def _may_hold(variant: Case, candidate: Axis, reference_of: ReferenceOf) -> bool
     except (Exception, TooLarge):
         # Those integers lie outside the reference's domain.
         return True
+
+
+def _may_hold_at_real_size(small: Case, axis: Axis, reference_of: ReferenceOf) -> bool:
+    """Repeats a few indices along all of the axis, since a window of 128 masks nothing among 7."""
+    count = min(axis.size, _SMALL)
+    few = cut_inputs(small, [axis], [range(count)])
+    each = sum(few.tensors[name].elements for name in axis.inputs) // count
+    if (size := min(axis.size, _MOST_STRETCHED // max(each, 1))) <= count:
+        return True
+    indices = random.Random(0).choices(range(count), k=size)
+    try:
+        short, long = (
+            measured(reference_of(case), _MOST_ELEMENTS, counts_products=False).outputs
+            for case in (few, cut_inputs(few, [axis], [indices]))
+        )
+    except (Exception, TooLarge):
+        return True
+    return all(
+        agree(own.index_select(position, torch.tensor(indices)), other)
+        for own, other, position in zip(short, long, axis.outputs)
+    )
 
 
 def _candidates(spec: Spec, case: Case, is_own: bool) -> Iterator[Axis]:

@@ -23,6 +23,8 @@ from opfuzz._oracle.sums import finite_size
 # So many elements at a time stay in the cache.
 _CHUNK, _SHORTEST_ROW = 2**15, 16
 _FEW_IN_HALF, _FEW = 4, 16
+# Fewer than one sum in `_BY_CHANCE` cancels to this share of its usual size.
+_FAR_BELOW, _BY_CHANCE = 2.0**-10, 64
 # Scores are bfloat16, whose bits sort as the values do.
 _ONE, _INFINITY, _EXACT = 0x3F80, 0x7F80, -1
 
@@ -61,12 +63,17 @@ class Screen:
     def score(self, precision: Precision, moved: Tensor | None = None) -> None:
         """`moved` is the truth for slightly other inputs, which shows where errors grow."""
         self.informative = 0
+        # Each of these is a copy if its tensor is strided, so it is made only once.
+        gots, truths, moves = (
+            None if tensor is None else _rows(tensor) for tensor in (self.got, self.truth, moved)
+        )
+        assert gots is not None
         for part in _chunks(self.got.shape):
-            got, scores = widen(_rows(self.got)[part]), _rows(self._scores)[part]
-            if self.truth is None:
+            got, scores = widen(gots[part]), _rows(self._scores)[part]
+            if truths is None:
                 scores.masked_fill_(~got.isfinite(), math.inf)
                 continue
-            truth = widen(_rows(self.truth)[part])
+            truth = widen(truths[part])
             if not (is_inexact(got) and is_inexact(truth)):
                 new, finite = torch.where(got != truth, math.inf, 0.0), truth.numel()
             else:
@@ -74,11 +81,16 @@ class Screen:
                 is_finite = math.isfinite(size.sum())
                 finite = truth.numel() if is_finite else int(size.isfinite().sum())
                 size = size if is_finite else size.nan_to_num_(0.0, 0.0)
-                move = None if moved is None else distance(_rows(moved)[part], truth)
+                move = None if moves is None else distance(moves[part], truth)
                 error = distance(got, truth, own_rounding(self.got.dtype).max)
                 new = error.div_(self.tolerance(size, precision, move))
             self.informative += finite
             scores.copy_(new if moved is None else new.where(scores >= 0, scores))
+
+    def cleared(self, precision: Precision) -> Tensor:
+        """The error that clears each element."""
+        assert self.truth is not None
+        return self.tolerance(finite_size(_rows(self.truth)), precision).reshape(self.got.shape)
 
     def tolerance(self, size: Tensor, precision: Precision, move: Tensor | None = None) -> Tensor:
         """For rows with these absolute values."""
@@ -88,8 +100,10 @@ class Screen:
             _FEW_IN_HALF if own.bits <= 16 else _FEW + 2 * math.sqrt(traits.terms) * traits.reduces
         )
         relative = traits.rounds * max(few * own.unit, _FEW_IN_HALF * precision.operands)
-        typical = size.mean(-1, keepdim=True).nan_to_num_(0.0, 0.0)
-        typical.masked_fill_(typical < self._usual * 2.0**-30, self._usual)
+        mean = size.mean(-1, keepdim=True).nan_to_num_(0.0, 0.0)
+        small = _of_another_scale(size, mean) if traits.reduces else None
+        typical = mean if small is None else _mean_within(size, small).where(small, mean)
+        typical = typical.masked_fill(mean < self._usual * 2.0**-30, self._usual)
         typical = typical if traits.reduces else typical.clamp_(max=1)
         floor = typical * relative + (precision.floor(dtype) + precision.accuracy.absolute)
         tolerance = torch.add(floor, size, alpha=relative + precision.relative(dtype))
@@ -98,7 +112,9 @@ class Screen:
         move = move.nan_to_num_(0.0, 0.0)
         if not traits.jumps:
             # One element may barely move by chance. But a jump says nothing about its neighbours.
-            move = move + move.mean(-1, keepdim=True) * traits.reduces
+            usual = move.mean(-1, keepdim=True)
+            usual = usual if small is None else _mean_within(move, small).where(small, usual)
+            move = move + usual * traits.reduces
         return tolerance.add_(move, alpha=MARGIN)
 
     @property
@@ -141,6 +157,27 @@ class Screen:
     def demote_nonfinite(self) -> None:
         """They stay suspects, but no longer keep finite errors from their turn."""
         self._bits[self._bits == _INFINITY] = _ONE + 1
+
+    def demote(self, elements: Tensor) -> None:
+        """Suspects among these get their turn last."""
+        self._bits[(self._bits > _ONE) & elements.numpy()] = _ONE + 1
+
+
+def _of_another_scale(size: Tensor, mean: Tensor) -> Tensor | None:
+    """The values far below their row's mean, where they are too many to have cancelled by chance.
+
+    A mask of -1e9 says nothing about the error of the values beside it.
+    """
+    sizes, least = size.numpy(), 2 + size.shape[-1] // _BY_CHANCE
+    small = (sizes < mean.numpy() * _FAR_BELOW) & (sizes > 0)
+    if np.count_nonzero(small) < least:
+        return None
+    has_many = small.sum(-1, keepdims=True) >= least
+    return torch.from_numpy(small & has_many) if has_many.any() else None
+
+
+def _mean_within(values: Tensor, elements: Tensor) -> Tensor:
+    return (values * elements).sum(-1, keepdim=True) / elements.sum(-1, keepdim=True)
 
 
 def _rows(tensor: Tensor) -> Tensor:

@@ -16,18 +16,20 @@ from torch import Tensor
 from opfuzz._checks.common.evidence import Compared
 from opfuzz._checks.common.mismatch import report_comparison
 from opfuzz._checks.common.trial import Reported, Trial
-from opfuzz._core.case import is_inexact, widen
+from opfuzz._core.case import Case
 from opfuzz._core.errors import SpecError
 from opfuzz._core.findings import Finding, Identity
 from opfuzz._core.slices import Slice, unravelled
+from opfuzz._judge.known import known_reason, may_cover
 from opfuzz._judge.large import exact
 from opfuzz._judge.large.axes import cut_inputs
+from opfuzz._judge.large.gross import corner_of, has_ordinary_inputs, rule_fails
 from opfuzz._judge.large.meter import TooLarge, measured
-from opfuzz._judge.large.plan import LIMITS, RULE_BYTES, Cut, Plan
+from opfuzz._judge.large.plan import LIMITS, PLAIN_BYTES, RULE_BYTES, Cut, Plan
 from opfuzz._judge.large.screen import Screen, Traits
 from opfuzz._judge.saved_message import wrong_element
 from opfuzz._oracle.comparison import Comparison
-from opfuzz._oracle.sums import finite_size
+from opfuzz._oracle.recorder import Observer, record
 
 _ROUNDS, _NEAR = 4, 4096
 # Scores above which an error is worth a large cut, is judged first, and needs no probes.
@@ -36,6 +38,10 @@ _NOT_PROBED = (
     "Some errors in a large case may be more than rounding, but probing them needs more than "
     "--memory allows. They are unjudged."
 )
+
+
+class NotSeparable(Exception):
+    """A cut of the real case has other results than the whole, though its miniature did not."""
 
 
 @dataclass(eq=False)
@@ -49,6 +55,8 @@ class Result:
     # The elements that were judged exactly in a further call, and the excuses of all slices.
     further: int = 0
     excuses: Counter[str] = field(default_factory=Counter)
+    # Where a known failure that was seen may recur.
+    known: Tensor | None = None
 
     def is_whole_in(self, cut: Cut) -> bool:
         """Whether no index outside the cut adds to its part of the cut."""
@@ -60,12 +68,12 @@ class Sliced:
 
     check: str
 
-    def __init__(self, trial: Trial, plan: Plan, earlier: Finding | None) -> None:
-        self.trial, self.plan, self._earlier = trial, plan, earlier
+    def __init__(self, trial: Trial, plan: Plan, earlier: Finding | None, device: str) -> None:
+        self.trial, self.plan, self._earlier, self._device = trial, plan, earlier, device
         self.results: list[Result] = []
         self.expression = trial.spec.numpy_reference or trial.spec.reference or trial.spec.op
         self._found: dict[Identity, Reported] = {}
-        self._is_doubtful = False
+        self._is_doubtful = self._is_likely_wrong = False
 
     def judge(self, cut: Cut, results: Sequence[Result]) -> None:
         """Judges the cut exactly."""
@@ -75,12 +83,22 @@ class Sliced:
         """The truths, for inputs with so much relative noise."""
         raise NotImplementedError
 
+    def truths(self, case: Case, observer: Observer) -> Sequence[Tensor] | None:
+        """Those of a corner of the case, in the order of `results`."""
+        raise NotImplementedError
+
     def narrow(self, result: Result, cut: Cut) -> None:
         """Tries cheaper ways to judge a suspect whose smallest cut is this large one."""
 
     @property
     def has_failed(self) -> bool:
-        return any(entry.finding.is_wrong for entry in self._found.values())
+        """A known failure does not count, as another slice may have a new one."""
+        return any(e.finding.is_wrong and not e.finding.known for e in self._found.values())
+
+    @property
+    def can_run_whole(self) -> bool:
+        cost = self._cost(self.plan.whole)
+        return cost * PLAIN_BYTES <= self.plan.memory / 2 and self.plan.is_compared
 
     def run(self, first: Cut | None = None) -> None:
         if first is not None:
@@ -174,6 +192,8 @@ class Sliced:
 
     def _judge_worst(self, result: Result, is_last: bool) -> bool:
         """Whether another round may follow."""
+        if result.known is not None:
+            result.screen.demote(result.known)
         index, score = result.screen.worst()
         if score <= 1 or self.has_failed:
             return False
@@ -190,19 +210,32 @@ class Sliced:
             is_last
             and not self.has_failed
             and gross < score < math.inf
-            and self._may_skip_probes(result)
+            and self._may_skip_probes(result, gross / 2)
         ):
             self._report_gross(result, index, gross / 2)
         if not self.has_failed and self.fits(cut):
             self.judge(cut, [result])
             return True
         self._is_doubtful |= is_last
+        if is_last and score > gross and not result.screen.traits.jumps:
+            self._is_likely_wrong |= has_ordinary_inputs(self.trial.case)
         return False
 
-    def _may_skip_probes(self, result: Result) -> bool:
-        """Only a jump, or inputs that are not ordinary, could excuse a gross error."""
-        floats = [o.values for o in self.trial.case.tensors.values() if is_inexact(o)]
-        return not result.screen.traits.jumps and all(map(_is_ordinary, floats))
+    def _may_skip_probes(self, result: Result, factor: float) -> bool:
+        """Only a jump, a cancellation, or inputs that are not ordinary could excuse a gross error.
+
+        But it takes the tape to tell whether the `cause` of a known failure explains it.
+        """
+        dtype, version = self.trial.case.dtype, torch.__version__
+        known = (e for e in self.trial.spec.known if e.cause and self.check in e.checks)
+        if any(entry.is_expected(dtype, self._device, version) for entry in known):
+            return False
+        if result.screen.traits.jumps or not has_ordinary_inputs(self.trial.case):
+            return False
+        small = corner_of(self.plan, self.trial.case)
+        tape = small and record(lambda observer: self.truths(small, observer))
+        index, precision = self.results.index(result), self.trial.precision
+        return bool(tape and rule_fails(tape, index, result.screen, precision, factor))
 
     def _compared_near(self, result: Result, index: Sequence[int]) -> tuple[Slice, Comparison]:
         """The elements next to this one in its row, compared with no probes."""
@@ -225,8 +258,13 @@ class Sliced:
         report_comparison(own, self.check, result.subject, comparison, result.label)
         self.take(own, None, [])
 
-    def take(self, part: Trial, cut: Cut | None, results: Sequence[Result]) -> None:
-        """Keeps what the trial of a cut found. `results` are those that it judged as they are."""
+    def take(
+        self, part: Trial, cut: Cut | None, results: Sequence[Result], case: Case | None = None
+    ) -> None:
+        """Keeps what the trial of a cut found. `results` are those that it judged as they are.
+
+        `case` is that of a further call.
+        """
         trial = self.trial
         for result in self.results:
             if not (comparison := part.compared.get(result.label)):
@@ -243,9 +281,11 @@ class Sliced:
             finding = entry.finding
             if cut is not None and finding.elements:
                 finding = replace(finding, slices=self._operand_slices(finding))
+            if self.check == "reference" and not finding.is_mismatch:
+                continue
+            finding = replace(finding, known=self._known_reason(entry, case or trial.case))
             kept = self._found.get(finding.identity)
-            is_repeat = self.check == "reference" and not finding.is_mismatch
-            if not is_repeat and (not kept or finding.rank < kept.finding.rank):
+            if not kept or _order(finding) < _order(kept.finding):
                 self._found[finding.identity] = replace(entry, finding=finding)
         trial.judged |= part.judged
         trial.overflowed |= part.overflowed
@@ -254,6 +294,15 @@ class Sliced:
         trial.coverage.not_run |= part.coverage.not_run
         for name in part.coverage.checks.keys() - {self.check}:
             trial.count(name, 0)
+
+    def _known_reason(self, entry: Reported, case: Case) -> str | None:
+        about = self.trial.spec, case, self._device, entry.finding
+        reason = known_reason(*about, entry.wrong, entry.evidence)
+        for result in self.results if reason else ():
+            if result.subject == entry.finding.subject:
+                covered = may_cover(*about, result.screen.got.shape)
+                result.known = covered if result.known is None else covered | result.known
+        return reason
 
     def _operand_slices(self, finding: Finding) -> dict[str | int, Slice]:
         """The parts of the inputs and upstream gradients that the worst element comes from."""
@@ -285,7 +334,13 @@ class Sliced:
             trial.coverage.evidence[key] += max(compared - excuses.total(), 0)
         if self._is_doubtful and not self.has_failed:
             large["doubtful"] = 1
+            large["gross"] |= self._is_likely_wrong
             trial.coverage.notes.add(_NOT_PROBED)
+
+
+def _order(finding: Finding) -> tuple[bool, int]:
+    """The one to report comes first."""
+    return bool(finding.known), finding.rank
 
 
 def traits_of(plan: Plan, is_backward: bool) -> Traits:
@@ -299,14 +354,3 @@ def traits_of(plan: Plan, is_backward: bool) -> Traits:
         return Traits(terms=terms)
     jumps = tape.has_jumps or tape.has_gaps or (is_backward and tape.has_kinks)
     return Traits(tape.rounds or is_backward or tape.has_gaps, tape.reduces, jumps, terms)
-
-
-def _is_ordinary(values: Tensor) -> bool:
-    """Whether they are spread about 0, with a size that no format finds hard."""
-    first = widen(values.reshape(-1)[: 2**16])
-    if values.is_complex() or len(first) < 2:
-        return len(first) < 2 and bool(((finite_size(first) > 2**-10) & (first.abs() < 64)).all())
-    low, high = map(float, torch.aminmax(values if values.itemsize > 1 else values.float()))
-    return (
-        low > -64 and high < 64 and float(first.std()) > max(2**-10, abs(float(first.mean())) / 4)
-    )

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from opfuzz._checks.common.forms import check_form
 from opfuzz._checks.common.trial import Trial
-from opfuzz._core.case import widen
+from opfuzz._core.case import Case, widen
 from opfuzz._core.errors import SpecError
 from opfuzz._core.findings import Finding
 from opfuzz._judge.large import exact
@@ -15,13 +15,10 @@ from opfuzz._judge.large.axes import agree
 from opfuzz._judge.large.meter import LEAN
 from opfuzz._judge.large.plan import LIMITS, PLAIN_BYTES, Cut, Plan
 from opfuzz._judge.large.screen import Screen
-from opfuzz._judge.large.sliced import Result, Sliced, traits_of
+from opfuzz._judge.large.sliced import NotSeparable, Result, Sliced, traits_of
 from opfuzz._oracle.comparison import Comparison
 from opfuzz._oracle.perturbation import noisy
-
-
-class NotSeparable(Exception):
-    """A cut of the real case has other results than the whole, though its miniature did not."""
+from opfuzz._oracle.recorder import Observer
 
 
 class _Values(Sliced):
@@ -34,7 +31,7 @@ class _Values(Sliced):
             if not self.plan.axes:
                 raise
             raise NotSeparable from None
-        is_new_failure = any(f.is_mismatch for f in part.findings) and not self._found
+        is_new_failure = any(f.is_mismatch for f in part.findings) and not self.has_failed
         truths = [result.screen.truth for result in self.results]
         self._verify(part, cut, truths)
         if is_new_failure and self.plan.axes and not self.plan.ran_whole:
@@ -55,10 +52,7 @@ class _Values(Sliced):
 
     def _verify_on_more(self, part: Trial, cut: Cut) -> None:
         """Before a slice fails, the reference must give its truth on the whole case too."""
-        if (
-            self._cost(self.plan.whole) * PLAIN_BYTES <= self.plan.memory / 2
-            and self.plan.is_compared
-        ):
+        if self.can_run_whole:
             whole = self.plan.reference(self.plan.whole)
             self._verify(
                 part,
@@ -66,24 +60,27 @@ class _Values(Sliced):
                 self.trial.run_reference(self.expression, lambda: self.plan.truths(whole, LEAN)),
             )
 
+    def truths(self, case: Case, observer: Observer) -> Sequence[Tensor] | None:
+        return self.plan.reference_of(case).values(observer)
+
     def moved(self, unit: float) -> Sequence[Tensor] | None:
         return self.plan.values(LIMITS.backward, lambda: noisy(unit))
 
 
-def check_values(trial: Trial, plan: Plan, earlier: Finding | None) -> None:
+def check_values(trial: Trial, plan: Plan, earlier: Finding | None, device: str) -> None:
     before = len(trial.reported)
     try:
-        _check_values(trial, plan, earlier)
+        _check_values(trial, plan, earlier, device)
     except NotSeparable:
         assert plan.axes
         del trial.reported[before:], trial.of_slices[:]
         trial.run_reference(trial.spec.reference or trial.spec.op, plan.join)
-        _check_values(trial, plan, earlier)
+        _check_values(trial, plan, earlier, device)
 
 
-def _check_values(trial: Trial, plan: Plan, earlier: Finding | None) -> None:
+def _check_values(trial: Trial, plan: Plan, earlier: Finding | None, device: str) -> None:
     """Raises NotSeparable."""
-    sliced, truths = _Values(trial, plan, earlier), plan.take_prepared()
+    sliced, truths = _Values(trial, plan, earlier, device), plan.take_prepared()
     if truths is None and plan.is_compared:
         for operand in trial.case.upstream.values():
             operand.release()
