@@ -231,6 +231,27 @@ def test_a_known_failure_hides_no_other_in_another_slice():
     assert [finding.known for finding in verdict_of(text % 0.01).findings] == [None]
 
 
+def test_targets_as_many_as_the_classes_leave_a_loss_its_miniature():
+    inputs = "{x: {shape: [N, N]}, t: {shape: [N], dtype: int64, range: 0..N-1}}"
+    text = f"\ndims: {{N: 90}}\ninputs: {inputs}"
+    plan = plan_for(f"op: F.cross_entropy(x, t, reduction='none'){text}")
+    assert [axis.inputs for axis in plan.axes] == [{"x": 0, "t": 0}]
+    wrong = f"op: F.cross_entropy(x + (x - x.detach()), t)\nreference: F.cross_entropy(x, t){text}"
+    assert identities(verdict_of(wrong, memory=2**20)) == [("gradient", "x", "values")]
+
+
+def test_a_gross_error_in_half_precision_needs_no_probes_even_if_they_fit():
+    text = f"op: (x - x.mean()) * 3\nreference: x - x.mean()\n{ROWS}"
+    verdict = verdict_of(text, "bfloat16")
+    assert verdict.findings and not verdict.coverage.large["exact"]
+
+
+def test_a_result_that_is_barely_suspect_in_most_elements_gets_the_rule():
+    text = f"op: (x * x).sum() * (1 + 1e-5)\nreference: (x * x).sum()\n{ROWS}"
+    coverage = verdict_of(text + "checks: {gradient: false}").coverage
+    assert coverage.large["exact"] == 1 and not coverage.unjudged
+
+
 def test_a_known_cause_covers_a_gross_error():
     known = "known: [{reason: old, check: reference, cause: half_accumulation}]"
     text = f"op: {OPS}:_added_in_half(x.reshape(-1, 1) ** 2)\nreference: (x * x).sum()[None]\n"

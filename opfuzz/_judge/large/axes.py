@@ -86,9 +86,9 @@ def _miniature(case: Case, reference_of: ReferenceOf) -> Case:
     """Cuts all axes of one size together, unless the reference then raises."""
     sizes = sorted({n for o in case.tensors.values() for n in o.shape if n > _SMALL}, reverse=True)
 
-    def runs(cut: list[int]) -> bool:
+    def runs(cut: list[int], wraps: bool = False) -> bool:
         try:
-            measured(reference_of(_with_sizes_cut(case, cut)), _MOST_ELEMENTS)
+            measured(reference_of(_with_sizes_cut(case, cut, wraps)), _MOST_ELEMENTS)
         except TooLarge:
             return True
         except Exception:
@@ -96,6 +96,8 @@ def _miniature(case: Case, reference_of: ReferenceOf) -> Case:
         return True
 
     if not runs(sizes):
+        if runs(sizes, wraps=True):
+            return _with_sizes_cut(case, sizes, wraps=True)
         # A size may be tied to another, as 2 * N is, or to a constant in the reference.
         kept: list[int] = []
         for size in sizes:
@@ -104,7 +106,8 @@ def _miniature(case: Case, reference_of: ReferenceOf) -> Case:
     return _with_sizes_cut(case, sizes)
 
 
-def _with_sizes_cut(case: Case, sizes: Sequence[int]) -> Case:
+def _with_sizes_cut(case: Case, sizes: Sequence[int], wraps: bool = False) -> Case:
+    """`wraps` brings integers into the range of a cut axis, as a loss's targets must be."""
     generator, inputs = torch.Generator().manual_seed(0), dict(case.inputs)
     for name, operand in case.tensors.items():
         shape = [_SMALL if size in sizes else size for size in operand.shape]
@@ -112,6 +115,8 @@ def _with_sizes_cut(case: Case, sizes: Sequence[int]) -> Case:
         if is_inexact(operand) and math.prod(shape) <= _MOST_ELEMENTS:
             # Most functions are defined between 0 and 1.
             values = (0.1 + 0.8 * torch.rand(shape, generator=generator)).to(operand.dtype)
+        elif wraps and operand.dtype in (torch.int32, torch.int64):
+            values = values.where(values < 0, values % _SMALL)
         inputs[name] = lay_out(values, "contiguous")
     dims = {name: _SMALL if size in sizes else size for name, size in case.dims.items()}
     return replace(case, dims=dims, inputs=inputs, upstream={}, earlier=(), between=())

@@ -23,12 +23,13 @@ def has_ordinary_inputs(case: Case) -> bool:
 
 
 def corner_of(plan: Plan, case: Case) -> Case | None:
-    """The case's own values, in the miniature's shapes. None if the reference cannot take that."""
+    """The case's own floats, in the miniature's shapes. None if the reference cannot take that."""
 
     def corner(operand: Operand, shape: Sequence[int]) -> Operand:
         return lay_out(operand.values[tuple(map(slice, shape))], "contiguous")
 
-    inputs = {n: corner(case.tensors[n], o.shape) for n, o in plan.miniature.tensors.items()}
+    floats = {n: o.shape for n, o in plan.miniature.tensors.items() if is_inexact(o)}
+    inputs = {name: corner(case.tensors[name], shape) for name, shape in floats.items()}
     small = replace(plan.miniature, inputs={**plan.miniature.inputs, **inputs})
     try:
         outputs = measured(plan.reference_of(small), LIMITS.exact).outputs

@@ -73,6 +73,7 @@ class Sliced:
         self.results: list[Result] = []
         self.expression = trial.spec.numpy_reference or trial.spec.reference or trial.spec.op
         self._found: dict[Identity, Reported] = {}
+        self._put_off: list[tuple[Result, tuple[int, ...], Cut]] = []
         self._is_doubtful = self._is_likely_wrong = False
 
     def judge(self, cut: Cut, results: Sequence[Result]) -> None:
@@ -177,6 +178,10 @@ class Sliced:
             for _ in range(_ROUNDS):
                 if not self._judge_worst(result, is_last=True):
                     break
+        for result, index, cut in self._put_off:
+            is_judged = result.screen.score_at_index(index) < 0
+            if not (self.has_failed or is_judged) and self.fits(cut):
+                self.judge(cut, [result])
 
     def _clear_by_noise(self, unit: float) -> None:
         """Where the truth moves this much with its inputs, a right result may be as far off."""
@@ -202,7 +207,7 @@ class Sliced:
             self.judge(cut, [result])
             result.screen.demote_nonfinite()
             return True
-        if score <= _BARELY:
+        if score <= _BARELY and 2 * result.screen.suspects <= result.screen.got.numel():
             return False
         self.narrow(result, cut)
         gross = _GROSS_IN_HALF if result.screen.got.itemsize <= 2 else _GROSS
@@ -213,10 +218,14 @@ class Sliced:
             and self._may_skip_probes(result, gross / 2)
         ):
             self._report_gross(result, index, gross / 2)
+        if not is_last and gross < score < math.inf:
+            # It may still be gross after the noise, and then needs no probes.
+            self._put_off.append((result, index, cut))
+            return False
         if not self.has_failed and self.fits(cut):
             self.judge(cut, [result])
             return True
-        self._is_doubtful |= is_last
+        self._is_doubtful |= is_last and score > _BARELY
         if is_last and score > gross and not result.screen.traits.jumps:
             self._is_likely_wrong |= has_ordinary_inputs(self.trial.case)
         return False
