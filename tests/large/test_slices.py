@@ -213,9 +213,9 @@ def test_rows_that_only_the_gradient_couples_raise_no_alarm_and_hide_no_fault():
     assert identities(verdict_of(text % "1 * x")) == [("gradient", "x", "values")]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_a_mask_value_hides_no_error_beside_it(dtype):
-    masked = "x.masked_fill(torch.arange(N) > 11, -1e9).log_softmax(-1)"
+@pytest.mark.parametrize(("dtype", "value"), [("float32", -1e9), ("bfloat16", -2048)])
+def test_a_mask_value_hides_no_error_beside_it(dtype, value):
+    masked = f"x.masked_fill(torch.arange(N) > 11, {value}).log_softmax(-1)"
     text = f"op: {masked} + %s * {ROW_77}.to(x.dtype)\nreference: {masked}\n{ROWS}"
     (finding,) = verdict_of(text % 1, dtype).findings
     assert "Worst: out[77, " in finding.message
@@ -248,8 +248,10 @@ def test_a_gross_error_in_half_precision_needs_no_probes_even_if_they_fit():
 
 def test_a_result_that_is_barely_suspect_in_most_elements_gets_the_rule():
     text = f"op: (x * x).sum() * (1 + 1e-5)\nreference: (x * x).sum()\n{ROWS}"
-    coverage = verdict_of(text + "checks: {gradient: false}").coverage
+    text += "checks: {gradient: false}"
+    coverage = verdict_of(text).coverage
     assert coverage.large["exact"] == 1 and not coverage.unjudged
+    assert verdict_of(text, memory=2**19).coverage.large["doubtful"]
 
 
 def test_a_known_cause_covers_a_gross_error():

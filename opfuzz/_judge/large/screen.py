@@ -24,7 +24,7 @@ from opfuzz._oracle.sums import finite_size
 _CHUNK, _SHORTEST_ROW = 2**15, 16
 _FEW_IN_HALF, _FEW = 4, 16
 # Fewer than one sum in `_BY_CHANCE` cancels to this share of its usual size.
-_FAR_BELOW, _BY_CHANCE = 2.0**-10, 64
+_FAR_BELOW, _BY_CHANCE = 2.0**-7, 32
 # Scores are bfloat16, whose bits sort as the values do.
 _ONE, _INFINITY, _EXACT = 0x3F80, 0x7F80, -1
 

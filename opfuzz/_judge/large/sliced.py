@@ -225,7 +225,7 @@ class Sliced:
         if not self.has_failed and self.fits(cut):
             self.judge(cut, [result])
             return True
-        self._is_doubtful |= is_last and score > _BARELY
+        self._is_doubtful |= is_last
         if is_last and score > gross and not result.screen.traits.jumps:
             self._is_likely_wrong |= has_ordinary_inputs(self.trial.case)
         return False
