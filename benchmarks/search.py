@@ -3,7 +3,7 @@
     python benchmarks/search.py [zoo|rare] [--against CHECKOUT] [--without WAY ...] [--only PATTERN]
 
 The dtypes take turns, and each gets the default budget. `--without` turns off one way of aiming:
-`pairs`, `edges`, `aim`, or a kind of condition such as `tie`.
+`pairs`, `edges`, `aim`, or a kind of condition such as `tie`. `all but tie` leaves just that kind.
 """
 
 import argparse

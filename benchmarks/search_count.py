@@ -39,8 +39,11 @@ def turn_off(way):
     elif way == "aim":
         recipe._AIMS = (0,)
     elif way:
-        sites_of = aim.sites_of
-        aim.sites_of = lambda graph: [site for site in sites_of(graph) if site.kind != way]
+        sites_of, kind = aim.sites_of, way.removeprefix("all but ")
+        is_alone = kind != way
+        aim.sites_of = lambda graph: [
+            site for site in sites_of(graph) if (site.kind == kind) == is_alone
+        ]
 
 
 def cases_to_failure(spec, seed):

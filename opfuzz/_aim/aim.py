@@ -93,6 +93,7 @@ class _Aimer:
         self, spec: Spec, case: Case, graph: Graph, movable: list[str], record: Record, rng: Random
     ) -> None:
         self.graph, self._spec, self._case, self._record, self._rng = graph, spec, case, record, rng
+        self._movable = movable
         values = {name: case.tensors[name].values for name in movable}
         self._inputs = Inputs(values, {n: TensorInput.of(spec, case, n).bounds for n in movable})
         self._dtype = format_of(next(iter(values.values())).dtype)
@@ -128,10 +129,24 @@ class _Aimer:
             return None
         if not (case := self._with(inputs.split(point))):
             return None
-        step = self._rerun(case, site.step)
-        is_reached = bool(step and any(g.residual(recorded(step)).abs() <= g.slack for g in goals))
+        if not (operands := self._operands_in(case, site.step, prefix)):
+            return None
+        is_reached = any(goal.residual(operands).abs() <= goal.slack for goal in goals)
         has_moved = not torch.equal(point.nan_to_num(), start.nan_to_num())
-        return (case, is_reached) if is_reached or (step and has_moved) else None
+        return (case, is_reached) if is_reached or has_moved else None
+
+    def _operands_in(self, case: Case, step: Step, prefix: Prefix) -> list[Tensor] | None:
+        """The tape will do, unless the reference may branch on values or gets other inputs."""
+        others = (n for n in case.tensors if n not in self._movable)
+        if self.graph.tape.has_gaps or any(
+            case.tensors[n] is not self._case.tensors[n] for n in others
+        ):
+            again = self._rerun(case, step)
+            return recorded(again) if again else None
+        try:
+            return prefix(Inputs.joined([case.tensors[name].values for name in self._movable]))
+        except Undefined:
+            return None
 
     def mask_a_row(self, site: Site) -> _Result | None:
         position = self.graph.masked_argument(site.step)
@@ -160,7 +175,7 @@ class _Aimer:
         return case if in_domain(spec, case) else None
 
     def _rerun(self, case: Case, step: Step) -> Step | None:
-        """The same step in a new run, as the reference may branch on what was moved."""
+        """The same step in a new run of the reference, if that has it."""
 
         def form(own: Step) -> object:
             return own.number, own.operator, [value.layout[0] for value in own.operands]

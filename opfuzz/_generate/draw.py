@@ -37,6 +37,8 @@ _COMPILED_FILLS = {"static": 25, "dynamic": 25, "triton": 5}
 # Further fills are drawn, so that those which cover the most pairs can be picked.
 _SPARE_FILLS = 1
 _CASES_PER_CHUNK = 100
+# Aiming takes as long as judging a few small cases, and finds most of what it finds early.
+_FULLY_AIMED_CHUNKS, _LATER_ONE_IN = 4, 3
 # From its tenth example on, a run mostly makes near copies of earlier ones. So runs are short.
 _EXAMPLES_PER_RUN = 9
 
@@ -164,7 +166,8 @@ class Chunk:
             turn //= self.fills
         if self.huge and turn % 2:
             recipe = with_huge_stride(self.spec, recipe, example[0].data_seed)
-        return replace(recipe, turn=turn)
+        is_aimed = self.number < _FULLY_AIMED_CHUNKS or not index % _LATER_ONE_IN
+        return replace(recipe, turn=turn, aim=recipe.aim * is_aimed)
 
     @property
     def _key(self) -> str:

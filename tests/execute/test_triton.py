@@ -90,7 +90,7 @@ def test_what_shows_only_in_production_is_found_saved_and_replayed(tmp_path):
     write_spec(tmp_path, "masked", "least_twice", "(x.sum(1), x.sum(1))")
     write_spec(tmp_path, "grid", "cells_on_axis_1", dims=wide)
     write_spec(tmp_path, "right", "tuned_well", more="layout: contiguous")
-    flags = "--seed", 1, "--cases", 12, "--huge", "--shrink-time", 200, "--timeout", 4
+    flags = "--seed", 1, "--cases", 24, "--huge", "--shrink-time", 200, "--timeout", 4
     ran = opfuzz(tmp_path, "run", "specs", *flags, env=INTERPRETING)
 
     def told(name):
@@ -105,7 +105,7 @@ def test_what_shows_only_in_production_is_found_saved_and_replayed(tmp_path):
     assert "at most 65,535 programs along axis 1" in told("grid")
     assert sum(path.stat().st_size for path in tmp_path.glob("corpus/wrap/*/*")) < 2**15
     right = ran.result("right")
-    assert right["covered"]["configs"]["_double"] == {"BLOCK=8": 6, "BLOCK=16": 6}
+    assert right["covered"]["configs"]["_double"] == {"BLOCK=8": 12, "BLOCK=16": 12}
     assert "2 of 2 autotune configs" in ran.out and "huge" in right["not_run"]
 
     def replayed():

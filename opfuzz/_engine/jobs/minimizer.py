@@ -188,11 +188,12 @@ class Minimizer:
         # Other recipes would each cost a compilation, or a new start of the device's driver.
         is_on_gpu = self.job.environment["device"] != "cpu"
         is_slow = settings.judging.compile or self.compiles or (finding.is_crash and is_on_gpu)
-        is_special = case.earlier or self.aimed or self.is_over_limit or finding.is_about_grid
-        if not (is_special or is_slow):
+        if not (case.earlier or self.is_over_limit or is_slow or finding.is_about_grid):
             where = self.job.dtype, settings.seed, hit.number, hit.count
             chunk = Chunk(self.spec, *where, huge=settings.huge, blocks=hit.blocks)
             shrink_recipe(self.shrinker, chunk, hit.index, (deadline - time.monotonic()) / 3)
+            # Hypothesis's smaller recipes are not aimed.
+            self.aimed = self.aimed if self.shrinker.best is case else None
         if settings.judging.compile:
             shrink_within_graph(self.shrinker, deadline, settings.judging.static_shapes)
         self.is_finished = shrink_case(self.shrinker, deadline)
