@@ -129,9 +129,9 @@ class _Aimer:
             return None
         if not (case := self._with(inputs.split(point))):
             return None
-        if not (operands := self._operands_in(case, site.step, prefix)):
+        if not (final := self._operands_in(case, site.step, prefix)):
             return None
-        is_reached = any(goal.residual(operands).abs() <= goal.slack for goal in goals)
+        is_reached = any(goal.residual(final).abs() <= goal.slack for goal in goals)
         has_moved = not torch.equal(point.nan_to_num(), start.nan_to_num())
         return (case, is_reached) if is_reached or has_moved else None
 
