@@ -172,8 +172,11 @@ def _of_another_scale(size: Tensor, mean: Tensor) -> Tensor | None:
     small = (sizes < mean.numpy() * _FAR_BELOW) & (sizes > 0)
     if np.count_nonzero(small) < least:
         return None
-    has_many = small.sum(-1, keepdims=True) >= least
-    return torch.from_numpy(small & has_many) if has_many.any() else None
+    count = small.sum(-1, keepdims=True)
+    # Among many rows, a few have that many by chance. But those have no gap above them.
+    above = ((sizes < mean.numpy() / 4) & (sizes > 0)).sum(-1, keepdims=True) - count
+    is_apart = (count >= least) & (4 * above < count)
+    return torch.from_numpy(small & is_apart) if is_apart.any() else None
 
 
 def _mean_within(values: Tensor, elements: Tensor) -> Tensor:
