@@ -121,13 +121,10 @@ class _Aimer:
             solver = Solver(prefix, inputs, goal, rng)
             point = solver.solve_exactly(point, bits) if is_exact else solver.solve(point)
             # With few results, a further goal would undo this one.
-            if not solver.has_met or site.step.results[0].data.numel() < _RESULTS_PER_GOAL * len(
-                goals
-            ):
+            has_room = site.step.results[0].data.numel() >= _RESULTS_PER_GOAL * len(goals)
+            if not (solver.has_met and has_room):
                 break
-        if not goals:
-            return None
-        if not (case := self._with(inputs.split(point))):
+        if not goals or not (case := self._with(inputs.split(point))):
             return None
         if not (final := self._operands_in(case, site.step, prefix)):
             return None
@@ -137,10 +134,9 @@ class _Aimer:
 
     def _operands_in(self, case: Case, step: Step, prefix: Prefix) -> list[Tensor] | None:
         """The tape will do, unless the reference may branch on values or gets other inputs."""
-        others = (n for n in case.tensors if n not in self._movable)
-        if self.graph.tape.has_gaps or any(
-            case.tensors[n] is not self._case.tensors[n] for n in others
-        ):
+        others = case.tensors.keys() - self._movable
+        is_repaired = any(case.tensors[n] is not self._case.tensors[n] for n in others)
+        if self.graph.tape.has_gaps or is_repaired:
             again = self._rerun(case, step)
             return recorded(again) if again else None
         try:

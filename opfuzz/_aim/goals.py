@@ -68,8 +68,8 @@ def threshold(target: Target, sides: Callable[[Operands], tuple[Any, Any]]) -> G
     """One element of the two sides of a comparison is equal."""
 
     def difference(operands: Operands) -> Tensor:
-        left, right = sides(operands)
-        return torch.as_tensor(left - right).reshape(-1)
+        left, right = (torch.as_tensor(side, dtype=torch.float64) for side in sides(operands))
+        return (left - right).reshape(-1)
 
     if (place := target.place(difference(target.operands).isfinite())) is None:
         return None

@@ -142,6 +142,22 @@ def test_aimed_cases_stay_in_the_domain(row, dtype, seed):
         assert in_domain(spec, case)
 
 
+@pytest.mark.parametrize(
+    "reference",
+    [
+        "q.gt(True)",
+        "keep[:, :1] > q",
+        "q[q > 0].exp()",
+        "q * float(k.sum() > 0) > 1",
+        "q.sum().amax()",
+    ],
+)
+def test_an_unusual_reference_is_aimed_too(reference):
+    cases = list(aimed_cases(reference, KEEP, count=20))
+    assert any(met for _, _, met in cases)
+    assert all(in_domain(spec, case) for spec, case, _ in cases)
+
+
 def test_aiming_depends_on_the_recipe_alone():
     first, second = (
         [case.fingerprint() for _, case, _ in aimed_cases(SOFTMAX, count=20)] for _ in "12"

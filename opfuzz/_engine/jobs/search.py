@@ -124,7 +124,11 @@ def _kernels(sandbox: Sandbox, job: Search) -> tuple[bool, tuple[int, ...]]:
         # The same cases for every chunk and worker, so that a seed still fixes the run.
         recipes = Chunk(sandbox.spec, job.dtype, 0, 1, 4 * _TRIED_FOR_TRITON).recipes()
         recipes.sort(key=lambda recipe: elements_of(sandbox.spec, recipe))
-        answers = [sandbox.judge(r, pace="quick") for r in recipes[: 2 * _TRIED_FOR_TRITON : 2]]
+        answers = []
+        for recipe in recipes[: 2 * _TRIED_FOR_TRITON : 2]:
+            answers.append(sandbox.judge(recipe, pace="quick"))
+            if any(finding.is_over_limit for finding in answers[-1].findings):
+                break
         blocks = sorted({block for answer in answers for block in answer.blocks})
         compiles = any(answer.coverage.triton["compiled"] for answer in answers)
         sandbox.kernels[job.dtype] = compiles, tuple(blocks[:MOST_BLOCKS])
