@@ -23,6 +23,8 @@ class Role:
     loop: int = 0
     # Whether it is the state that a loop adds to, or that state times its decay.
     is_state: bool = False
+    # Whether it is a backward's sum of two gradients.
+    is_accumulated: bool = False
     # For each sliced tensor, by storage: the one slice that it depends on, or None for several.
     slices_read: dict[int, object] = field(default_factory=dict)
     # For `x - mean` and its square, that subtraction.
@@ -71,6 +73,7 @@ class Flow:
             max((own.width for own in before), default=CONSTANT),
             step.rounds or any(own.is_computed for own in before),
             inputs=frozenset().union(*(own.inputs for own in before)),
+            is_accumulated=step.is_backward and step.name == "add" and len(before) > 1,
             is_mean=step.is_sum
             or (step.name in ("mul", "div") and [r.is_mean for r in before] == [True]),
         )

@@ -111,7 +111,10 @@ class Probe:
         if not value.is_float:
             return operand
         flow, is_half = self.rounding.flow, self.has_half and self.rounding.precision.half
-        is_reused = flow.reads[value.storage] > 1 and not flow.origins[value].is_state
+        # A running sum is carried, and not recomputed. Its error would grow with every term.
+        origin = flow.origins[value]
+        is_carried = origin.is_state or (origin.is_accumulated and flow.roles[step].is_accumulated)
+        is_reused = flow.reads[value.storage] > 1 and not is_carried
         if is_reused and not self.crosses_jumps and (step.is_backward or not is_half):
             self._uses[value.storage] += 1
             is_odd = (self._uses[value.storage] + self._turn) % 2

@@ -146,3 +146,9 @@ def test_the_allowance_is_within_a_factor_of_4(name, index, dtype, rows, columns
     )
     torch.testing.assert_close(same, truth, rtol=1e-10, atol=1e-12)
     assert usual / 4 < own < usual * 4
+
+
+def test_the_allowance_of_a_loop_in_place_does_not_grow_with_each_step():
+    x, upstream = torch.randn(2, 60, 6, generator=torch.Generator().manual_seed(0))
+    usual, own = (allowance(f, [x], upstream)[1] for f in (running_sum, running_sum_in_place))
+    assert own < usual * 4
