@@ -15,6 +15,7 @@ from opfuzz._shrink.structure import laid_out
 
 # In elements. It keeps any alignment.
 _GAP = 4096
+_SEEDS = 4
 
 
 def diagnose(shrinker: Shrinker, retest: Retest, with_sizes: bool = True) -> Iterator[str]:
@@ -34,10 +35,15 @@ def diagnose(shrinker: Shrinker, retest: Retest, with_sizes: bool = True) -> Ite
 
 
 def needs_its_values(shrinker: Shrinker, retest: Retest) -> bool:
-    """Whether the failure goes away with ordinary values at the same sizes."""
+    """Whether ordinary values do not fail alike, at the same sizes or at larger ones."""
     spec, case = shrinker.spec, shrinker.best
-    ordinary = nearby.ordinary_case(spec, case, case.sizes_with(spec.sizing), 0)
-    return not ordinary or retest(ordinary) is not RetestResult.FAILS_ALIKE
+    sizes = [case.sizes_with(spec.sizing), *(nearby.enlarged(spec, case, n) for n in (2, 4))]
+    ordinary = (
+        nearby.ordinary_case(spec, case, known, seed)
+        for seed in range(_SEEDS)
+        for known in filter(None, sizes)
+    )
+    return RetestResult.FAILS_ALIKE not in map(retest, filter(None, ordinary))
 
 
 def _wrap_hint(case: Case, retest: Retest) -> str | None:

@@ -4,9 +4,11 @@ torch loads it on import where this folder is on PYTHONPATH. Registering changes
 so it belongs in processes of its own.
 """
 
+import atexit
 import fcntl
 import functools
 import os
+import time
 from pathlib import Path
 
 import sim_streams
@@ -216,3 +218,5 @@ def register():
     _register_factories()
     # All that opfuzz needs to know of a new kind of device.
     BACKENDS["sim"] = Backend("sim", "SIM_VISIBLE_DEVICES")
+    # Autograd's device thread aborts if it still frees Python objects when the interpreter ends.
+    atexit.register(time.sleep, 0.2)
