@@ -1,6 +1,7 @@
 """Replays the tape with real rounding instead of noise, to imitate a particular kernel."""
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -27,6 +28,8 @@ class Emulation(Probe):
     gain: float = 0.0
     crosses_jumps: bool = True
     stores_half: bool = False
+    # If set, thresholds are rounded too. With 1 or -1, one that ties is then just above or below.
+    threshold_side: int | None = None
     # With `stores_half`, the only step that is stored. The others are fused.
     only: Step | None = None
     # Rounds a matmul's operands.
@@ -60,6 +63,11 @@ class Emulation(Probe):
             r.copy_(stored_as.round(r).where(r.abs() < stored_as.max, r)) if v.is_float else r
             for v, r in results
         ]
+
+    def threshold(self, exact: float, rounded: float) -> float:
+        if self.threshold_side is None or rounded == exact:
+            return exact
+        return rounded + self.threshold_side * math.ulp(rounded)
 
     def _in_one_pass(self, step: Step) -> Tensor | None:
         if step.name not in ("sum", "mean") or not step.operands[0].is_whole:

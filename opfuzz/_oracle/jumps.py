@@ -29,14 +29,15 @@ def accept_other_outcomes(
         return
     is_gradient = any(step.is_backward for step in tape.steps)
     outcomes = {i: _Outcomes(c, tape.results[i].data, is_gradient) for i, c in comparisons.items()}
-    # Real rounding can also create ties, which noise never does.
-    probes: list[Probe] = [Emulation(rounding, stores_half=True)]
+    # Real rounding can also create ties, which noise never does. A gradient may take either side.
+    sides = (None, 1, -1) if is_gradient else (None, 0)
+    probes: list[Probe] = [Emulation(rounding, stores_half=True, threshold_side=s) for s in sides]
     for index in range(max(rounding.precision.probes // 2, len(_GAINS))):
         gain = _GAINS[index % len(_GAINS)]
         probes.append(Probe(rounding, index // 2, gain, same_formula=True, crosses_jumps=True))
     for count in range(len(probes)):
         pending = {i: own for i, own in outcomes.items() if comparisons[i].is_wrong}
-        is_promising = count <= _PROBES_WITHOUT_A_JUMP or any(
+        is_promising = count < len(sides) + _PROBES_WITHOUT_A_JUMP or any(
             o.has_jumped() for o in pending.values()
         )
         if not (pending and is_promising):

@@ -96,6 +96,9 @@ class Probe:
         """The results of a step that rounds, before noise is added."""
         return step.call(operands)
 
+    def threshold(self, exact: float, rounded: float) -> float:
+        return rounded if self._rng.random() < 0.5 else exact
+
     def noise(self, like: Tensor) -> Tensor:
         """Uniform in (-1, 1). It comes from a table, so torch's own RNG is left alone."""
         real = self._uniform(like.shape)
@@ -164,7 +167,7 @@ class Probe:
             return arg
         half = self.rounding.precision.half if self.has_half else None
         own = (half or self.rounding.work).round(torch.tensor(arg, dtype=torch.float64)).item()
-        return own if self._rng.random() < 0.5 else arg
+        return self.threshold(arg, own)
 
     def _add_noise(self, tensor: Tensor, size: Tensor | None) -> Tensor:
         if size is None or not self.gain or (self._skips and self._rng.random() < 0.5):

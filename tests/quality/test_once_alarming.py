@@ -324,3 +324,16 @@ def test_half_precision_gets_all_the_room_of_float32(scale, is_honest):
     judge = judge_of(load_spec(ROOT / "specs/attention/attention.yaml", op))
     found = identities(judge(store.load(FILE.parent / "cases/large_half_logits")))
     assert found == ([] if is_honest else [("gradient", "v", "values")])
+
+
+@pytest.mark.parametrize("columns", [1, 2, 3, 5])
+@pytest.mark.parametrize(("value", "is_honest"), [(1e-12, True), (1.5e-12, False)])
+def test_a_value_may_tie_with_a_threshold_once_that_is_rounded(columns, value, is_honest):
+    """1e-12 rounds up in bfloat16, so only the rounded threshold can equal the norm."""
+    norm = "(n := x.abs().sum(0, keepdim=True))"
+    op = f"x / torch.where({norm} > n.new_tensor({value}), n, n.detach().clamp(min=eps))"
+    x = torch.zeros(2, columns)
+    x[1, -1] = value
+    case = case_of("bfloat16", {}, x.bfloat16() * 0 + 1, x=x.tolist(), p=1.0, dim=0, eps=1e-12)
+    found = identities(judge_of(load_spec(ROOT / "specs/norms/normalize.yaml", op))(case))
+    assert found == ([] if is_honest else [("gradient", "x", "values")])
