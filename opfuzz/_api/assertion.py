@@ -25,7 +25,8 @@ from opfuzz._execute import device as devices
 from opfuzz._execute.caller import preserving_caller_state
 from opfuzz._execute.patches import patched_by
 from opfuzz._execute.results import to_host
-from opfuzz._judge.judge import Judge, Verdict
+from opfuzz._judge.judge import Judge
+from opfuzz._judge.verdict import Verdict
 from opfuzz._load.load import load_spec
 from opfuzz._report.escape import visible
 from opfuzz._report.text import failure_lines

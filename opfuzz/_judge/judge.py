@@ -1,10 +1,11 @@
 """Judges one case. Searching, shrinking and replaying all come through here."""
 
 import contextlib
+import functools
 import traceback
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 from torch import Tensor
@@ -35,7 +36,9 @@ from opfuzz._judge.independence import independence_of
 from opfuzz._judge.known import expects_failures, known_reason
 from opfuzz._judge.large.cases import LargeCases, refusal
 from opfuzz._judge.large.plan import TooLittleMemory
+from opfuzz._judge.probes import QUICK_PROBES, KnownShortcut
 from opfuzz._judge.stages import Stages
+from opfuzz._judge.verdict import Verdict
 from opfuzz._oracle.fast_path import FastPath
 from opfuzz._oracle.reference import Reference
 from opfuzz._oracle.tape import Tape
@@ -47,10 +50,6 @@ from opfuzz._triton.launches import GridError, TooSlow
 # Import the checks once, before any process is forked.
 registry.import_all()
 
-# Fewer probes, which are enough to compare a shrinker's candidates, and to count a known failure
-# that was already seen.
-_QUICK_PROBES, _KNOWN_PROBES = 10, 2
-_MOST_REPEATS = 2
 _NO_MEMORY = (
     "The device ran out of memory on some cases, which are unjudged. Use fewer --workers, or "
     "smaller dims."
@@ -68,20 +67,6 @@ _EAGER = "On some cases torch.compile ran no compiled code at all, and those are
 # "full" always uses the whole rounding rule. "search" gives the same verdict, but may pass a case
 # by the fast path. "quick" also has fewer probes, so it may fail a case that the others pass.
 Pace = Literal["full", "search", "quick"]
-
-
-@dataclass(frozen=True)
-class Verdict:
-    findings: tuple[Finding, ...]
-    coverage: Coverage
-    # With the upstream gradients and the RNG state that were used.
-    case: Case
-    is_out_of_memory: bool = False
-    trial: Trial | None = field(default=None, repr=False)
-    # If a saved failure now passes but that does not prove a fix, the reason.
-    why_unproven: str | None = None
-    # Whether the op ran to its end with no program run, and no grid was too large.
-    has_valid_grids: bool = False
 
 
 class Judge:
@@ -124,10 +109,7 @@ class Judge:
         )
         self._case: Case | None = None
         self.fast_path = FastPath()
-        # By dtype, the reasons of the known failures seen so far.
-        self._seen_known: dict[str, set[str]] = {}
-        # By dtype, how much more often the fewest probes needed a repeat than they were enough.
-        self._repeats: Counter[str] = Counter()
+        self._shortcuts: defaultdict[str, KnownShortcut] = defaultdict(KnownShortcut)
 
     def __call__(self, case: Case, pace: Pace = "full", every_launch: bool = False) -> Verdict:
         """With `every_launch`, a pass holds for every autotune config and order of programs."""
@@ -346,20 +328,10 @@ class Judge:
             and not self.spec.is_random
             and expects_failures(self.spec, case, self.device.type)
         ):
-            # Known failures can be frequent, and are not worth all the probes.
-            seen = self._seen_known.setdefault(case.dtype, set())
-            has_few = seen and self._repeats[case.dtype] < _MOST_REPEATS
-            probes = _KNOWN_PROBES if has_few else _QUICK_PROBES
-            verdict = self._verdict(outcome, pace, probes, seen=seen)
-            if has_few and verdict.findings:
-                is_enough = all(finding.known in seen for finding in verdict.findings)
-                self._repeats[case.dtype] += -1 if is_enough else 1
-                if not is_enough:
-                    verdict = self._verdict(outcome, pace, _QUICK_PROBES, seen=seen)
-            if all(finding.known for finding in verdict.findings):
-                seen |= {finding.known for finding in verdict.findings if finding.known}
+            with_probes = functools.partial(self._verdict, outcome, pace)
+            if verdict := self._shortcuts[case.dtype].verdict(with_probes):
                 return verdict
-        return self._verdict(outcome, pace, _QUICK_PROBES if is_quick else None)
+        return self._verdict(outcome, pace, QUICK_PROBES if is_quick else None)
 
     def _verdict(
         self,

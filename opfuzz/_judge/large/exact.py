@@ -72,7 +72,7 @@ def with_upstream_only_in(plan: Plan, case: Case, cut: Cut, support: tuple[str, 
     return replace(case, upstream=upstream)
 
 
-def support_of(plan: Plan, case: Case) -> Cut | None:
+def nonzero_cut(plan: Plan, case: Case) -> Cut | None:
     """The cut outside which all upstream gradients are 0, if the case was made that way."""
     cuts = set[tuple[Sequence[int] | None, ...]]()
     for index, operand in case.upstream.items():

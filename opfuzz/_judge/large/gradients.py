@@ -38,7 +38,7 @@ class _Gradients(Sliced):
         # A further call that was only imprecise. It is reported if nothing else is found.
         self._milder: tuple[Outcome, dict[Identity, Reported]] | None = None
         # Outside it, the upstream gradients are 0.
-        self.support = exact.support_of(plan, trial.case)
+        self.support = exact.nonzero_cut(plan, trial.case)
 
     def judge(self, cut: Cut, results: Sequence[Result]) -> None:
         given = self.trial.outcome.gradients or {}
