@@ -105,12 +105,15 @@ def test_a_masked_row_keeps_one_entry_that_is_not(kind, masked):
 
 
 def test_hypothesis_alone_makes_the_recipe_smaller():
-    chunk = Chunk(ROWS, "float32", 0, 1, 100)
-    cases = [build_case(ROWS, recipe) for recipe in chunk.recipes()]
-    index = max(range(100), key=lambda index: cases[index].elements)
-    shrinker = shrinker_for(ROWS, lambda case: case.dims["N"] > 40, cases[index])
+    chunk, index, case = next(
+        (chunk, index, case)
+        for chunk in (Chunk(ROWS, "float32", seed, 1, 100) for seed in range(20))
+        for index, recipe in enumerate(chunk.recipes())
+        if (case := build_case(ROWS, recipe)).elements > 10_000
+    )
+    shrinker = shrinker_for(ROWS, lambda case: case.dims["N"] > 40, case)
     shrink_recipe(shrinker, chunk, index, math.inf)
-    assert shrinker.best.elements < 100 < 5_000 < cases[index].elements
+    assert shrinker.best.elements < 100
 
 
 def test_when_time_is_up_the_best_so_far_stands():
