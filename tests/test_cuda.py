@@ -4,14 +4,17 @@
 """
 
 import importlib.util
+import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
 from cli.test_replay import save
 from execute import test_streams as streams
 from execute.test_triton import EXAMPLE, FAULTS, PLAIN, assert_found, write_faults, write_spec
-from helpers import ROOT, ROWS, case_of, opfuzz, rows_spec, spec_of, write
+from helpers import COMMAND, ROOT, ROWS, case_of, opfuzz, rows_spec, spec_of, write
 from large import examples as large
 
 from opfuzz._config.settings import Judging
@@ -112,6 +115,11 @@ def test_faults_of_streams_and_graphs_are_found_and_replayed(tmp_path):
     assert replay(tmp_path, *cases).statuses == ["failing"] * 3
     mended = opfuzz(tmp_path, "replay", *cases, device="cuda", env=PLAIN | {"MENDED": "1"})
     assert mended.statuses == ["fixed"] * 3
+    # The command runs the script, and writes it only if it fails.
+    export = "show", ran.failure("backward")["case"], "--device", "cuda", "--export", "script.py"
+    subprocess.run([*COMMAND, *export], cwd=tmp_path, check=True)
+    script = [sys.executable, "script.py"]
+    subprocess.run(script, cwd=tmp_path, env=os.environ | {"MENDED": "1"}, check=True)
 
 
 def test_poison_does_not_overwrite_what_another_stream_writes():

@@ -1,5 +1,6 @@
 """What differs from one kind of device to the next. A new kind is one entry in BACKENDS."""
 
+import ctypes
 import functools
 import os
 import platform
@@ -7,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+
+CYCLES_PER_SECOND = 2 * 10**9
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,10 @@ class Backend:
     @property
     def has_graphs(self) -> bool:
         return self.has_streams and hasattr(self.module, "CUDAGraph")
+
+    def hold_stream(self, seconds: float) -> None:
+        """Holds back what is queued on the current stream from now on."""
+        self.module._sleep(int(seconds * CYCLES_PER_SECOND))
 
     def finish_stream(self, device: torch.device) -> None:
         """Waits for the current stream. Not during a capture, which that would break."""
@@ -84,6 +91,13 @@ class _Cuda(Backend):
         # A failed launch, such as one with too large a block, is reported only by the next launch.
         _scratch(torch.cuda.current_device()).fill_(1)
         torch.cuda.synchronize()
+
+    def hold_stream(self, seconds: float) -> None:
+        """Queues a sleep of the host's. A kernel that spins would take the other workers' turns."""
+        stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+        sleep = ctypes.CDLL(None).usleep, ctypes.c_void_p(int(seconds * 1e6))
+        if torch.version.hip or ctypes.CDLL("libcuda.so.1").cuLaunchHostFunc(stream, *sleep):
+            super().hold_stream(seconds)
 
     def why_missing(self) -> str:
         is_built = torch.version.cuda or torch.version.hip

@@ -30,9 +30,9 @@ def _on_side_stream(
     call: Callable[[], Any],
     tensors: Sequence[Tensor],
     decoys: Sequence[Tensor],
-    delay: int,
+    hold: Callable[[], None],
 ) -> Any:
-    """The inputs hold the decoys until the side stream has idled for `delay` clock cycles.
+    """The inputs hold the decoys for as long as `hold` keeps the side stream waiting.
 
     torch's own streams and the default stream never wait for each other. So a kernel that does not
     wait for the current stream reads the decoys.
@@ -42,9 +42,14 @@ def _on_side_stream(
         # Autograd runs a backward, and this hook, on the stream of its forward.
         if upstream is None or upstream.layout != torch.strided:
             return None
-        blank = torch.zeros_like(upstream)
-        gpu._sleep(delay)
-        return blank.copy_(upstream)
+        # In the same layout, or a fault that needs another one would be blamed on the stream.
+        shape, strides, offset = upstream.shape, upstream.stride(), upstream.storage_offset()
+        span = offset + sum(max(n - 1, 0) * step for n, step in zip(shape, strides)) + 1
+        blank = upstream.new_empty(span).as_strided(shape, strides, offset)
+        _elements(blank).zero_()
+        hold()
+        _load([blank], [upstream])
+        return blank
 
     values = [_elements(tensor).clone() for tensor in tensors]
     _load(tensors, decoys)
@@ -52,7 +57,7 @@ def _on_side_stream(
     gpu.synchronize()
     try:
         with gpu.stream(side):
-            gpu._sleep(delay)
+            hold()
             _load(tensors, values)
             result = call()
             parts = [

@@ -1,7 +1,9 @@
 """Side streams and CUDA graphs, on the simulated device."""
 
+import contextlib
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,8 +13,9 @@ from helpers import COMMAND, case_of, cases_of, judge_of, spec_of, write
 from opfuzz._checks.streams.decoys import decoy_of
 from opfuzz._checks.streams.run import NOTES
 from opfuzz._core.findings import Finding, Kind
-from opfuzz._execute import backends
-from opfuzz._execute.guards import Allocations
+from opfuzz._core.layouts import allowed_layouts, lay_out
+from opfuzz._execute import backends, streams
+from opfuzz._execute.guards import Allocations, Guarded
 from opfuzz._generate.build import in_domain
 
 OPS = SIM / "stream_ops.py"
@@ -173,3 +176,14 @@ def test_poison_is_in_place_before_the_op_gets_its_tensor(monkeypatch):
     )
     Allocations(0x7B, False).guard(tensor, is_empty=True)
     assert waited == [[0x7B, 0x7B]]
+
+
+@pytest.mark.parametrize("layout", allowed_layouts("any"))
+def test_a_late_upstream_gradient_keeps_its_layout(layout):
+    operand, cpu = lay_out(torch.arange(120.0).view(2, 3, 4, 5), layout), torch.device("cpu")
+    gpu = SimpleNamespace(device=cpu, synchronize=lambda: None, stream=contextlib.nullcontext)
+    x, holds = torch.zeros(operand.shape, requires_grad=True), []
+    out = streams.SIDE_STREAM[-1](gpu, gpu, x.clone, [x], [x + 1], lambda: holds.append(1))
+    (late,) = torch.autograd.grad(out, x, Guarded(operand, cpu, 0).tensor)
+    assert (late.stride(), late.storage_offset()) == (operand.strides, operand.offset)
+    assert torch.equal(late, operand.values) and len(holds) == 2

@@ -33,7 +33,6 @@ NOTES = {
         "A replay runs no host code, and only the kernels that were on the capturing stream."
     ),
 }
-CYCLES_PER_SECOND = 2 * 10**9
 MOST_DELAY = 0.2
 _LEAST_DELAY, _SIDE_STREAM_ONE_IN = 0.005, 4
 _SAME_DRAWS = (
@@ -78,7 +77,7 @@ def further_calls(
     is_due = not is_search or case.seed % _SIDE_STREAM_ONE_IN == 1 or "requested" in side.options
     ways: dict[str, Callable[[Runner, Case], Outcome | None]] = {}
     if is_due and side.is_on(runner.spec) and not side.why_not:
-        ways[side.name] = _on_side_stream
+        ways[side.name] = functools.partial(_on_side_stream, is_search=is_search)
     if graph.is_requested and not graph.why_not:
         ways[graph.name] = _from_graph
     for name, way in ways.items():
@@ -98,17 +97,27 @@ def further_calls(
             yield name, outcome
 
 
-def _on_side_stream(runner: Runner, case: Case) -> Outcome:
-    decoy, began = decoy_of(runner.spec, case), time.monotonic()
+def _on_side_stream(runner: Runner, case: Case, is_search: bool) -> Outcome:
+    decoy, began, launching = decoy_of(runner.spec, case), time.monotonic(), 0.0
+
+    def timed(values: dict[str, Any]) -> Any:
+        nonlocal launching
+        start = time.monotonic()
+        result = runner.op(values)
+        launching = time.monotonic() - start
+        return result
+
     # A stream's first call may wait for the whole device. This one also leaves wrong values in the
     # memory that the next call reuses. A failure of it is for another case to report.
     warm_up = decoy if knows_valid_values(runner.spec) else case
-    _with_op(runner, streams.SIDE_STREAM[-1], warm_up, 0).run(warm_up)
+    _with_op(replace(runner, op=timed), streams.SIDE_STREAM[-1], warm_up, lambda: None).run(warm_up)
     devices.sticky_error(runner.device)
-    # The delay must last until the host has launched every kernel.
-    seconds = min(max(2 * (time.monotonic() - began), _LEAST_DELAY), MOST_DELAY)
-    delay = int(seconds * CYCLES_PER_SECOND)
-    return _with_op(runner, streams.SIDE_STREAM[-1], decoy, delay).run(case)
+    # The delay must last until the host has launched every kernel, also those of a backward. A
+    # search has many cases to see a fault on, and a replay only one.
+    needed = 4 * launching if is_search else max(4 * launching, 2 * (time.monotonic() - began))
+    seconds = min(max(needed, _LEAST_DELAY), MOST_DELAY)
+    hold = functools.partial(BACKENDS[runner.device.type].hold_stream, seconds)
+    return _with_op(runner, streams.SIDE_STREAM[-1], decoy, hold).run(case)
 
 
 def _from_graph(runner: Runner, case: Case) -> Outcome | None:
@@ -118,7 +127,7 @@ def _from_graph(runner: Runner, case: Case) -> Outcome | None:
     return _with_op(runner, streams.GRAPH[-1], decoy, must_vary(runner.spec)).forward(case)
 
 
-def _with_op(runner: Runner, way: Callable[..., Any], decoy: Case, *more: int) -> Runner:
+def _with_op(runner: Runner, way: Callable[..., Any], decoy: Case, last: object) -> Runner:
     gpu, names = BACKENDS[runner.device.type].module, list(decoy.tensors)
     decoys = [operand.values.to(runner.device) for operand in decoy.tensors.values()]
 
@@ -128,7 +137,7 @@ def _with_op(runner: Runner, way: Callable[..., Any], decoy: Case, *more: int) -
             runner.watch("forward", None)
             return runner.op(values)
 
-        return way(gpu, _side(runner.device), call, [values[n] for n in names], decoys, *more)
+        return way(gpu, _side(runner.device), call, [values[n] for n in names], decoys, last)
 
     # Poisoning an allocation waits for the stream, which would end the delay.
     return replace(runner, op=op, poisons=False)

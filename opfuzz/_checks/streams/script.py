@@ -8,10 +8,11 @@ from typing import Any
 
 from opfuzz._checks.streams import SideStreamCheck
 from opfuzz._checks.streams.decoys import decoy_of, knows_valid_values
-from opfuzz._checks.streams.run import CYCLES_PER_SECOND, MOST_DELAY, check_behind, must_vary
+from opfuzz._checks.streams.run import MOST_DELAY, check_behind, must_vary
 from opfuzz._core.case import Case
 from opfuzz._core.findings import Finding
 from opfuzz._execute import streams
+from opfuzz._execute.backends import CYCLES_PER_SECOND
 from opfuzz._export import literals
 from opfuzz._export.calls import Calls
 
@@ -46,7 +47,8 @@ class _WrappedCalls(Calls):
 
     def call(self, changes: Mapping[str, str] | None = None) -> str:
         tensors = ", ".join(map(self.name, self.decoy.tensors))
-        last = f"{int(MOST_DELAY * CYCLES_PER_SECOND):_}" if self.is_side else must_vary(self.spec)
+        hold = f"lambda: torch.{self.device.type}._sleep({int(MOST_DELAY * CYCLES_PER_SECOND):_})"
+        last = hold if self.is_side else must_vary(self.spec)
         arguments = f"_side, lambda: {super().call(changes)}, [{tensors}], _decoys, {last}"
         return f"{self._functions[-1].__name__}(torch.{self.device.type}, {arguments})"
 
