@@ -39,6 +39,8 @@ _BIAS_DRAWS, _BIAS_CALLS, _BIAS_SECONDS = 2**18, 2**13, 0.5
 _CONFIRM_SECONDS, _QUICK_CONFIRM_SECONDS = 20.0, 1.0
 # The most plants and seconds: for a new case, and for one that has failed before.
 _PLANTING, _FURTHER_PLANTING = (8, 0.02), (128, 0.25)
+# The least seconds on an accelerator, where a call may load a kernel or wait for other workers.
+_DEVICE_PLANTING = 0.5
 # From the same seed this fraction of draws may differ, as GPU sums do not always round alike.
 _MAX_DIFFERENT = 0.25
 # The draws for a histogram or an exported script.
@@ -122,7 +124,9 @@ class Sampler:
         if self._judging.compile:
             trial.coverage.not_run["planting"] = "a compiled op's noise cannot be intercepted"
         elif distribution.is_on("planting"):
-            planting.check(loop, case, saved, *(_FURTHER_PLANTING if case.draws else _PLANTING))
+            plants, seconds = _FURTHER_PLANTING if case.draws else _PLANTING
+            is_shared = loop.repeater.device.type != "cpu"
+            planting.check(loop, case, saved, plants, max(seconds, _DEVICE_PLANTING * is_shared))
         loop.repeater.restart(case)
         self._draw(loop)
 
