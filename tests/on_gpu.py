@@ -7,6 +7,7 @@ installed.
 
 import argparse
 import contextlib
+import importlib.util
 import itertools
 import json
 import os
@@ -87,16 +88,23 @@ def plan(device):
     return steps
 
 
-def environment(device):
+def environment(device, work):
     given = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     paths = [ROOT, *[ROOT / "tests" / "sim"] * (device == "sim"), *given]
     # With the first, Triton's kernels would pass without touching the GPU.
-    unwanted = "TRITON_INTERPRET", "PYTEST_ADDOPTS"
-    return {name: value for name, value in os.environ.items() if name not in unwanted} | {
-        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, paths)),
-        "PYTHONUNBUFFERED": "1",
-        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-    }
+    unwanted = "TRITON_INTERPRET", "PYTEST_ADDOPTS", "PYTHONDONTWRITEBYTECODE"
+    # A read-only image may hold no bytecode, and then each process would compile torch again.
+    is_compiled = os.path.exists(importlib.util.find_spec("torch").cached)
+    cache = {} if is_compiled else {"PYTHONPYCACHEPREFIX": str(work / "bytecode")}
+    return (
+        cache
+        | {name: value for name, value in os.environ.items() if name not in unwanted}
+        | {
+            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, paths)),
+            "PYTHONUNBUFFERED": "1",
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        }
+    )
 
 
 def read_specs(step, path):
@@ -255,7 +263,7 @@ class Call:
         self.ending, self.signal, self.packing = None, None, []
 
     def run(self):
-        seconds, env = self.options.seconds, environment(self.options.device)
+        seconds, env = self.options.seconds, environment(self.options.device, self.work)
         grace = min(seconds / 10, 15)
         # One grace is for the steps to stop, and one for packing.
         stop_at, waiting, smoke = self.began + seconds - 2 * grace, list(self.steps), self.steps[0]
