@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -18,6 +18,7 @@ from opfuzz._oracle.tape import Step
 # If an exponent's rounding error is below the first, the probes' linear estimate covers it. At most
 # so many steps with a larger error get an emulation of their own.
 _COARSE, _MOST_STORED = 0.25, 6
+_NOISY_RUNS = 2
 
 
 @dataclass
@@ -32,6 +33,8 @@ class Emulation(Probe):
     threshold_side: int | None = None
     # With `stores_half`, the only step that is stored. The others are fused.
     only: Step | None = None
+    # Steps that get half-precision noise, in proportion to the values of this run.
+    noisy: frozenset[Step] = frozenset()
     # Rounds a matmul's operands.
     operands: Callable[[Tensor], Tensor] | None = None
     # The format of running sums, and how many terms are added up before each is rounded.
@@ -58,7 +61,10 @@ class Emulation(Probe):
         narrow = self.accumulator if is_carried else None
         is_stored = self.stores_half and (self.only is None or self.only is step)
         stored_as = narrow or (is_stored and rounding.stored_in(step)) or rounding.work
-        results = zip(step.results, step.call(operands))
+        results = list(zip(step.results, step.call(operands)))
+        if step in self.noisy and (half := rounding.stored_in(step)):
+            for result in (r for v, r in results if v.is_float):
+                result.mul_(1 + self.noise(result) * (half.unit / 4))
         return [
             r.copy_(stored_as.round(r).where(r.abs() < stored_as.max, r)) if v.is_float else r
             for v, r in results
@@ -102,23 +108,26 @@ class Emulation(Probe):
         return None
 
 
-def half_emulations(rounding: Rounding) -> Iterator[Emulation]:
+def half_emulations(rounding: Rounding) -> Iterator[list[Emulation]]:
     """A kernel that stores every step in half precision, then kernels that store only one.
 
-    Those are steps before an exponential, where one rounding changes the result by a factor.
+    Those are steps before an exponential, where one rounding changes the result by a factor. The
+    terms of later sums then change too, so each kernel is followed by its own noisy runs.
     """
     if not (half := rounding.precision.half):
         return
-    yield Emulation(rounding, stores_half=True)
-    exponents, coarse = set[int](), []
+    exponents, coarse, others = set[int](), [], set[Step]()
     for step in reversed(rounding.tape.steps):
         is_exponent = any(value.storage in exponents for value in step.results)
         if is_exponent and rounding.stored_in(step) and step.results[0].data.numel():
             coarse += [step] * bool(finite_size(step.results[0].data).max() * half.unit > _COARSE)
         if is_exponent or step.name in aten.EXPONENTIALS:
             exponents |= {value.storage for value in step.floats}
-    for step in coarse[:_MOST_STORED]:
-        yield Emulation(rounding, stores_half=True, only=step)
+        others |= set() if is_exponent else {step}
+    for only in (None, *coarse[:_MOST_STORED]):
+        kernel = Emulation(rounding, stores_half=True, only=only)
+        runs = range(_NOISY_RUNS if coarse else 0)
+        yield [kernel, *(replace(kernel, index=i, noisy=frozenset(others)) for i in runs)]
 
 
 def _total(parts: Iterable[Tensor], stored_as: Format) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from opfuzz._core.case import widen
 from opfuzz._core.formats import FLOAT32, Format
-from opfuzz._oracle import aten, scans
+from opfuzz._oracle import aten, convolutions, scans
 from opfuzz._oracle.flow import CONSTANT, HALF, flow_of
 from opfuzz._oracle.precision import Precision, is_representable
 from opfuzz._oracle.sums import Terms, finite_size, flattened_counts, terms_of, truncation
@@ -151,6 +151,9 @@ class Rounding:
         if half and step.is_sum and not same_formula:
             # Partial sums may be stored in half too, and their subnormal errors do not cancel.
             error += self.terms(step)[index].size.clamp(max=half.subnormal) / 8
+        if half and not same_formula and (bias := convolutions.bias_of(step)) is not None:
+            # A kernel may store the product before it adds the bias, as `x @ w + b` does.
+            error += self._one_rounding(finite_size(value.data - bias), half)
         if same_formula or not step.floats:
             error.masked_fill_(self._is_exact(step, index), 0)
         if same_formula and half:
@@ -205,6 +208,8 @@ class Rounding:
             if accumulator := precision.accumulator:
                 # Take the worst case: a narrow sum stalls once its terms are under half an ulp.
                 error += (terms.size * accumulator.unit + accumulator.subnormal) * (terms.count / 8)
+            if (tiles := convolutions.tile_size(step, index)) is not None:
+                error += tiles * (3 * unit)
             return error + terms.roundings() * unit + (0 if coordinates is None else coordinates)
         if name == "pow" and isinstance(step.args[1], float) and (2 * step.args[1]) % 1:
             # Such an exponent is itself rounded.

@@ -89,19 +89,24 @@ class _Group:
             self._settle_remaining()
 
     def _settle_remaining(self) -> None:
-        precision = self.precision
         self._while_wrong(self._overflow, self._near_overflow)
         self.probe_up_to(_PROBES_IF_FAR_OFF)
         self._while_wrong(self._jumps, self._stored_in_half, self._underflow, self._chunked_scan)
-        if not self._is_far_off():
-            self.probe_up_to(precision.probes)
-            self._while_wrong(self._in_float32)
+        if not (was_far_off := self._is_far_off()):
+            self._further_probes()
         # An allowance that has blown up passes errors as large as the results. Count those as
         # ill-conditioned where that applies, and pass only the rest.
         passed = {c: c.reopen_large_errors() for c in self.comparisons.values()}
         self._while_wrong(self._ill_conditioned)
         for comparison, elements in passed.items():
             comparison.accept(elements)
+        # The elements that were far off may now be excused, and the rest have had few probes.
+        if was_far_off and not self._is_far_off():
+            self._further_probes()
+
+    def _further_probes(self) -> None:
+        self.probe_up_to(self.precision.probes)
+        self._while_wrong(self._in_float32)
 
     def probe_up_to(self, count: int) -> None:
         while self._probes < min(count, self.precision.probes) and self.tape.rounds:
@@ -206,14 +211,23 @@ class _Group:
 
     def _stored_in_half(self) -> None:
         """Really rounds to half. Noise cannot model logits with a large offset becoming equal."""
-        for emulation in half_emulations(self.rounding):
+        for kernel, *noisy in half_emulations(self.rounding):
             if not any(comparison.is_wrong for comparison in self.comparisons.values()):
                 return
-            for comparison, exact, probed in self._paired(emulation.run()):
+            for comparison, exact, probed in self._paired(stored := kernel.run()):
                 if comparison.is_float32_result:
                     comparison.accept_near(probed, 0.0, comparison.wrong)
                 else:
                     comparison.allow_move(distance(probed, exact), 2)
+            for emulation in noisy:
+                self._accept_around(stored, emulation)
+
+    def _accept_around(self, centre: Sequence[Tensor] | None, noisy: Probe) -> None:
+        pending = {i: c for i, c in self.comparisons.items() if c.is_wrong}
+        if centre and pending and (results := noisy.run()):
+            for i, comparison in pending.items():
+                moved = distance(results[i], centre[i]).nan_to_num(0.0, 0.0)
+                comparison.accept_near(centre[i], moved * MARGIN, centre[i].isfinite())
 
     def _in_float32(self) -> None:
         """Few of the probes so far had only float32's noise. A case in float32 would get all."""

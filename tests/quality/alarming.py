@@ -105,3 +105,28 @@ def bicubic_flipped_corners(x, height, width, align_corners):
 
 def trilinear_flipped_corners(x, depth, height, width, align_corners):
     return trilinear.good(x, depth, height, width, not align_corners)
+
+
+# The transforms of Winograd's F(4x4, 3x3), for the points 0, 1, -1, 2, -2 and infinity.
+_POINTS = torch.tensor([0.0, 1, -1, 2, -2], dtype=torch.float64)
+
+
+def _evaluation(degrees):
+    return torch.cat([_POINTS[:, None] ** torch.arange(degrees), torch.eye(degrees)[-1:]])
+
+
+def winograd(x, w, store=lambda t: t):
+    """A 3 by 3 convolution with no padding."""
+    into, taps, back = (m.float() for m in (_evaluation(6).inverse().T, *map(_evaluation, (3, 4))))
+    height, width = (size - 2 for size in x.shape[2:])
+    tiles = F.pad(x, (0, -width % 4, 0, -height % 4)).unfold(2, 6, 4).unfold(3, 6, 4)
+    factors = store(into @ tiles @ into.T), store(taps @ w @ taps.T)
+    out = back.T @ torch.einsum("bchwij,ocij->bohwij", *factors) @ back
+    return out.transpose(3, 4).flatten(4).flatten(2, 3)[..., :height, :width]
+
+
+def winograd_with_short_operands(x, w):
+    """Its operands keep 14 bits, which is still more than TF32's."""
+    return winograd(
+        x, w, lambda t: t + ((t.detach().view(torch.int32) & ~0x1FF).view(t.dtype) - t).detach()
+    )

@@ -45,6 +45,12 @@ FLOAT_CAST = """
     dims: {B: 1..8, N: 1..30}
     inputs: {x: {shape: [B, N]}, w: {shape: [4, N], dtype: float32}}
 """
+THREE_BY_THREE = """
+    reference: F.conv2d
+    dtypes: [float32]
+    dims: {C: 1..32, H: 3..16, W: 3..16}
+    inputs: {x: {shape: [2, C, H, W], range: -1e4..1e4}, w: {shape: [4, C, 3, 3], range: -1e4..1e4}}
+"""
 # The op, the rest of its spec, and how many cases to try.
 HONEST = {
     "state_in_float32": (f"{FILE}:state_in_float32", FLOAT32_STATE, 100),
@@ -55,8 +61,13 @@ HONEST = {
         400,
     ),
     "float_cast": ("F.linear(x.float(), w).to(x.dtype)", FLOAT_CAST, 100),
+    "winograd": (f"{FILE}:winograd", THREE_BY_THREE, 200),
 }
-WRONG = {"state_in_half": FLOAT32_STATE, "scan_tail_from_padding": SCAN_TAIL}
+WRONG = {
+    "state_in_half": FLOAT32_STATE,
+    "scan_tail_from_padding": SCAN_TAIL,
+    "winograd_with_short_operands": THREE_BY_THREE,
+}
 # The zoo's spec, the dtypes that must each show the fault, and the check that it breaks.
 ALL = ("float32", "float16", "bfloat16")
 TWINS = {
@@ -337,3 +348,53 @@ def test_a_value_may_tie_with_a_threshold_once_that_is_rounded(columns, value, i
     case = case_of("bfloat16", {}, x.bfloat16() * 0 + 1, x=x.tolist(), p=1.0, dim=0, eps=1e-12)
     found = identities(judge_of(load_spec(ROOT / "specs/norms/normalize.yaml", op))(case))
     assert found == ([] if is_honest else [("gradient", "x", "values")])
+
+
+@pytest.mark.parametrize(("scale", "is_honest"), [(1, True), (1.05, False)])
+@pytest.mark.parametrize(
+    ("fused", "product"),
+    [
+        ("F.conv1d(x, w, b)", "F.conv1d(x, w)"),
+        ("torch.addmm(b, x[0], w[0])", "x[0] @ w[0]"),
+        ("torch.baddbmm(b, x, w)", "x @ w"),
+    ],
+)
+def test_a_product_may_be_stored_before_its_bias_is_added(fused, product, scale, is_honest):
+    """As on CUDA. The product 1.0986 rounds to 1.1016, which the bias then cancels."""
+    inputs = "{x: {shape: [1, 1, 1]}, w: {shape: [1, 1, 1]}, b: {shape: [1]}}"
+    op = f"op: {product} + b * {scale}\nreference: {fused}\nchecks: {{gradient: false}}"
+    case = case_of("bfloat16", x=[[[1.171875]]], w=[[[0.9375]]], b=[-1.1015625])
+    assert (not judge_of(f"{op}\ninputs: {inputs}")(case).findings) == is_honest
+
+
+@pytest.mark.parametrize(("scale", "is_honest"), [(1, True), (1.1, False)])
+def test_a_kink_shows_beside_the_zeros_of_another_input(scale, is_honest):
+    """At a pixel's centre the slope is 5e-21 on one side, and its negative on the other."""
+    grid = f"grid.detach() + (grid - grid.detach()) * {scale}"
+    op = f"F.grid_sample(x, {grid}, align_corners=False)"
+    dims = dict.fromkeys(("B", "H", "W", "OutH", "OutW"), 1) | {"C": 2}
+    inputs = {"x": [[[[-1e-20]], [[0.0]]]], "grid": [[[[0.0, 0.0]]]]}
+    inputs |= {"padding_mode": "zeros", "align_corners": False}
+    case = case_of("float32", dims, torch.ones(1, 2, 1, 1), **inputs)
+    judge = judge_of(load_spec(ROOT / "specs/interpolation/grid_sample.yaml", op))
+    assert identities(judge(case)) == ([] if is_honest else [("gradient", "grid", "values")])
+
+
+@pytest.mark.parametrize(("scale", "is_honest"), [(1, True), (1.001, False)])
+def test_an_ill_conditioned_batch_takes_no_probes_from_the_other(scale, is_honest):
+    """One batch has keys of 3e4 and is far off. An element of the other needs over 12 probes."""
+    k = f"k.detach() + (k - k.detach()) * {scale}"
+    op = f"F.scaled_dot_product_attention(q, {k}, v, is_causal=True)"
+    judge = judge_of(load_spec(ROOT / "specs/attention/attention_causal.yaml", op))
+    found = identities(judge(store.load(FILE.parent / "cases/one_wild_batch")))
+    assert found == ([] if is_honest else [("gradient", "k", "values")])
+
+
+@pytest.mark.parametrize(("leak", "is_honest"), [(0, True), (1e-3, False)])
+def test_collapsed_logits_have_rounding_errors_of_their_own(leak, is_honest):
+    """Stored in bfloat16, logits of 5e3 tie. Terms of 1e-13 become 0.02, and then cancel."""
+    extra = f"{leak} * (weight - weight.detach())[34, 94]"
+    op = f"F.cross_entropy(F.linear(x, weight, bias), target) + {extra}"
+    judge = judge_of(load_spec(ROOT / "specs/losses/linear_cross_entropy.yaml", op))
+    found = identities(judge(store.load(FILE.parent / "cases/collapsed_logits")))
+    assert found == ([] if is_honest else [("gradient", "weight", "values")])

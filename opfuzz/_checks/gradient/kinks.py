@@ -24,7 +24,10 @@ class OneSided:
         point: Point,
         derivatives: Callable[[Point], Sequence[Tensor] | None],
         comparisons: Sequence[Comparison],
+        only: str | None = None,
     ) -> None:
+        """`only` names the one input that is nudged."""
+        self._only = only
         self._point, self._derivatives, self._comparisons = point, derivatives, comparisons
         self._seen: list[Sequence[Tensor]] = []
         # Equal values must move by different amounts, within a tensor and between tensors.
@@ -161,6 +164,8 @@ class OneSided:
     def _moved(self, amounts: Sequence[Tensor], at_zero: float = 1.0) -> Point:
         return {
             name: x + x.abs().nan_to_num(0.0, 0.0).masked_fill(x == 0, at_zero) * amount * _NUDGE
+            if self._only in (None, name)
+            else x
             for (name, x), amount in zip(self._point.items(), amounts)
         }
 
@@ -182,6 +187,20 @@ class OneSided:
 
     def _count_wrong(self) -> int:
         return sum(int(comparison.wrong.sum()) for comparison in self._comparisons)
+
+
+def accept_kinks_of_each(
+    point: Point,
+    derivatives: Callable[[Point], Sequence[Tensor] | None],
+    comparisons: Sequence[Comparison],
+) -> None:
+    """Nudges one input at a time. Nudged zeros of another can drown a kink among tiny values."""
+    for name in point:
+        has_zeros = any((x == 0).any() for other, x in point.items() if other != name)
+        if has_zeros and any(comparison.is_wrong for comparison in comparisons):
+            sides = OneSided(point, derivatives, comparisons, only=name)
+            if sides.is_kink:
+                sides.accept_subgradients()
 
 
 def _in_line_with(mask: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from opfuzz._checks.common.mismatch import report_comparison
 from opfuzz._checks.common.trial import Trial
 from opfuzz._checks.gradient import Total, missing
 from opfuzz._checks.gradient.differences import Differences
-from opfuzz._checks.gradient.kinks import OneSided
+from opfuzz._checks.gradient.kinks import OneSided, accept_kinks_of_each
 from opfuzz._core.case import first_index, same_bits, widen
 from opfuzz._core.errors import SpecError
 from opfuzz._core.findings import Finding, Kind
@@ -142,6 +142,8 @@ def _settle(
                 ).probe(12)
         ties = sides.tie_sums()
     rule.settle()
+    if may_be_at_kink and is_first_order:
+        accept_kinks_of_each(point, lambda p: truth(reference.at(p), PLAIN), comparisons)
     if not ties:
         return None
     totals, sums, groups = ties
