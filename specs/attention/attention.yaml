@@ -7,15 +7,26 @@ inputs:
   v: {shape: [B, H, S, D]}
   causal: [false, true]
 known:
-  - &misaligned
-    reason: >
-      CUDA's fused kernels take pointers and strides to be aligned to 16 bytes. Otherwise they raise,
-      crash or read other memory (pytorch#183484).
-    check: exception
+  - reason: >
+      CUDA's fused kernels take pointers and strides to be aligned to 16 bytes. Otherwise they
+      raise, crash or read other memory (pytorch#183484).
+    check: [exception, crash, memory, reference, gradient]
     device: cuda
     torch: 2.11
     when: any(n % 8 for t in (q, k, v, *upstream) for n in (t.storage_offset(), *t.stride()[:-1]))
-  - {<<: *misaligned, check: crash}
-  - {<<: *misaligned, check: memory}
-  - {<<: *misaligned, check: reference}
-  - {<<: *misaligned, check: gradient}
+  - reason: Where all scores of a row are far below 0, cuDNN's backward gives NaN.
+    check: gradient
+    of: q
+    kind: nonfinite
+    dtypes: [float16, bfloat16]
+    device: cuda
+    torch: 2.11
+    when: (q @ k.mT / D**0.5).amin(-1, True) < -math.log(finfo.max)
+  - reason: >
+      cuDNN's backward keeps the strides of the first upstream gradient that it saw with such
+      inputs, so a later call of any layout can be wrong.
+    check: [gradient, memory, crash]
+    of: [q, k, v, q.grad, k.grad, v.grad, backward]
+    dtypes: [float16, bfloat16]
+    device: cuda
+    torch: 2.11

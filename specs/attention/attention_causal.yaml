@@ -8,3 +8,19 @@ inputs:
   v: {shape: [B, H, L, D]}
 invariants:
   - close(out[:, :, 0], v[:, :, 0])
+known:
+  - reason: >
+      CUDA's fused kernels take pointers and strides to be aligned to 16 bytes. Otherwise they
+      raise, crash or read other memory (pytorch#183484).
+    check: [exception, crash, memory, reference, gradient]
+    device: cuda
+    torch: 2.11
+    when: any(n % 8 for t in (q, k, v, *upstream) for n in (t.storage_offset(), *t.stride()[:-1]))
+  - reason: >
+      cuDNN's backward keeps the strides of the first upstream gradient that it saw with such
+      inputs, so a later call of any layout can be wrong.
+    check: [gradient, memory, crash]
+    of: [q, k, v, q.grad, k.grad, v.grad, backward]
+    dtypes: [float16, bfloat16]
+    device: cuda
+    torch: 2.11

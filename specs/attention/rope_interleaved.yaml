@@ -7,9 +7,11 @@ inputs:
   cos: {shape: [S, Half], range: -1..1, grad: false}
   sin: {shape: [S, Half], range: -1..1, grad: false}
 known:
-  - reason: The backward of view_as_real raises at an odd storage offset (pytorch#57534).
+  - &odd
+    reason: The backward of view_as_real raises at an odd storage offset (pytorch#57534).
     check: exception
     of: RuntimeError
     device: cpu
     torch: 2.11..2.14
     when: any(n % 2 for u in upstream for n in (u.storage_offset(), *u.stride()[:-1]))
+  - {<<: *odd, device: cuda, torch: 2.11}

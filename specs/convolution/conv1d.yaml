@@ -17,9 +17,9 @@ known:
     device: cpu
     torch: 2.11..2.14
   - reason: With a stride past the width, oneDNN's backward reads outside its input.
-    check: memory
-    of: weight.grad
-    kind: poison
+    check: [memory, gradient]
+    of: [weight.grad, weight]
+    kind: [poison, nonfinite, values]
     dtypes: [bfloat16]
     device: cpu
     torch: 2.11..2.14
@@ -30,3 +30,16 @@ known:
     device: cpu
     torch: 2.11..2.14
     when: K == L == padding == 1 and stride == 2 and dilation > 1
+  - reason: cuDNN adds up the parts of a weight's gradient in half precision.
+    check: gradient
+    of: weight
+    cause: half_accumulation
+    dtypes: [float16, bfloat16]
+    device: cuda
+    torch: 2.11
+  - reason: One of cuDNN's kernels gives 0 for a result below float16's range.
+    check: reference
+    dtypes: [float16]
+    device: cuda
+    torch: 2.11
+    when: F.conv1d(x, weight, None, stride, padding, dilation, groups) < -65504

@@ -16,9 +16,9 @@ known:
     device: cpu
     torch: 2.11..2.14
   - reason: With a stride past the width, oneDNN's backward reads outside its input.
-    check: memory
-    of: weight.grad
-    kind: poison
+    check: [memory, gradient]
+    of: [weight.grad, weight]
+    kind: [poison, nonfinite, values]
     dtypes: [bfloat16]
     device: cpu
     torch: 2.11..2.14

@@ -7,9 +7,11 @@ inputs:
 checks:
   gradient: {order: 2}
 known:
-  - reason: Second derivatives square exp(x - y), and so end as NaN (pytorch#196787).
+  - &squares
+    reason: Second derivatives square exp(x - y), and so end as NaN (pytorch#196787).
     check: gradient
     of: [x.grad.grad, y.grad.grad]
     device: cpu
     torch: 2.11..2.14
     when: ~((x - y).abs() < math.log(finfo.max) / 2 - 12)
+  - {<<: *squares, device: cuda, torch: 2.11}

@@ -15,3 +15,16 @@ known:
     device: cpu
     torch: 2.11..2.14
     when: (2 * 3 * 5 * 7 * 11 * 13) ** 13 % (n or 2 * N - 2) != 0
+  - reason: In double, cuFFT loses over a digit at lengths with a prime factor above 13.
+    check: [reference, gradient]
+    kind: values
+    dtypes: [complex128]
+    device: cuda
+    torch: 2.11
+    when: (2 * 3 * 5 * 7 * 11 * 13) ** 13 % (n or 2 * N - 2) != 0
+  - reason: >
+      At odd lengths cuFFT transforms two rows as one, so each gets the other's rounding error.
+    check: [reference, gradient]
+    device: cuda
+    torch: 2.11
+    when: B > 1 and (n or 0) % 2 == 1

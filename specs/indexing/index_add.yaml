@@ -8,9 +8,11 @@ inputs:
   source: {shape: "x.along(dim, M)"}
   alpha: [1, -0.5]
 known:
-  - reason: The sources of a repeated index are added up in half precision.
+  - &half
+    reason: The sources of a repeated index are added up in half precision.
     check: reference
     cause: half_accumulation
     dtypes: [float16, bfloat16]
     device: cpu
     torch: 2.11..2.14
+  - {<<: *half, device: cuda, torch: 2.11}

@@ -9,7 +9,8 @@ inputs:
   reduce: [mean, amax, amin]
   include_self: [true, false]
 known:
-  - reason: A mean adds up, and counts, in half precision (pytorch#139242).
+  - &mean
+    reason: A mean adds up, and counts, in half precision (pytorch#139242).
     check: [reference, gradient]
     dtypes: [float16, bfloat16]
     device: cpu
@@ -22,3 +23,4 @@ known:
     device: cpu
     torch: 2.11..2.14
     when: reduce in ("amax", "amin") and not include_self and torch.isin(x, source).any()
+  - {<<: *mean, device: cuda, torch: 2.11}

@@ -6,9 +6,11 @@ inputs:
   dim: axis(x)
   index: {shape: [M], dtype: int64, range: "0..x.shape[dim] - 1"}
 known:
-  - reason: The backward adds up the gradients of a repeated index in half precision.
+  - &half
+    reason: The backward adds up the gradients of a repeated index in half precision.
     check: gradient
     cause: half_accumulation
     dtypes: [float16, bfloat16]
     device: cpu
     torch: 2.11..2.14
+  - {<<: *half, device: cuda, torch: 2.11}

@@ -5,3 +5,10 @@ inputs:
   x: {shape: [B, C, H, W]}
   size: [[OutH, OutW]]
   align_corners: [false, true]
+known:
+  - reason: CUDA's backward adds up the points that share a pixel in half precision.
+    check: gradient
+    cause: half_accumulation
+    dtypes: [float16, bfloat16]
+    device: cuda
+    torch: 2.11

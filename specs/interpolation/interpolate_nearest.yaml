@@ -5,3 +5,12 @@ inputs:
   x: {shape: [B, C, H, W]}
   size: [[OutH, OutW]]
   mode: [nearest, nearest-exact]
+known:
+  - reason: >
+      Where a point lies between two pixels, the backward picks the other one than the forward.
+    check: gradient
+    device: cuda
+    torch: 2.11
+    when: >
+      mode == 'nearest-exact' and any((2 * i + 1) * n % (2 * m) == 0 for n, m in ((H, OutH), (W,
+      OutW)) for i in range(m))
