@@ -5,7 +5,6 @@ Each error here is the size of a probe's noise. The rule allows 16 times what th
 
 import functools
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch
@@ -84,7 +83,7 @@ class Rounding:
     def terms(self, step: Step) -> list[Terms]:
         terms = terms_of(step)
         if step.is_sum and (count := self._flattened_counts.get(step, 0)) > 0:
-            return [replace(own, count=max(float(own.count), count)) for own in terms]
+            return [own.with_most(count) for own in terms]
         return terms
 
     @functools.cached_property

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ _LONG, _VERY_LONG = 32, 1024
 # The same for a convolution or a scatter, where each partial sum costs another call.
 _LONG_SCATTER = 128
 # Sums that may be nested in each other, and computed as one.
-_FLATTENED = ("sum", "mean", "mm", "bmm", "mv", "dot")
+_FLATTENED = ("sum", "mean", "mm", "bmm", "mv", "dot", "index_add", "scatter_add", "index_put")
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,12 @@ class Terms:
     divisor: float = 1.0
     # How strongly the terms may all round in the same direction, from 0 to 1.
     bias: Tensor | float = 1.0
+
+    def with_most(self, count: float) -> "Terms":
+        """Every count grows by the factor that takes the largest to `count`."""
+        counts = torch.as_tensor(self.count)
+        most = float(counts.max()) if counts.numel() else 0.0
+        return replace(self, count=self.count * (count / most)) if 0 < most < count else self
 
     def roundings(self) -> Tensor:
         """The error of any order, in units of one rounding, before the rule's factor of 16.
@@ -113,7 +119,7 @@ def truncation(step: Step, terms: Terms) -> Tensor:
 def flattened_counts(tape: Tape, flow: Flow) -> dict[Step, float]:
     """For each sum of sums, how many terms it has as one flat sum, which a kernel may compute.
 
-    That holds for plain sums, and for matmuls with constant weights, as in a separable filter.
+    That holds for plain sums, scatters, and matmuls with constant weights as in a separable filter.
     """
     # By storage: the sums that led to it, innermost first.
     chains: dict[int, list[Step]] = {}
@@ -123,12 +129,13 @@ def flattened_counts(tape: Tape, flow: Flow) -> dict[Step, float]:
         if len(data) != 1 or not step.results:
             continue
         chain = chains.get(data[0].storage, [])
-        if step.name in _FLATTENED:
+        is_flattened = step.is_sum and step.name in _FLATTENED
+        if is_flattened:
             chain = [*chain, step]
             if len(chain) > 1:
                 most = max(value.data.numel() for value in chain[0].floats)
                 counts[step] = min(math.prod(_nonzero_terms(own, flow) for own in chain), most)
-        chains[step.results[0].storage] = chain if step.name in (*_FLATTENED, "clone") else []
+        chains[step.results[0].storage] = chain if is_flattened or step.name == "clone" else []
     return counts
 
 
@@ -136,6 +143,8 @@ def _nonzero_terms(step: Step, flow: Flow) -> float:
     """The most that any one result adds up."""
     operands = [
         (v.data != 0 if flow.origins[v].width == CONSTANT else torch.ones(v.layout[0])).to(v.data)
+        if v.is_float
+        else v.data
         for v in step.operands
     ]
     if step.name == "mean":

@@ -398,3 +398,25 @@ def test_collapsed_logits_have_rounding_errors_of_their_own(leak, is_honest):
     judge = judge_of(load_spec(ROOT / "specs/losses/linear_cross_entropy.yaml", op))
     found = identities(judge(store.load(FILE.parent / "cases/collapsed_logits")))
     assert found == ([] if is_honest else [("gradient", "weight", "values")])
+
+
+@pytest.mark.parametrize(("scale", "is_honest"), [(1, True), (1.0005, False)])
+@pytest.mark.parametrize(
+    "reference",
+    [
+        "x.index_select(2, i).index_select(3, j)",
+        "x[:, :, i][..., j]",
+        "x.gather(2, i.view(1, 1, -1, 1)).gather(3, j.expand(1, 1, 37, -1))",
+    ],
+)
+def test_two_scatters_may_be_one_long_sum(reference, scale, is_honest):
+    """Equal terms all round the same way, so 2,183 of them lose more than 37 and 59 do."""
+    index = "{shape: [%d], dtype: int64, range: 0..0}"
+    judge = judge_of(f"""
+        op: F.interpolate(x + (x - x.detach()) * {scale - 1}, (37, 59))
+        reference: {reference}
+        inputs: {{x: {{shape: [1, 1, 1, 1]}}, i: {index % 37}, j: {index % 59}}}
+    """)
+    zeros = {"i": torch.zeros(37).long(), "j": torch.zeros(59).long()}
+    case = case_of("float32", {}, torch.full((1, 1, 37, 59), -0.7080312), x=[[[[0.0]]]], **zeros)
+    assert (not judge(case).findings) == is_honest
