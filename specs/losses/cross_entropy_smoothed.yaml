@@ -25,3 +25,10 @@ known:
     device: cpu
     torch: 2.11..2.14
     when: reduction == "mean" and weight is not None and weight[target[target >= 0]].sum() > 65504
+  - reason: An ignored target at every 16th place makes the sum one running total in half precision.
+    check: [reference, gradient]
+    cause: half_accumulation
+    dtypes: [float16, bfloat16]
+    device: cpu
+    torch: 2.11..2.14
+    when: reduction != "none" and (target[::16] == ignore_index).any()
