@@ -18,10 +18,10 @@ from opfuzz._checks.sample.distributions.base import Distribution
 from opfuzz._checks.sample.run import Sampler
 from opfuzz._checks.streams import run as streams
 from opfuzz._config.settings import Judging
-from opfuzz._core.case import Case
+from opfuzz._core.case import Case, same_bits
 from opfuzz._core.coverage import Coverage
 from opfuzz._core.errors import DeviceFullError, JudgeError, OpfuzzError, SpecError, describe
-from opfuzz._core.findings import IN_INFERENCE, Finding
+from opfuzz._core.findings import IN_INFERENCE, Finding, Kind
 from opfuzz._core.preview import launch_notes
 from opfuzz._execute import device as devices
 from opfuzz._execute.call import Runner, Watcher
@@ -60,7 +60,10 @@ _CIRCULAR = (
     "The op was compared with itself in float64, which cannot show a wrong formula. Add a "
     "'reference' that shares no code with it."
 )
-_INFERENCE_ONE_IN = 4
+_INFERENCE_ONE_IN, _PLAIN_REPEATS = 4, 3
+_MAY_BE_CHANCE = (
+    "But plain calls differ from each other too, as with atomics, so that may be chance."
+)
 _EAGER = "On some cases torch.compile ran no compiled code at all, and those are unjudged."
 
 
@@ -261,9 +264,7 @@ class Judge:
             other = self._judge_outcome(outcome, pace)
             other.coverage.count(check, 0)
             if other.findings:
-                note = streams.NOTES[check]
-                findings = (replace(f, notes=(*f.notes, note)) for f in other.findings)
-                return replace(other, findings=tuple(findings))
+                return self._blaming(streams.NOTES[check], other, trial.outcome, pace)
             if check == streams.check_behind(self.judging.earlier_failure):
                 verdict = other
         if failed := trial.findings:
@@ -318,8 +319,19 @@ class Judge:
         other, failed = self._judge_outcome(plain, pace), self.judging.earlier_failure
         if not other.findings and not (failed and IN_INFERENCE in failed.notes):
             return verdict
-        findings = (replace(f, notes=(*f.notes, IN_INFERENCE)) for f in other.findings)
-        return replace(other, findings=tuple(findings))
+        return self._blaming(IN_INFERENCE, other, outcome, pace)
+
+    def _blaming(self, note: str, verdict: Verdict, plain: Outcome, pace: Pace) -> Verdict:
+        """The note says how the call differed from the plain one, which may not be the cause."""
+        notes = [note]
+        is_wrong_number = any(f.kind == Kind.VALUES for f in verdict.findings)
+        if pace == "full" and is_wrong_number and not devices.sticky_error(self.device):
+            again = (self._runner.run(plain.case).tensors for _ in range(_PLAIN_REPEATS))
+            first = plain.tensors
+            if any(not same_bits(t, first.get(k, t)) for own in again for k, t in own.items()):
+                notes.append(_MAY_BE_CHANCE)
+        findings = (replace(f, notes=(*f.notes, *notes)) for f in verdict.findings)
+        return replace(verdict, findings=tuple(findings))
 
     def _judge_outcome(self, outcome: Outcome, pace: Pace) -> Verdict:
         case, is_quick = outcome.case, pace == "quick"

@@ -1,5 +1,6 @@
 """`passed` needs evidence."""
 
+import itertools
 import subprocess
 
 import pytest
@@ -213,3 +214,20 @@ def test_a_result_in_float8_has_the_wrong_dtype():
 def test_an_absurd_allocation_is_no_lack_of_room(words, is_lack_of_room):
     error = torch.OutOfMemoryError(f"CUDA out of memory. {words}")
     assert is_out_of_memory(error) == is_lack_of_room
+
+
+@pytest.mark.parametrize("varies", [False, True])
+def test_a_further_call_is_not_blamed_for_what_may_be_chance(varies):
+    judge = judge_of("op: 2 * x\ninputs: {x: {shape: [1]}}")
+    calls = itertools.count()
+
+    def wrapped(op):
+        def wrong_in_inference(values):
+            jitter = 2.0**-23 * (next(calls) % 2) * varies
+            return op(values) * (1 + jitter if values["x"].requires_grad else 2)
+
+        return wrong_in_inference
+
+    with judge.wrapping(wrapped):
+        (finding,) = judge(case_of(x=[1.0])).findings
+    assert ("may be chance" in " ".join(finding.notes)) == varies
