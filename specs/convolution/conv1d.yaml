@@ -30,6 +30,12 @@ known:
     device: cpu
     torch: 2.11..2.14
     when: K == L == padding == 1 and stride == 2 and dilation > 1
+  - reason: With a kernel of 1, a stride and channels last, oneDNN's backward corrupts the heap.
+    check: crash
+    dtypes: [bfloat16]
+    device: cpu
+    torch: 2.11..2.14
+    when: K == 1 and stride > 1 and (x.stride(1) < x.stride(2) or weight.stride(1) < weight.stride(2))
   - reason: cuDNN adds up the parts of a weight's gradient in half precision.
     check: gradient
     of: weight

@@ -34,3 +34,9 @@ known:
     when: >-
       groups > 1 and dilation > 1 and stride == 1 and upstream[0].shape[-1] > 28
       and (x.stride(1) < x.stride(2) or weight.stride(1) < weight.stride(2))
+  - reason: With a kernel of 1, a stride and channels last, oneDNN's backward corrupts the heap.
+    check: crash
+    dtypes: [bfloat16]
+    device: cpu
+    torch: 2.11..2.14
+    when: K == 1 and stride > 1 and (x.stride(1) < x.stride(2) or weight.stride(1) < weight.stride(2))
