@@ -20,7 +20,7 @@ known:
       cuDNN's backward keeps the strides of the first upstream gradient that it saw with such
       inputs, so a later call of any layout can be wrong.
     check: [gradient, memory, crash]
-    of: [q, k, v, q.grad, k.grad, v.grad, backward]
+    of: [q, k, v, q.grad, k.grad, v.grad, backward, forward]
     dtypes: [float16, bfloat16]
     device: cuda
     torch: 2.11
