@@ -223,6 +223,9 @@ class Rounding:
             return finite_size(result).amax(list(step.args[1]), keepdim=True) * (2 * unit)
         if name in aten.MATRIX_FUNCTIONS and result.dim() == first.dim():
             return _of_matrix(result) * unit
+        if name == "_linalg_svd":
+            # LAPACK iterates until each square of a singular value is within 100 epsilons.
+            return finite_size(result) * (8 * unit)
         if precision.has_one_pass_variance and role.is_square and role.centre:
             return finite_size(role.centre.floats[1].data).square() * (2 * unit)
         return coordinates

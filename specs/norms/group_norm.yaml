@@ -21,3 +21,11 @@ known:
     when: >
       x.stride(1) == 1
       and ((rows := x.reshape(B * G, -1)).mean(1) ** 2 > 16 * (rows.var(1, correction=0) + eps)).any()
+  - reason: The CPU backward multiplies x and its mean apart, and overflows in a huge constant group.
+    check: gradient
+    of: x
+    kind: nonfinite
+    dtypes: [float32, bfloat16]
+    device: cpu
+    torch: 2.11..2.14
+    when: (((rows := x.reshape(B * G, -1)) == rows[:, :1]) & (rows.abs() > 1e8)).all(1).any()

@@ -16,3 +16,11 @@ known:
     dtypes: [float16, bfloat16]
     device: cpu
     torch: 2.11..2.14
+  - reason: The CPU backward multiplies x and its mean apart, which overflows in a huge constant row.
+    check: gradient
+    of: x
+    kind: nonfinite
+    dtypes: [float32, bfloat16]
+    device: cpu
+    torch: 2.11..2.14
+    when: ((x == x[..., :1]) & (x.abs() > 1e8)).all(-1, True)

@@ -420,3 +420,12 @@ def test_two_scatters_may_be_one_long_sum(reference, scale, is_honest):
     zeros = {"i": torch.zeros(37).long(), "j": torch.zeros(59).long()}
     case = case_of("float32", {}, torch.full((1, 1, 37, 59), -0.7080312), x=[[[[0.0]]]], **zeros)
     assert (not judge(case).findings) == is_honest
+
+
+@pytest.mark.parametrize(("scale", "is_honest"), [(1 + 6e-6, True), (1 + 5e-5, False)])
+def test_a_singular_value_is_only_iterated_to_a_tolerance(scale, is_honest):
+    """LAPACK stops at 50 epsilons, and this matrix's last value is off by 40."""
+    op = f"(torch.linalg.svdvals(a.double()) * {scale}).float()"
+    judge = judge_of(load_spec(ROOT / "specs/linalg/svdvals.yaml", op))
+    found = identities(judge(store.load(FILE.parent / "cases/converged_singular_value")))
+    assert found == ([] if is_honest else [("reference", "out", "values")])
