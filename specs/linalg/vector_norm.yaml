@@ -14,3 +14,9 @@ known:
     device: cpu
     torch: 2.11..2.14
     when: ~((6.2e-5 < (power := x.norm(ord, dim, True) ** (2 if ord == 3 else 1))) & (power < 65504))
+  - reason: The backward counts the entries that tie for the maximum in float16, which overflows.
+    check: gradient
+    dtypes: [float16]
+    device: cpu
+    torch: 2.11..2.14
+    when: ord == inf and (x.abs() == x.abs().amax(dim, True)).sum(dim, True) > 65504
