@@ -267,7 +267,8 @@ def test_the_command_exports_a_crash_and_never_runs_what_a_case_holds(tmp_path):
     record["failure"]["message"] = "\x1b[2J\nopen('ran', 'w')"
     (tmp_path / case / "case.json").write_text(json.dumps(record))
     shown = show(tmp_path, case)
-    assert f"x  {record['preview']['x']}" in shown.stdout and "\x1b" not in shown.stdout
+    assert f"x  {record['preview']['x']}" in shown.stdout
+    assert "x  [1, 10] " in shown.stdout and "\x1b" not in shown.stdout
     assert "needs one" in show(tmp_path, case, "--export", "bug.py").stderr
     assert "not an exported" in show(tmp_path, case, *op, "--export", "my-kernels.py").stderr
     assert show(tmp_path, case, *op, "--export", "new/bug.py", "--device", "cpu").returncode == 0
