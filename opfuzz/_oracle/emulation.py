@@ -123,7 +123,8 @@ def half_emulations(rounding: Rounding) -> Iterator[list[Emulation]]:
             coarse += [step] * bool(finite_size(step.results[0].data).max() * half.unit > _COARSE)
         if is_exponent or step.name in aten.EXPONENTIALS:
             exponents |= {value.storage for value in step.floats}
-        others |= set() if is_exponent else {step}
+        if not is_exponent:
+            others.add(step)
     for only in (None, *coarse[:_MOST_STORED]):
         kernel = Emulation(rounding, stores_half=True, only=only)
         runs = range(_NOISY_RUNS if coarse else 0)

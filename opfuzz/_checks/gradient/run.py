@@ -121,6 +121,10 @@ def _settle(
     """Applies the rule, allowing for kinks. Returns the sums and groups of any ties."""
     reference = trial.reference
     run, point = functools.partial(truth, reference), {n: reference.inputs[n] for n in names}
+
+    def derivatives(moved: Point) -> Sequence[Tensor] | None:
+        return truth(reference.at(moved), PLAIN)
+
     rule = RoundingRule(comparisons, tape, run)
     if tape and is_first_order:
         tape.gradients_of = names
@@ -128,7 +132,7 @@ def _settle(
         # Looking for a kink takes longer than the first probes do.
         rule.probe()
     may_be_at_kink = tape and tape.has_kinks and any(c.is_wrong for c in comparisons)
-    sides = may_be_at_kink and OneSided(point, lambda p: truth(reference.at(p), PLAIN), comparisons)
+    sides = may_be_at_kink and OneSided(point, derivatives, comparisons)
     ties = None
     if tape and sides and sides.is_kink and not is_first_order:
         sides.excuse_jumps(has_ties=tape.has(aten.SELECTIONS - {"maximum", "minimum"}))
@@ -143,7 +147,7 @@ def _settle(
         ties = sides.tie_sums()
     rule.settle()
     if may_be_at_kink and is_first_order:
-        accept_kinks_of_each(point, lambda p: truth(reference.at(p), PLAIN), comparisons)
+        accept_kinks_of_each(point, derivatives, comparisons)
     if not ties:
         return None
     totals, sums, groups = ties
