@@ -13,6 +13,7 @@ from opfuzz._core.version import VERSION
 
 if TYPE_CHECKING:
     from opfuzz._api.assertion import assert_correct
+    from opfuzz._api.comparing import compare
     from opfuzz._api.fuzzing import fuzz
     from opfuzz._api.reports import Failure, Report, Result
     from opfuzz._api.strategy import inputs
@@ -28,6 +29,7 @@ __all__ = [
     "Result",
     "__version__",
     "assert_correct",
+    "compare",
     "fuzz",
     "inputs",
     "load_case",
@@ -37,6 +39,7 @@ __all__ = [
 # Imported on first use, so that the command and pytest start without torch.
 _HOMES = {
     "assert_correct": "assertion",
+    "compare": "comparing",
     "fuzz": "fuzzing",
     "inputs": "strategy",
     "triton_launches": "triton",

@@ -3,6 +3,7 @@
 import inspect
 import os
 import tempfile
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -35,14 +36,19 @@ def fuzz(op: Op, spec: SpecLike, *, isolate: bool | None = None, **given: Any) -
     """
     __tracebackhide__ = True
     _SIGNATURE.bind(op, spec, **given)
+    return reported(lambda settings: run_target(target_of(op, spec), settings, isolate), given)
+
+
+def reported(work: Callable[[Settings], _results.Report], given: Mapping[str, Any]) -> Report:
+    """Does the work with these options, and gives its report in the public form."""
+    __tracebackhide__ = True
     options = checked_options(given)
     if "PYTEST_XDIST_WORKER" in os.environ:
         options.setdefault("workers", 1)
-    target = target_of(op, spec)
     # Without a corpus, cases still pass through a temporary one, to be loaded as `Failure.inputs`.
     with tempfile.TemporaryDirectory(prefix="opfuzz-") as scratch:
         settings = settings_of({"corpus": Path(scratch)} | options)
-        report = _run(target, settings, isolate)
+        report = work(settings)
         if problems := summary.errors(report):
             raise OpfuzzError(visible(" ".join(problems)))
         results = tuple(
@@ -58,7 +64,9 @@ def fuzz(op: Op, spec: SpecLike, *, isolate: bool | None = None, **given: Any) -
 _SIGNATURE = fuzz.__signature__ = with_options(inspect.signature(fuzz))  # type: ignore[attr-defined]
 
 
-def _run(target: _results.Target, settings: Settings, isolate: bool | None) -> _results.Report:
+def run_target(
+    target: _results.Target, settings: Settings, isolate: bool | None
+) -> _results.Report:
     report = _results.Report(settings.seed)
     if isolate is not False:
         try:
@@ -107,7 +115,8 @@ def _result(
         )
         failures.append(failure)
     allowed = {str(severity): count for severity, count in result.allowed.items()}
-    return Result(dtype, result.status or "", result.reason, result.cases, tuple(failures), allowed)
+    verdict = result.status or "", result.reason, result.cases
+    return Result(dtype, *verdict, tuple(failures), allowed, result.fails_at)
 
 
 def _text(report: _results.Report, asked_device: str) -> str:

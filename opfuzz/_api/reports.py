@@ -39,6 +39,8 @@ class Result:
     failures: tuple[Failure, ...]
     #: By severity, how many cases failed only in ways that are allowed.
     allowed: dict[str, int] = field(default_factory=dict, hash=False)
+    #: For a failed `compare`: example, elsewhere, or unknown if no case had the examples' shapes.
+    fails_at: str | None = None
 
 
 @dataclass(frozen=True, repr=False)

@@ -30,14 +30,15 @@ SpecLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 _FUNCTION_KEYS = ("op", "reference", "numpy_reference", "loss", "reference_loss")
 
 
-def target_of(op: Op, spec: SpecLike) -> Target:
+def target_of(op: Op, spec: SpecLike, known: Mapping[str, Any] | None = None) -> Target:
+    """`known` are objects that the spec's text already names."""
     if not (op is None or isinstance(op, str) or callable(op)):
         raise OpfuzzError(f"the op must be a function, not a {type(op).__name__}.")
-    objects: dict[str, Any] = {}
+    objects = dict(known or {})
     name = None
     if callable(op):
-        name = _register(objects, op)
-        op = _importable(op) or f"{MODULE}:{name}"
+        name = register(objects, op)
+        op = importable(op) or f"{MODULE}:{name}"
     if isinstance(spec, Mapping):
         document = json.dumps(_as_text(spec, (), objects))
         return Target(Path(name or "spec"), op, Given(document, name, live=objects))
@@ -64,7 +65,7 @@ def for_sending(target: Target) -> Target:
     return replace(target, given=replace(target.given, pickled=tuple(pickled), live={}))
 
 
-def _register(objects: dict[str, Any], function: Any, role: str = "function") -> str:
+def register(objects: dict[str, Any], function: Any, role: str = "function") -> str:
     """Adds the function to `objects` under a fresh identifier, which is returned."""
     own = str(getattr(function, "__name__", type(function).__name__))
     name = re.sub(r"\W|^(?=\d)", "_", role if own == "<lambda>" else own, flags=re.ASCII)
@@ -76,7 +77,7 @@ def _register(objects: dict[str, Any], function: Any, role: str = "function") ->
     return name
 
 
-def _importable(function: Any) -> str | None:
+def importable(function: Any) -> str | None:
     """The text of --op that names this function, if there is one."""
     module = sys.modules.get(getattr(function, "__module__", None) or "")
     name = getattr(function, "__name__", "")
@@ -117,7 +118,7 @@ def _as_text(value: Any, keys: tuple[str, ...], objects: dict[str, Any], depth: 
 
 
 def _function_text(function: Any, keys: tuple[str, ...], objects: dict[str, Any]) -> str:
-    text = f"{MODULE}:{_register(objects, function, keys[-1])}"
+    text = f"{MODULE}:{register(objects, function, keys[-1])}"
     is_own_check = keys[0] == "checks" and len(keys) == 2 and keys[1] not in OPTIONS
     if keys[0] in _FUNCTION_KEYS or is_own_check or (keys[0], keys[-1]) == ("inputs", "values"):
         return text

@@ -7,6 +7,7 @@ from typer import Option
 
 from opfuzz._cli.author import list_specs, new, schema
 from opfuzz._cli.cases import replay, show
+from opfuzz._cli.compare import compare
 from opfuzz._cli.inspect import audit, check
 from opfuzz._cli.run import merge, run
 from opfuzz._core.errors import OpfuzzError
@@ -37,7 +38,7 @@ def _opfuzz(
     """A property-based fuzzer for GPU ops."""
 
 
-for command in (run, replay, show, list_specs, new, check, audit, schema, merge):
+for command in (run, compare, replay, show, list_specs, new, check, audit, schema, merge):
     app.command(command.__name__.removesuffix("_specs"))(command)
 
 

@@ -20,7 +20,7 @@ from opfuzz._cli.common import (
 from opfuzz._cluster.merge import add_to_corpus, merge_reports
 from opfuzz._config.configure import settings_of
 from opfuzz._config.option import FrontEnd
-from opfuzz._config.options import offered
+from opfuzz._config.options import Options, offered
 from opfuzz._config.settings import Settings
 from opfuzz._core.errors import OpfuzzError
 from opfuzz._core.results import Report
@@ -33,6 +33,11 @@ from opfuzz._report.terminal import RunPrinter
 from opfuzz._report.text import PASSING, plural
 
 _OUTPUTS, _INHERITED = ("json", "junit", "html"), ("corpus", "fail_on", "verbose")
+Shard = Annotated[str | None, Option(metavar="I/N", help="Run only part I of N, such as 2/8.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
+Ship = Annotated[
+    list[Path] | None, Option(metavar="PATH", help="Also send this file or folder to Dask.")
+]
 
 
 @with_options(*offered(FrontEnd.COMMAND))
@@ -43,28 +48,16 @@ def run(
     ] = None,
     op: Op = None,
     *,
-    shard: Annotated[
-        str | None, Option(metavar="I/N", help="Run only part I of N, such as 2/8.")
-    ] = None,
-    scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")
-    ] = None,
-    ship: Annotated[
-        list[Path] | None, Option(metavar="PATH", help="Also send this file or folder to Dask.")
-    ] = None,
+    shard: Shard = None,
+    scheduler: Scheduler = None,
+    ship: Ship = None,
     **given: Any,
 ) -> None:
     """Fuzz ops against their specs, and shrink and save what fails."""
     options = with_config(given)
-    if shard is not None and scheduler is not None:
-        raise OpfuzzError("give --shard or --scheduler, not both.")
-    if ship and scheduler is None:
-        raise OpfuzzError("--ship needs --scheduler.")
+    settings = spread_settings(options, shard, scheduler, ship)
     if not (specs := specs or options.get("specs")):
         raise OpfuzzError("name a spec: a file, a folder, or one that `opfuzz list` shows.")
-    settings = settings_of(options)
-    if shard is not None:
-        settings = replace(settings, shard=_read_shard(shard))
     targets = read_targets(specs, op)
     report = Report(settings.seed, settings.shard)
     with interruptible() as is_interrupted:
@@ -83,7 +76,18 @@ def run(
                 printer = RunPrinter(screen, settings, report)
                 printer.show_all()
         printer.finish()
-    _finish_run(report, settings)
+    finish_run(report, settings)
+
+
+def spread_settings(
+    options: Options, shard: str | None, scheduler: str | None, ship: list[Path] | None
+) -> Settings:
+    if shard is not None and scheduler is not None:
+        raise OpfuzzError("give --shard or --scheduler, not both.")
+    if ship and scheduler is None:
+        raise OpfuzzError("--ship needs --scheduler.")
+    settings = settings_of(options)
+    return settings if shard is None else replace(settings, shard=_read_shard(shard))
 
 
 def _read_shard(text: str) -> tuple[int, int]:
@@ -119,11 +123,11 @@ def merge(
         printer.show_all()
     if reports:
         printer.finish()
-        _finish_run(report, settings)
+        finish_run(report, settings)
     finish(0, report.errors)
 
 
-def _finish_run(report: Report, settings: Settings) -> NoReturn:
+def finish_run(report: Report, settings: Settings) -> NoReturn:
     statuses = [result.status for result in report.results] + ["error"] * len(report.errors)
     is_judged = any(status in PASSING for status in statuses)
     code = exit_code(statuses, settings.failing, is_judged, report.interrupted)

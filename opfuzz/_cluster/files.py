@@ -8,13 +8,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from opfuzz._core.errors import OpfuzzError
+from opfuzz._core.pairs import Pair
 from opfuzz._core.results import Target
 from opfuzz._spec import find, imports
 from opfuzz._spec.document import Node, read_document
 
 _NATIVE = (".cu", ".cuh", ".cpp", ".cc", ".c", ".h", ".hpp", ".ptx")
 # In a spec's code: `kernels.py:f`, and the start of `package.f` or `module:f`.
-_FILE = re.compile(r"([^()\[\]'\"]+?\.py):")
+_FILE = re.compile(r"([^()\[\]'\"]+?\.(?:py|json)):")
 _MODULE = re.compile(r"(?<![\w.])([A-Za-z_]\w*)[.:]")
 _MAX_BYTES = 2**28
 
@@ -23,6 +24,16 @@ def files_to_ship(targets: Sequence[Target], extra: Sequence[Path]) -> dict[Path
     """The specs, those they extend, the code they name, its imports, and its C++ or CUDA files."""
     pending = [target.path for target in targets]
     pending += [path for t in targets if t.op for path in _named_in(t.op, Path.cwd())]
+    return _with_dependencies(pending, extra)
+
+
+def files_of_pair(pair: Pair, extra: Sequence[Path]) -> dict[Path, bytes]:
+    texts = filter(None, (pair.reference, pair.op, pair.inputs))
+    named = (path for text in texts for path in _named_in(f"{text}:", Path.cwd()))
+    return _with_dependencies(list(named), extra)
+
+
+def _with_dependencies(pending: list[Path], extra: Sequence[Path]) -> dict[Path, bytes]:
     for path in extra:
         if not path.exists():
             raise OpfuzzError(f"--ship: there is no {path}.")

@@ -4,25 +4,28 @@ import contextlib
 import logging
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from opfuzz._cluster.files import files_to_ship
+from opfuzz._cluster.files import files_of_pair, files_to_ship
 from opfuzz._cluster.merge import add_to_corpus, merge_reports
 from opfuzz._cluster.shard import ShardInput, ShardOutput, run_shard
 from opfuzz._config.settings import Settings
 from opfuzz._config.values import MOST_DEFAULT_WORKERS
 from opfuzz._core.errors import OpfuzzError, describe
+from opfuzz._core.pairs import Pair
 from opfuzz._core.results import Report, Target
 from opfuzz._core.version import VERSION
 from opfuzz._corpus.transfer import pack_all
 from opfuzz._spec.find import BUNDLED, is_bundled
+from opfuzz._spec.writing import write_spec
 
 _CONNECT_SECONDS, _POLL_SECONDS = 15, 0.25
 # How long to wait for a worker, or for a finished shard's result.
 _WAIT_SECONDS = 60.0
+_LOST = "the cluster has lost its scheduler, or all of its workers."
 
 
 class Cluster:
@@ -82,12 +85,37 @@ class Cluster:
             if self._poll():
                 last_seen = time.monotonic()
             elif time.monotonic() - last_seen > _WAIT_SECONDS:
-                errors.append("the cluster has lost its scheduler, or all of its workers.")
+                errors.append(_LOST)
                 break
         report = merge_reports(reports) if reports else Report(settings.seed)
         report.errors += errors
         report.interrupted, report.seconds = self._is_interrupted(), time.monotonic() - began
         return report
+
+    def compare(
+        self, pairs: Mapping[str, Pair], settings: Settings, ship: Sequence[Path]
+    ) -> Iterator[tuple[str, Report]]:
+        """Each pair is a task of its own. They come in the order in which they end."""
+        self._checked_workers()
+        # The first failure ends a pair's own search, and no other pair.
+        collecting, pending = replace(settings, fail_fast=False), {}
+        for name, pair in pairs.items():
+            shipped = ShardInput(Path.cwd(), BUNDLED, [], files_of_pair(pair, ship), [], pair)
+            task = _task, shipped, settings, 1, self._stop.name
+            pending[name] = self._client.submit(*task, pure=False)
+        last_seen = time.monotonic()
+        while pending:
+            for name in [name for name, future in pending.items() if future.done()]:
+                yield name, self._collect(pending.pop(name), (1, 1), collecting)
+            time.sleep(_POLL_SECONDS * bool(pending))
+            if self._is_interrupted():
+                self._stop.set()
+                yield from ((name, Report(settings.seed, interrupted=True)) for name in pending)
+                return
+            if self._poll():
+                last_seen = time.monotonic()
+            elif time.monotonic() - last_seen > _WAIT_SECONDS:
+                raise OpfuzzError(_LOST)
 
     def _collect(self, future: Any, shard: tuple[int, int], settings: Settings) -> Report:
         try:
@@ -96,6 +124,8 @@ class Cluster:
             why = str(error) if isinstance(error, OpfuzzError) else describe(error)
             return Report(settings.seed, shard, errors=[f"shard {shard[0]} did not run: {why}"])
         add_to_corpus(output.cases, output.report, settings.corpus)
+        for path, text in output.specs.items():
+            write_spec(path, text)
         if settings.fail_fast and any(result.rank == 0 for result in output.report.results):
             # Only the worst severity stops the other shards, which might yet find such a failure.
             self._stop.set()

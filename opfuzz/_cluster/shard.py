@@ -11,14 +11,16 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from opfuzz._config.settings import Settings
 from opfuzz._core.errors import OpfuzzError
+from opfuzz._core.pairs import Pair
 from opfuzz._core.results import Report, Target
 from opfuzz._corpus.record import cases_under
 from opfuzz._corpus.transfer import PackedCase, pack, unpack
+from opfuzz._engine.schedule.compare import report_of
 from opfuzz._engine.schedule.run import run
 from opfuzz._spec.find import BUNDLED
 from opfuzz._spec.imports import MIRROR
@@ -36,6 +38,8 @@ class ShardInput:
     targets: list[Target]
     files: dict[Path, bytes]
     cases: list[PackedCase]
+    # To be compared, in place of any targets.
+    pair: Pair | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ class ShardOutput:
     report: Report
     # Those that this shard saved.
     cases: list[PackedCase]
+    # By path, the inferred spec that their replay needs.
+    specs: dict[Path, str] = field(default_factory=dict)
 
 
 def run_shard(
@@ -60,23 +66,33 @@ def run_shard(
             return replace(target, path=mirrored(target.path))
 
         mirrored(shipped.cwd).mkdir(parents=True)
+        if shipped.pair:
+            # An inferred spec names the user's files by their paths from the corpus.
+            corpus = mirrored(Path(os.path.normpath(shipped.cwd / settings.corpus)))
         for path, data in shipped.files.items():
             mirrored(path).parent.mkdir(parents=True, exist_ok=True)
             mirrored(path).write_bytes(data)
         for case in shipped.cases:
             unpack(case, corpus)
         originals = {local(target): target for target in shipped.targets}
-        job.write_bytes(pickle.dumps((list(originals), replace(settings, corpus=corpus))))
+        work = shipped.pair or list(originals)
+        job.write_bytes(pickle.dumps((work, replace(settings, corpus=corpus))))
         report = _run_subprocess(job, mirrored(shipped.cwd), mirror, is_stopped)
         # The report must name the user's paths, and not the mirror's.
+        specs: dict[Path, str] = {}
         for result in report.results:
+            if shipped.pair:
+                path = settings.corpus / (own := result.target.path).relative_to(corpus)
+                originals[result.target] = Target(path)
+                report.domains[path] = report.domains.get(own, "")
+                specs |= {path: own.read_text("utf-8")} if own.exists() else {}
             result.target = originals[result.target]
             result.reason = result.reason and result.reason.replace(str(mirror), "")
             for failure in result.failures:
                 failure.case = failure.case and settings.corpus / failure.case.relative_to(corpus)
         old = {corpus / case.spec / case.name for case in shipped.cases}
         new = set(cases_under(corpus)) - old if corpus.exists() else set()
-        return ShardOutput(report, list(map(pack, sorted(new))))
+        return ShardOutput(report, list(map(pack, sorted(new))), specs)
 
 
 def _run_subprocess(
@@ -103,6 +119,9 @@ def _is_stdin_closed() -> bool:
 
 def _main(job: Path) -> None:
     targets, settings = pickle.loads(job.read_bytes())
+    if isinstance(targets, Pair):
+        job.write_bytes(pickle.dumps(report_of(targets, settings, _is_stdin_closed)))
+        return
     report = Report(settings.seed, settings.shard)
     try:
         for _ in run(targets, settings, report, _is_stdin_closed):

@@ -6,7 +6,7 @@ in pyproject.toml, and an argument of `fuzz()`.
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -152,6 +152,10 @@ class Settings:
     def chosen(self, dtypes: Iterable[str]) -> list[str]:
         """Those of a spec's dtypes that --dtype selects."""
         return [dtype for dtype in dtypes if dtype in self.dtypes or not self.dtypes]
+
+    def whole(self) -> "Settings":
+        """For work that belongs to one shard alone."""
+        return replace(self, shard=(1, 1))
 
     @property
     def report_known(self) -> bool:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 # By aspect (sizes, layouts, values, conditions or configs) and by dim, input, kind or kernel: how
 # many judged cases had each.
@@ -13,6 +14,20 @@ CONFIGS, UNUSABLE = "configs", "unusable configs"
 CONDITIONS = "conditions"
 # The excuse of a case that does not fit in --memory.
 NO_MEMORY = "too much memory"
+
+
+class Fit(StrEnum):
+    """What a partial spec, or one with an example, counts about a case."""
+
+    AT_EXAMPLE = "at_example"
+    FAILING_AT_EXAMPLE = "failing_at_example"
+    ELSEWHERE = "elsewhere"
+    # The op refused it, also with contiguous inputs.
+    REFUSED_SIZES = "refused_sizes"
+    # The op refused it, and it was judged with contiguous inputs.
+    REFUSED_LAYOUTS = "refused_layouts"
+    # The reference is not defined on it, or an assumption is false.
+    DROPPED = "dropped"
 
 
 @dataclass
@@ -67,6 +82,10 @@ class Coverage:
     # with the reference and how many "exact", and the "doubtful" cases, too large to probe. Those
     # with a NaN or a gross error on ordinary inputs are "gross" too.
     large: Counter[str] = field(default_factory=Counter)
+    # Cases, by `Fit`.
+    fit: Counter[str] = field(default_factory=Counter)
+    # Whether the op launched a kernel of its own. None if that was not watched.
+    has_own_kernel: bool | None = None
 
     @classmethod
     def of_unjudged_case(cls, elements: int, why: str, excuse: str = "not run") -> "Coverage":
@@ -88,6 +107,10 @@ class Coverage:
             self.triton.update(other.triton)
         if other.large:
             self.large.update(other.large)
+        if other.fit:
+            self.fit.update(other.fit)
+        if other.has_own_kernel is not None:
+            self.has_own_kernel = self.has_own_kernel or other.has_own_kernel
         self.caveats |= other.caveats
         self.not_run |= other.not_run
         self.notes |= other.notes

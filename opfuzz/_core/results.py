@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opfuzz._core.charts import Heat, Histogram
-from opfuzz._core.coverage import Coverage
+from opfuzz._core.coverage import Coverage, Fit
 from opfuzz._core.findings import SEVERITIES, Finding
 from opfuzz._core.given import Given
 
@@ -111,6 +111,16 @@ class Result:
     @property
     def is_clean(self) -> bool:
         return not (self.failures or self.known or self.allowed)
+
+    @property
+    def fails_at(self) -> str | None:
+        """Where it fails: at the "example", only "elsewhere", or "unknown" if none had its dims."""
+        fit = self.coverage.fit
+        if not self.failures or not (fit[Fit.AT_EXAMPLE] or fit[Fit.ELSEWHERE]):
+            return None
+        if fit[Fit.FAILING_AT_EXAMPLE]:
+            return "example"
+        return "elsewhere" if fit[Fit.AT_EXAMPLE] else "unknown"
 
     @property
     def rank(self) -> int:

@@ -28,12 +28,12 @@ from opfuzz._core.fills import KINDS, Fill, Patch
 from opfuzz._core.formats import Scalar
 from opfuzz._core.layouts import compacted, is_sparse
 from opfuzz._corpus.fields import Fields
-from opfuzz._spec.sizes import MAX_ELEMENTS
+from opfuzz._spec.sizes import MAX_ELEMENTS, MAX_PARTIAL_ELEMENTS
 
 # Enough storage for the largest input in the layout with the widest strides.
 _MAX_EXTENT = 64 * MAX_ELEMENTS
 # An output, and so its upstream gradient, may be larger than any input.
-_MAX_FILLED = 16 * MAX_ELEMENTS
+_MAX_FILLED = MAX_PARTIAL_ELEMENTS
 
 
 def encode(case: Case, tensors: dict[str, Tensor], prefix: str = "") -> dict[str, Any]:

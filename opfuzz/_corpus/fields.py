@@ -11,14 +11,14 @@ T = TypeVar("T")
 class Fields:
     """One JSON object. `where` is its path in the document, for error messages."""
 
-    def __init__(self, data: object, where: str) -> None:
+    def __init__(self, data: object, where: str, file: str = "case.json") -> None:
         if not isinstance(data, dict):
-            raise CaseError(f"{where or 'case.json'} is not a JSON object.")
+            raise CaseError(f"{where or file} is not a JSON object.")
         self.data: dict[str, Any] = data
-        self._where = where
+        self._where, self._file = where, file
 
     def error(self, key: str) -> CaseError:
-        return CaseError(f"'{self._path(key)}' in case.json is missing or not valid.")
+        return CaseError(f"'{self._path(key)}' in {self._file} is missing or not valid.")
 
     def has(self, key: str) -> bool:
         return self.data.get(key) is not None
@@ -59,10 +59,10 @@ class Fields:
         return {name: part.get(name, kind) for name in part.data}
 
     def part(self, key: str) -> "Fields":
-        return Fields(self.get(key, dict), self._path(key))
+        return Fields(self.get(key, dict), self._path(key), self._file)
 
     def parts(self, key: str) -> "list[Fields]":
-        return [Fields(item, self._path(key)) for item in self.each(key, dict)]
+        return [Fields(item, self._path(key), self._file) for item in self.each(key, dict)]
 
     def _path(self, key: str) -> str:
         return f"{self._where}.{key}".removeprefix(".")

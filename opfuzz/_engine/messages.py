@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 from opfuzz._config.settings import Judging, Settings
 from opfuzz._core.coverage import Coverage
 from opfuzz._core.findings import LOST_GRADIENT, Finding, GradedIdentity
+from opfuzz._core.pairs import Inferred, Pair
 from opfuzz._core.results import Audited, Failure, Replayed, Script, Surveyed, Target
 from opfuzz._corpus.record import Record
 from opfuzz._spec.limits import Limits
@@ -37,6 +38,16 @@ class Describe(Job[dict[str, str]]):
     """Asks for the environment of a device. It needs no sandbox."""
 
     device: str
+
+
+@dataclass(frozen=True)
+class Infer(Job[Inferred]):
+    """Asks for the spec of a pair. It needs no sandbox."""
+
+    pair: Pair
+    settings: Settings
+    # Where the spec will be, as its paths start there.
+    folder: Path
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,10 @@ from opfuzz._execute import device as devices
 from opfuzz._execute import rng
 from opfuzz._execute.caller import is_callers_interrupt
 from opfuzz._execute.custom_ops import CustomCall, CustomCallRecorder
-from opfuzz._execute.derivatives import Derivative
+from opfuzz._execute.derivatives import Derivative, custom_nodes
 from opfuzz._execute.guards import BAND, Allocations, Guarded, GuardedFill
 from opfuzz._execute.isolation import Isolation
+from opfuzz._execute.modules import ModuleCall
 from opfuzz._execute.outcome import DeviceCall, Outcome, describe_graph, keep_outputs
 from opfuzz._execute.results import (
     Unreadable,
@@ -39,6 +40,7 @@ from opfuzz._triton.launches import Launches, Site
 _NO_BACKWARD = re.compile(
     r"derivative for .* is not implemented|no autograd formula|must implement either the backward"
 )
+NO_OWN_BACKWARD = "the op has no backward of its own"
 # Such as a call of numpy(), or an out= argument.
 _REFUSES_GRAD = re.compile(r"requires? grad|automatic differentiation")
 
@@ -316,6 +318,11 @@ class Runner:
     def _backward(self, call: DeviceCall, outcome: Outcome) -> None:
         if not call.differentiable:
             outcome.no_gradient, outcome.has_backward = "no output requires grad", False
+            return
+        is_forward_only = self.spec.partial and isinstance(self.spec.op, ModuleCall)
+        if is_forward_only and not any(custom_nodes(call.differentiable.values())):
+            # Its parameters require grad whether or not anyone thought of a backward.
+            outcome.no_gradient = NO_OWN_BACKWARD
             return
         case, labels = outcome.case, list(call.outputs)
         upstream: dict[int, Operand] = {

@@ -81,6 +81,10 @@ class Isolation:
         return [*self._patches, *dict.fromkeys(setting.name for setting in self._settings)]
 
     @property
+    def patches(self) -> list[Patch]:
+        return list(self._patches.values())
+
+    @property
     def has_changes(self) -> bool:
         return bool(self._patches or self._settings)
 

@@ -29,6 +29,8 @@ class Outcome:
     in_place: dict[str, str] = field(default_factory=dict)
     # By label, the device of each output that is not on the device under test.
     wrong_devices: dict[str, str] = field(default_factory=dict)
+    # By label, the class of each output that is of a subclass of Tensor.
+    subclasses: dict[str, str] = field(default_factory=dict)
     # None when there was no backward, for the reason in `no_gradient`.
     gradients: dict[str, Tensor | None] | None = None
     no_gradient: str | None = None
@@ -83,6 +85,8 @@ def keep_outputs(spec: Spec, device: torch.device, call: DeviceCall, outcome: Ou
         )
         if isinstance(output, Tensor) and output.device != device and output.dim():
             outcome.wrong_devices[label] = str(output.device)
+        if isinstance(output, Tensor) and type(output) not in (Tensor, torch.nn.Parameter):
+            outcome.subclasses[label] = type(output).__name__
     copies = iter(outcome.outputs.values())
 
     def copied(leaf: Any) -> Any:

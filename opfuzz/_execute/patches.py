@@ -14,7 +14,7 @@ _TORCH = str(Path(torch.__file__).parent)
 _MODULES = (
     *("torch.nn", "torch.functional", "torch.linalg", "torch.special", "torch.fft", "torch._C._nn"),
     *("torch.autograd", "torch.autograd.forward_ad", "torch.func", "torch.testing", "torch.cuda"),
-    *("numpy", "numpy.linalg", "numpy.fft", "math"),
+    *("numpy", "numpy.linalg", "numpy.fft", "math", "time"),
 )
 # The packages that decide a verdict.
 _JUDGE = ("opfuzz._oracle", "opfuzz._checks", "opfuzz._judge")
@@ -95,7 +95,7 @@ def other_targets() -> list[Any]:
         if inspect.isclass(value) and value.__module__.startswith(module.__name__)
     ]
     modules = [sys.modules[name] for name in _MODULES if name in sys.modules]
-    return [*modules, *judge, *classes, torch.autograd.Function]
+    return [*modules, *judge, *classes, torch.autograd.Function, torch.cuda.Event]
 
 
 def file_of(function: object) -> str | None:

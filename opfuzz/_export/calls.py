@@ -165,6 +165,9 @@ class Calls:
         call = f"out = torch.func.functional_call(module, {{{state}}}, ({arguments.rstrip()}))"
         yield "state = {}"
         yield f"\ndef op({self.arguments()}):"
+        if given.partial:
+            # Parameters that are not fuzzed keep the values that this seed gives.
+            yield "    torch.manual_seed(0)"
         yield f"    module = {made}{'()' * is_class}.to(device, torch.{case.dtype})"
         if self.is_random:
             yield f"    torch.manual_seed({case.seed})"

@@ -3,6 +3,7 @@
 import ast
 import builtins
 import inspect
+import json
 import keyword
 import os
 import sys
@@ -16,7 +17,7 @@ from opfuzz._export.helpers import FUNCTIONS, IMPORTS, VARIABLES
 from opfuzz._spec import imports
 from opfuzz._spec.expression import Expression, chain_of, local_names, parse_text
 
-_TAKEN = {*IMPORTS, *FUNCTIONS, *VARIABLES, *dir(builtins), *imports.ALIASES}
+_TAKEN = {*IMPORTS, *FUNCTIONS, *VARIABLES, *dir(builtins), *imports.ALIASES, "definition"}
 
 
 class Source:
@@ -38,6 +39,12 @@ class Source:
         found = imports.resolve(module, attributes, folder, ())
         is_function = isinstance(found, type) and issubclass(found, torch.autograd.Function)
         attributes = [*attributes, "apply"] if is_function else attributes
+        if module.endswith(".json"):
+            file = imports.located(folder, module).resolve()
+            self._add_import(
+                f"exec({json.loads(file.read_bytes())['reference']!a}, definition := {{}})"
+            )
+            return ".".join([f"definition[{attributes[0]!a}]", *attributes[1:]])
         if module.endswith(".py"):
             file = imports.located(folder, module).resolve()
             self._add_path(file.parent)

@@ -32,6 +32,8 @@ POISONS = (0xFF, 0x7B)
 _GARBAGE = (*POISONS, 0xFB)
 _SMALL_CASE = 2048
 _TRIAL_ONE_IN = 4
+# In a partial spec every input may hold NaN, which would spoil most results of most cases.
+_NONFINITE_ONE_IN = 4
 
 
 def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
@@ -50,6 +52,8 @@ def build_case(spec: Spec, recipe: Recipe, alone: bool = False) -> Case:
             operands[name] = keeping_values(known[name].tensor(), looks[name][1], *tensor.support)
         elif name in shapes:
             bounds = bounds_of(tensor, recipe.dtype, known)
+            if spec.partial and recipe.data_seed % _NONFINITE_ONE_IN:
+                bounds = replace(bounds, also=tuple(filter(math.isfinite, bounds.also)))
             source = TensorInput(name, tensor, bounds, known, operands)
             operands[name] = source.generate(rng, shapes[name], *looks[name], is_capped)
     for name, values in recipe.aimed.inputs if recipe.aimed else ():

@@ -97,6 +97,9 @@ def choose_sizes(
         if isinstance(tie, int)
     }
     budget = choose(_BUDGETS)
+    if spec.partial:
+        # A module's parameters and a reference's loops are work that no input shows.
+        budget = min(budget, USUAL_BUDGET)
     # One dim is exempt from the budget, so that every dim can reach the top of its range.
     exempt = choose(dims) if dims else None
     if budget == _BUDGETS[-1]:
@@ -137,14 +140,14 @@ def _within_budget(
         elements = [math.prod(shape) for shape in sizes.input_shapes(spec, known).values()]
         work = math.prod(max(known[name], 1) for name in least) // WORK_PER_ELEMENT
         excess = max(*elements, work, 1) / budget
-        too_big = sum(elements) > sizes.MAX_ELEMENTS
+        too_big = sum(elements) > sizes.most_elements(spec)
         reducible = [n for n in least if (n != exempt or too_big) and known[n] > max(least[n], 2)]
         if not too_big and (excess <= 1 or not reducible):
             return known
         reducible = reducible or [name for name in least if known[name] > least[name]]
         if not reducible:
             raise Empty(
-                f"{spec.path}: a case is past the limit of {sizes.MAX_ELEMENTS:,} elements."
+                f"{spec.path}: a case is past the limit of {sizes.most_elements(spec):,} elements."
             )
         largest = max(reducible, key=known.__getitem__)
         caps[largest] = int(known[largest] / min(max(excess, 1.5), 4))

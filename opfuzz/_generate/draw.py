@@ -24,6 +24,7 @@ from hypothesis import strategies as st
 from opfuzz._core.errors import SpecError
 from opfuzz._generate.build import with_huge_stride
 from opfuzz._generate.dims import Choose, T
+from opfuzz._generate.example import near_example
 from opfuzz._generate.pairs import best_fills
 from opfuzz._generate.recipe import Recipe, make_recipe, reseeded, with_new_fill
 from opfuzz._generate.same_graph import for_same_graph
@@ -164,6 +165,8 @@ class Chunk:
             recipe = for_same_graph(self.spec, example[0], recipe, self.graphs)
             # Another config or layout would need a compilation of its own.
             turn //= self.fills
+        if self.spec.example is not None:
+            recipe = near_example(self.spec, recipe, self.number * _CASES_PER_CHUNK + index)
         if self.huge and turn % 2:
             recipe = with_huge_stride(self.spec, recipe, example[0].data_seed)
         is_aimed = self.number < _FULLY_AIMED_CHUNKS or not index % _LATER_ONE_IN

@@ -14,6 +14,7 @@ from opfuzz._checks import registry
 from opfuzz._checks.accesses import AccessesCheck
 from opfuzz._checks.accesses.run import report_strays
 from opfuzz._checks.common.trial import Trial
+from opfuzz._checks.integrity import IntegrityCheck
 from opfuzz._checks.sample.distributions.base import Distribution
 from opfuzz._checks.sample.run import Sampler
 from opfuzz._checks.streams import run as streams
@@ -28,7 +29,7 @@ from opfuzz._execute.call import Runner, Watcher
 from opfuzz._execute.compiled import Compiler
 from opfuzz._execute.guards import BAND
 from opfuzz._execute.isolation import Isolation
-from opfuzz._execute.modules import Modules, is_module
+from opfuzz._execute.modules import Modules, Unbuilt, is_module
 from opfuzz._execute.outcome import Outcome
 from opfuzz._judge import kernels, proof, raised, severity
 from opfuzz._judge.heat import heat_of
@@ -36,6 +37,7 @@ from opfuzz._judge.independence import independence_of
 from opfuzz._judge.known import expects_failures, known_reason
 from opfuzz._judge.large.cases import LargeCases, refusal
 from opfuzz._judge.large.plan import TooLittleMemory
+from opfuzz._judge.partial import Partial
 from opfuzz._judge.probes import QUICK_PROBES, KnownShortcut
 from opfuzz._judge.stages import Stages
 from opfuzz._judge.verdict import Verdict
@@ -110,6 +112,7 @@ class Judge:
         self._large = LargeCases(
             run_as, self.device, judging.memory, self._independence.is_own, self.watch
         )
+        self._partial = Partial(self._runner)
         self._case: Case | None = None
         self.fast_path = FastPath()
         self._shortcuts: defaultdict[str, KnownShortcut] = defaultdict(KnownShortcut)
@@ -176,7 +179,10 @@ class Judge:
     def tape_of(self, case: Case) -> Tape | None:
         """Records the reference's forward. None if it fails."""
         self.watch("reference", None)
-        return Reference(self.run_as, self.expanded(case)).tape
+        try:
+            return Reference(self.run_as, self.expanded(case)).tape
+        except Unbuilt:
+            return None
 
     def call(self, case: Case) -> Outcome:
         """Runs the op forward and backward, and judges nothing."""
@@ -209,7 +215,9 @@ class Judge:
         devices.set_precision(self.spec.accuracy)
         hooks.install()
         self._isolation = Isolation(self.spec)
-        devices.set_precision(self.spec.accuracy)
+        if not IntegrityCheck.is_on(self.spec):
+            # With that check, an op that lowers its own precision is judged as it would really run.
+            devices.set_precision(self.spec.accuracy)
         hooks.install()
 
     def _why_unproven(self, failed: Finding, verdict: Verdict) -> str | None:
@@ -274,7 +282,12 @@ class Judge:
         return verdict
 
     def _judge_plain_call(self, case: Case, pace: Pace) -> Verdict:
-        self._case = case = self.expanded(case)
+        try:
+            self._case = case = self.expanded(case)
+        except Unbuilt as unbuilt:
+            return self._partial.verdict_on_unbuilt(case, unbuilt)
+        if dropped := self._partial.dropped(case):
+            return Verdict((), dropped, self._as_given(case))
         if case.launch.is_dry:
             return self._judge_grids(case, Coverage())
         try:
@@ -302,7 +315,9 @@ class Judge:
         for check in self._stages.checks:
             check.prepare(case)
         graph_calls = self._compiler and self._compiler.graph_calls
-        outcome = self._runner.run(case)
+        outcome, refused = self._partial.run(case)
+        if not outcome:
+            return Verdict((), refused, self._as_given(case))
         if self._compiler and self._compiler.graph_calls == graph_calls and not outcome.error:
             return Verdict(
                 (),
@@ -310,6 +325,7 @@ class Judge:
                 self._as_given(case),
             )
         verdict = self._judge_outcome(outcome, pace)
+        verdict.coverage.add(refused)
         tries_inference = pace != "search" or case.seed % _INFERENCE_ONE_IN == 0
         if verdict.findings or outcome.gradients is None or self._compiler or not tries_inference:
             return verdict

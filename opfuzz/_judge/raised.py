@@ -29,17 +29,7 @@ def report(
     if given and given.pickled and "'_OpNamespace'" in str(error):
         # The operator was registered only in the caller's process, not in this worker.
         raise spec.op.place.error(f"{spec.op.text} {UNSENT}: {describe(error)}")
-    if "active drivers" in str(error) and is_interpreting():
-        how = describe_with_line(error)
-        raise Unsupported(f"Triton's interpreter has no driver, which the op needs: {how}.")
-    if device.type == "cpu" and devices.needs_gpu(error):
-        advice = "" if is_interpreting() else ", or for a Triton kernel set TRITON_INTERPRET=1"
-        reference = "" if spec.reference else " Add 'reference:' too, with a plain PyTorch version."
-        problem = spec.op.place.error(
-            f"the op needs a GPU, as on the CPU it raised {describe(error).rstrip('.')}. Run it on "
-            f"one{advice}.{reference}"
-        )
-        raise NeedsGpu(str(problem))
+    raise_if_needs_gpu(spec, error, device)
     fault = devices.sticky_error(device)
     if phase == "forward" and spec.reference and not (spec.is_random or is_large):
         # Inputs that the reference rejects too are the spec's mistake. On a large case, it has run.
@@ -51,6 +41,20 @@ def report(
     trial.report(
         _device_fault(_who(phase), phase, fault) if fault else exception(spec, phase, error)
     )
+
+
+def raise_if_needs_gpu(spec: Spec, error: BaseException, device: torch.device) -> None:
+    if "active drivers" in str(error) and is_interpreting():
+        how = describe_with_line(error)
+        raise Unsupported(f"Triton's interpreter has no driver, which the op needs: {how}.")
+    if device.type == "cpu" and devices.needs_gpu(error):
+        advice = "" if is_interpreting() else ", or for a Triton kernel set TRITON_INTERPRET=1"
+        reference = "" if spec.reference else " Add 'reference:' too, with a plain PyTorch version."
+        problem = spec.op.place.error(
+            f"the op needs a GPU, as on the CPU it raised {describe(error).rstrip('.')}. Run it on "
+            f"one{advice}.{reference}"
+        )
+        raise NeedsGpu(str(problem))
 
 
 def _who(phase: str) -> str:

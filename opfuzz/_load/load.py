@@ -111,6 +111,10 @@ def load_spec(
         ),
         known=tuple(checks.read_known(node, scope, own) for node in get("known").items()),
         allow=_read_allow(get("allow")),
+        example=_read_example(keys["example"], list(dims)) if "example" in keys else None,
+        partial="partial" in keys and keys["partial"].flag(),
+        assumptions=tuple(read_expression(n, scope) for n in get("assume").entries()),
+        cases=_read_count(keys["cases"], least=1) if "cases" in keys else None,
     )
     _check_complete(spec, keys)
     check_sizing(spec)
@@ -154,6 +158,17 @@ def _read_mask(node: Node, scope: list[str]) -> Expression:
             'an output needs a mask here, as in unused: "torch.arange(N) >= lens[:, None]".'
         )
     return read_expression(node, scope)
+
+
+def _read_example(node: Node, dims: list[str]) -> dict[str, int]:
+    return {name: _read_count(size, least=0) for name, size in node.mapping(dims).items()}
+
+
+def _read_count(node: Node, least: int) -> int:
+    value = read_constant(node)
+    if type(value) is not int or value < least:
+        raise node.place.error(f"must be a whole number, {least} or more.")
+    return value
 
 
 def _read_allow(node: Node) -> tuple[str, ...]:

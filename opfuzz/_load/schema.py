@@ -150,6 +150,10 @@ SPEC = {
     "allow": _one_or_list(
         "Severities that are counted, and do not fail.", {"enum": list(ALLOWABLE)}
     ),
+    "assume": _one_or_list("Expressions over the inputs. A case is dropped if one is false."),
+    "partial": flag("The op may refuse sizes and layouts, and the reference may reject a case."),
+    "example": _by_name("The dims that the op was written for, which many cases get.", VALUE),
+    "cases": code("The number of cases in each dtype, unless --cases gives one."),
     "extends": code("A bundled spec's name, or a path."),
     "loss": code("For a module, applied to its output."),
     "reference_loss": code("The reference for `loss`."),

@@ -77,6 +77,8 @@ def _coverage(fields: Fields) -> Coverage:
         evidence=_optional_counter(fields, "evidence"),
         triton=_optional_counter(fields, "triton"),
         large=_optional_counter(fields, "large"),
+        fit=_optional_counter(fields, "fit"),
+        has_own_kernel=fields.optional("own_kernel", bool),
         caveats=set(fields.optional_each("caveats", str)),
     )
     # The report has only totals, so the first check gets all of the elements.

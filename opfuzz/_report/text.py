@@ -6,13 +6,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from opfuzz._core.causes import listed
-from opfuzz._core.coverage import DrawCounts, rate_ruled_out
+from opfuzz._core.coverage import DrawCounts, Fit, rate_ruled_out
 from opfuzz._core.findings import SEVERITIES, Finding, Kind
 from opfuzz._core.results import Failure, Result
 
 # The statuses of a result that was judged and did not fail.
 PASSING = ("passed", "known")
 _MOST_CONFIGS = 4
+_UNFIT = {
+    Fit.REFUSED_SIZES: "of sizes that the op does not support",
+    Fit.REFUSED_LAYOUTS: "in layouts that the op does not support",
+    Fit.DROPPED: "dropped as invalid",
+}
+_FAILS_AT = {
+    "example": "wrong at the examples' own shapes",
+    "elsewhere": "wrong only at other shapes or layouts",
+    "unknown": "not judged at the examples' own shapes",
+}
 
 
 def plural(count: int, noun: str) -> str:
@@ -41,6 +51,7 @@ def result_detail(result: Result) -> str:
     parts = [plural(result.cases, "case")] if result.cases else []
     if result.saved_cases:
         parts.append(f"{result.saved_cases} from the corpus")
+    parts += [f"{coverage.fit[fit]:,} {how}" for fit, how in _UNFIT.items() if coverage.fit[fit]]
     if coverage.draw_counts.draws:
         parts.append(_volume(coverage.draw_counts, is_clean=result.is_clean))
     elif result.status in PASSING and (evidence := _evidence(coverage.evidence)):
@@ -49,6 +60,10 @@ def result_detail(result: Result) -> str:
         parts.append(_large(coverage.large, result.cases + result.saved_cases))
     if result.status in PASSING:
         parts += sorted(coverage.caveats)
+    if result.status in PASSING and coverage.fit[Fit.ELSEWHERE]:
+        parts += [_FAILS_AT["unknown"]] * (not coverage.fit[Fit.AT_EXAMPLE])
+    if coverage.has_own_kernel is False:
+        parts.append("launches no kernel of its own")
     if counts := [n for configs in coverage.configs.values() for n in configs.values()]:
         parts.append(f"{sum(map(bool, counts))} of {len(counts)} autotune configs")
     if counts := list(coverage.conditions.values()) if result.status in PASSING else []:
@@ -66,9 +81,15 @@ def result_detail(result: Result) -> str:
     parts += [f"{check} not run" for check in coverage.never_run]
     if result.failures:
         parts.append(", ".join(dict.fromkeys(f.finding.check for f in result.failures)))
+    if where := where_it_fails(result):
+        parts.append(where)
     if result.reason and result.status != "error":
         parts.append(result.reason)
     return ", ".join(parts)
+
+
+def where_it_fails(result: Result) -> str | None:
+    return _FAILS_AT.get(result.fails_at or "")
 
 
 def _evidence(counts: Counter[str]) -> str:

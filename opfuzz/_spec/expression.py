@@ -23,7 +23,7 @@ _CONSTANTS = {"inf": math.inf, "nan": math.nan}
 RESERVED = frozenset({*imports.ALIASES, *_CONSTANTS, "out"})
 
 # The `file.py:` or `module:` at the start of an expression.
-QUALIFIED = re.compile(r"([^()\[\]'\"]+?\.py|[A-Za-z_][\w.]*):(?=[A-Za-z_])")
+QUALIFIED = re.compile(r"([^()\[\]'\"]+?\.(?:py|json)|[A-Za-z_][\w.]*):(?=[A-Za-z_])")
 # Text that matches is not evaluated just to display or check it: the supervisor has no torch.
 MAY_IMPORT = re.compile(r"(?<![\w.])[^\W\d]\w*[.:]")
 YAML_INF_OR_NAN = re.compile(

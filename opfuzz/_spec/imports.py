@@ -4,6 +4,8 @@ import functools
 import hashlib
 import importlib
 import importlib.util
+import json
+import linecache
 import os
 import sys
 from collections.abc import Collection, Sequence
@@ -14,6 +16,8 @@ from typing import Any
 from opfuzz._core.errors import SpecError, describe_with_line, suggest
 
 ALIASES = {"torch": "torch", "F": "torch.nn.functional", "np": "numpy", "math": "math"}
+# A JSON file is a kernel's definition, which holds the source of its reference.
+FILE_SUFFIXES = (".py", ".json")
 
 # On a cluster's worker, this variable names the folder that holds copies of the user's files.
 MIRROR = "_OPFUZZ_MIRROR"
@@ -33,7 +37,7 @@ def located(folder: Path, name: str) -> Path:
 
 def resolve(module: str, attributes: Sequence[str], folder: Path, names: Collection[str]) -> Any:
     """Follows attributes from a file or module. `names` are offered if the module is a typo."""
-    if module.endswith(".py"):
+    if module.endswith(FILE_SUFFIXES):
         found: Any = _load_file(located(folder, module).resolve(), module)
     else:
         sys.path.extend(p for p in (str(folder), str(Path.cwd())) if p not in sys.path)
@@ -79,6 +83,8 @@ def _load_file(path: Path, shown: str) -> ModuleType:
 def _execute(path: Path) -> ModuleType:
     _enter_folder(path.parent)
     name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+    if path.suffix == ".json":
+        return _execute_definition(name, path)
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -86,6 +92,16 @@ def _execute(path: Path) -> ModuleType:
     spec.loader.exec_module(module)
     new = {key: sys.modules[key] for key in set(sys.modules) - before}
     _siblings[path.parent] |= {key: m for key, m in new.items() if _is_in(path.parent, key)}
+    return module
+
+
+def _execute_definition(name: str, path: Path) -> ModuleType:
+    source, file = json.loads(path.read_bytes())["reference"], f"{path}:reference"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = file
+    # So that a traceback shows the lines of the source, and not those of the JSON.
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    exec(compile(source, file, "exec"), vars(module))
     return module
 
 

@@ -209,6 +209,13 @@ class Spec:
     allow: tuple[str, ...]
     invariances: tuple[Invariance, ...] = ()
     align: int = 1
+    # The dims that the op was written for. None if the spec names none.
+    example: dict[str, int] | None = None
+    # Whether the op and the reference may be defined on only a part of the domain.
+    partial: bool = False
+    assumptions: tuple[Expression, ...] = ()
+    # The number of cases, unless --cases gives one.
+    cases: int | None = None
     # Each names a key that has no effect.
     warnings: tuple[str, ...] = ()
     tensors: dict[str, TensorSpec] = field(init=False)
@@ -272,7 +279,7 @@ class Spec:
         """Every expression that is evaluated while a case is judged."""
         options = [value for check in self.checks.values() for value in check.values()]
         everything = [self.op, self.reference, self.numpy_reference, *self.invariants, *options]
-        everything += self.own_checks.values()
+        everything += [*self.own_checks.values(), *self.assumptions]
         everything += [part.unused for part in self.tensors.values()]
         everything += [part.unused for part in self.outputs]
         everything += [self.loss, self.reference_loss, *(entry.when for entry in self.known)]

@@ -14,6 +14,8 @@ from opfuzz._spec.keys import SEGMENT_KINDS
 from opfuzz._spec.model import Choices, Range, Spec, TensorSpec
 
 MAX_ELEMENTS = 2**26
+# A partial spec may have sizes that are in real use, so --memory is its usual limit.
+MAX_PARTIAL_ELEMENTS = 2**30
 # The dims that `...` stands for in a shape are called free.
 MAX_FREE_DIMS = 4
 FREE_SIZES = range(1, 2**16 + 2)
@@ -203,8 +205,13 @@ def settle(
     return known
 
 
+def most_elements(spec: Spec) -> int:
+    """In the inputs of one case."""
+    return MAX_PARTIAL_ELEMENTS if spec.partial else MAX_ELEMENTS
+
+
 def check_sizes(spec: Spec) -> None:
-    """Refuses a spec that allows no case, or in which one dim alone exceeds MAX_ELEMENTS."""
+    """Refuses a spec that allows no case, or in which one dim alone makes too many elements."""
     names = [*spec.dims, *spec.scalars]
     # The names that are at their largest: none, each alone, and each with all before it.
     corners = [[], *([name] for name in names), *(names[: i + 1] for i in range(len(names)))]
@@ -218,12 +225,12 @@ def check_sizes(spec: Spec) -> None:
             problems.append(problem)
             continue
         sizes = {name: math.prod(shape) for name, shape in shapes.items()}
-        if len(maxed) <= 1 and sum(sizes.values()) > MAX_ELEMENTS:
+        if len(maxed) <= 1 and sum(sizes.values()) > most_elements(spec):
             biggest = max(sizes, key=sizes.__getitem__)
             when = f"with {maxed[0]} at its largest" if maxed else "at its smallest"
             raise spec.tensors[biggest].place.error(
                 f"{when}, a case has {sum(sizes.values()):,} elements. "
-                f"The limit is {MAX_ELEMENTS:,}."
+                f"The limit is {most_elements(spec):,}."
             )
     if len(problems) == len(ranks) * len(corners):
         raise SpecError(str(problems[0]))

@@ -14,7 +14,7 @@ from opfuzz._spec.model import Spec
 OWN_REFERENCE, NONE = "the op itself", "none"
 
 # Saved cases are passed around, so they must not reveal absolute paths.
-_FOLDERS = re.compile(r"^[/~].*/(?=[^/]*\.py:)")
+_FOLDERS = re.compile(r"^[/~].*/(?=[^/]*\.(py|json):)")
 
 
 def terms_of(spec: Spec) -> dict[str, str]:

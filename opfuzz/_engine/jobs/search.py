@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from dataclasses import replace
 
 from opfuzz._core.case import Launch
-from opfuzz._core.coverage import Coverage
+from opfuzz._core.coverage import Coverage, Fit
 from opfuzz._core.errors import DeviceFullError, OpfuzzError, Unsupported
 from opfuzz._core.findings import (
     LOST_GRADIENT,
@@ -93,6 +93,8 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
         if settings.huge:
             _count_huge(searched.coverage, answer, is_judged)
         findings, allowed = _take(sandbox, job, index, answer, seen, searched)
+        if sandbox.spec.example is not None:
+            _count_fit(searched.coverage, answer, is_judged, bool(findings))
         launches = answer.coverage.triton
         if seeks_grid and (launches["interpreted"] or launches["compiled"]):
             seeks_grid = False
@@ -133,6 +135,12 @@ def _kernels(sandbox: Sandbox, job: Search) -> tuple[bool, tuple[int, ...]]:
         compiles = any(answer.coverage.triton["compiled"] for answer in answers)
         sandbox.kernels[job.dtype] = compiles, tuple(blocks[:MOST_BLOCKS])
     return sandbox.kernels[job.dtype]
+
+
+def _count_fit(coverage: Coverage, answer: Answer, is_judged: bool, is_failing: bool) -> None:
+    if is_judged and (answer.findings or answer.coverage.checks):
+        coverage.fit[Fit.AT_EXAMPLE if answer.is_example else Fit.ELSEWHERE] += 1
+        coverage.fit[Fit.FAILING_AT_EXAMPLE] += answer.is_example and is_failing
 
 
 def _count_huge(coverage: Coverage, answer: Answer, is_judged: bool) -> None:

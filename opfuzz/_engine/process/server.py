@@ -57,6 +57,7 @@ def _serve(control: socket.socket, draws: bool) -> None:
         probe.noise_table(avoids_zero)
     if draws:
         preload(("opfuzz._engine.jobs.search", "opfuzz._engine.jobs.shrink"))
+        preload(["opfuzz._engine.jobs.infer"])
         importlib.import_module("opfuzz._generate.draw").warm_up()
     isolation.snapshot_torch()
     gc.freeze()

@@ -15,6 +15,7 @@ from opfuzz._engine.messages import (
     Describe,
     DeviceFull,
     DeviceIndex,
+    Infer,
     Job,
     NeedsNewWorker,
     Problem,
@@ -54,7 +55,9 @@ class Worker:
 
     def is_unfit_for(self, job: Job[Any]) -> bool:
         """A spec's own `values` run in the worker, and what they do to torch must end with it."""
-        if self._target is None or isinstance(job, Describe) or job.setup[0] == self._target:
+        if self._target is None or isinstance(job, Describe):
+            return False
+        if not isinstance(job, Infer) and job.setup[0] == self._target:
             return False
         return isolation.has_torch_changed()
 
@@ -66,7 +69,8 @@ class Worker:
                 return reply
             # Imported on first use, so that a replay never needs Hypothesis.
             module = importlib.import_module(f"opfuzz._engine.jobs.{type(job).__name__.lower()}")
-            reply = module.run(self._sandbox_for(*job.setup), job)
+            sandbox = () if isinstance(job, Infer) else (self._sandbox_for(*job.setup),)
+            reply = module.run(*sandbox, job)
             return reply
         except Stopped:
             return None

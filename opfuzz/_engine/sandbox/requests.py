@@ -11,6 +11,7 @@ from opfuzz._core.coverage import Coverage
 from opfuzz._core.findings import Finding
 from opfuzz._engine.sandbox.forking import Heap, long_time_slices
 from opfuzz._generate.build import build_case
+from opfuzz._generate.example import is_example
 from opfuzz._generate.recipe import Recipe
 from opfuzz._judge.judge import Judge, Pace
 from opfuzz._judge.known import known_reason
@@ -40,6 +41,8 @@ class Answer:
     is_huge: bool = False
     # The block sizes of the Triton kernels that the op launched.
     blocks: tuple[int, ...] = ()
+    # Whether it had the dims of the spec's example, and contiguous inputs.
+    is_example: bool = False
 
 
 @dataclass
@@ -130,4 +133,5 @@ def _answer(judge: Judge, case: Case, pace: Pace, is_given: bool) -> Answer:
         why_inconclusive=verdict.why_unproven,
         is_huge=verdict.case.is_huge,
         blocks=tuple(verdict.trial.outcome.launches.blocks) if verdict.trial else (),
+        is_example=is_example(judge.spec, verdict.case),
     )

@@ -21,6 +21,7 @@ from opfuzz._engine.sandbox.host import Died, Host, Stopped
 from opfuzz._engine.sandbox.journal import Journal
 from opfuzz._engine.sandbox.requests import Answer, Session, as_case
 from opfuzz._generate.build import build_case
+from opfuzz._generate.example import is_example
 from opfuzz._generate.recipe import Recipe
 from opfuzz._judge.judge import Pace
 from opfuzz._judge.known import has_condition, known_reason
@@ -245,7 +246,8 @@ class Sandbox:
         notes = crash_log.crash_notes(died.log) + launch_notes(case.launch)
         finding = Finding(check, subject, kind, message, notes=notes)
         findings = (replace(finding, known=self._known(case, finding), terms=self.terms),)
-        return Answer(findings, Coverage(), case.fingerprint(), case, layouts=case.layouts)
+        answer = Answer(findings, Coverage(), case.fingerprint(), case, layouts=case.layouts)
+        return replace(answer, is_example=is_example(self.spec, case))
 
     def _known(self, case: Case, finding: Finding) -> str | None:
         """A condition is evaluated in a child, as its imports may start the device's driver."""

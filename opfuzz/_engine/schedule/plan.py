@@ -63,7 +63,9 @@ def plan(targets: Sequence[Target], settings: Settings, report: Report) -> list[
             # Only the first of a unit's shards replays its saved cases.
             own = [case for case in saved[target] if case[1].dtype == result.dtype and not part[0]]
             replays = [_replay(target, settings, *case) for case in own]
-            units.append(Unit(result, settings, replays, spec, part))
+            cases = spec.cases if settings.has_default_cases else None
+            budgeted = replace(settings, cases=cases or settings.cases)
+            units.append(Unit(result, budgeted, replays, spec, part))
     kept = {id(unit.result) for unit in units}
     report.results += [result for result in results if result.status or id(result) in kept]
     return units

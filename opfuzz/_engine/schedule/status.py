@@ -1,9 +1,11 @@
 """The status of one spec in one dtype."""
 
-from opfuzz._core.coverage import NO_MEMORY, trials_to_rule_out
+from opfuzz._core.coverage import NO_MEMORY, Fit, trials_to_rule_out
 from opfuzz._core.results import NOT_IN_SHARD, Result
 from opfuzz._engine.messages import Problem
 from opfuzz._engine.schedule.budget import Budget
+
+_MOST_UNFIT = 0.95
 
 
 def status_of(
@@ -25,6 +27,10 @@ def status_of(
         return "inconclusive", "--time ran out before its first case."
     if result.known:
         return "known", None
+    refused, dropped = coverage.fit[Fit.REFUSED_SIZES], coverage.fit[Fit.DROPPED]
+    if refused + dropped > _MOST_UNFIT * result.cases:
+        why = "the op refused" if refused > dropped else "the reference or an assumption rejected"
+        return "inconclusive", f"{why} nearly every case."
     if not coverage.checks:
         return "inconclusive", "no check applied to any case."
     if 2 * coverage.triton["cases_given_up"] >= result.cases:

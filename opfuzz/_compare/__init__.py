@@ -1,0 +1,1 @@
+"""Infers a spec from a reference and example inputs, for `opfuzz compare`."""
