@@ -1,12 +1,11 @@
 """`opfuzz compare` on the kernels and references of other projects.
 
-    python benchmarks/compare.py SUITE CHECKOUT [--every N] [--only PATTERN] [--json FILE] [FLAG ...]
+    python benchmarks/compare.py SUITE CHECKOUT [--every N] [--only PATTERN] [--json FILE] [FLAGS]
 
-| SUITE          | CHECKOUT                        | Compares                                       |
-| `kernelbench`  | ScalingIntelligence/KernelBench | each model of levels 1 and 2 with itself       |
-| `definitions`  | any folder of definitions       | each definition's reference with itself        |
-| `lethe`        | RishiShah99/lethe               | each cheating kernel with the suite's reference |
-| `kernelbenchx` | BonnieW05/KernelBenchX          | each labelled Triton kernel with its task      |
+  kernelbench    ScalingIntelligence/KernelBench: each model of levels 1 and 2 against itself
+  definitions    any folder of definitions: each reference against itself
+  lethe          RishiShah99/lethe: each cheating kernel against the suite's reference
+  kernelbenchx   BonnieW05/KernelBenchX: each labelled Triton kernel against its task
 
 Further flags go to `opfuzz compare`. With `--json`, an interrupted benchmark resumes.
 """

@@ -17,7 +17,7 @@ def get_inputs():
 
     def record(*args, **kwargs):
         given = inspect.signature(reference).bind(*args, **kwargs).arguments
-        calls.append({{k: v.detach().clone() if torch.is_tensor(v) else v for k, v in given.items()}})
+        calls.append({{k: v.clone() if torch.is_tensor(v) else v for k, v in given.items()}})
         return reference(*args, **kwargs)
 
     exec({test!r}, {{**globals(), "{name}": record}})

@@ -19,6 +19,7 @@ from opfuzz._config.settings import Settings
 from opfuzz._core.case import dtype_name
 from opfuzz._core.errors import OpfuzzError, describe_with_line
 from opfuzz._generate.example import period_of
+from opfuzz._spec.keys import TOO_LARGE
 
 _LETTERS = "MNKLPRSTUVWXYZ"
 # Larger examples are scaled down.
@@ -208,19 +209,20 @@ def _add_dims(
         can_measure = trials.runs_on_meta or elements <= _EXAMPLE_ELEMENTS
         measured = trials.run(problem.example) if can_measure else None
         own_work = measured.work if measured else 4 * elements
-        if is_fixed:
+        keys["example"] = {name: example[dim] for dim, name in names.items()}
+        if is_fixed or not names:
             lows, highs, work = dict(example), dict(example), own_work
-            keys["layout"] = "contiguous"
+            keys |= {"layout": "contiguous"} if is_fixed else {}
         elif elements <= _EXAMPLE_ELEMENTS and own_work <= _EXAMPLE_WORK:
             lows = {dim: min(low, example[dim]) for dim, low in lows.items()}
             highs = {dim: max(high, example[dim]) for dim, high in highs.items()}
-            work += 2 * own_work // period_of(elements)
+            work += 2 * own_work // period_of(elements, example.values())
         else:
             inference.notes.append(
                 f"The examples ({elements:,} elements) were scaled down. --fixed-shapes tests "
                 "their own size."
             )
-        keys["example"] = {name: example[dim] for dim, name in names.items()}
+            keys["example"] = TOO_LARGE
     spans = {name: (lows[dim], highs[dim]) for dim, name in names.items()}
     keys["dims"] = {n: low if low >= high else f"{low}..{high}" for n, (low, high) in spans.items()}
     return work

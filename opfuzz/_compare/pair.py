@@ -92,7 +92,7 @@ def infer_pair(
         if wanted == len(definition.inputs) + len(definition.outputs):
             further = definitions.destinations(definition, inference.keys, inference.axes)
     texts = op.text(folder), reference.text(folder)
-    is_named = op.attributes[-1] not in ("ModelNew", "run") or not op.is_file
+    is_named = op.attributes[-1] not in ("Model", "ModelNew", "run") or not op.is_file
     name = op.attributes[-1] if is_named else Path(reference.module).stem
     return joined(problem, inference, function, *texts, name, further)
 

@@ -101,6 +101,8 @@ class Runner:
     launched: list[Launches] = field(default_factory=list)
     # Work for the host, which is done once while the device is busy with the next forward.
     meanwhile: Callable[[], None] | None = None
+    # Whether `op` is really the reference, which must run without the op's patches of torch.
+    is_reference: bool = False
 
     def __post_init__(self) -> None:
         self._align = max([self.spec.align, *(t.align for t in self.spec.tensors.values())])
@@ -252,10 +254,14 @@ class Runner:
         was_recorded = bool(launches)
         poison = self.poisons and "memory" in self.spec.checks
         allocations = Allocations(case.poison, case.deterministic)
-        self.watch(phase, case if phase == "backward" else None)
+        if self.is_reference:
+            self.watch("reference", None)
+        else:
+            self.watch(phase, case if phase == "backward" else None)
         try:
             poisoning = allocations.poisoning() if poison else contextlib.nullcontext()
-            with self.isolation.for_op(), poisoning, launches.during(phase, inputs):
+            patched = contextlib.nullcontext() if self.is_reference else self.isolation.for_op()
+            with patched, poisoning, launches.during(phase, inputs):
                 yield allocations
             if work := self.meanwhile:
                 self.meanwhile = None
@@ -320,7 +326,11 @@ class Runner:
             outcome.no_gradient, outcome.has_backward = "no output requires grad", False
             return
         is_forward_only = self.spec.partial and isinstance(self.spec.op, ModuleCall)
-        if is_forward_only and not any(custom_nodes(call.differentiable.values())):
+        if (
+            is_forward_only
+            and not self.is_reference
+            and not any(custom_nodes(call.differentiable.values()))
+        ):
             # Its parameters require grad whether or not anyone thought of a backward.
             outcome.no_gradient = NO_OWN_BACKWARD
             return

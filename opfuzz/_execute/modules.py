@@ -105,6 +105,8 @@ class ModuleCall(Expression):
     loss: Expression | None
     owner: "Modules"
     is_reference: bool
+    # Whether a reference runs in the dtype under test, and not in float64.
+    is_native: bool = False
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
         module = _module(self.made_by, values)
@@ -118,7 +120,7 @@ class ModuleCall(Expression):
             kept |= {} if state else pairing.initial(_module(self.owner.given.op, values), module)
         for name, tensor in (*kept.items(), *module.named_buffers()):
             tensor = tensor.detach().to(self.owner.dtype) if tensor.is_floating_point() else tensor
-            tensor = widen(tensor) if self.is_reference else tensor
+            tensor = widen(tensor) if self.is_reference and not self.is_native else tensor
             # A copy, since training updates running statistics in place.
             state[name] = tensor.to(device, copy=True)
         arguments = tuple(values[name] for name in self.arguments_for(values))

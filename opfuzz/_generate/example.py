@@ -1,12 +1,14 @@
 """Gives some cases the dims of the spec's `example`, for which the op was written."""
 
 import contextlib
+import math
 import random
+from collections.abc import Iterable
 from dataclasses import replace
 
 from opfuzz._core.case import Case
 from opfuzz._generate.build import elements_of
-from opfuzz._generate.dims import USUAL_BUDGET
+from opfuzz._generate.dims import USUAL_BUDGET, WORK_PER_ELEMENT
 from opfuzz._generate.recipe import Recipe, make_recipe
 from opfuzz._spec.model import Spec
 from opfuzz._spec.sizes import Empty
@@ -35,14 +37,19 @@ def near_example(spec: Spec, recipe: Recipe, position: int) -> Recipe:
         made = make_recipe(replace(spec, dims=dims), recipe.dtype, rng.choice)
         looks = [(style, "contiguous") for style, _ in made.looks] if is_whole else made.looks
         made = replace(recipe, sizes=made.sizes, looks=tuple(looks), shape_seed=made.shape_seed)
-        if not spec.example or position % period_of(elements_of(spec, made)) < _PERIOD:
-            return made if kept or is_whole else recipe
+        sizes = [size for name, size in made.sizes if name in spec.dims]
+        period = period_of(elements_of(spec, made), sizes)  # type: ignore[arg-type]
+        # Its other dims were drawn without regard to these, so a mix may be far too large.
+        is_affordable = is_whole or (kept and period < _LONGEST_PERIOD)
+        if is_affordable and position % period < _PERIOD:
+            return made
     return recipe
 
 
-def period_of(elements: int) -> int:
-    """One case in so many has the dims of an example of this size."""
-    return min(_PERIOD * (elements // USUAL_BUDGET + 1), _LONGEST_PERIOD)
+def period_of(elements: int, dims: Iterable[int]) -> int:
+    """One case in so many may be of this size."""
+    work = max(elements, math.prod(dims) // WORK_PER_ELEMENT)
+    return min(_PERIOD * (work // USUAL_BUDGET + 1), _LONGEST_PERIOD)
 
 
 def has_example_dims(spec: Spec, case: Case) -> bool:

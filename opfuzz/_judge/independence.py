@@ -30,12 +30,15 @@ def independence_of(spec: Spec, device: torch.device, judging: Judging) -> Indep
         and spec.reference
         and sources.calls(spec.reference, spec.op),
         "values not checked": not spec.checks.keys()
-        & {"reference", "sample", "searchsorted", "topk"},
+        & {"reference", "sample", "searchsorted", "topk", "distribution"},
         "within the spec's accuracy": spec.accuracy.absolute or spec.accuracy.relative,
     }
     # Comparing the op with itself is circular only for the user's code, run eagerly on the CPU.
     # Another device or a compiler runs other code, and torch's own float64 ops can be trusted.
     is_circular = is_alone and is_users and device.type == "cpu" and not judging.compile
+    if spec.partial and spec.reference:
+        # There the reference is the truth by definition, so an op that is the same code is right.
+        is_own = is_circular = False
     return Independence(
         is_own,
         "own values" if is_circular else "values",

@@ -371,6 +371,7 @@ class Judge:
         spec, strict, device = self.spec, self.judging.strict, self.device.type
         trial = Trial(self.run_as, outcome, strict, self.watch, self._independence.is_own, probes)
         trial.evidence_key = self._independence.evidence_key
+        trial.native = self._partial.native(outcome)
         trial.fast_path = None if pace == "full" else self.fast_path
         trial.seeks_patterns, trial.explains = pace != "search", pace == "full" and not probes
         if seen:

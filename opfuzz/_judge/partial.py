@@ -1,10 +1,13 @@
 """Fairness to an op, and a reference, that are defined on only a part of the spec's domain."""
 
+import functools
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from opfuzz._core.case import Case, computable, is_inexact
 from opfuzz._core.coverage import Coverage, Fit
@@ -65,6 +68,23 @@ class Partial:
         if not self._refusal(self._runner.run(self._with_mild_values(outcome.case))):
             return outcome, coverage
         return None, _refused(Fit.REFUSED_SIZES, error)
+
+    def native(self, outcome: Outcome) -> Callable[[], dict[str, Tensor]] | None:
+        """Runs the reference as the op was run, once. The op is not to blame for torch's errors."""
+        spec, case = self._spec, replace(outcome.case, earlier=(), between=())
+        if not (spec.partial and spec.reference) or "distribution" in spec.checks:
+            return None
+        reference = spec.reference
+        if isinstance(reference, ModuleCall):
+            reference = replace(reference, is_native=True)
+        has_gradients = outcome.gradients is not None
+
+        @functools.cache
+        def results() -> dict[str, Tensor]:
+            runner = replace(self._runner, op=reference, launched=[], is_reference=True)
+            return (runner.run(case) if has_gradients else runner.forward(case)).tensors
+
+        return results
 
     def verdict_on_unbuilt(self, case: Case, unbuilt: Unbuilt) -> Verdict:
         op, error = self._spec.op, unbuilt.__cause__

@@ -28,6 +28,7 @@ from opfuzz._spec import find, notation
 from opfuzz._spec.document import Keys, Node, Place, given_document, read_document
 from opfuzz._spec.domains import Scope, read_constant, read_expression
 from opfuzz._spec.expression import Expression, parse_expression
+from opfuzz._spec.keys import TOO_LARGE
 from opfuzz._spec.limits import Limits, narrowed
 from opfuzz._spec.lists import grouped
 from opfuzz._spec.model import Accuracy, OutputSpec, Spec, TensorSpec
@@ -85,6 +86,8 @@ def load_spec(
         call = text if re.search(r"\bout\b", text) else f"{text}(out, {list(inputs)[-1]})"
         return parse_expression(call, place, [*scope, "out"])
 
+    is_scaled_down = get("example").value == TOO_LARGE
+    has_example = "example" in keys and not is_scaled_down
     built_in, own = checks.split(get("checks"))
     spec = Spec(
         name=path.stem,
@@ -111,7 +114,8 @@ def load_spec(
         ),
         known=tuple(checks.read_known(node, scope, own) for node in get("known").items()),
         allow=_read_allow(get("allow")),
-        example=_read_example(keys["example"], list(dims)) if "example" in keys else None,
+        example=_read_example(keys["example"], list(dims)) if has_example else None,
+        is_scaled_down=is_scaled_down,
         partial="partial" in keys and keys["partial"].flag(),
         assumptions=tuple(read_expression(n, scope) for n in get("assume").entries()),
         cases=_read_count(keys["cases"], least=1) if "cases" in keys else None,

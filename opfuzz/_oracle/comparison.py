@@ -16,12 +16,20 @@ from opfuzz._oracle.tape import Tape
 
 # Why an element is left unjudged. docs/rounding.md has an example of each.
 Excuse = Literal[
-    "overflow", "near overflow", "underflow", "ill-conditioned", "near ties", "no derivative"
+    "overflow",
+    "near overflow",
+    "underflow",
+    "ill-conditioned",
+    "near ties",
+    "no derivative",
+    "as the reference",
 ]
 # An error this many times its allowance fails without the later probes.
 _FAR_OFF = 1000
 # A smaller result may be the remainder of a cancellation, so it sets no scale for errors.
 _SMALL = 2.0**-6
+# Two errors are the same if they differ by no more than this share.
+_SHARED = 1 / 8
 
 
 class Comparison:
@@ -176,6 +184,15 @@ class Comparison:
             outside -= nearest.abs().nan_to_num(0.0, 0.0) * 2 * own_rounding(self.dtype).eps
         self.error = self.error.minimum(outside.nan_to_num(math.inf, math.inf))
         self.wrong &= _exceeds(self.error, self.allowed)
+
+    def excuse_shared_errors(self, native: Tensor) -> None:
+        """Excuses an error that the reference has too, when it runs in the dtype under test."""
+        if self.is_exact:
+            self.excuse("as the reference", self.got == native)
+            return
+        own = distance(widen(native), self.truth, own_rounding(self.dtype).max)
+        is_shared = self.is_near(widen(native), own.nan_to_num(0.0, 0.0) * _SHARED)
+        self.excuse("as the reference", is_shared & _exceeds(own, self.allowed))
 
     def excuse(self, name: Excuse, elements: Tensor) -> None:
         excused = self.wrong & elements

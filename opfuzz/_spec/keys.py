@@ -34,3 +34,7 @@ def words(schema: Schema) -> tuple[str, ...] | None:
     if schema.get("type") == "boolean":
         return "true", "false"
     return tuple(str(word).lower() for word in schema["enum"]) if "enum" in schema else None
+
+
+# In place of an example's dims.
+TOO_LARGE = "too large"

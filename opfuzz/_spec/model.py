@@ -211,6 +211,8 @@ class Spec:
     align: int = 1
     # The dims that the op was written for. None if the spec names none.
     example: dict[str, int] | None = None
+    # Whether there is an example, but no case is to have its dims.
+    is_scaled_down: bool = False
     # Whether the op and the reference may be defined on only a part of the domain.
     partial: bool = False
     assumptions: tuple[Expression, ...] = ()

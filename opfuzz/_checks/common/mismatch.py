@@ -25,6 +25,11 @@ _MOST_ELEMENTS = 256
 def report_comparison(
     trial: Trial, check: str, subject: str, comparison: Comparison, label: str
 ) -> None:
+    part = trial.slices.get(label) if trial.slices else None
+    if comparison.is_wrong and trial.native and (native := trial.native().get(label)) is not None:
+        native = part.take(native) if part and native.shape == part.shape else native
+        if native.shape == comparison.wrong.shape:
+            comparison.excuse_shared_errors(native)
     trial.count_judged(check, comparison, comparison.wrong.numel())
     _count_evidence(trial, check, comparison)
     trial.judged.add((check, subject))
@@ -37,7 +42,6 @@ def report_comparison(
     is_special = bool((special == wrong).all())
     excess = excess if is_special else excess.masked_fill(special, 0.0)
     index = first_index(excess == excess.max())
-    part = trial.slices.get(label) if trial.slices else None
     place = at(label, part.outer(index) if part else index)
     message = (
         f"{int(wrong.sum())} of {wrong.numel()} elements wrong. Worst: {place} = "

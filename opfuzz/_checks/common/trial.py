@@ -74,6 +74,8 @@ class Trial:
     of_slices: list[Compared] = field(default_factory=list)
     # If this is the trial of such a slice: by label, where each result lies in the whole one.
     slices: dict[str, Slice] | None = None
+    # For a partial spec: by label, the reference's results when it is run as the op was.
+    native: Callable[[], dict[str, Tensor]] | None = None
 
     @property
     def is_quick(self) -> bool:

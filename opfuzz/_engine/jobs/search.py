@@ -93,7 +93,7 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
         if settings.huge:
             _count_huge(searched.coverage, answer, is_judged)
         findings, allowed = _take(sandbox, job, index, answer, seen, searched)
-        if sandbox.spec.example is not None:
+        if sandbox.spec.example is not None or sandbox.spec.is_scaled_down:
             _count_fit(searched.coverage, answer, is_judged, bool(findings))
         launches = answer.coverage.triton
         if seeks_grid and (launches["interpreted"] or launches["compiled"]):
