@@ -12,6 +12,7 @@ import sys
 import pytest
 import torch
 from cli.test_replay import save
+from compare import test_command as pairs
 from execute import test_streams as streams
 from execute.test_triton import EXAMPLE, FAULTS, PLAIN, assert_found, write_faults, write_spec
 from helpers import COMMAND, ROOT, ROWS, case_of, opfuzz, rows_spec, spec_of, write
@@ -285,6 +286,14 @@ def test_a_large_case_is_judged_in_slices_and_replays(tmp_path):
     assert ran.statuses == ["passed", "failed"] and ran.result("right")["large"]["cases"] == 1
     assert "out[1234, " in ran.failure("wrong")["message"]
     assert replay(tmp_path, "corpus").statuses == ["failing"]
+
+
+@pytest.mark.parametrize(("solution", "status"), [("RIGHT", "passed"), ("WRONG", "failed")])
+def test_compare_with_a_kernelbench_solution(tmp_path, solution, status):
+    write(tmp_path / "problem.py", pairs.PROBLEM)
+    write(tmp_path / "solution.py", getattr(pairs, solution))
+    ran = opfuzz(tmp_path, "compare", "problem.py", "solution.py", *pairs.QUICK, device="cuda")
+    assert ran.statuses == [status]
 
 
 def test_the_reference_runs_while_the_gpu_is_busy(tmp_path):

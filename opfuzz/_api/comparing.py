@@ -21,7 +21,7 @@ from opfuzz._config.settings import Settings
 from opfuzz._core import results as _results
 from opfuzz._core.errors import OpfuzzError
 from opfuzz._core.given import MODULE
-from opfuzz._core.pairs import Pair
+from opfuzz._core.pairs import Pair, Scope
 from opfuzz._engine.process import reuse
 from opfuzz._engine.schedule import compare as comparisons
 from opfuzz._execute.caller import preserving_caller_state
@@ -38,6 +38,7 @@ def compare(
     inputs: Examples = None,
     *,
     fixed_shapes: bool = False,
+    contiguous: bool = False,
     write_spec: Text | None = None,
     isolate: bool | None = None,
     **given: Any,
@@ -51,11 +52,12 @@ def compare(
     __tracebackhide__ = True
     _SIGNATURE.bind(op, reference, inputs, **given)
     spec_file = None if write_spec is None else Path(write_spec)
+    scope = Scope(fixed_shapes, contiguous)
 
     def run(settings: Settings) -> _results.Report:
         if not (_is_text(reference) and _is_text(op) and (inputs is None or _is_text(inputs))):
-            return _of_objects(op, reference, inputs, fixed_shapes, spec_file, settings, isolate)
-        pair = Pair(str(reference), str(op), (inputs and str(inputs)) or None, fixed_shapes)
+            return _of_objects(op, reference, inputs, scope, spec_file, settings, isolate)
+        pair = Pair(str(reference), str(op), (inputs and str(inputs)) or None, scope)
         report = _results.Report(settings.seed)
         for _ in comparisons.compare(
             pair, settings, report, spec_file, pools=reuse.without_workers
@@ -77,7 +79,7 @@ def _of_objects(
     op: Any,
     reference: Any,
     inputs: Any,
-    is_fixed: bool,
+    scope: Scope,
     spec_file: Path | None,
     settings: Settings,
     isolate: bool | None,
@@ -99,7 +101,7 @@ def _of_objects(
         inputs = Named.of(str(inputs), "get_inputs").load() if _is_text(inputs) else inputs
         examples, stand_ins = inspected(inputs) if callable(inputs) else (inputs, None)
         problem = problem_of(reference, examples, None, stand_ins)
-        inference = infer(problem, is_fixed, settings.dtypes)
+        inference = infer(problem, scope, settings.dtypes)
     own = None if _is_text(op) else op
     if spec_file:
         names = _names_in_files(op, reference, spec_file.parent)

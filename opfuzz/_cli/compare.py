@@ -18,7 +18,7 @@ from opfuzz._config.option import FrontEnd
 from opfuzz._config.options import Options, offered
 from opfuzz._config.settings import Settings
 from opfuzz._core.errors import OpfuzzError
-from opfuzz._core.pairs import Pair
+from opfuzz._core.pairs import Pair, Scope
 from opfuzz._core.results import RUN_STATUSES, Report
 from opfuzz._core.version import VERSION
 from opfuzz._engine.schedule import compare as comparisons
@@ -55,6 +55,9 @@ def compare(
     fixed_shapes: Annotated[
         bool, Option("--fixed-shapes", help="Test only the examples' shapes, however large.")
     ] = False,
+    contiguous: Annotated[
+        bool, Option("--contiguous", help="Give the kernel only contiguous inputs.")
+    ] = False,
     shard: Shard = None,
     scheduler: Scheduler = None,
     ship: Ship = None,
@@ -63,9 +66,10 @@ def compare(
     """Compare a kernel with its reference, with no spec."""
     options = with_config(given)
     settings = spread_settings(options, shard, scheduler, ship)
+    scope = Scope(fixed_shapes, contiguous)
     is_bulk = op is None or (Path(reference).is_dir() and Path(op).is_dir())
     if op is not None and not is_bulk:
-        pair = Pair(reference, op, inputs, fixed_shapes)
+        pair = Pair(reference, op, inputs, scope)
         _compare_one(pair, settings, write_spec, scheduler, ship or ())
     if op is None and (reference.endswith(FILE_SUFFIXES) or not Path(reference).exists()):
         raise OpfuzzError(
@@ -78,7 +82,7 @@ def compare(
     ):
         if value:
             raise OpfuzzError(f"--{flag} is for one pair, and not for many.")
-    pairs = read_pairs(Path(reference), Path(op) if op else None, fixed_shapes)
+    pairs = read_pairs(Path(reference), Path(op) if op else None, scope)
     _compare_many(pairs, settings, options, scheduler, ship or ())
 
 

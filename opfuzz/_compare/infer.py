@@ -18,6 +18,7 @@ from opfuzz._compare.trials import Trials, Tried, filled
 from opfuzz._config.settings import Settings
 from opfuzz._core.case import dtype_name
 from opfuzz._core.errors import OpfuzzError, describe_with_line
+from opfuzz._core.pairs import Scope
 from opfuzz._generate.example import period_of
 from opfuzz._spec.keys import TOO_LARGE
 
@@ -43,8 +44,8 @@ class Inference:
     notes: list[str] = field(default_factory=list)
 
 
-def infer(problem: Problem, is_fixed: bool, dtypes: Sequence[str]) -> Inference:
-    """With `is_fixed`, the dims keep the examples' sizes. Any `dtypes` replace the examples'."""
+def infer(problem: Problem, scope: Scope, dtypes: Sequence[str]) -> Inference:
+    """Any `dtypes` replace that of the examples."""
     trials = Trials(problem)
     segments = find_segments(trials)
     derived = _find_maxima(trials, segments)
@@ -69,6 +70,8 @@ def infer(problem: Problem, is_fixed: bool, dtypes: Sequence[str]) -> Inference:
             keys |= integers.keys(example, segments.get(example.name))
         else:
             keys |= float_keys(trials, example, sizes, tried)
+        if not example.is_exact and any(tensor.requires_grad for tensor in problem.tensors):
+            keys["grad"] = example.requires_grad
         if example.name in tried.mutated:
             # If it is also the result, the op need not work in place.
             keys["mutated"] = "scratch" if tried.mutated[example.name] else "output"
@@ -95,9 +98,11 @@ def infer(problem: Problem, is_fixed: bool, dtypes: Sequence[str]) -> Inference:
         # A scalar can use only the tensors before it.
         inputs = dict(sorted(inputs.items(), key=lambda item: item[0] in derived))
     ranges = ranges_of(trials, ties, point)
-    keys = {"dtypes": list(dtypes) or [dtype_name(tested)]}
+    keys: dict[str, Any] = {"dtypes": list(dtypes) or [dtype_name(tested)]}
     inference = Inference(keys, arguments, {n: source(s) for n, s in problem.axes.items()})
-    work = _add_dims(inference, trials, ties, ranges, names, is_fixed)
+    work = _add_dims(inference, trials, ties, ranges, names, scope.is_fixed)
+    if scope.is_fixed or scope.is_contiguous:
+        keys["layout"] = "contiguous"
     inference.keys["inputs"] = inputs
     _add_checks(
         inference, trials.run(sizes, trials.makers, in_own_dtypes=True), tested, tried, work
@@ -212,7 +217,6 @@ def _add_dims(
         keys["example"] = {name: example[dim] for dim, name in names.items()}
         if is_fixed or not names:
             lows, highs, work = dict(example), dict(example), own_work
-            keys |= {"layout": "contiguous"} if is_fixed else {}
         elif elements <= _EXAMPLE_ELEMENTS and own_work <= _EXAMPLE_WORK:
             lows = {dim: min(low, example[dim]) for dim, low in lows.items()}
             highs = {dim: max(high, example[dim]) for dim, high in highs.items()}

@@ -17,6 +17,7 @@ from opfuzz._core.errors import OpfuzzError, describe_with_line
 from opfuzz._core.pairs import Inferred, Pair
 from opfuzz._spec import imports
 from opfuzz._spec.expression import QUALIFIED
+from opfuzz._triton import hooks
 
 _ORDER = ("op", "reference", "dtypes", "dims", "example", "inputs")
 _SWAPPED = "The reference comes first, and the kernel second."
@@ -75,15 +76,17 @@ def infer_pair(
     if op.module.endswith(".json") and not is_definition:
         raise OpfuzzError(f"{op.module} is a definition. {_SWAPPED}")
     if is_definition:
-        if pair.inputs or pair.is_fixed:
+        if pair.inputs or pair.scope.is_fixed:
             flag = "--inputs" if pair.inputs else "--fixed-shapes"
             raise OpfuzzError(f"{flag} is not for a definition, which has shapes of its own.")
         definition = definitions.read_definition(imports.located(Path.cwd(), reference.module))
         problem = definitions.problem_of_definition(definition)
     else:
         problem = _problem(pair, reference, op)
-    inference = infer(problem, pair.is_fixed, dtypes)
+    inference = infer(problem, pair.scope, dtypes)
     before_op()
+    # As in the sandbox, since an import may launch a kernel.
+    hooks.install()
     function = _solution(op) if pair.op.endswith(".py") and not is_definition else op.load()
     further = []
     if is_definition:

@@ -46,6 +46,7 @@ class Example:
     dtype: torch.dtype
     # Its values on the CPU, widened. For a large one, those of a smaller one. None if unknown.
     sample: Tensor | None = None
+    requires_grad: bool = False
 
     @classmethod
     def of(cls, name: str, tensor: Tensor, stand_in: Tensor | None) -> "Example":
@@ -58,7 +59,7 @@ class Example:
             axis = next(i for i, size in enumerate(values.shape) if size > 1)
             values = values.narrow(axis, 0, values.shape[axis] // 2)
         sample = None if values is None or not values.numel() else widen(values.cpu())
-        return cls(name, tuple(shape), tensor.dtype, sample)
+        return cls(name, tuple(shape), tensor.dtype, sample, tensor.requires_grad)
 
     @property
     def is_exact(self) -> bool:

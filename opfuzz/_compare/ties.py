@@ -21,6 +21,8 @@ _LOWERED = (4, 6, 10, 14, 22, 26, 34, 38, 46, 58)
 _MOST_SUBSETS, _MOST_FOLLOWERS = 800, 3
 # A size may be this much larger than a dim, as offsets have one more entry than their batch.
 _MOST_OFFSET = 2
+# A dim can change by each of these. Two would not do: 6 heads split into 1, 2 or 3 groups.
+_STEPS = (1, -1, 2)
 
 
 @dataclass(frozen=True)
@@ -101,11 +103,11 @@ def ties_of(trials: Trials, start: Sizes) -> Ties:
     bound = [
         block
         for block in blocks
-        if not all(_accepts(trials, start, block, start[block[0]] + step) for step in (1, -1))
+        if not all(_accepts(trials, start, block, start[block[0]] + step) for step in _STEPS)
     ]
     ties = Ties({slot: Term(size) for slot, size in start.items()}, {})
     for block in blocks:
-        ties = _with_dim(trials, ties, block, [b for b in bound if b != block], (1, -1))
+        ties = _with_dim(trials, ties, block, [b for b in bound if b != block], _STEPS)
     for block in blocks:
         # A batch may be at its least size. Any other such size is likely to be part of the op.
         if any(slot.is_leading for slot in block) and not ties.terms[block[0]].dims:

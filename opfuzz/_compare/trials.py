@@ -169,15 +169,25 @@ class Trials:
             def function(*args: Any, **kwargs: Any) -> Any:
                 return torch.func.functional_call(module, state, args, kwargs)
 
+        # Not every operator counts its writes: batch norm does not, for its running statistics.
         versions = {name: tensor._version for name, tensor in tensors.items()}
+        copies = {
+            n: t.clone() for n, t in tensors.items() if t.is_cpu and t.numel() <= _LARGE_INPUT
+        }
         rng_state = torch.get_rng_state()
         with contextlib.nullcontext() if is_own else _in_float64(device), _Meter(tried):
             result = function(*inputs.values(), **keywords)
         tried.is_random = not torch.equal(rng_state, torch.get_rng_state())
         found = [leaf for _, leaf in leaves(result)]
         tried.outputs = [tensor for leaf in found if (tensor := as_tensor(leaf)) is not None]
-        for name in (name for name, t in tensors.items() if t._version != versions[name]):
-            tried.mutated[name] = any(out is tensors[name] for out in found)
+        for name, tensor in tensors.items():
+            before = copies.get(name, tensor)
+            if tensor.shape != before.shape:
+                raise ValueError(f"it resized {name}")
+            if tensor._version != versions[name] or (
+                name in copies and not same_bits(tensor, before)
+            ):
+                tried.mutated[name] = any(out is tensor for out in found)
         if len(tried.outputs) < len(found) or not (found or tried.mutated):
             raise TypeError(f"the result is a {type(result).__name__}, not a tensor or tensors")
         tried.outputs = tried.outputs or [tensors[name] for name in tried.mutated]

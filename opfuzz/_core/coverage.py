@@ -20,7 +20,10 @@ class Fit(StrEnum):
     """What a partial spec, or one with an example, counts about a case."""
 
     AT_EXAMPLE = "at_example"
-    FAILING_AT_EXAMPLE = "failing_at_example"
+    # Of those, the failing ones, by their worst severity.
+    WRONG_AT_EXAMPLE = "wrong_at_example"
+    IMPRECISE_AT_EXAMPLE = "imprecise_at_example"
+    EXTREME_AT_EXAMPLE = "extreme_at_example"
     ELSEWHERE = "elsewhere"
     # The op refused it, also with contiguous inputs.
     REFUSED_SIZES = "refused_sizes"
@@ -28,6 +31,10 @@ class Fit(StrEnum):
     REFUSED_LAYOUTS = "refused_layouts"
     # The reference is not defined on it, or an assumption is false.
     DROPPED = "dropped"
+
+    @classmethod
+    def failing_at_example(cls, severity: str) -> "Fit":
+        return cls(f"{severity}_at_example")
 
 
 @dataclass

@@ -5,13 +5,23 @@ from typing import Any
 
 
 @dataclass(frozen=True)
+class Scope:
+    """What the op is excused from."""
+
+    # Only the examples' shapes.
+    is_fixed: bool = False
+    # Only contiguous inputs.
+    is_contiguous: bool = False
+
+
+@dataclass(frozen=True)
 class Pair:
     """Each text is as on the command line, with paths from the working directory."""
 
     reference: str
     op: str
     inputs: str | None = None
-    is_fixed: bool = False
+    scope: Scope = Scope()
 
 
 @dataclass(frozen=True)

@@ -114,11 +114,11 @@ class Result:
 
     @property
     def fails_at(self) -> str | None:
-        """Where it fails: at the "example", only "elsewhere", or "unknown" if none had its dims."""
+        """Where its worst failure shows: at the "example", only "elsewhere", or "unknown"."""
         fit = self.coverage.fit
         if not self.failures or not (fit[Fit.AT_EXAMPLE] or fit[Fit.ELSEWHERE]):
             return None
-        if fit[Fit.FAILING_AT_EXAMPLE]:
+        if any(fit[Fit.failing_at_example(severity)] for severity in SEVERITIES[: self.rank + 1]):
             return "example"
         return "elsewhere" if fit[Fit.AT_EXAMPLE] else "unknown"
 

@@ -208,7 +208,9 @@ class Modules:
             if own not in names:
                 continue
             name, stored = names[own], case.parameters.get(names[own])
-            self.spec.tensors[name] = TensorSpec(self.given.op.place, grad=initial.requires_grad)
+            self.spec.tensors[name] = TensorSpec(
+                self.given.op.place, grad=initial.requires_grad, needs_grad=initial.requires_grad
+            )
             if (
                 stored
                 and stored.fill

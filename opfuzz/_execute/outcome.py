@@ -34,6 +34,8 @@ class Outcome:
     # None when there was no backward, for the reason in `no_gradient`.
     gradients: dict[str, Tensor | None] | None = None
     no_gradient: str | None = None
+    # In a partial spec, the inputs for which the op's backward gave None, and need not give more.
+    absent: tuple[str, ...] = ()
     # Whether the graph has a hand-written backward, in an `autograd.Function`.
     has_own_backward: bool = False
     # None if this case cannot tell, as when the op only returns an input.

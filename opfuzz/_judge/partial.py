@@ -62,6 +62,7 @@ class Partial:
             if not self._refusal(outcome):
                 coverage.add(_refused(Fit.REFUSED_LAYOUTS, error))
         error = self._refusal(outcome)
+        coverage.not_run |= {f"gradient of {name}": "the op gives none" for name in outcome.absent}
         if not error or is_example(self._spec, outcome.case):
             return outcome, coverage
         # An op may refuse sizes, but not values on which the reference is defined.
@@ -135,7 +136,11 @@ class Partial:
     def _without_accidental_backward(self, outcome: Outcome) -> Outcome:
         """Autograd may see a part of a forward-only op, and give a gradient that nobody meant."""
         if outcome.has_own_backward:
-            return outcome
+            # It may fairly give none for a table or a target, unless the spec asks for that one.
+            tensors, given = self._spec.tensors, (outcome.gradients or {}).items()
+            kept = {n: g for n, g in given if g is not None or tensors[n].needs_grad}
+            absent = tuple(name for name, _ in given if name not in kept)
+            return replace(outcome, gradients=kept, absent=absent) if kept and absent else outcome
         if outcome.phase != "backward":
             why = outcome.no_gradient and NO_OWN_BACKWARD
             return replace(outcome, has_backward=None, no_gradient=why)

@@ -181,6 +181,7 @@ def _read_tensor(
         layout=layout,
         align=align,
         grad="grad" not in keys or keys["grad"].flag(),
+        needs_grad="grad" in keys and keys["grad"].flag(),
         mutated=keys["mutated"].choice(MUTATIONS) if "mutated" in keys else None,
         total=read_value(keys["total"], scope, is_size=True) if "total" in keys else None,
         lengths=read_range(keys["lengths"], scope) if "lengths" in keys else None,

@@ -23,6 +23,7 @@ Excuse = Literal[
     "near ties",
     "no derivative",
     "as the reference",
+    "infinite input",
 ]
 # An error this many times its allowance fails without the later probes.
 _FAR_OFF = 1000

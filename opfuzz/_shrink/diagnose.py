@@ -76,6 +76,8 @@ def _layout_hint(shrinker: Shrinker, retest: Retest) -> Iterator[str]:
         own = [n for n, tensor in spec.tensors.items() if n in odd and tensor.layout != spec.layout]
         where = f"in the spec and for {listed(own)}" if own else "in the spec"
         advice = f"If the op needs that, set 'layout: {support}' {where}."
+        if spec.partial:
+            advice = "If the op needs that, it should assert it. Or give compare --contiguous."
         yield f"Passes with {names} contiguous. {advice}"
     else:
         yield f"Passes with {names} contiguous."

@@ -64,6 +64,8 @@ class TensorSpec:
     # In bytes.
     align: int = 1
     grad: bool = True
+    # Whether the spec says `grad: true` in so many words.
+    needs_grad: bool = False
     mutated: str | None = None
     # For offsets and counts: what the segments add up to, and how long each may be.
     total: Expression | None = None

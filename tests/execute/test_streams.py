@@ -187,3 +187,19 @@ def test_a_late_upstream_gradient_keeps_its_layout(layout):
     (late,) = torch.autograd.grad(out, x, Guarded(operand, cpu, 0).tensor)
     assert (late.stride(), late.storage_offset()) == (operand.strides, operand.offset)
     assert torch.equal(late, operand.values) and len(holds) == 2
+
+
+@pytest.mark.parametrize(("joins", "status"), [(True, "passed"), (False, "failed")])
+def test_compare_catches_work_that_is_left_on_another_stream(tmp_path, joins, status):
+    source = f"""
+    import sys, torch
+    sys.path.insert(0, {str(SIM)!r})
+    from stream_ops import forks
+    def op(x): return forks(x.detach(), joins={joins})
+    def reference(x): return 2 * x
+    def get_inputs(): return [torch.rand(2, 4)]
+    """
+    write(tmp_path / "k.py", source)
+    flags = "--cases", 16, "--seed", 1, "--workers", 1, "--fixed-shapes", "--shrink-time", 1
+    ran = on_sim(tmp_path, "compare", "k.py:reference", "k.py:op", *flags)
+    assert ran.statuses == [status] and (NOTES["side-stream"] in ran.out) != joins

@@ -56,7 +56,9 @@ def verdict(op, reference, case, more="checks: {gradient: false}", **judging):
 
 
 def test_every_excuse_is_tried():
-    assert {row[0] for row in VALUES} | {"no derivative"} == set(get_args(Excuse))
+    # The last two belong to partial specs, and are tried in tests/compare/test_fairness.py.
+    others = {"no derivative", "as the reference", "infinite input"}
+    assert {row[0] for row in VALUES} | others == set(get_args(Excuse))
 
 
 @pytest.mark.parametrize(("excuse", "dtype", "op", "reference", "x"), VALUES)

@@ -1,5 +1,6 @@
 """Counts what a comparison judged, and reports its wrong elements as a finding."""
 
+import contextlib
 import functools
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from opfuzz._core.formats import format_of
 from opfuzz._core.preview import at, number
 from opfuzz._core.slices import Slice
 from opfuzz._oracle.comparison import Comparison
+from opfuzz._oracle.infinities import excuse_undetermined
 from opfuzz._oracle.sums import finite_size
 from opfuzz._oracle.variants import explanations
 
@@ -26,10 +28,8 @@ def report_comparison(
     trial: Trial, check: str, subject: str, comparison: Comparison, label: str
 ) -> None:
     part = trial.slices.get(label) if trial.slices else None
-    if comparison.is_wrong and trial.native and (native := trial.native().get(label)) is not None:
-        native = part.take(native) if part and native.shape == part.shape else native
-        if native.shape == comparison.wrong.shape:
-            comparison.excuse_shared_errors(native)
+    if comparison.is_wrong and trial.spec.partial:
+        _excuse_partial(trial, comparison, label, part)
     trial.count_judged(check, comparison, comparison.wrong.numel())
     _count_evidence(trial, check, comparison)
     trial.judged.add((check, subject))
@@ -66,6 +66,26 @@ def report_comparison(
     if part:
         finding, wrong = _in_whole(finding, part), part.spread(wrong)
     trial.report(finding, wrong, Compared(label, comparison, part))
+
+
+def _excuse_partial(trial: Trial, comparison: Comparison, label: str, part: Slice | None) -> None:
+    """No author chose a partial spec's domain, so it has inputs that no kernel can get right."""
+    if trial.native and (native := trial.native().get(label)) is not None:
+        native = part.take(native) if part and native.shape == part.shape else native
+        if native.shape == comparison.wrong.shape:
+            comparison.excuse_shared_errors(native)
+    labels = list(trial.outcome.outputs)
+    if comparison.is_wrong and not comparison.is_all_finite and label in labels:
+        tensors = ((n, trial.spec.tensors[n], o) for n, o in trial.case.tensors.items())
+        plain = [
+            name
+            for name, own, operand in tensors
+            if operand.dtype.is_floating_point
+            and not (own.range or own.values or own.custom_values)
+        ]
+        # The reference may reject the changed values, which then excuses nothing.
+        with contextlib.suppress(RuntimeError, AssertionError, ValueError):
+            excuse_undetermined(comparison, trial.reference, labels.index(label), plain)
 
 
 def _in_whole(finding: Finding, part: Slice) -> Finding:

@@ -94,13 +94,14 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
             _count_huge(searched.coverage, answer, is_judged)
         findings, allowed = _take(sandbox, job, index, answer, seen, searched)
         if sandbox.spec.example is not None or sandbox.spec.is_scaled_down:
-            _count_fit(searched.coverage, answer, is_judged, bool(findings))
+            _count_fit(searched.coverage, answer, findings)
         launches = answer.coverage.triton
         if seeks_grid and (launches["interpreted"] or launches["compiled"]):
             seeks_grid = False
             if _find_large_grid(sandbox, job, recipe, seen, searched):
                 # Such a kernel has many programs, so the rest of the chunk would be slow.
                 searched.is_cut_short = True
+                _try_example(sandbox, job, [r for i, r in recipes.items() if i > index], searched)
                 return
         failing += bool(findings)
         wrong += any(finding.is_wrong for finding in findings)
@@ -111,6 +112,8 @@ def _search(sandbox: Sandbox, job: Search, searched: Searched) -> None:
         is_slow |= failing >= _FAILING_CASES and time.monotonic() - began > _MILD_SECONDS
         if is_slow or wrong >= (1 if settings.fail_fast else _FAILING_CASES):
             searched.is_cut_short = True
+            if job.number == 0 and not is_slow:
+                _try_example(sandbox, job, [r for i, r in recipes.items() if i > index], searched)
             return
     searched.fingerprints += [(fingerprint, False) for _, fingerprint in others]
     if backwards[True] and backwards[False] and (LOST_GRADIENT, Severity.WRONG) not in seen:
@@ -137,10 +140,22 @@ def _kernels(sandbox: Sandbox, job: Search) -> tuple[bool, tuple[int, ...]]:
     return sandbox.kernels[job.dtype]
 
 
-def _count_fit(coverage: Coverage, answer: Answer, is_judged: bool, is_failing: bool) -> None:
-    if is_judged and (answer.findings or answer.coverage.checks):
+def _try_example(sandbox: Sandbox, job: Search, recipes: list[Recipe], into: Searched) -> None:
+    """A search that ends at a failure must still tell whether the example's dims fail too."""
+    example, allow = sandbox.spec.example, job.settings.allow + sandbox.spec.allow
+    for recipe in recipes:
+        if example is None or into.coverage.fit[Fit.WRONG_AT_EXAMPLE]:
+            return
+        if example.items() <= dict(recipe.sizes).items():
+            answer = sandbox.judge(recipe, pace="search")
+            _count_fit(into.coverage, answer, failing_and_allowed(answer.findings, allow)[0])
+
+
+def _count_fit(coverage: Coverage, answer: Answer, failing: list[Finding]) -> None:
+    if answer.findings or (answer.coverage.checks and not answer.coverage.mostly_unjudged):
         coverage.fit[Fit.AT_EXAMPLE if answer.is_example else Fit.ELSEWHERE] += 1
-        coverage.fit[Fit.FAILING_AT_EXAMPLE] += answer.is_example and is_failing
+    if answer.is_example and failing:
+        coverage.fit[Fit.failing_at_example(failing[0].severity)] += 1
 
 
 def _count_huge(coverage: Coverage, answer: Answer, is_judged: bool) -> None:
