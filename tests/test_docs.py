@@ -10,6 +10,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import helpers
 import pytest
 import typer
 import yaml
@@ -69,6 +70,23 @@ def test_the_python_page(tmp_path, monkeypatch):
     assert len(tests) == 2
     for function in tests:
         function()
+
+
+def test_the_compare_page():
+    ((_, text),) = blocks(ROOT / "docs/compare.md", "python")
+    names = {"__name__": "__main__"}
+    exec(text, names)
+    assert names["report"].results[0].cases == 50
+
+
+def test_the_readmes_comparison_finds_the_row_of_41(tmp_path):
+    ((_, reference),) = blocks(ROOT / "README.md", "python")
+    (command,) = (text for _, text in blocks(ROOT / "README.md", "sh") if "compare" in text)
+    write(tmp_path / "ref.py", reference)
+    write(tmp_path / "kernels.py", "def row_max(x):\n    return x[:, :40].amax(-1)")
+    ran = helpers.opfuzz(tmp_path, *command.split()[1:], "--seed", 1, "--fail-fast")
+    (result,) = ran.report["results"]
+    assert (result["fails_at"], result["failures"][0]["shapes"]) == ("elsewhere", {"x": [1, 41]})
 
 
 def test_the_worked_examples_of_rounding():

@@ -78,6 +78,7 @@ class DeviceCall:
 
 
 def keep_outputs(spec: Spec, device: torch.device, call: DeviceCall, outcome: Outcome) -> None:
+    plain = {Tensor, torch.nn.Parameter, *(type(guard.tensor) for guard in call.guards.values())}
     for index, (label, output) in enumerate(call.outputs.items()):
         tensor = as_tensor(output)
         outcome.outputs[label] = (
@@ -87,7 +88,7 @@ def keep_outputs(spec: Spec, device: torch.device, call: DeviceCall, outcome: Ou
         )
         if isinstance(output, Tensor) and output.device != device and output.dim():
             outcome.wrong_devices[label] = str(output.device)
-        if isinstance(output, Tensor) and type(output) not in (Tensor, torch.nn.Parameter):
+        if isinstance(output, Tensor) and type(output) not in plain:
             outcome.subclasses[label] = type(output).__name__
     copies = iter(outcome.outputs.values())
 
