@@ -97,6 +97,9 @@ def _of_objects(
     op, reference = (getattr(f, "apply", f) if _is_autograd(f) else f for f in (op, reference))
     if isinstance(reference, type):
         raise OpfuzzError("give the two modules themselves, and not their classes.")
+    if isinstance(op, torch.nn.Module) != isinstance(reference, torch.nn.Module) and callable(op):
+        # There are no parameters to pair, so the module keeps its own.
+        op, reference = (getattr(side, "forward", side) for side in (op, reference))
     with preserving_caller_state(torch.device("cpu")):
         inputs = Named.of(str(inputs), "get_inputs").load() if _is_text(inputs) else inputs
         examples, stand_ins = inspected(inputs) if callable(inputs) else (inputs, None)

@@ -65,6 +65,9 @@ def compare(
 ) -> None:
     """Compare a kernel with its reference, with no spec."""
     options = with_config(given)
+    if not given["dtype"]:
+        # In pyproject.toml it selects among a spec's dtypes, and is not meant to replace any.
+        options.pop("dtype", None)
     settings = spread_settings(options, shard, scheduler, ship)
     scope = Scope(fixed_shapes, contiguous)
     is_bulk = op is None or (Path(reference).is_dir() and Path(op).is_dir())

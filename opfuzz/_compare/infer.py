@@ -1,23 +1,22 @@
 """Turns a problem into the keys of a spec."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import nn
 
-from opfuzz._compare.floats import float_keys
-from opfuzz._compare.integers import Integers, Segments, find_segments
-from opfuzz._compare.problem import Example, Problem, Sizes, Slot, free_name, mapped, parts
+from opfuzz._compare.entries import Entries
+from opfuzz._compare.integers import Integers
+from opfuzz._compare.problem import Problem, free_name
 from opfuzz._compare.ranges import Ranges, ranges_of, small_point
-from opfuzz._compare.structures import structure_of
-from opfuzz._compare.ties import Block, Point, Ties, modest_sizes, ties_of
-from opfuzz._compare.trials import Trials, Tried, filled
+from opfuzz._compare.start import accepted, start_of
+from opfuzz._compare.ties import Block, Point, Ties, ties_of
+from opfuzz._compare.trials import Trials, Tried
 from opfuzz._config.settings import Settings
 from opfuzz._core.case import dtype_name
-from opfuzz._core.errors import OpfuzzError, describe_with_line
+from opfuzz._core.errors import OpfuzzError
 from opfuzz._core.pairs import Scope
 from opfuzz._generate.example import period_of
 from opfuzz._spec.keys import TOO_LARGE
@@ -29,7 +28,6 @@ _EXAMPLE_ELEMENTS, _EXAMPLE_WORK = 2**22, 2**25
 _RUN_WORK, _LEAST_CASES = 2**27, 4
 # Comparing a distribution takes many calls.
 _RANDOM_CASES, _RANDOM_COST = 40, 50
-_CUDA_ONLY = re.compile(r"CUDA|active drivers|cpu tensor|Pointer argument", re.IGNORECASE)
 
 
 @dataclass
@@ -47,132 +45,22 @@ class Inference:
 def infer(problem: Problem, scope: Scope, dtypes: Sequence[str]) -> Inference:
     """Any `dtypes` replace that of the examples."""
     trials = Trials(problem)
-    segments = find_segments(trials)
-    derived = _find_maxima(trials, segments)
-    _tie_squares(problem)
-    start = _accepted_sizes(trials)
-    start = _tie_ignored(trials, start)
-    ties = ties_of(trials, start)
-    names = _dim_names(problem, ties)
+    start = start_of(trials)
+    ties = ties_of(trials, start.sizes)
+    names, tested = _dim_names(problem, ties), _tested_dtype(problem)
     point = small_point(trials, ties, any(tensor.is_exact for tensor in problem.tensors))
-    sizes = ties.at(point)
-    tried = trials.first = _checked(trials, trials.run(sizes, trials.makers))
-    tested, integers = _tested_dtype(problem), Integers(trials, ties, point, names, tried)
-
-    def source(leaf: Any) -> str:
-        return ties.terms[leaf].text(names) if isinstance(leaf, Slot) else repr(leaf)
-
-    def entry(example: Example) -> dict[str, Any]:
-        keys: dict[str, Any] = {"shape": [_number_or(source(slot)) for slot in example.shape]}
-        if example.dtype != tested or example.is_exact:
-            keys["dtype"] = dtype_name(example.dtype)
-        if example.is_exact:
-            keys |= integers.keys(example, segments.get(example.name))
-        else:
-            keys |= float_keys(trials, example, sizes, tried)
-        if not example.is_exact and any(tensor.requires_grad for tensor in problem.tensors):
-            keys["grad"] = example.requires_grad
-        if example.name in tried.mutated:
-            # If it is also the result, the op need not work in place.
-            keys["mutated"] = "scratch" if tried.mutated[example.name] else "output"
-        return keys
-
-    inputs: dict[str, Any] = {}
-    arguments = []
-    for name, value in problem.inputs.items():
-        if name in derived:
-            inputs[name] = derived[name]
-        elif any(isinstance(leaf, Example) for leaf in parts(value)):
-            inputs[name] = mapped(value, entry)
-        elif all(map(_is_plain, parts(value))):
-            inputs[name] = _scalar(value, source)
-        elif problem.is_module:
-            raise OpfuzzError(f"a module cannot be given {name}={value!r} here. Wrap it.")
-        text = name if name in inputs else _source_of(value, source)
-        arguments.append(f"{problem.keywords[name]}={text}" if name in problem.keywords else text)
-    if problem.is_module and problem.keywords:
-        raise OpfuzzError("give a module's inputs in the order of its forward, with none left out.")
-    if problem.init is not None:
-        arguments = [_source_of(value, source) for value in problem.init]
-    if not problem.is_module:
-        # A scalar can use only the tensors before it.
-        inputs = dict(sorted(inputs.items(), key=lambda item: item[0] in derived))
-    ranges = ranges_of(trials, ties, point)
-    keys: dict[str, Any] = {"dtypes": list(dtypes) or [dtype_name(tested)]}
-    inference = Inference(keys, arguments, {n: source(s) for n, s in problem.axes.items()})
-    work = _add_dims(inference, trials, ties, ranges, names, scope.is_fixed)
+    tried = trials.first = accepted(trials, trials.run(ties.at(point), trials.makers))
+    entries = Entries(Integers(trials, ties, point, names, tried), start, tested)
+    inputs = entries.inputs()
+    keys: dict[str, Any] = {"dtypes": list(dtypes) or [dtype_name(tested)], "inputs": inputs}
+    axes = {name: entries.source(slot) for name, slot in problem.axes.items()}
+    inference = Inference(keys, entries.arguments(inputs), axes)
+    work = _add_dims(inference, trials, ties, ranges_of(trials, ties, point), names, scope.is_fixed)
     if scope.is_fixed or scope.is_contiguous:
         keys["layout"] = "contiguous"
-    inference.keys["inputs"] = inputs
-    _add_checks(
-        inference, trials.run(sizes, trials.makers, in_own_dtypes=True), tested, tried, work
-    )
+    own = trials.run(ties.at(point), trials.makers, in_own_dtypes=True)
+    _add_checks(inference, own, tested, tried, work)
     return inference
-
-
-def _accepted_sizes(trials: Trials) -> Sizes:
-    if not (start := modest_sizes(trials)):
-        # An index of 1 is out of range for a table of one row.
-        exact = (t.name for t in trials.problem.tensors if t.is_exact)
-        trials.makers |= {n: filled(0) for n in exact if not hasattr(trials.makers[n], "__self__")}
-        start = modest_sizes(trials)
-    trials.first = _checked(trials, (start and trials.run(start)) or None)
-    assert start
-    return start
-
-
-def _checked(trials: Trials, tried: Tried | None) -> Tried:
-    if tried:
-        return tried
-    assert trials.error
-    error, problem = trials.error, trials.problem
-    shapes = ", ".join(f"{t.name} {list(t.shape_at(problem.example))}" for t in problem.tensors)
-    if _CUDA_ONLY.search(str(error)):
-        hint = "It must run on the CPU. The reference comes first, and the kernel second."
-    elif trials.run(problem.example, in_own_dtypes=True):
-        hint = "It must also run in float64. The reference comes first, and the kernel second."
-    else:
-        hint = "Are the inputs in the order of its parameters?"
-    raise OpfuzzError(
-        f"the reference rejects the example inputs ({shapes}): it raised "
-        f"{describe_with_line(error).rstrip('.')}. {hint}"
-    )
-
-
-def _tie_squares(problem: Problem) -> None:
-    for tensor in problem.tensors:
-        if (structure := structure_of(tensor)) and structure.is_square:
-            problem.merge(dict.fromkeys(tensor.shape[-2:]))
-
-
-def _find_maxima(trials: Trials, segments: Mapping[str, Segments]) -> dict[str, str]:
-    """Scalars such as `max_seqlen`, each with its source."""
-    problem, found = trials.problem, {}
-    for name, value in problem.inputs.items():
-        if not (isinstance(value, Slot) and "max" in name):
-            continue
-        for tensor in (t for t in problem.tensors if t.is_exact and t.sample is not None):
-            is_offsets = tensor.name in segments and segments[tensor.name].kind == "offsets"
-            code = f"{tensor.name}{'.diff()' * is_offsets}.max()"
-            # `max_seqlen_k` belongs with `cu_seqlens_k`.
-            is_best = name not in found or name[-1] == tensor.name[-1]
-            if is_best and eval(code, {tensor.name: tensor.sample}) == value.example:
-                found[name] = code
-    for name, code in found.items():
-        problem.inputs[name].is_fixed = True
-        trials.derived[name] = lambda tensors, code=code: int(eval(code, dict(tensors)))  # type: ignore[misc]
-    return found
-
-
-def _tie_ignored(trials: Trials, start: Sizes) -> Sizes:
-    """A kernel may need a size as an argument that the reference does not even look at."""
-    problem = trials.problem
-    for slot in problem.slots:
-        alike = [s for s in problem.slots if s.example == slot.example and not s.is_fixed]
-        is_candidate = slot in alike and not slot.is_axis and alike[0].is_axis
-        if is_candidate and trials.run({**start, slot: object()}):  # type: ignore[dict-item]
-            problem.merge([alike[0], *(s for s in alike if s.is_axis), slot])
-    return {slot: start[slot] for slot in problem.slots}
 
 
 def _dim_names(problem: Problem, ties: Ties) -> dict[Block, str]:
@@ -254,32 +142,3 @@ def _add_checks(
         )
     if (cases := max(min(cases, _RUN_WORK // max(work, 1)), _LEAST_CASES)) < Settings.cases:
         keys["cases"] = cases
-
-
-def _is_plain(leaf: Any) -> bool:
-    """Whether a spec can list it as a scalar."""
-    if isinstance(leaf, str):
-        return bool(re.fullmatch(r"[a-z_]{4,}", leaf)) and leaf not in ("true", "false", "null")
-    return not isinstance(leaf, torch.dtype)
-
-
-def _scalar(value: Any, source: Any) -> Any:
-    plain = mapped(value, lambda leaf: _number_or(source(leaf)) if isinstance(leaf, Slot) else leaf)
-    # A list is a list of choices, so a tuple is its only entry.
-    return [_as_lists(plain)] if isinstance(plain, list | tuple) else plain
-
-
-def _as_lists(tree: Any) -> Any:
-    return list(map(_as_lists, tree)) if isinstance(tree, list | tuple) else tree
-
-
-def _source_of(tree: Any, source: Any) -> str:
-    if not isinstance(tree, list | tuple):
-        return str(source(tree))
-    items: Iterator[str] = (_source_of(item, source) for item in tree)
-    text = ", ".join(items)
-    return f"[{text}]" if isinstance(tree, list) else f"({text}{',' * (len(tree) == 1)})"
-
-
-def _number_or(text: str) -> int | str:
-    return int(text) if text.isdecimal() else text

@@ -47,6 +47,8 @@ class Example:
     # Its values on the CPU, widened. For a large one, those of a smaller one. None if unknown.
     sample: Tensor | None = None
     requires_grad: bool = False
+    # Its axes by descending stride, if it is a permuted view, as a transposed weight is.
+    order: tuple[int, ...] | None = None
 
     @classmethod
     def of(cls, name: str, tensor: Tensor, stand_in: Tensor | None) -> "Example":
@@ -59,7 +61,10 @@ class Example:
             axis = next(i for i, size in enumerate(values.shape) if size > 1)
             values = values.narrow(axis, 0, values.shape[axis] // 2)
         sample = None if values is None or not values.numel() else widen(values.cpu())
-        return cls(name, tuple(shape), tensor.dtype, sample, tensor.requires_grad)
+        order = tuple(sorted(range(tensor.dim()), key=tensor.stride().__getitem__, reverse=True))
+        is_permuted = not tensor.is_contiguous() and tensor.permute(order).is_contiguous()
+        own = sample, tensor.requires_grad, order if is_permuted else None
+        return cls(name, tuple(shape), tensor.dtype, *own)
 
     @property
     def is_exact(self) -> bool:

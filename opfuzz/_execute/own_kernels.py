@@ -1,6 +1,7 @@
 """Tells whether the op launches a kernel of its own, or only calls torch."""
 
 import sys
+from dataclasses import replace
 from types import FrameType
 from typing import Any
 
@@ -31,11 +32,7 @@ def launches_own_kernel(runner: Runner, case: Case) -> bool | None:
         finally:
             sys.setprofile(before)
 
-    runner.op = watched
-    try:
-        outcome = runner.forward(case)
-    finally:
-        runner.op = op
+    outcome = replace(runner, op=watched).forward(case)
     return None if outcome.error else bool(seen or outcome.launches)
 
 

@@ -197,6 +197,8 @@ def test_a_mistake_is_one_message_and_exit_2(folder):
         2,
         "error: wrong.py exists, and opfuzz compare did not write it.\n",
     )
+    ran = opfuzz(folder, "compare", "right.py", "problem.py")
+    assert ran.code == 2 and ran.err == f"error: {ran.report['errors'][0]}\n"
     assert (folder / "wrong.py").read_text() == textwrap.dedent(WRONG)
 
 

@@ -245,6 +245,17 @@ def cached(key):
     return lambda x: cache.setdefault(key(x), double(x.detach())).clone()
 
 
+def remembering():
+    last = [None, None]
+
+    def op(x):
+        if x is not last[0]:
+            last[:] = x, double(x.detach())
+        return last[1].clone()
+
+    return op
+
+
 def reusing():
     buffers = {}
     return lambda x: buffers.setdefault(x.shape, torch.zeros(x.shape)).copy_(double(x.detach()))
@@ -254,6 +265,7 @@ def reusing():
     ("op", "check", "severity"),
     [
         (cached(lambda x: x.shape), "reference", "wrong"),
+        (remembering(), "integrity", "wrong"),
         (torch.ones_like, "reference", "wrong"),
         (lambda x: x.abs() * 2, "reference", "wrong"),
         (lambda x: torch.empty_like(x), "memory", "wrong"),
@@ -285,3 +297,17 @@ def test_a_dict_is_passed_by_name_and_a_list_in_order():
         compare(op, reference, [x, w])
     with pytest.raises(opfuzz.OpfuzzError, match=r"compare\(op, reference, inputs\)"):
         compare(op, [x, w], reference)
+
+
+def test_a_kernel_may_need_the_order_of_its_examples_axes():
+    def op(x):
+        assert x.permute(0, 2, 3, 1).is_contiguous()
+        return x + x
+
+    report = compare(op, double, [torch.rand(2, 3, 4, 5).to(memory_format=torch.channels_last)])
+    assert report.passed and "not support" not in str(report)
+
+
+def test_a_module_may_be_the_reference_of_a_function():
+    assert compare(lambda x: x.log_softmax(-1).exp(), nn.Softmax(-1), allow=["extreme"])
+    assert not compare(lambda x: x.softmax(0), nn.Softmax(-1))

@@ -3,7 +3,9 @@
 import contextlib
 import hashlib
 import re
+import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +22,9 @@ from opfuzz._engine.schedule import batch
 from opfuzz._engine.schedule.run import run
 from opfuzz._spec.writing import write_spec, yaml_text
 
+# Pairs that run at once share the corpus, and may even have the same spec.
+_FOLDERS, _USERS = threading.Lock(), Counter[Path]()
+
 
 def compare(
     pair: Pair,
@@ -29,7 +34,7 @@ def compare(
     is_interrupted: Callable[[], bool] = lambda: False,
     pools: Pools = Pool,
 ) -> Iterator[Event]:
-    """Fills in `report`. Raises OpfuzzError if no spec can be inferred.
+    """Fills in `report`. Raises OpfuzzError if the device is missing, or the spec cannot be saved.
 
     Without `spec_file`, the spec is kept only beside saved cases, whose replay needs it.
     """
@@ -39,7 +44,8 @@ def compare(
         folder = spec_file.parent if spec_file else settings.corpus / "spec"
         (inferred,) = batch.replies(pool, [Infer(pair, settings, folder)], is_interrupted)
         if isinstance(inferred, Problem):
-            raise OpfuzzError(inferred.message)
+            report.errors.append(inferred.message)
+            return
         if not inferred:
             report.interrupted = True
             return
@@ -49,6 +55,10 @@ def compare(
             settings = replace(settings, dtypes=())
             same = contextlib.nullcontext(pool)
             yield from run([Target(path)], settings, report, is_interrupted, lambda *_: same)
+        for result in report.results if not spec_file else ():
+            # The file may be gone by now, and its reader never saw it.
+            place = rf"^{re.escape(str(path))}:\d+: \w+: "
+            result.reason = result.reason and re.sub(place, "", result.reason)
     report.seconds = time.monotonic() - began
 
 
@@ -76,13 +86,18 @@ def name_of(inferred: Inferred) -> str:
 def _written(inferred: Inferred, spec_file: Path | None, corpus: Path) -> Iterator[Path]:
     name, text = name_of(inferred), yaml_text(inferred.keys, inferred.notes)
     path = spec_file or corpus / name / f"{name}.yaml"
-    made = [folder for folder in (path.parent, corpus) if not folder.exists()]
-    write_spec(path, text)
+    with _FOLDERS:
+        made = [folder for folder in (path.parent, corpus) if not folder.exists()]
+        if not _USERS[path]:
+            write_spec(path, text)
+        _USERS[path] += 1
     try:
         yield path
     finally:
-        if not spec_file and not any(cases_under(path.parent)):
-            with contextlib.suppress(OSError):
+        with _FOLDERS, contextlib.suppress(OSError):
+            _USERS.subtract([path])
+            if not (spec_file or _USERS[path] or any(cases_under(path.parent))):
+                del _USERS[path]
                 path.unlink()
-                for folder in made:
+                for folder in dict.fromkeys([path.parent, *made]):
                     folder.rmdir()
