@@ -152,9 +152,8 @@ def _constraints(definition: Definition) -> list[str]:
 def _scalars(
     definition: Definition, sizes: Mapping[str, int], keeps_optional: bool
 ) -> Iterator[dict[str, Any]]:
-    for integer in (
-        _INTEGERS if any(_is_free_integer(definition, n) for n in definition.inputs) else (1,)
-    ):
+    has_integer = any(_is_free_integer(definition, name) for name in definition.inputs)
+    for integer in _INTEGERS if has_integer else _INTEGERS[:1]:
         scalars: dict[str, Any] = {}
         for name, entry in definition.inputs.items():
             if entry.dtype not in NAMES or (entry.is_optional and not keeps_optional):
@@ -251,11 +250,14 @@ def with_definition(keys: dict[str, Any], definition: Definition, axes: Mapping[
     assumed = (re.sub(r"(?<![\w.'\"])[A-Za-z_]\w*", source, text) for text in texts)
     names = {*keys["dims"], *keys["inputs"]}
     varying = (text for text in assumed if names & set(re.findall(r"\w+", text)))
-    # Not those that the shapes meet already, as `(B + 1) == B + 1`.
-    if kept := [
-        t for t in varying if len({s.strip("()") for s in t.split(" == ")}) > (" == " in t)
-    ]:
+    if kept := [text for text in varying if not _is_trivial(text)]:
         keys["assume"] = kept
+
+
+def _is_trivial(constraint: str) -> bool:
+    """Whether the shapes meet it already, as in `(B + 1) == B + 1`."""
+    left, _, right = constraint.partition(" == ")
+    return left.strip("()") == right.strip("()")
 
 
 def destinations(

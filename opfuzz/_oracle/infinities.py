@@ -4,6 +4,7 @@
 NaN. But `logsumexp` of `-inf` is `-inf` however it is computed.
 """
 
+import math
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -27,7 +28,10 @@ def excuse_undetermined(
         return
     if not any(tensor.isinf().any() for tensor in reference.inputs.values()):
         return
-    varies, can_be_finite = torch.zeros_like(comparison.wrong), truth.isfinite()
+    without = {n: t.nan_to_num(math.nan, 1.0, -1.0) for n, t in given.items()}
+    # A NaN that the reference makes of infinities is an accident of its formula.
+    varies = truth.isnan() & ~widen(reference.at(without).values()[index]).isnan()
+    can_be_finite = truth.isfinite()
     for point in _variations(given):
         moved = reference.at(point)
         tame = {n: t.nan_to_num(1.0, 1.0, -1.0) for n, t in moved.inputs.items() if n in given}

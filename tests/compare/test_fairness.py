@@ -135,6 +135,9 @@ def test_an_error_that_the_reference_shares_is_excused(error, count):
     ("op", "reference", "x", "is_right"),
     [
         ("x[0] * x[1] - x[0] * x[2]", "x[0] * (x[1] - x[2])", [math.inf, 2, 1], True),
+        ("x[0] * 2", "x[0] * 3 - x[0]", [math.inf, 2, 1], True),
+        ("(x[0] * 2).nan_to_num()", "x[0] * 3 - x[0]", [math.inf, 2, 1], False),
+        ("x[0] + x[1].nan_to_num()", "x[0] + x[1]", [math.inf, math.nan, 1], False),
         ("(x[0] * (x[1] - x[2])).clamp(max=9)", "x[0] * (x[1] - x[2])", [math.inf, 2, 1], False),
         ("(x - x.max()).exp().sum().log() + x.max()", "x.logsumexp(0)", [-math.inf] * 3, False),
         ("torch.where(x > 0, x, 0)", "x.relu()", [math.nan, math.inf, 1], False),
