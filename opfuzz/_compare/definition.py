@@ -85,7 +85,8 @@ def read_definition(path: Path) -> Definition:
 
 def _axis(fields: Fields) -> int | str | None:
     kind = fields.one_of("type", ("const", "var", "expr"))
-    if kind == "var":
+    # FlashInfer's traces leave out a constant that they could not tell.
+    if kind == "var" or (kind == "const" and not fields.has("value")):
         return None
     return fields.count("value") if kind == "const" else fields.get("expression", str)
 
@@ -116,6 +117,10 @@ def problem_of_definition(definition: Definition) -> Problem:
                 return _problem(definition, sizes, scalars, keeps_optional)
             first = first or trials.error
     why = f"The first attempt raised {describe_with_line(first)}" if first else "It gives NaN."
+    for name, entry in definition.inputs.items():
+        if entry.dtype not in NAMES and entry.shape is not None:
+            why = f"{name} was left out, as it has the unknown dtype '{entry.dtype}'. {why}"
+            break
     raise OpfuzzError(f"{definition.path}: no inputs were found that the reference accepts. {why}")
 
 
@@ -131,17 +136,25 @@ def _refuse_if_too_large(definition: Definition, problem: Problem) -> None:
 def _sizes(definition: Definition, start: tuple[int, ...]) -> dict[str, int]:
     options = itertools.cycle(start)
     sizes = {n: a if isinstance(a, int) else next(options) for n, a in definition.axes.items()}
-    equations = [text.split(" == ") for text in _constraints(definition)]
-    for name, code in [sides for sides in equations if len(sides) == 2] * 2:
-        if not isinstance(definition.axes.get(name, 0), int):
+    for constraint in _constraints(definition) * 2:
+        names = re.findall(r"[A-Za-z_]\w*", constraint)
+        free = [name for name in names if not isinstance(definition.axes.get(name, 0), int)]
+        if free and " == " in constraint and definition.inputs.keys().isdisjoint(names):
             try:
-                sizes[name] = int(eval(code, dict(sizes)))
-            except NameError:
-                # It is about an input's values.
-                continue
+                sizes[free[0]] = _solved(constraint, free[0], sizes)
             except Exception as error:
-                raise OpfuzzError(f"{definition.path}: `{code}` raised {describe(error)}") from None
+                problem = f"`{constraint}` raised {describe(error)}"
+                raise OpfuzzError(f"{definition.path}: {problem}") from None
     return sizes
+
+
+def _solved(equation: str, name: str, sizes: Mapping[str, int]) -> int:
+    """A size of this axis that meets the equation, or else its present one."""
+    left, _, right = equation.partition(" == ")
+    if left == name and " == " not in right and " or " not in right:
+        return int(eval(right, dict(sizes)))
+    code, options = compile(equation, "<constraint>", "eval"), range(1, max(sizes.values()) + 1)
+    return next((n for n in (sizes[name], *options) if eval(code, {**sizes, name: n})), sizes[name])
 
 
 def _constraints(definition: Definition) -> list[str]:

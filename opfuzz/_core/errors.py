@@ -23,6 +23,10 @@ class NeedsGpu(SpecError):
     """The op refuses the CPU."""
 
 
+class ReferenceRaised(SpecError):
+    """The reference rejects a case that the spec allows."""
+
+
 class CaseError(OpfuzzError):
     """A saved case that cannot be read, or that no longer fits its spec."""
 

@@ -3,7 +3,6 @@
 import ast
 import builtins
 import inspect
-import json
 import keyword
 import os
 import sys
@@ -15,6 +14,7 @@ import torch
 
 from opfuzz._export.helpers import FUNCTIONS, IMPORTS, VARIABLES
 from opfuzz._spec import imports
+from opfuzz._spec.definitions import source_of
 from opfuzz._spec.expression import Expression, chain_of, local_names, parse_text
 
 _TAKEN = {*IMPORTS, *FUNCTIONS, *VARIABLES, *dir(builtins), *imports.ALIASES, "definition"}
@@ -41,9 +41,7 @@ class Source:
         attributes = [*attributes, "apply"] if is_function else attributes
         if module.endswith(".json"):
             file = imports.located(folder, module).resolve()
-            self._add_import(
-                f"exec({json.loads(file.read_bytes())['reference']!a}, definition := {{}})"
-            )
+            self._add_import(f"exec({source_of(file)!a}, definition := {{}})")
             return ".".join([f"definition[{attributes[0]!a}]", *attributes[1:]])
         if module.endswith(".py"):
             file = imports.located(folder, module).resolve()

@@ -21,7 +21,14 @@ from opfuzz._checks.streams import run as streams
 from opfuzz._config.settings import Judging
 from opfuzz._core.case import Case, same_bits
 from opfuzz._core.coverage import Coverage
-from opfuzz._core.errors import DeviceFullError, JudgeError, OpfuzzError, SpecError, describe
+from opfuzz._core.errors import (
+    DeviceFullError,
+    JudgeError,
+    OpfuzzError,
+    ReferenceRaised,
+    SpecError,
+    describe,
+)
 from opfuzz._core.findings import IN_INFERENCE, Finding, Kind
 from opfuzz._core.preview import launch_notes
 from opfuzz._execute import device as devices
@@ -292,6 +299,8 @@ class Judge:
             return self._judge_grids(case, Coverage())
         try:
             return self._judge_call(case, pace)
+        except ReferenceRaised as error:
+            return Verdict((), self._partial.dropped_late(case, error), self._as_given(case))
         except TooSlow:
             return self._judge_grids(case, kernels.too_slow(case))
         except TooLittleMemory as error:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from opfuzz._core.case import Case, computable, is_inexact
 from opfuzz._core.coverage import Coverage, Fit
-from opfuzz._core.errors import OpfuzzError, describe, users_frame
+from opfuzz._core.errors import OpfuzzError, ReferenceRaised, describe, users_frame
 from opfuzz._core.layouts import lay_out
 from opfuzz._execute import device as devices
 from opfuzz._execute.call import NO_OWN_BACKWARD, Runner
@@ -48,6 +48,12 @@ class Partial:
             return None
         if all(map(self._is_valid, (case, *case.earlier, *case.between))):
             return None
+        return Coverage(fit=Counter([Fit.DROPPED]))
+
+    def dropped_late(self, case: Case, error: ReferenceRaised) -> Coverage:
+        """For a case that was too large to be tried on the reference first."""
+        if not self._spec.partial or case.elements < LIMITS.exact:
+            raise error
         return Coverage(fit=Counter([Fit.DROPPED]))
 
     def run(self, case: Case) -> tuple[Outcome | None, Coverage]:

@@ -4,7 +4,6 @@ import functools
 import hashlib
 import importlib
 import importlib.util
-import json
 import linecache
 import os
 import sys
@@ -14,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from opfuzz._core.errors import SpecError, describe_with_line, suggest
+from opfuzz._spec.definitions import source_of
 
 ALIASES = {"torch": "torch", "F": "torch.nn.functional", "np": "numpy", "math": "math"}
 # A JSON file is a kernel's definition, which holds the source of its reference.
@@ -96,7 +96,7 @@ def _execute(path: Path) -> ModuleType:
 
 
 def _execute_definition(name: str, path: Path) -> ModuleType:
-    source, file = json.loads(path.read_bytes())["reference"], f"{path}:reference"
+    source, file = source_of(path), f"{path}:reference"
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = file
     # So that a traceback shows the lines of the source, and not those of the JSON.

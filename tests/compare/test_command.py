@@ -278,3 +278,28 @@ def test_another_file_is_not_taken_for_results(folder):
     with pytest.raises(library.OpfuzzError, match="not the result of a bulk run"):
         Journal(folder / "definition.json", {})
     assert json.loads((folder / "definition.json").read_text()) == DEFINITION
+
+
+def test_a_trace_of_flashinfer_has_no_run_and_names_its_inputs_loosely(folder):
+    trace = {
+        "axes": {
+            "n": {"type": "const"},
+            "half": {"type": "var"},
+            "d": {"type": "const", "value": 8},
+        },
+        "constraints": ["d == 2 * half"],
+        "inputs": {
+            "hidden": {"shape": ["n", "d"], "dtype": "float32"},
+            "bias": {"shape": ["half"], "dtype": "float32"},
+            "flag": {"shape": None, "dtype": "unknown", "optional": True},
+        },
+        "outputs": {"out": {"shape": ["n", "half"], "dtype": "float32"}},
+        "reference": "def _gate(input, d, bias):\n    return input[:, : d // 2] + bias",
+    }
+    write(folder / "trace.json", json.dumps(trace))
+    inputs = infer_pair(Pair("trace.json", "trace.json:run"), (), folder).keys["inputs"]
+    assert [inputs["hidden"]["shape"], inputs["bias"]["shape"], inputs["flag"]] == [
+        ["n", 8],
+        [4],
+        None,
+    ]

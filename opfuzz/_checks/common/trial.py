@@ -11,7 +11,7 @@ from torch import Tensor
 from opfuzz._checks.common.evidence import Compared
 from opfuzz._core.case import Case, Operand, computable, dtype_name, is_float8, torch_dtype, widen
 from opfuzz._core.coverage import Coverage
-from opfuzz._core.errors import SpecError, describe_with_line
+from opfuzz._core.errors import ReferenceRaised, SpecError, describe_with_line
 from opfuzz._core.findings import Finding, Kind
 from opfuzz._core.formats import Scalar
 from opfuzz._core.slices import Slice
@@ -202,7 +202,8 @@ class Trial:
                 f"with no 'reference', the op is run in float64 on the CPU as its own, and there "
                 f"it {problem} Add 'reference:' with a plain PyTorch version."
             )
-        return expression.place.error(f"the reference `{expression.text}` {problem}")
+        problem = f"the reference `{expression.text}` {problem}"
+        return expression.place.error(problem, ReferenceRaised)
 
 
 def float8_outputs(spec: Spec, outcome: Outcome) -> dict[int, torch.dtype]:
