@@ -61,6 +61,9 @@ class Partial:
         outcome, coverage = self._runner.run(case), Coverage()
         if not self._spec.partial:
             return outcome, coverage
+        is_untried = case.elements >= LIMITS.exact and not has_example_dims(self._spec, case)
+        if outcome.error and is_untried and self._as_reference().forward(case).error:
+            return None, Coverage(fit=Counter([Fit.DROPPED]))
         self._note_parameters(case, coverage)
         outcome = self._without_accidental_backward(outcome)
         if (error := self._refusal(outcome)) and (plain := _contiguous(case)) is not case:
@@ -81,14 +84,11 @@ class Partial:
         spec, case = self._spec, replace(outcome.case, earlier=(), between=())
         if not (spec.partial and spec.reference) or "distribution" in spec.checks:
             return None
-        reference = spec.reference
-        if isinstance(reference, ModuleCall):
-            reference = replace(reference, is_native=True)
         has_gradients = outcome.gradients is not None
 
         @functools.cache
         def results() -> dict[str, Tensor]:
-            runner = replace(self._runner, op=reference, launched=[], is_reference=True)
+            runner = self._as_reference()
             return (runner.run(case) if has_gradients else runner.forward(case)).tensors
 
         return results
@@ -103,6 +103,13 @@ class Partial:
         if _is_clear(error) and not has_example_dims(self._spec, case):
             return Verdict((), _refused(Fit.REFUSED_SIZES, error), case)
         return Verdict((raised.exception(self._spec, "forward", error),), Coverage(), case)
+
+    def _as_reference(self) -> Runner:
+        """Calls the reference as the op is called: in the dtype under test, on the device."""
+        reference = self._spec.reference or self._spec.op
+        if isinstance(reference, ModuleCall):
+            reference = replace(reference, is_native=True)
+        return replace(self._runner, op=reference, launched=[], is_reference=True)
 
     def _is_valid(self, case: Case) -> bool:
         if self._spec.assumptions:

@@ -122,6 +122,15 @@ def test_the_op_never_gets_a_case_on_which_the_reference_is_not_defined(more, x,
     assert (not found.findings) == bool(found.coverage.fit["dropped"]) == is_dropped
 
 
+@pytest.mark.parametrize(
+    ("op", "reference", "count"), [("x[N]", "x[N]", 0), ("x", "x[N]", 0), ("x[N]", "x", 1)]
+)
+def test_a_large_case_is_dropped_if_the_reference_rejects_it(op, reference, count):
+    judge = judge_of(f"op: {op}\nreference: {reference}\n{PARTIAL}")
+    found = judge(case_of(dims={"N": 2**21}, x=torch.ones(2**21)))
+    assert (len(found.findings), found.coverage.fit["dropped"]) == (count, 1 - count)
+
+
 @pytest.mark.parametrize(("error", "count"), [("0", 0), ("torch.tensor([0, 1e-3])", 1)])
 def test_an_error_that_the_reference_shares_is_excused(error, count):
     # The rule never allows a float32 op what this reference does to its first element.
