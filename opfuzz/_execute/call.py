@@ -42,7 +42,7 @@ _NO_BACKWARD = re.compile(
 )
 NO_OWN_BACKWARD = "the op has no backward of its own"
 # Such as a call of numpy(), or an out= argument.
-_REFUSES_GRAD = re.compile(r"requires? grad|automatic differentiation")
+_REFUSES_GRAD = re.compile(r"requires?[ _]grad|automatic differentiation")
 
 # Called when a phase starts, with the case if it has grown, so that a crash can be traced to both.
 Watcher = Callable[[str, Case | None], None]

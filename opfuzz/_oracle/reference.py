@@ -148,6 +148,10 @@ class Reference:
         for name in self._buffers:
             position = written.index(name)
             in_place = tensors[name]._version > 0 or position >= len(returned)
+            # Not every write counts as one: batch norm's to its running statistics does not.
+            in_place = in_place or returned[position].shape != tensors[name].shape
+            # An inferred spec says `mutated` of the reference's own inputs only if it writes them.
+            in_place |= self._spec.partial and name in self.expression.names
             outputs.append(tensors[name] if in_place else returned[position])
         outputs = [self._as_declared(index, output) for index, output in enumerate(outputs)]
         for output in outputs:

@@ -323,3 +323,15 @@ def test_a_kernel_may_need_the_order_of_its_examples_axes():
 def test_a_module_may_be_the_reference_of_a_function():
     assert compare(lambda x: x.log_softmax(-1).exp(), nn.Softmax(-1), allow=["extreme"])
     assert not compare(lambda x: x.softmax(0), nn.Softmax(-1))
+
+
+@pytest.mark.parametrize(("momentum", "passes"), [(0.1, True), (0.2, False)])
+def test_running_statistics_are_judged(momentum, passes):
+    def op(x, mean, var):
+        return F.batch_norm(x, mean, var, training=True, momentum=momentum).detach()
+
+    def reference(x, mean, var):
+        return F.batch_norm(x, mean, var, training=True)
+
+    report = compare(op, reference, [torch.rand(4, 3), torch.rand(3), torch.rand(3)])
+    assert report.passed == passes, report
