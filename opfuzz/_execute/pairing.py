@@ -62,9 +62,16 @@ def pairing_of(op: nn.Module, reference: nn.Module, reseeded: Callable[[], nn.Mo
         name
         for name, tensor in _tensors(op)
         if name not in partners.values() and not any(_is_equal(tensor, t) for t in shared)
-        if not _is_equal(tensor, dict(_tensors(reseeded())).get(name, tensor))
+        if _is_random(name, tensor, op, reseeded())
     )
     return Pairing(partners, frozenset(transposed), next(derived, None), tuple(sorted(single)))
+
+
+def _is_random(name: str, tensor: Tensor, op: nn.Module, reseeded: nn.Module) -> bool:
+    if reseeded is op:
+        # It was given ready-made, so all that varies within the tensor may be random.
+        return tensor.is_floating_point() and len(computable(tensor).unique()) > 1
+    return not _is_equal(tensor, dict(_tensors(reseeded)).get(name, tensor))
 
 
 def _likenesses(

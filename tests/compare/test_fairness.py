@@ -219,6 +219,22 @@ def test_modules_get_the_same_parameters_and_those_are_fuzzed():
     )
 
 
+class Folded(nn.Module):
+    def __init__(self, linear, scale):
+        super().__init__()
+        self.linear, self.folded = linear, linear.weight.detach().T * scale
+
+    def forward(self, x):
+        return x @ self.folded + self.linear.bias
+
+
+def test_a_module_that_has_folded_its_weight_keeps_its_parameters():
+    linear, inputs = nn.Linear(6, 3), [torch.rand(4, 6)]
+    report = compare(Folded(linear, 1), linear, inputs)
+    assert report.passed and "parameters not fuzzed" in str(report)
+    assert not compare(Folded(linear, 1.01), linear, inputs)
+
+
 def dropout(p, scale=None):
     return lambda x: x * (p <= torch.rand(x.shape[::-1]).T) * (scale or 1 / (1 - p))
 
