@@ -13,6 +13,7 @@ from torch import Tensor
 from opfuzz._compare.problem import Example, Sizes, Slot
 from opfuzz._compare.ties import Block, Point, Term, Ties
 from opfuzz._compare.trials import Maker, Trials, Tried, filled
+from opfuzz._core.formats import format_of
 
 OFFSETS = re.compile(r"indptr|cu_|offsets$")
 _LENGTHS = re.compile(r"len|size|count|num")
@@ -142,7 +143,7 @@ class Integers:
         fitting = [term for term in self._sizes() if term.at(self._example) >= most]
         for term in fitting:
             size = term.at(self.point)
-            if size >= torch.iinfo(example.dtype).max:
+            if size >= format_of(example.dtype).max:
                 break
             if not (below := with_all(size - 1)):
                 continue

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from opfuzz._compare.problem import Example
+from opfuzz._core.formats import format_of
 
 # With fewer elements, a structure may well be chance.
 _LEAST_ELEMENTS = 6
@@ -61,7 +62,7 @@ def structure_of(example: Example) -> Structure | None:
     if x.numel() < _LEAST_ELEMENTS or x.shape[-1] < 2 or (x == x.flatten()[0]).all():
         return None
     is_square = x.dim() > 1 and x.shape[-1] == x.shape[-2] > 2
-    tolerance = 4 * torch.finfo(example.dtype).eps
+    tolerance = 4 * format_of(example.dtype).eps
     for structure in (own for own in _SHOWN_BY_VALUES if is_square or not own.is_square):
         if torch.allclose(structure.impose(x), x, rtol=tolerance, atol=tolerance / x.shape[-1]):
             is_definite = structure is SYMMETRIC and not torch.linalg.cholesky_ex(x).info.any()

@@ -13,7 +13,7 @@ from opfuzz._checks.reference import run as reference_check
 from opfuzz._core.case import Case, is_inexact, widen
 from opfuzz._core.coverage import Coverage
 from opfuzz._core.findings import Finding, Kind
-from opfuzz._core.formats import format_of
+from opfuzz._core.formats import FLOAT64, format_of
 from opfuzz._core.preview import at
 from opfuzz._execute.call import Runner
 from opfuzz._oracle.reference import Reference
@@ -131,7 +131,7 @@ def _widest_gap(got: Tensor, expected: Tensor, positions: Tensor, like: Tensor) 
     largest = float(expected.abs().nan_to_num(0.0, 0.0).max())
     # Values this close count as equal, so that rounding moves no probability.
     tolerance = math.sqrt(format_of(like.dtype).eps) * largest if is_inexact(like) else 0.0
-    got, expected = (t.nan_to_num(torch.finfo(t.dtype).max) for t in (got, expected))
+    got, expected = (t.nan_to_num(FLOAT64.max) for t in (got, expected))
     medians = torch.cat([got, expected]).median(0).values
     # One number for each call, which shows a slightly wrong rate that no single element would.
     got, expected = (
