@@ -1,5 +1,6 @@
 """`opfuzz.compare`"""
 
+import importlib
 import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -100,6 +101,8 @@ def _of_objects(
     if isinstance(op, torch.nn.Module) != isinstance(reference, torch.nn.Module) and callable(op):
         # There are no parameters to pair, so the module keeps its own.
         op, reference = (getattr(side, "forward", side) for side in (op, reference))
+    # Some trials import this. It sets a variable, for which a later call would start new workers.
+    importlib.import_module("torch._dynamo")
     with preserving_caller_state(torch.device("cpu")):
         inputs = Named.of(str(inputs), "get_inputs").load() if _is_text(inputs) else inputs
         examples, stand_ins = inspected(inputs) if callable(inputs) else (inputs, None)
