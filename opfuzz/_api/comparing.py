@@ -26,7 +26,7 @@ from opfuzz._core.pairs import Pair, Scope
 from opfuzz._engine.process import reuse
 from opfuzz._engine.schedule import compare as comparisons
 from opfuzz._execute.caller import preserving_caller_state
-from opfuzz._spec import writing
+from opfuzz._spec import imports, writing
 
 Text: TypeAlias = str | os.PathLike[str]
 Side: TypeAlias = Callable[..., Any] | Text
@@ -95,7 +95,7 @@ def _of_objects(
             raise OpfuzzError(f"the {role} must be a function or a module, not a {kind}. {order}")
     if inputs is None:
         raise OpfuzzError("give example inputs: a list or a dict, as the reference takes them.")
-    op, reference = (getattr(f, "apply", f) if _is_autograd(f) else f for f in (op, reference))
+    op, reference = (f.apply if imports.is_autograd_function(f) else f for f in (op, reference))
     if isinstance(reference, type):
         raise OpfuzzError("give the two modules themselves, and not their classes.")
     if isinstance(op, torch.nn.Module) != isinstance(reference, torch.nn.Module) and callable(op):
@@ -124,10 +124,6 @@ def _of_objects(
     report = run_target(target, replace(settings, dtypes=()), isolate)
     report.notes += inferred.notes
     return report
-
-
-def _is_autograd(side: object) -> bool:
-    return isinstance(side, type) and issubclass(side, torch.autograd.Function)
 
 
 def _names_in_files(op: Any, reference: Any, folder: Path) -> Iterator[str]:

@@ -53,7 +53,7 @@ def compare(
         Path | None, Option(metavar="FILE", help="Write the spec that was inferred.")
     ] = None,
     fixed_shapes: Annotated[
-        bool, Option("--fixed-shapes", help="Test only the examples' shapes, however large.")
+        bool, Option("--fixed-shapes", help="Test only the examples' shapes, unscaled.")
     ] = False,
     contiguous: Annotated[
         bool, Option("--contiguous", help="Give the kernel only contiguous inputs.")

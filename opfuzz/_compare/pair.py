@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import nn
 
 from opfuzz._compare import definition as definitions
@@ -15,6 +14,7 @@ from opfuzz._compare.infer import Inference, infer
 from opfuzz._compare.problem import Problem, parameters_of, positional_names, problem_of
 from opfuzz._core.errors import OpfuzzError, describe_with_line
 from opfuzz._core.pairs import Inferred, Pair
+from opfuzz._execute.modules import is_module_class
 from opfuzz._spec import imports
 from opfuzz._spec.expression import QUALIFIED
 from opfuzz._triton import hooks
@@ -49,8 +49,7 @@ class Named:
 
     def load(self) -> Any:
         found = imports.resolve(self.module, self.attributes, Path.cwd(), ())
-        is_function = isinstance(found, type) and issubclass(found, torch.autograd.Function)
-        return found.apply if is_function else found
+        return found.apply if imports.is_autograd_function(found) else found
 
     def beside(self, name: str) -> Any:
         """Another name of the same file or module. None if it has none."""
@@ -113,7 +112,7 @@ def joined(
     arguments = inference.arguments
     own = [*arguments, *further]
     if op is not None:
-        _check_kinds(problem, op, op_text)
+        _check_kinds(problem, op)
         own = own if problem.is_module else _arguments_of(op, op_text, problem, own)
     is_instance = isinstance(problem.reference, nn.Module)
     calls = {
@@ -151,7 +150,7 @@ def _problem(pair: Pair, reference: Named, op: Named) -> Problem:
     try:
         examples, stand_ins = inspected(make) if callable(make) else (make, None)
         make_init: Callable[[], list[Any]] = reference.beside("get_init_inputs") or list
-        init = make_init() if _is_class(function) else None
+        init = make_init() if is_module_class(function) else None
     except (Exception, SystemExit) as error:
         raise OpfuzzError(f"making the example inputs raised {describe_with_line(error)}") from None
     return problem_of(function, examples, init, stand_ins)
@@ -172,13 +171,9 @@ def _solution(op: Named) -> Any:
     return found
 
 
-def _is_class(found: Any) -> bool:
-    return isinstance(found, type) and issubclass(found, nn.Module)
-
-
-def _check_kinds(problem: Problem, op: Any, text: str) -> None:
+def _check_kinds(problem: Problem, op: Any) -> None:
     def kind(found: Any) -> str:
-        if _is_class(found):
+        if is_module_class(found):
             return "class of module"
         if isinstance(found, nn.Module):
             return "module"

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from opfuzz._core.case import dtype_name, widen
 from opfuzz._core.errors import OpfuzzError
 from opfuzz._core.formats import NAMES
+from opfuzz._execute.modules import is_module_class
 from opfuzz._spec.expression import RESERVED
 from opfuzz._spec.lists import member_name
 
@@ -164,8 +165,7 @@ def problem_of(
 
 def parameters_of(function: Any, of_constructor: bool = False) -> list[inspect.Parameter] | None:
     """For a module, those of its forward. None if they cannot be read, as for a builtin."""
-    is_class = isinstance(function, type) and issubclass(function, nn.Module)
-    is_unbound = is_class and not of_constructor
+    is_unbound = is_module_class(function) and not of_constructor
     if is_unbound or isinstance(function, nn.Module):
         function = function.forward
     try:

@@ -41,18 +41,18 @@ def is_module(spec: Spec, expression: Expression) -> bool:
     """Whether this is a module, a class of module, or a call that makes one from the dims."""
     if expression.arguments is None and expression.names & spec.tensors.keys():
         return False
-    if spec.partial and any(map(_is_module_class, expression.imported())):
+    if spec.partial and any(map(is_module_class, expression.imported())):
         # Its constructor may refuse any sizes that are tried here.
         return True
     with contextlib.suppress(Exception):
         # Any valid sizes will do, so take the first option of each.
         first = settle(spec, 0, lambda _, o: o[0], _first_scalar)
         made = expression.target(first)
-        return isinstance(made, nn.Module) or _is_module_class(made)
+        return isinstance(made, nn.Module) or is_module_class(made)
     return False
 
 
-def _is_module_class(found: object) -> bool:
+def is_module_class(found: object) -> bool:
     return isinstance(found, type) and issubclass(found, nn.Module)
 
 

@@ -10,8 +10,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from opfuzz._export.helpers import FUNCTIONS, IMPORTS, VARIABLES
 from opfuzz._spec import imports
 from opfuzz._spec.definitions import source_of
@@ -37,7 +35,7 @@ class Source:
         """The script's name for an attribute of a module. Adds the import that it needs."""
         folder = expression.place.folder
         found = imports.resolve(module, attributes, folder, ())
-        is_function = isinstance(found, type) and issubclass(found, torch.autograd.Function)
+        is_function = imports.is_autograd_function(found)
         attributes = [*attributes, "apply"] if is_function else attributes
         if module.endswith(".json"):
             file = imports.located(folder, module).resolve()

@@ -7,7 +7,6 @@ import inspect
 import json
 import math
 import re
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import CodeType
@@ -276,9 +275,8 @@ class _Importer(ast.NodeTransformer):
                 found = imports.resolve(module, attributes, place.folder, self.expression.scope)
         except SpecError as error:
             raise place.error(str(error)) from None
-        torch = sys.modules.get("torch")
-        if torch and isinstance(found, type) and issubclass(found, torch.autograd.Function):
-            found = found.apply  # type: ignore[attr-defined]
+        if imports.is_autograd_function(found):
+            found = found.apply
         name = f"__imported_{len(self.namespace)}"
         self.namespace[name] = found
         return ast.copy_location(ast.Name(name, ast.Load()), node)

@@ -57,6 +57,12 @@ def resolve(module: str, attributes: Sequence[str], folder: Path, names: Collect
     return found
 
 
+def is_autograd_function(found: object) -> bool:
+    """Such a class is called through `apply`. This does not import torch."""
+    torch = sys.modules.get("torch")
+    return bool(torch and isinstance(found, type) and issubclass(found, torch.autograd.Function))
+
+
 def _import(name: str) -> ModuleType | None:
     """None if there is no such module."""
     try:
