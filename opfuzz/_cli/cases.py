@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from opfuzz._cli.common import Op, exit_code, finish, interruptible, with_config, with_options
-from opfuzz._config.options import Options
-from opfuzz._config.settings import Settings
+from opfuzz._config.options import Options, fields_of
+from opfuzz._config.settings import Judging, Settings
 from opfuzz._config.values import default_workers, read_allowed, read_statuses, split
 from opfuzz._core.errors import CaseError, OpfuzzError, suggest
 from opfuzz._core.results import REPLAY_STATUSES
@@ -40,6 +40,9 @@ def replay(
     timeout: Annotated[
         str | None, Option(metavar="TIME", help="Time limit for a call. [default: as saved]")
     ] = None,
+    memory: Annotated[
+        float | None, Option(metavar="GIB", help="Memory limit for a case. [default: as saved]")
+    ] = None,
     sanitize: Annotated[
         bool, Option("--sanitize", help="Also run each case under compute-sanitizer.")
     ] = False,
@@ -56,7 +59,8 @@ def replay(
     """Run saved cases again, to see if each is fixed, failing or flaky."""
     fail_on = given.pop("fail_on")
     options = with_config(
-        given | {"timeout": timeout}, ("device", "workers", "specs", "corpus", "fail_on", "allow")
+        given | {"timeout": timeout, "memory": memory},
+        ("device", "workers", "specs", "corpus", "fail_on", "allow"),
     )
     # pyproject.toml's statuses are for runs, so only those that a replay also has count here.
     inherited = [s for s in split(options.get("fail_on")) if s.lower() in REPLAY_STATUSES]
@@ -71,6 +75,7 @@ def replay(
         options.get("workers") or default_workers(),
         _sanitizers(sanitize, sanitize_tool),
         read_allowed(options.get("allow")),
+        fields_of(Judging, options).get("memory"),
     )
     verdicts = []
     with interruptible() as is_interrupted, Screen() as screen:

@@ -166,9 +166,12 @@ class Finding:
         return self.check == TIMEOUT
 
     @property
+    def is_over_memory(self) -> bool:
+        return self.is_crash and self.kind == Kind.MEMORY
+
+    @property
     def is_over_limit(self) -> bool:
-        """Whether the op took too much time or memory."""
-        return self.is_timeout or (self.is_crash and self.kind == Kind.MEMORY)
+        return self.is_timeout or self.is_over_memory
 
     @property
     def is_about_reference(self) -> bool:

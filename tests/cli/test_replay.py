@@ -129,3 +129,20 @@ def test_a_run_names_an_unreadable_case_and_still_searches(folder):
 def test_nothing_to_replay_is_an_error(tmp_path, path, words):
     ran = opfuzz(tmp_path, "replay", path, device=None)
     assert ran.code == 2 and words in ran.out + ran.err
+
+
+def test_a_case_that_its_saved_memory_cannot_judge_is_replayed_with_more(tmp_path):
+    write(tmp_path / "specs/rows.yaml", rows_spec(CORRECT))
+    case = case_of(dims={"B": 512, "N": 256}, x=[[1.0] + [0.0] * 255] * 512)
+    save(tmp_path, "rows", case, judging=replace(RECORD.judging, memory=2**20))
+    refused = opfuzz(tmp_path, "replay")
+    assert "fixed" not in refused.statuses and "--memory" in refused.out
+    assert opfuzz(tmp_path, "replay", "--memory", 1).statuses == ["fixed"]
+
+
+def test_a_higher_limit_does_not_fix_an_op_that_broke_the_saved_one(tmp_path):
+    write(tmp_path / "specs/rows.yaml", rows_spec(CORRECT))
+    save(tmp_path, "rows", finding=Finding("crash", "forward", Kind.MEMORY, "It took too much."))
+    assert opfuzz(tmp_path, "replay").statuses == ["fixed"]
+    raised = opfuzz(tmp_path, "replay", "--memory", 64)
+    assert raised.statuses == ["inconclusive"] and "had failed a --memory of" in raised.out

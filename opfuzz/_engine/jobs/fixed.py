@@ -30,6 +30,8 @@ def why_inconclusive(
         return reason
     if record.finding.is_timeout and job.judging.timeout > record.judging.timeout:
         return f"it passes, but it had failed a --timeout of {record.judging.timeout:g} s."
+    if record.finding.is_over_memory and job.judging.memory > record.judging.memory:
+        return f"it passes, but it had failed a --memory of {record.judging.memory / 2**30:.3g}."
     if len(answers) < attempts_needed(record):
         return (
             f"it passed {len(answers)} times, but it had failed too rarely for that to prove a fix."

@@ -26,6 +26,8 @@ class ReplaySettings:
     workers: int = 1
     sanitizers: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
+    # In bytes. None stands for the limit that each case records.
+    memory: int | None = None
 
 
 def replay(
@@ -102,8 +104,12 @@ def _prepare(
         path = bundled[record.spec] if is_there else _own_spec(record, settings.specs, own)
     except OpfuzzError as error:
         return replace(base, reason=str(error))
-    timeout = settings.timeout or record.judging.timeout
-    judging = replace(record.judging, device=settings.device, timeout=timeout)
+    judging = replace(
+        record.judging,
+        device=settings.device,
+        timeout=settings.timeout or record.judging.timeout,
+        memory=settings.memory or record.judging.memory,
+    )
     return Replay(
         Target(path, settings.op),
         folder,
