@@ -17,8 +17,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from opfuzz._config.settings import Judging, Settings
-from opfuzz._engine.messages import CHUNK
+from opfuzz._config.settings import CHUNK, Judging, Settings
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
 from opfuzz._judge.judge import Judge

@@ -17,6 +17,8 @@ from opfuzz._core.findings import Finding
 if TYPE_CHECKING:
     from opfuzz._spec.limits import Limits
 
+# Cases are generated in chunks of this size. One search job judges one chunk.
+CHUNK = 100
 MAX_TIMEOUT = 30 * 24 * 3600
 _POSITIVE, _COUNT = (1e-9, MAX_TIMEOUT), (1, 1e18)
 

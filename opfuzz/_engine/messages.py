@@ -15,8 +15,6 @@ from opfuzz._spec.limits import Limits
 
 Reply = TypeVar("Reply")
 
-# Cases are generated in chunks of this size. One search job judges one chunk.
-CHUNK = 100
 # With a longer --timeout than this, the first hang ends the search: each one costs too much time.
 AFFORDABLE_HANG = 5.0
 

@@ -21,6 +21,7 @@ from dataclasses import dataclass, replace
 import hypothesis
 from hypothesis import strategies as st
 
+from opfuzz._config.settings import CHUNK
 from opfuzz._core.errors import SpecError
 from opfuzz._generate.build import with_huge_stride
 from opfuzz._generate.dims import Choose, T
@@ -37,7 +38,6 @@ _FILLS, _FILLS_OF_FIXED_SIZES = 2, 10
 _COMPILED_FILLS = {"static": 25, "dynamic": 25, "triton": 5}
 # Further fills are drawn, so that those which cover the most pairs can be picked.
 _SPARE_FILLS = 1
-_CASES_PER_CHUNK = 100
 # Aiming takes as long as judging a few small cases, and finds most of what it finds early.
 _FULLY_AIMED_CHUNKS, _LATER_ONE_IN = 4, 3
 # From its tenth example on, a run mostly makes near copies of earlier ones. So runs are short.
@@ -160,13 +160,13 @@ class Chunk:
 
     def _recipe(self, example: Example, fill: int, index: int) -> Recipe:
         recipe = reseeded(example[fill], f"{self._key} {index}")
-        turn = self.number * _CASES_PER_CHUNK + index
+        turn = self.number * CHUNK + index
         if self.graphs:
             recipe = for_same_graph(self.spec, example[0], recipe, self.graphs)
             # Another config or layout would need a compilation of its own.
             turn //= self.fills
         if self.spec.example is not None:
-            recipe = near_example(self.spec, recipe, self.number * _CASES_PER_CHUNK + index)
+            recipe = near_example(self.spec, recipe, self.number * CHUNK + index)
         if self.huge and turn % 2:
             recipe = with_huge_stride(self.spec, recipe, example[0].data_seed)
         is_aimed = self.number < _FULLY_AIMED_CHUNKS or not index % _LATER_ONE_IN

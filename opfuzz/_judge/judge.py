@@ -6,7 +6,7 @@ import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Set
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from torch import Tensor
 
@@ -19,7 +19,7 @@ from opfuzz._checks.sample.distributions.base import Distribution
 from opfuzz._checks.sample.run import Sampler
 from opfuzz._checks.streams import run as streams
 from opfuzz._config.settings import Judging
-from opfuzz._core.case import Case, same_bits
+from opfuzz._core.case import Case
 from opfuzz._core.coverage import Coverage
 from opfuzz._core.errors import (
     DeviceFullError,
@@ -29,7 +29,7 @@ from opfuzz._core.errors import (
     SpecError,
     describe,
 )
-from opfuzz._core.findings import IN_INFERENCE, Finding, Kind
+from opfuzz._core.findings import Finding
 from opfuzz._core.preview import launch_notes
 from opfuzz._execute import device as devices
 from opfuzz._execute.call import Runner, Watcher
@@ -39,6 +39,7 @@ from opfuzz._execute.isolation import Isolation
 from opfuzz._execute.modules import Modules, Unbuilt, is_module
 from opfuzz._execute.outcome import Outcome
 from opfuzz._judge import kernels, proof, raised, severity
+from opfuzz._judge.further import FurtherCalls
 from opfuzz._judge.heat import heat_of
 from opfuzz._judge.independence import independence_of
 from opfuzz._judge.known import expects_failures, known_reason
@@ -47,7 +48,7 @@ from opfuzz._judge.large.plan import TooLittleMemory
 from opfuzz._judge.partial import Partial
 from opfuzz._judge.probes import QUICK_PROBES, KnownShortcut
 from opfuzz._judge.stages import Stages
-from opfuzz._judge.verdict import Verdict
+from opfuzz._judge.verdict import Pace, Verdict
 from opfuzz._oracle.fast_path import FastPath
 from opfuzz._oracle.reference import Reference
 from opfuzz._oracle.tape import Tape
@@ -69,16 +70,7 @@ _CIRCULAR = (
     "The op was compared with itself in float64, which cannot show a wrong formula. Add a "
     "'reference' that shares no code with it."
 )
-_INFERENCE_ONE_IN, _PLAIN_REPEATS = 4, 3
-_MAY_BE_CHANCE = (
-    "But plain calls differ from each other too, as with atomics, so that may be chance."
-)
 _EAGER = "On some cases torch.compile ran no compiled code at all, and those are unjudged."
-
-
-# "full" always uses the whole rounding rule. "search" gives the same verdict, but may pass a case
-# by the fast path. "quick" also has fewer probes, so it may fail a case that the others pass.
-Pace = Literal["full", "search", "quick"]
 
 
 class Judge:
@@ -120,6 +112,9 @@ class Judge:
             run_as, self.device, judging.memory, self._independence.is_own, self.watch
         )
         self._partial = Partial(self._runner)
+        self._further = FurtherCalls(
+            spec, self._runner, self.checks, judging.earlier_failure, self._judge_outcome
+        )
         self._case: Case | None = None
         self.fast_path = FastPath()
         self._shortcuts: defaultdict[str, KnownShortcut] = defaultdict(KnownShortcut)
@@ -271,22 +266,7 @@ class Judge:
         return Verdict((replace(finding, known=known),), Coverage(), case)
 
     def _judge(self, case: Case, pace: Pace) -> Verdict:
-        """Judges a plain call. If that passes, also one on a side stream and one from a graph."""
-        verdict = self._judge_plain_call(case, pace)
-        if verdict.findings or not (trial := verdict.trial):
-            return verdict
-        for check, outcome in streams.further_calls(self.checks, trial, pace == "search"):
-            other = self._judge_outcome(outcome, pace)
-            other.coverage.count(check, 0)
-            if other.findings:
-                return self._blaming(streams.NOTES[check], other, trial.outcome, pace)
-            if check == streams.check_behind(self.judging.earlier_failure):
-                verdict = other
-        if failed := trial.findings:
-            # Reported by the graph's check itself.
-            known = known_reason(self.spec, trial.case, self.device.type, failed[0])
-            return replace(verdict, findings=(replace(failed[0], known=known),), trial=trial)
-        return verdict
+        return self._further.on_streams(self._judge_plain_call(case, pace), pace)
 
     def _judge_plain_call(self, case: Case, pace: Pace) -> Verdict:
         try:
@@ -335,28 +315,7 @@ class Judge:
             )
         verdict = self._judge_outcome(outcome, pace)
         verdict.coverage.add(refused)
-        tries_inference = pace != "search" or case.seed % _INFERENCE_ONE_IN == 0
-        if verdict.findings or outcome.gradients is None or self._compiler or not tries_inference:
-            return verdict
-        # An op may take a faster path where it need not prepare for a backward.
-        if not (plain := self._runner.run_for_inference(outcome)):
-            return verdict
-        other, failed = self._judge_outcome(plain, pace), self.judging.earlier_failure
-        if not other.findings and not (failed and IN_INFERENCE in failed.notes):
-            return verdict
-        return self._blaming(IN_INFERENCE, other, outcome, pace)
-
-    def _blaming(self, note: str, verdict: Verdict, plain: Outcome, pace: Pace) -> Verdict:
-        """The note says how the call differed from the plain one, which may not be the cause."""
-        notes = [note]
-        is_wrong_number = any(f.kind == Kind.VALUES for f in verdict.findings)
-        if pace == "full" and is_wrong_number and not devices.sticky_error(self.device):
-            again = (self._runner.run(plain.case).tensors for _ in range(_PLAIN_REPEATS))
-            first = plain.tensors
-            if any(not same_bits(t, first.get(k, t)) for own in again for k, t in own.items()):
-                notes.append(_MAY_BE_CHANCE)
-        findings = (replace(f, notes=(*f.notes, *notes)) for f in verdict.findings)
-        return replace(verdict, findings=tuple(findings))
+        return verdict if self._compiler else self._further.in_inference(verdict, outcome, pace)
 
     def _judge_outcome(self, outcome: Outcome, pace: Pace) -> Verdict:
         case, is_quick = outcome.case, pace == "quick"

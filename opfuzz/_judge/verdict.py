@@ -1,11 +1,16 @@
 """What the judge says of one case."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from opfuzz._checks.common.trial import Trial
 from opfuzz._core.case import Case
 from opfuzz._core.coverage import Coverage
 from opfuzz._core.findings import Finding
+
+# "full" always uses the whole rounding rule. "search" gives the same verdict, but may pass a case
+# by the fast path. "quick" also has fewer probes, so it may fail a case that the others pass.
+Pace = Literal["full", "search", "quick"]
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from helpers import ROWS, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opfuzz._config.settings import Judging, Settings
+from opfuzz._config.settings import CHUNK, Judging, Settings
 from opfuzz._core.coverage import Coverage, DrawCounts
 from opfuzz._core.findings import Finding, Kind, Severity
 from opfuzz._core.results import NOT_IN_SHARD, Failure, Finished, Found, Report, Result, Target
-from opfuzz._engine.messages import CHUNK, Hit, Problem, SameCause, Search, Searched, Shrink
+from opfuzz._engine.messages import Hit, Problem, SameCause, Search, Searched, Shrink
 from opfuzz._engine.process.workers import Slot, busy
 from opfuzz._engine.schedule import batch
 from opfuzz._engine.schedule import run as scheduler

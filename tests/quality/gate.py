@@ -5,9 +5,8 @@ import itertools
 from helpers import ZOO, judge_of
 
 from opfuzz._aim.aim import aimed
-from opfuzz._config.settings import Settings
+from opfuzz._config.settings import CHUNK, Settings
 from opfuzz._core.coverage import Coverage
-from opfuzz._engine.messages import CHUNK
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
 from opfuzz._load.load import load_spec

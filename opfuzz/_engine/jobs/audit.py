@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 from opfuzz._audit.auditor import try_mutants
 from opfuzz._audit.mutants import mutants_of
+from opfuzz._config.settings import CHUNK
 from opfuzz._core.errors import Unsupported
 from opfuzz._core.findings import Finding
 from opfuzz._core.results import Audited
-from opfuzz._engine.messages import CHUNK, Audit
+from opfuzz._engine.messages import Audit
 from opfuzz._engine.sandbox.host import Died
 from opfuzz._engine.sandbox.requests import Session
 from opfuzz._engine.sandbox.sandbox import Sandbox

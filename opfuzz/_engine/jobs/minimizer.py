@@ -22,7 +22,7 @@ from opfuzz._engine.sandbox.sandbox import Sandbox
 from opfuzz._generate.build import build_case
 from opfuzz._generate.draw import Chunk
 from opfuzz._generate.recipe import Recipe
-from opfuzz._judge.judge import Pace
+from opfuzz._judge.verdict import Pace
 from opfuzz._shrink.describe import describe
 from opfuzz._shrink.diagnose import diagnose, needs_its_values
 from opfuzz._shrink.launch_hints import launch_hints

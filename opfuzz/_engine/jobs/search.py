@@ -6,6 +6,7 @@ import time
 from collections import defaultdict, deque
 from dataclasses import replace
 
+from opfuzz._config.settings import CHUNK
 from opfuzz._core.case import Launch
 from opfuzz._core.coverage import Coverage, Fit
 from opfuzz._core.errors import DeviceFullError, OpfuzzError, Unsupported
@@ -17,7 +18,7 @@ from opfuzz._core.findings import (
     Severity,
     failing_and_allowed,
 )
-from opfuzz._engine.messages import AFFORDABLE_HANG, CHUNK, Hit, Search, Searched
+from opfuzz._engine.messages import AFFORDABLE_HANG, Hit, Search, Searched
 from opfuzz._engine.sandbox.forking import long_time_slices
 from opfuzz._engine.sandbox.host import Stopped
 from opfuzz._engine.sandbox.requests import Answer

@@ -13,8 +13,9 @@ from opfuzz._engine.sandbox.forking import Heap, long_time_slices
 from opfuzz._generate.build import build_case
 from opfuzz._generate.example import is_example
 from opfuzz._generate.recipe import Recipe
-from opfuzz._judge.judge import Judge, Pace
+from opfuzz._judge.judge import Judge
 from opfuzz._judge.known import known_reason
+from opfuzz._judge.verdict import Pace
 from opfuzz._oracle.fast_path import FastPath
 from opfuzz._oracle.reference import Reference
 from opfuzz._spec.model import Spec

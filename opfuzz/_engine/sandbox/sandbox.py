@@ -23,9 +23,9 @@ from opfuzz._engine.sandbox.requests import Answer, Session, as_case
 from opfuzz._generate.build import build_case
 from opfuzz._generate.example import is_example
 from opfuzz._generate.recipe import Recipe
-from opfuzz._judge.judge import Pace
 from opfuzz._judge.known import has_condition, known_reason
 from opfuzz._judge.severity import graded
+from opfuzz._judge.verdict import Pace
 from opfuzz._spec.model import Spec
 from opfuzz._triton import hooks
 

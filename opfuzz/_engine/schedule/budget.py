@@ -2,9 +2,8 @@
 
 import math
 
-from opfuzz._config.settings import Settings
+from opfuzz._config.settings import CHUNK, Settings
 from opfuzz._core.coverage import DrawCounts, trials_to_rule_out
-from opfuzz._engine.messages import CHUNK
 from opfuzz._spec.model import Spec
 
 # Duplicate cases are replaced by new ones only so many times, as a small domain may have no more.
