@@ -32,11 +32,17 @@ class Terms:
     divisor: float = 1.0
     # How strongly the terms may all round in the same direction, from 0 to 1.
     bias: Tensor | float = 1.0
+    # The share of the terms by which one sign outnumbers the other, beyond chance.
+    majority: Tensor | None = None
+
+    @property
+    def most(self) -> float:
+        counts = torch.as_tensor(self.count)
+        return float(counts.max()) if counts.numel() else 0.0
 
     def with_most(self, count: float) -> "Terms":
         """Every count grows by the factor that takes the largest to `count`."""
-        counts = torch.as_tensor(self.count)
-        most = float(counts.max()) if counts.numel() else 0.0
+        most = self.most
         return replace(self, count=self.count * (count / most)) if 0 < most < count else self
 
     def roundings(self) -> Tensor:
@@ -45,9 +51,12 @@ class Terms:
         Errors add up as a random walk, even if the terms are sorted or split by sign. If the
         partial sums grow faster than with random signs, similar terms may all round in the same
         direction. After one large term, each of them rounds a partial sum as large as the peak.
+        A few large terms can hide that growth, but not that most terms have one sign.
         """
         root = self.count**0.5
         drift = (self.peak - 3 * self.size / (root + 1)).clamp(min=0)
+        if self.majority is not None:
+            drift = drift.maximum(self.peak * self.majority)
         return self.size * (1 / 2 + root / 24) + drift * self.bias * (self.count / 16)
 
 
@@ -57,6 +66,19 @@ def finite_size(tensor: Tensor) -> Tensor:
 
 def terms_of(step: Step) -> list[Terms]:
     """One for each result that is a sum."""
+    terms = _measured(step)
+    if not step.is_sum or all(own.most <= _LONG_SCATTER for own in terms):
+        return terms
+    surpluses = step.on_floats(torch.sgn, scaled=False)
+    return [replace(own, majority=_majority(own, s)) for own, s in zip(terms, surpluses)]
+
+
+def _majority(terms: Terms, sum_of_signs: Tensor) -> Tensor:
+    beyond_chance = sum_of_signs * terms.divisor - 3 * terms.count**0.5
+    return (beyond_chance / terms.count).nan_to_num_(0.0, 0.0, 0.0).clamp_(0, 1)
+
+
+def _measured(step: Step) -> list[Terms]:
     name = step.name
     if not (step.is_sum or (step.floats and aten.COLLECTING.search(name))):
         return []

@@ -346,3 +346,26 @@ def test_a_singular_value_is_only_iterated_to_a_tolerance(scale, is_honest):
     op = f"(torch.linalg.svdvals(a.double()) * {scale}).float()"
     found = found_in("converged_singular_value", "linalg/svdvals", op)
     assert found == ([] if is_honest else [("reference", "out", "values")])
+
+
+@pytest.mark.parametrize(("scale", "is_honest"), [(1, True), (1.0002, False)])
+def test_equal_terms_round_alike_after_a_few_large_ones(scale, is_honest):
+    """Most indices are in one bag, whose mean gives each the same small gradient."""
+    weight = f"weight + (weight - weight.detach()) * {scale - 1}"
+    op = f"F.embedding_bag(indices, {weight}, offsets, mode=mode)"
+    found = found_in("embedding_bag_equal_terms", "indexing/embedding_bag", op)
+    assert found == ([] if is_honest else [("gradient", "weight", "values")])
+
+
+@pytest.mark.parametrize(("error", "is_honest"), [(0, True), (1e-3, False)])
+@pytest.mark.parametrize("reference", ["x.sum()", "x @ torch.ones(1002)", "x.cumsum(0)[-1]"])
+def test_a_loop_may_add_equal_terms_to_a_remainder(reference, error, is_honest):
+    judge = judge_of(f"""
+        op: torch.tensor(x.detach().numpy().cumsum()[-1] + {error})
+        reference: {reference}
+        checks: {{gradient: false}}
+        inputs: {{x: {{shape: [1002]}}}}
+    """)
+    # Each small term is just under a whole number and a half of the total's last place.
+    x = torch.tensor([-5.0, 6.0, *[64.49 * 2.0**-23] * 1000])
+    assert (not judge(case_of(x=x)).findings) == is_honest
