@@ -108,7 +108,7 @@ class _Aimer:
         inputs, rng = self._inputs, self._rng
         is_exact, bits = rng.random() < site.exact_share, rng.choice([1, 2, 3])
         start = inputs.snapped(inputs.start, bits) if is_exact else inputs.start
-        prefix = Prefix(self.graph.tape, site.step, inputs)
+        prefix = Prefix(self.graph.tape, site.step, inputs, site.skipped)
         point, goals = start, list[Goal]()
         for _ in range(_GOALS_PER_CASE):
             try:

@@ -64,12 +64,15 @@ class Target:
         return self.rng.choice(_STAND_INS) * self.rng.uniform(1.5, 3)
 
 
-def threshold(target: Target, sides: Callable[[Operands], tuple[Any, Any]]) -> Goal | None:
-    """One element of the two sides of a comparison is equal."""
+def threshold(
+    target: Target, sides: Callable[[Operands], tuple[Any, Any]], edge: float
+) -> Goal | None:
+    """One element of the two sides of a comparison is equal, or else `edge` apart."""
+    gap = edge and target.rng.choice([-edge, 0.0, edge])
 
     def difference(operands: Operands) -> Tensor:
         left, right = (torch.as_tensor(side, dtype=torch.float64) for side in sides(operands))
-        return (left - right).reshape(-1)
+        return (left - right - gap).reshape(-1)
 
     if (place := target.place(difference(target.operands).isfinite())) is None:
         return None

@@ -69,6 +69,8 @@ class Site:
     goal: Callable[[Target], Goal | None] | None
     # How often it is aimed at with exact arithmetic.
     exact_share: float = 0.0
+    # An earlier rounding that the goal looks through.
+    skipped: Step | None = None
 
 
 def sites_of(graph: Graph) -> list[Site]:
@@ -90,7 +92,11 @@ def _thresholds(graph: Graph, step: Step) -> Iterator[Site]:
         is_real = isinstance(other, int | float) and math.isfinite(other)
         is_real |= isinstance(other, Value) and not other.data.is_complex()
         if is_real and (graph.moves(args[0]) or graph.moves(other)):
-            yield Site("threshold", label, step, partial(goals.threshold, sides=sides), 1.0)
+            stair = _stair_before(graph, args[0])
+            # A rounded value passes a threshold where the unrounded one is at the edge of a stair.
+            edge = (_STAIRS[stair.name] or 1.0) if stair else 0.0
+            goal = partial(goals.threshold, sides=sides, edge=edge)
+            yield Site("threshold", label, step, goal, 1.0, stair)
 
     if name in _COMPARISONS:
         yield from against(name, 1)
@@ -103,6 +109,13 @@ def _thresholds(graph: Graph, step: Step) -> Iterator[Site]:
         yield Site("threshold", name, step, partial(goals.stair, offset=_STAIRS[name]), 1.0)
     elif name == "_to_copy" and graph.moves(args[0]) and not step.results[0].is_float:
         yield Site("threshold", "cast", step, partial(goals.stair, offset=0.0), 1.0)
+
+
+def _stair_before(graph: Graph, argument: Any) -> Step | None:
+    """The rounding that made it, perhaps before a zero point was added."""
+    shift = graph.maker(argument, ["add", "sub"])
+    stair = graph.maker(shift.args[0] if shift else argument, _STAIRS)
+    return stair if stair and graph.moves(stair.args[0]) else None
 
 
 def _selections(graph: Graph, step: Step) -> Iterator[Site]:

@@ -61,7 +61,8 @@ class Inputs:
 class Prefix:
     """The operands of one step, as a function of the inputs."""
 
-    def __init__(self, tape: Tape, step: Step, inputs: Inputs) -> None:
+    def __init__(self, tape: Tape, step: Step, inputs: Inputs, skipped: Step | None) -> None:
+        """`skipped` passes its operand on as it is."""
         needed, steps = {value.storage for value in step.operands}, []
         for earlier in reversed(tape.steps[: tape.steps.index(step)]):
             if any(value.storage in needed for value in earlier.results):
@@ -69,22 +70,25 @@ class Prefix:
                 steps.append(earlier)
         sources = [value for value in tape.sources if value.storage in needed]
         self._tape = Tape(sources, steps[::-1], step.operands)
-        self._named, self._inputs = tape.named, inputs
+        self._named, self._inputs, self._skipped = tape.named, inputs, skipped
 
     def __call__(self, point: Tensor) -> list[Tensor]:
         """Raises Undefined."""
         given = {self._named[n].storage: part for n, part in self._inputs.split(point).items()}
-        return self._tape.replay_with_autograd(_Exactly(given))
+        return self._tape.replay_with_autograd(_Exactly(given, self._skipped))
 
 
 @dataclass
 class _Exactly:
     given: Mapping[int, Tensor]
+    skipped: Step | None
 
     def source(self, value: Value) -> Tensor:
         return self.given.get(value.storage, value.data).clone()
 
     def step(self, step: Step, operands: list[Tensor]) -> Sequence[Tensor]:
+        if step is self.skipped:
+            return [operands[0].clone()]
         if step.is_random and not step.writes:
             return [value.data.clone() for value in step.results]
         return step.call(operands)

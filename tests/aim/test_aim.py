@@ -54,6 +54,12 @@ def hidden(scores, keep):
 # The reference, further inputs, the condition, and a test of it on the scores `s = q @ k.T`.
 CONDITIONS = [
     ("(q @ k.T).clamp(max=6)", "", ("threshold", "clamp max"), lambda s, **_: (s == 6).any()),
+    (
+        "((q @ k.T).round() + 8).clamp(max=15)",
+        "",
+        ("threshold", "clamp max"),
+        lambda s, **_: torch.isin(s, torch.tensor([6.5, 7, 7.5], dtype=s.dtype)).any(),
+    ),
     ("(q @ k.T).relu()", "", ("threshold", "relu"), lambda s, **_: (s == 0).any()),
     ("(q @ k.T).round()", "", ("threshold", "round"), lambda s, **_: (s % 1 == 0.5).any()),
     (

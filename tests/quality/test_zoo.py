@@ -20,7 +20,7 @@ def spec_for(kernel):
 
 
 def test_no_fault_has_left_the_zoo():
-    assert len(FAULTY) == 80 and len(RARE) == 15
+    assert len(FAULTY) == 80 and len(RARE) == 17
 
 
 @pytest.mark.parametrize("name", FAULTY)
