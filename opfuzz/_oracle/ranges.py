@@ -155,7 +155,7 @@ def _overflows_inside(rounding: Rounding, step: Step, index: int, largest: float
         if abs(step.kwargs.get("alpha", 1)) < 1:
             size = step.call([finite_size(v.data) for v in step.operands], alpha=1)[0]
         return size > largest * _NEARLY
-    if step.samples_grid and index and step.floats[1].data.numel():
+    if step.is_grid_gradient(index) and step.floats[1].data.numel():
         # The grid's gradient adds up upstream gradients times pixels, which may then cancel.
         upstream, image = (finite_size(value.data) for value in step.floats[:2])
         products = upstream * image.amax(list(range(2, image.dim())), keepdim=True)

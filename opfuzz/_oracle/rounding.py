@@ -15,6 +15,7 @@ from opfuzz._core.formats import FLOAT32, Format
 from opfuzz._oracle import aten, convolutions, scans
 from opfuzz._oracle.flow import CONSTANT, HALF, flow_of
 from opfuzz._oracle.precision import Precision, is_representable
+from opfuzz._oracle.resampling import coordinate_error
 from opfuzz._oracle.sums import Terms, finite_size, flattened_counts, terms_of, truncation
 from opfuzz._oracle.tape import Step, Tape, Value
 
@@ -195,7 +196,7 @@ class Rounding:
         if not (result.numel() and step.floats and step.floats[0].data.numel()):
             return None
         first = step.floats[0].data
-        coordinates = _of_resampling(step, index) * unit if aten.RESAMPLING.search(name) else None
+        coordinates = coordinate_error(step, index) * unit if aten.RESAMPLING.search(name) else None
         if index < len(self.terms(step)):
             terms = self.terms(step)[index]
             # Any term may be flushed to zero.
@@ -275,16 +276,3 @@ def _of_factors(matrix: Tensor) -> Tensor:
         for _, lower, upper in map(torch.linalg.lu, (matrix, matrix.mT))
     )
     return torch.maximum(*products)
-
-
-def _of_resampling(step: Step, index: int) -> Tensor:
-    """A coordinate's rounding error grows with the image's size, and goes into each weight."""
-    first, result = step.floats[0].data, step.results[index].data
-    space = list(range(2, first.dim()))
-    image = step.floats[1].data if index else result if "backward" in step.name else first
-    reach = (max(image.shape[2:]) + 8) / 2
-    if index:
-        largest = finite_size(image).amax(space, keepdim=True)
-        return (finite_size(first) * largest).sum(1)[..., None] * (4 * reach**2)
-    overlap = max(first.numel() / result.numel(), 1) ** 0.5 if "backward" in step.name else 1
-    return finite_size(first).amax(space, keepdim=True) * float(reach * overlap)

@@ -82,6 +82,8 @@ def _measured(step: Step) -> list[Terms]:
     name = step.name
     if not (step.is_sum or (step.floats and aten.COLLECTING.search(name))):
         return []
+    if step.is_grid_gradient(0):
+        return []
     results = [finite_size(value.data) for value in step.results]
     first = step.floats[0].data
     if not step.is_sum:

@@ -79,6 +79,12 @@ class Step:
     def argument(self, name: str) -> Any:
         return aten.argument(self.operator, self.args, self.kwargs, name)
 
+    def is_grid_gradient(self, index: int) -> bool:
+        """Whether that result is. It is the first if the image needs no gradient."""
+        if not (self.samples_grid and "backward" in self.name):
+            return False
+        return index > 0 or not self.argument("output_mask")[0]
+
     def call(self, operands: Sequence[Tensor], args: Any = None, **changes: Any) -> list[Tensor]:
         given = iter(operands)
         args, kwargs = substituted(args or self.args, Value, lambda _: next(given)), self.kwargs

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from gate import zoo_spec
+from gate import assert_found, assert_quiet, zoo_spec
 from helpers import ROOT, ZOO, case_of, identities, judge_of
 
 from opfuzz._core.layouts import lay_out
@@ -369,3 +369,35 @@ def test_a_loop_may_add_equal_terms_to_a_remainder(reference, error, is_honest):
     # Each small term is just under a whole number and a half of the total's last place.
     x = torch.tensor([-5.0, 6.0, *[64.49 * 2.0**-23] * 1000])
     assert (not judge(case_of(x=x)).findings) == is_honest
+
+
+@pytest.mark.parametrize(("shift", "is_honest"), [(0, True), (1e-3, False)])
+def test_samples_at_one_point_share_the_error_of_their_weights(shift, is_honest):
+    call = "F.grid_sample(x{0}, grid{0} + {1}, 'bicubic', 'zeros', False)"
+    judge = judge_of(f"""
+        op: {call.format(".float()", shift)}.to(x.dtype)
+        reference: {call.format("", 0)}
+        inputs: {{x: {{shape: [1, 1, 5, 3]}}, grid: {{shape: [1, 8, 8, 2], grad: false}}}}
+    """)
+    x, upstream = torch.zeros(1, 1, 5, 3), torch.ones(1, 1, 8, 8)
+    grids = (torch.full((1, 8, 8, 2), step * 1e-5) for step in range(1, 21))
+    failures = [bool(judge(case_of("float32", {}, upstream, x=x, grid=g)).findings) for g in grids]
+    assert failures == [not is_honest] * 20
+
+
+@pytest.mark.parametrize("fixed", ["x", "grid"])
+@pytest.mark.parametrize(("image", "points"), [([9, 7], [5, 6, 2]), ([1, 4, 3], [2, 5, 6, 3])])
+def test_one_input_of_a_grid_sample_may_need_no_gradient(fixed, image, points):
+    def spec(scale):
+        x, grid = (f"{n} + ({n} - {n}.detach()) * {scale - 1}" for n in ("x", "grid"))
+        return judge_of(f"""
+            op: F.grid_sample({x}, {grid}, align_corners=False)
+            reference: F.grid_sample(x, grid, "bilinear", "zeros", False)
+            dtypes: [float32]
+            inputs:
+              x: {{shape: {[2, 3, *image]}, range: -9.0..9.0, grad: {fixed != "x"}}}
+              grid: {{shape: {[2, *points]}, range: -1.0..1.0, grad: {fixed != "grid"}}}
+        """).spec
+
+    assert_quiet(spec(1), 20)
+    assert_found(spec(1.002), ["gradient"])
