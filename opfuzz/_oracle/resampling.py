@@ -38,6 +38,12 @@ def _piled_up(step: Step) -> Tensor:
         upstream = upstream * (grid.abs() <= 1 + margins).all(-1)[:, None]
     args = [*step.args[:3], _BILINEAR, padding or _BORDER, *step.args[5:]]
     landed = finite_size(step.call([upstream, image, grid], args)[0])
-    pool = F.max_pool2d if image.dim() == 4 else F.max_pool3d
-    padded = F.pad(landed, [_FOOTPRINT] * 2 * (image.dim() - 2))
-    return pool(padded, 2 * _FOOTPRINT + 1, 1)
+    return widened(landed, _FOOTPRINT)
+
+
+def widened(image: Tensor, places: int) -> Tensor:
+    """Each pixel becomes the largest within so many places. None may be negative."""
+    padded = F.pad(image, [places] * 2 * (image.dim() - 2))
+    for dim in range(2, image.dim()):
+        padded = padded.unfold(dim, 2 * places + 1, 1).amax(-1)
+    return padded

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from opfuzz._core.case import widen
 from opfuzz._oracle import aten
+from opfuzz._oracle.resampling import widened
 from opfuzz._oracle.tape import Step, Tape, Undefined, Value
 
 # A SUSPECT value is still judged if it is a result, but what is computed from it is UNKNOWN.
@@ -83,6 +84,8 @@ def _through(step: Step, given: Sequence[Tensor | None]) -> list[Tensor]:
         highest = torch.stack(torch.broadcast_tensors(*levels)).amax(0)
         highest = highest.sign() * UNKNOWN if step.rounds or step.is_decision else highest
         return [highest.expand(shape) for shape in shapes]
+    if aten.RESAMPLING.search(name):
+        return _through_resampling(step, levels)
     found = [_or_clean(None, value) for value in step.results]
     # Indices, masks and pivots choose where values go, so they taint all that they could pick.
     is_opaque = name in aten.SOLVERS or name in _ALONG_A_DIM or not step.results[0].is_float
@@ -102,6 +105,17 @@ def _through(step: Step, given: Sequence[Tensor | None]) -> list[Tensor]:
             torch.stack(torch.broadcast_tensors(*levels)).amax(0).sign() * UNKNOWN * is_masked
         )
     return [level.to(torch.uint8) for level in found]
+
+
+def _through_resampling(step: Step, levels: list[Tensor]) -> list[Tensor]:
+    """A rounded coordinate may fall in the next cell, and so touch one more pixel."""
+    is_backward = "backward" in step.name
+    if step.samples_grid or not is_backward:
+        levels[is_backward] = widened(levels[is_backward], 1)
+    found = [level.to(torch.uint8) for level in _of_values(step, levels)]
+    if is_backward and not step.is_grid_gradient(0):
+        found[0] = widened(found[0], 1)
+    return found
 
 
 def _of_values(step: Step, levels: Sequence[Tensor]) -> list[Tensor]:

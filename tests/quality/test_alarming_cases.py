@@ -401,3 +401,17 @@ def test_one_input_of_a_grid_sample_may_need_no_gradient(fixed, image, points):
 
     assert_quiet(spec(1), 20)
     assert_found(spec(1.002), ["gradient"])
+
+
+@pytest.mark.parametrize(("spoiled", "is_honest"), [([], True), ([22], False)])
+def test_a_rounded_coordinate_may_reach_one_more_pixel(spoiled, is_honest):
+    """Row 11 lies on pixel 2. Only in float32 does it read pixel 0."""
+    resized = "F.interpolate(x, (23, 2), mode='bicubic')"
+    judge = judge_of(f"""
+        op: {resized}.index_fill(2, torch.tensor({spoiled}).long(), math.nan)
+        reference: {resized}
+        checks: {{gradient: false}}
+        inputs: {{x: {{shape: [1, 1, 5, 1]}}}}
+    """)
+    x = torch.tensor([-3.4e38, 0, 0, 0, 0]).view(1, 1, 5, 1)
+    assert (not judge(case_of(x=x)).findings) == is_honest
