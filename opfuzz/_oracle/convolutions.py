@@ -1,9 +1,8 @@
 """Principle 3 for convolutions and matmuls: the other ways in which libraries compute them."""
 
-import torch.nn.functional as F
 from torch import Tensor
 
-from opfuzz._oracle.sums import finite_size
+from opfuzz._oracle.sums import finite_size, widened
 from opfuzz._oracle.tape import Step
 
 # Winograd's usual tiles give 4 by 4 results, so a value mixes with those up to 3 places away.
@@ -36,6 +35,6 @@ def tile_size(step: Step, index: int) -> Tensor | None:
 
     def spread(operand: Tensor) -> Tensor:
         size = finite_size(operand)
-        return F.max_pool2d(size, 2 * _REACH + 1, 1, _REACH) if size.dim() == 4 else size * 0
+        return widened(size, _REACH) if size.dim() == 4 else size * 0
 
     return step.on_floats(spread)[index].nan_to_num_(0.0, 0.0)

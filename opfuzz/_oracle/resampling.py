@@ -1,10 +1,9 @@
 """Principle 3 for resampling: a kernel rounds its coordinates, which moves every weight."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from opfuzz._oracle.sums import finite_size
+from opfuzz._oracle.sums import finite_size, widened
 from opfuzz._oracle.tape import Step
 
 # torch's numbers for a mode of interpolation, and for one of padding.
@@ -39,11 +38,3 @@ def _piled_up(step: Step) -> Tensor:
     args = [*step.args[:3], _BILINEAR, padding or _BORDER, *step.args[5:]]
     landed = finite_size(step.call([upstream, image, grid], args)[0])
     return widened(landed, _FOOTPRINT)
-
-
-def widened(image: Tensor, places: int) -> Tensor:
-    """Each pixel becomes the largest within so many places. None may be negative."""
-    padded = F.pad(image, [places] * 2 * (image.dim() - 2))
-    for dim in range(2, image.dim()):
-        padded = padded.unfold(dim, 2 * places + 1, 1).amax(-1)
-    return padded

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from opfuzz._core.case import widen
@@ -62,6 +63,14 @@ class Terms:
 
 def finite_size(tensor: Tensor) -> Tensor:
     return widen(tensor).abs().nan_to_num_(0.0, 0.0)
+
+
+def widened(image: Tensor, places: int) -> Tensor:
+    """Each pixel becomes the largest within so many places. None may be negative."""
+    padded = F.pad(image, [places] * 2 * (image.dim() - 2))
+    for dim in range(2, image.dim()):
+        padded = padded.unfold(dim, 2 * places + 1, 1).amax(-1)
+    return padded
 
 
 def terms_of(step: Step) -> list[Terms]:

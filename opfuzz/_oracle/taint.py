@@ -8,7 +8,7 @@ from torch import Tensor
 
 from opfuzz._core.case import widen
 from opfuzz._oracle import aten
-from opfuzz._oracle.resampling import widened
+from opfuzz._oracle.sums import widened
 from opfuzz._oracle.tape import Step, Tape, Undefined, Value
 
 # A SUSPECT value is still judged if it is a result, but what is computed from it is UNKNOWN.
@@ -111,7 +111,9 @@ def _through_resampling(step: Step, levels: list[Tensor]) -> list[Tensor]:
     """A rounded coordinate may fall in the next cell, and so touch one more pixel."""
     is_backward = "backward" in step.name
     if step.samples_grid or not is_backward:
-        levels[is_backward] = widened(levels[is_backward], 1)
+        # A backward's first operand is the upstream gradient.
+        image = 1 if is_backward else 0
+        levels[image] = widened(levels[image], 1)
     found = [level.to(torch.uint8) for level in _of_values(step, levels)]
     if is_backward and not step.is_grid_gradient(0):
         found[0] = widened(found[0], 1)
