@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,19 +26,20 @@ class Inputs:
         self._values, self._bounds = values, bounds
         self._sizes = [tensor.numel() for tensor in values.values()]
         self.start = self.joined(list(values.values()))
-        ends = torch.tensor([[bounds[n].low, bounds[n].high] for n in values], dtype=torch.float64)
-        low, high = ends.repeat_interleave(torch.tensor(self._sizes), 0).T
+        low = self._each([bounds[name].low for name in values])
+        high = self._each([bounds[name].high for name in values])
         # Masked entries, and the other extra values of `also`, stay.
         self.is_free = (self.start >= low) & (self.start <= high)
         self.low, self.high = low, high
 
     @staticmethod
     def joined(parts: Sequence[Tensor]) -> Tensor:
-        return torch.cat([part.reshape(-1).double() for part in parts])
+        flat = [part.reshape(-1).double() for part in parts]
+        return torch.cat(flat) if len(flat) > 1 else flat[0]
 
     def split(self, point: Tensor) -> dict[str, Tensor]:
-        parts = zip(self._values.items(), point.split(self._sizes))
-        return {name: part.view(like.shape) for (name, like), part in parts}
+        parts = point.split_with_sizes(self._sizes) if len(self._sizes) > 1 else [point]
+        return {n: part.view(like.shape) for (n, like), part in zip(self._values.items(), parts)}
 
     def clamped(self, point: Tensor) -> Tensor:
         return torch.where(self.is_free, point.clamp(self.low, self.high), self.start)
@@ -48,14 +50,16 @@ class Inputs:
 
     def snapped(self, point: Tensor, bits: int) -> Tensor:
         """With so few digits that sums and products are exact. Only then can a tie be judged."""
-        grids = []
-        for part in self.split(point.nan_to_num(0.0, 0.0, 0.0)).values():
-            usual = float(part.abs().mean()) or 1.0
-            grids.append(torch.full_like(part, math.ldexp(1, math.frexp(usual)[1] - bits)))
-        grid = self.joined(grids)
+        sizes = self.split(point.nan_to_num(0.0, 0.0, 0.0).abs_()).values()
+        usual = (float(size.mean()) or 1.0 for size in sizes)
+        grid = self._each([math.ldexp(1, math.frexp(size)[1] - bits) for size in usual])
         on_grid = (point / grid).round() * grid
         on_grid = on_grid + grid * (on_grid < self.low) - grid * (on_grid > self.high)
         return self.rounded(on_grid.where(on_grid.isfinite(), point))
+
+    def _each(self, numbers: Sequence[float]) -> Tensor:
+        """A vector with one number for all elements of each input."""
+        return torch.from_numpy(np.repeat(np.array(numbers, np.float64), self._sizes))
 
 
 class Prefix:
@@ -103,6 +107,8 @@ class Solver:
     # Whether the last residual that it saw was small enough.
     has_met: bool = field(default=False, init=False)
     _reach: float = field(default=_REACH, init=False)
+    # The last point that was linearised, with its residual and slope.
+    _last: tuple[Tensor, float, Tensor] | None = field(default=None, init=False)
 
     def solve(self, start: Tensor) -> Tensor:
         """Moves all inputs that matter, each as little as will do."""
@@ -202,16 +208,22 @@ class Solver:
             return math.inf
         return residual if residual == residual else math.inf
 
-    @torch.enable_grad()
     def _linearised(self, point: Tensor) -> tuple[float, Tensor]:
-        """The residual and its gradient, which is 0 where there is none."""
+        """The residual and its gradient, which is 0 where there is none or the goal is met."""
+        if not (self._last and self._last[0] is point):
+            self._last = point, *self._differentiated(point)
+        return self._last[1:]
+
+    @torch.enable_grad()
+    def _differentiated(self, point: Tensor) -> tuple[float, Tensor]:
         leaf, slope = point.detach().requires_grad_(), torch.zeros_like(point)
         try:
             residual = self.goal.residual(self.prefix(leaf))
         except Undefined:
             return math.inf, slope
-        if residual.requires_grad and residual.isfinite():
+        value = float(residual.detach())
+        if residual.requires_grad and self.goal.precision < abs(value) < math.inf:
             # An operator may have no derivative, or have written to a value that one needs.
             with contextlib.suppress(RuntimeError):
                 slope = torch.autograd.grad(residual, leaf)[0].nan_to_num(0.0, 0.0, 0.0)
-        return float(residual.detach()), slope * self.inputs.is_free
+        return value, slope * self.inputs.is_free

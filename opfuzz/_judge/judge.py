@@ -1,10 +1,9 @@
 """Judges one case. Searching, shrinking and replaying all come through here."""
 
 import contextlib
-import functools
 import traceback
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -46,7 +45,7 @@ from opfuzz._judge.known import expects_failures, known_reason
 from opfuzz._judge.large.cases import LargeCases, refusal
 from opfuzz._judge.large.plan import TooLittleMemory
 from opfuzz._judge.partial import Partial
-from opfuzz._judge.probes import QUICK_PROBES, KnownShortcut
+from opfuzz._judge.probes import QUICK_PROBES, Repeats, Seen
 from opfuzz._judge.stages import Stages
 from opfuzz._judge.verdict import Pace, Verdict
 from opfuzz._oracle.fast_path import FastPath
@@ -116,8 +115,12 @@ class Judge:
             spec, self._runner, self.checks, judging.earlier_failure, self._judge_outcome
         )
         self._case: Case | None = None
+        self.forget_shortcuts()
+
+    def forget_shortcuts(self) -> None:
+        """They learn from the cases judged so far."""
         self.fast_path = FastPath()
-        self._shortcuts: defaultdict[str, KnownShortcut] = defaultdict(KnownShortcut)
+        self._seen: defaultdict[str, Seen] = defaultdict(set)
 
     def __call__(self, case: Case, pace: Pace = "full", every_launch: bool = False) -> Verdict:
         """With `every_launch`, a pass holds for every autotune config and order of programs."""
@@ -324,17 +327,16 @@ class Judge:
             and not self.spec.is_random
             and expects_failures(self.spec, case, self.device.type)
         ):
-            with_probes = functools.partial(self._verdict, outcome, pace)
-            if verdict := self._shortcuts[case.dtype].verdict(with_probes):
+            seen = self._seen[case.dtype]
+            verdict = self._verdict(outcome, pace, QUICK_PROBES, seen)
+            # Only a failure that is not known needs all the probes.
+            if all(finding.known for finding in verdict.findings):
+                seen |= {(f.known, covered) for f in verdict.findings for covered in f.covers}
                 return verdict
         return self._verdict(outcome, pace, QUICK_PROBES if is_quick else None)
 
     def _verdict(
-        self,
-        outcome: Outcome,
-        pace: Pace,
-        probes: int | None,
-        seen: Set[str] = frozenset(),
+        self, outcome: Outcome, pace: Pace, probes: int | None, seen: Seen | None = None
     ) -> Verdict:
         spec, strict, device = self.spec, self.judging.strict, self.device.type
         trial = Trial(self.run_as, outcome, strict, self.watch, self._independence.is_own, probes)
@@ -343,10 +345,7 @@ class Judge:
         trial.fast_path = None if pace == "full" else self.fast_path
         trial.seeks_patterns, trial.explains = pace != "search", pace == "full" and not probes
         if seen:
-            # A closure over `trial` would be a cycle, and keep its tensors until a garbage
-            # collection.
-            case = outcome.case
-            trial.is_known_already = lambda f: known_reason(spec, case, device, f) in seen
+            trial.repeats = Repeats(spec, outcome.case, device, seen)
         self._note_compiling(trial)
         calls = len(self._runner.launched)
         plan = self._large.plan_for(outcome)

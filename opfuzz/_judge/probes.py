@@ -1,35 +1,37 @@
 """Known failures can be frequent, and are not worth all the probes."""
 
-from collections.abc import Callable, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from opfuzz._judge.verdict import Verdict
+from opfuzz._checks.common.evidence import Compared
+from opfuzz._core.case import Case
+from opfuzz._core.findings import Finding, GradedIdentity
+from opfuzz._judge.known import known_reason
+from opfuzz._spec.model import Spec
 
-# Fewer probes, which are enough to compare a shrinker's candidates, and to count a known failure
-# that was already seen.
-QUICK_PROBES, _KNOWN_PROBES = 10, 2
-_MOST_REPEATS = 2
+# Fewer probes, which are enough to compare a shrinker's candidates, and to count a known failure.
+QUICK_PROBES = 10
+
+# The reason of each known failure seen so far, with each finding that it covered.
+Seen = set[tuple[str | None, GradedIdentity]]
 
 
-@dataclass
-class KnownShortcut:
-    """For the cases of one dtype."""
+@dataclass(frozen=True)
+class Repeats:
+    """Tells whether a finding on this case would only repeat a known failure."""
 
-    # The reasons of the known failures seen so far.
-    seen: set[str] = field(default_factory=set)
-    # How much more often the fewest probes needed a repeat than they were enough.
-    repeats: int = 0
+    spec: Spec
+    case: Case
+    device: str
+    seen: Seen
 
-    def verdict(self, with_probes: Callable[[int, Set[str]], Verdict]) -> Verdict | None:
-        """None if a failure is left that is not known, and so needs all the probes."""
-        has_few = self.seen and self.repeats < _MOST_REPEATS
-        verdict = with_probes(_KNOWN_PROBES if has_few else QUICK_PROBES, self.seen)
-        if has_few and verdict.findings:
-            is_enough = all(finding.known in self.seen for finding in verdict.findings)
-            self.repeats += -1 if is_enough else 1
-            if not is_enough:
-                verdict = with_probes(QUICK_PROBES, self.seen)
-        if not all(finding.known for finding in verdict.findings):
-            return None
-        self.seen |= {finding.known for finding in verdict.findings if finding.known}
-        return verdict
+    def has_seen_reason(self, finding: Finding) -> bool:
+        reason = known_reason(self.spec, self.case, self.device, finding)
+        return any(reason == own for own, _ in self.seen)
+
+    def has_seen(self, finding: Finding, compared: Compared) -> bool:
+        """Also that very finding, so that `--fail-on known` gets no new one from a shortcut."""
+        reasons = {own for own, identity in self.seen if identity == finding.graded_identity}
+        if not reasons:
+            return False
+        wrong = compared.comparison.wrong
+        return known_reason(self.spec, self.case, self.device, finding, wrong, compared) in reasons

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -49,6 +49,10 @@ class Comparison:
         self.origin: tuple[Tape, int] | None = None
         # At a kink, the lowest and highest values that are right.
         self.span: tuple[Tensor, Tensor] | None = None
+        # By the cause of a known failure, the elements that it was found to account for.
+        self.explained: dict[str, Tensor] = {}
+        # Whether a known failure that was seen before covers all that is still wrong.
+        self.is_repeat: Callable[[Comparison], bool] | None = None
         if self.is_exact:
             self.wrong = got != truth
             self.error = (got.double() - truth.double()).abs().maximum(self.wrong.double())
@@ -74,6 +78,9 @@ class Comparison:
     @property
     def is_wrong(self) -> bool:
         return bool(np.count_nonzero(self.wrong.numpy()))
+
+    def repeats_known_failure(self) -> bool:
+        return bool(self.is_repeat and self.is_wrong and self.is_repeat(self))
 
     @property
     def is_float32_result(self) -> bool:
@@ -109,6 +116,7 @@ class Comparison:
 
     def copy(self) -> "Comparison":
         other = copy.copy(self)
+        other.is_repeat = None
         other.wrong, other.unjudged, other.excuses = (
             self.wrong.clone(),
             self.unjudged.clone(),

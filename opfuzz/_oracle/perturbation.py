@@ -3,7 +3,7 @@
 import functools
 import itertools
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -16,15 +16,18 @@ from opfuzz._oracle.precision import is_representable
 from opfuzz._oracle.probe import MARGIN, noise_table
 from opfuzz._oracle.recorder import Observer, Run
 
-_PROBES = 14
+_PROBES, _FIRST_PROBES = 14, 4
 # Noise of this share of a rounding crosses a jump only if the input lies exactly on it.
 _TINY = 2.0**-16
 
 
-def settle_on_inputs(comparisons: Sequence[Comparison], run: Run) -> None:
+def settle_on_inputs(
+    comparisons: Sequence[Comparison], run: Run, meanwhile: Callable[[], None] = lambda: None
+) -> None:
     """Raises allowances, and accepts either side of a jump unless the inputs lie exactly on it.
 
-    With half the noise, a smooth result moves less, and one that jumps does not.
+    With half the noise, a smooth result moves less, and one that jumps does not. `meanwhile` is
+    called if the first probes were not enough, and may raise allowances too.
     """
     precision = comparisons[0].precision
     unit = max(precision.work.unit, 2.0**-50)
@@ -33,6 +36,10 @@ def settle_on_inputs(comparisons: Sequence[Comparison], run: Run) -> None:
     for comparison in comparisons:
         comparison.allow_move(comparison.truth.abs() * unit, MARGIN)
     for index in range(min(_PROBES, precision.probes + 2)):
+        if index == _FIRST_PROBES and any(comparison.is_wrong for comparison in comparisons):
+            meanwhile()
+            if all(c.repeats_known_failure() for c in comparisons if c.is_wrong):
+                return
         if not any(comparison.is_wrong for comparison in comparisons):
             return
         full = _paired(comparisons, run_perturbed(run, index, amplitude))

@@ -51,7 +51,9 @@ class Probe:
         is_float32 = self.index % 4 == 3 and not self.crosses_jumps
         is_apart = is_float32 and self.has_half and self.rounding.precision.half
         self._turn = self.index // 4 if is_apart else self.index
-        self.has_half &= not is_float32
+        precision = self.rounding.precision
+        # Where it changes nothing, all probes then share the errors that `Rounding` has cached.
+        self.has_half &= not is_float32 and bool(precision.half or precision.accumulator)
         self._pattern = _PATTERNS[self._turn % len(_PATTERNS)]
         # A large error can hide a small one's effect, so some probes skip half of the errors.
         self._skips = self.index > 4 and self.index % 5 == 0 and not self.crosses_jumps

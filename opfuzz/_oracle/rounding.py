@@ -5,7 +5,9 @@ Each error here is the size of a probe's noise. The rule allows 16 times what th
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -36,6 +38,18 @@ def _cached(method: Callable[..., T]) -> Callable[..., T]:
     return cached
 
 
+@dataclass
+class _Measures:
+    """What depends on the tape alone, and so serves every precision that it is judged at."""
+
+    terms: dict[Step, list[Terms]] = field(default_factory=dict)
+    # By the tensor's `id`, as the step that wrote it and those that read it share that.
+    largest: dict[int, float] = field(default_factory=dict)
+
+
+_MEASURES: WeakKeyDictionary[Tape, _Measures] = WeakKeyDictionary()
+
+
 class Rounding:
     """The size of the error that a correct kernel may make at each step of a tape."""
 
@@ -44,8 +58,7 @@ class Rounding:
         self.tape, self.precision, self.is_float32_result = tape, precision, is_float32_result
         self.work, self.flow = precision.work, flow_of(tape)
         self.cache: dict[Any, Any] = {}
-        # By the tensor's `id`, as the step that wrote it and those that read it share that.
-        self._largest: dict[int, float] = {}
+        self._measures = _MEASURES.setdefault(tape, _Measures())
         self._decays = scans.exponents(tape, self.flow)
         self._erased = scans.erased(tape, self.flow)
         self._decay_storages = {value.storage for value in scans.decays(tape, self.flow)}
@@ -80,12 +93,13 @@ class Rounding:
         is_decay = step.results[0].storage in self._decay_storages
         return not is_decay and (is_of_inputs or role.is_mixed or self._may_store_any_step)
 
-    @_cached
     def terms(self, step: Step) -> list[Terms]:
-        terms = terms_of(step)
-        if step.is_sum and (count := self._flattened_counts.get(step, 0)) > 0:
-            return [own.with_most(count) for own in terms]
-        return terms
+        if step not in self._measures.terms:
+            terms = terms_of(step)
+            if step.is_sum and (count := self._flattened_counts.get(step, 0)) > 0:
+                terms = [own.with_most(count) for own in terms]
+            self._measures.terms[step] = terms
+        return self._measures.terms[step]
 
     @functools.cached_property
     def _flattened_counts(self) -> dict[Step, float]:
@@ -164,14 +178,16 @@ class Rounding:
 
     def largest(self, value: Value) -> float:
         """The largest absolute value, or NaN if there is one."""
-        if id(value.data) not in self._largest:
+        if id(value.data) not in self._measures.largest:
             self._size(value)
-        return self._largest[id(value.data)]
+        return self._measures.largest[id(value.data)]
 
     def _size(self, value: Value) -> Tensor:
         """Absolute values, with 0 for those out of range, so that a mask value gets no noise."""
         size = widen(value.data).abs()
-        self._largest[id(value.data)] = largest = float(size.numpy(force=True).max(initial=0))
+        self._measures.largest[id(value.data)] = largest = float(
+            size.numpy(force=True).max(initial=0)
+        )
         return size if largest <= self.work.max else size.masked_fill_(~(size <= self.work.max), 0)
 
     def _one_rounding(

@@ -90,7 +90,9 @@ class _Group:
 
     def _settle_remaining(self) -> None:
         self._while_wrong(self._overflow, self._near_overflow)
+        self._set_aside_repeats()
         self.probe_up_to(_PROBES_IF_FAR_OFF)
+        self._set_aside_repeats()
         self._while_wrong(self._jumps, self._stored_in_half, self._underflow, self._chunked_scan)
         if not (was_far_off := self._is_far_off()):
             self._further_probes()
@@ -103,6 +105,11 @@ class _Group:
         # The elements that were far off may now be excused, and the rest have had few probes.
         if was_far_off and not self._is_far_off():
             self._further_probes()
+
+    def _set_aside_repeats(self) -> None:
+        """They stay wrong, and get no further probe or excuse."""
+        own = self.comparisons.items()
+        self.comparisons = {index: c for index, c in own if not c.repeats_known_failure()}
 
     def _further_probes(self) -> None:
         self.probe_up_to(self.precision.probes)

@@ -207,9 +207,12 @@ def _bias(rows: Tensor) -> Tensor:
     """Terms round alike only if they are within a few ulps of the total, and do not add exactly."""
     step = 2 ** (finite_size(rows).sum(-1, keepdim=True).log2().ceil() - 24)
     count = rows.shape[-1]
-    pairs = ((rows - rows.roll(shift, -1)).abs() <= 4 * step for shift in (1, 2, count // 3))
-    alike = torch.stack([pair.double().mean(-1) for pair in pairs]).amax(0)
-    is_exact = (rows.real % step == 0).all(-1) & (not rows.is_complex())
+    pairs = (rows.roll(shift, -1).sub_(rows).abs() <= 4 * step for shift in (1, 2, count // 3))
+    alike = torch.stack([pair.count_nonzero(-1) for pair in pairs]).amax(0).double() / count
+    # A remainder is slow, and the first terms rule out most rows.
+    is_exact = (rows.real[:, :_LONG] % step == 0).all(-1) & (not rows.is_complex())
+    if is_exact.any():
+        is_exact &= (rows % step == 0).all(-1)
     return (2 * (alike + 4 / count).sqrt()).clamp(max=1) * ~is_exact
 
 

@@ -39,9 +39,12 @@ def unexplained(comparison: Comparison, cause: str) -> Tensor:
     """The wrong elements that this cause cannot account for."""
     precision = replace(comparison.precision, probes=Precision.probes)
     wrong = comparison.wrong
+    if cause in comparison.explained and not (wrong & ~comparison.explained[cause]).any():
+        return torch.zeros_like(wrong)
     for variant in _variants(comparison.origin[0], precision) if comparison.origin else ():
         if variant.cause == cause:
             wrong = wrong & _judged_as(comparison, variant.precision).wrong
+    comparison.explained[cause] = comparison.wrong & ~wrong
     return wrong
 
 

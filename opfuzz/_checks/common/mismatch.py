@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from opfuzz._checks.common.evidence import Compared
 from opfuzz._checks.common.patterns import patterns
-from opfuzz._checks.common.trial import Trial
+from opfuzz._checks.common.trial import KnownRepeats, Trial
 from opfuzz._core.case import first_index, is_float8, is_inexact
 from opfuzz._core.findings import Finding, Kind, Severity
 from opfuzz._core.formats import format_of
@@ -37,10 +38,8 @@ def report_comparison(
     if not comparison.is_wrong:
         return
     got, truth, excess = comparison.got, comparison.truth, comparison.excess
-    # A wrong number and a wrong NaN or infinity often have different causes.
-    special = wrong & ~(got.isfinite() & truth.isfinite())
-    is_special = bool((special == wrong).all())
-    excess = excess if is_special else excess.masked_fill(special, 0.0)
+    if (kind := _kind_of(comparison)) == Kind.VALUES:
+        excess = excess.where(got.isfinite() & truth.isfinite(), 0.0)
     index = first_index(excess == excess.max())
     place = at(label, part.outer(index) if part else index)
     message = (
@@ -50,7 +49,6 @@ def report_comparison(
     )
     if not (comparison.is_exact or is_float8(comparison.dtype)) and truth[index].isfinite():
         message += f", allowed error {float(comparison.allowed[index]):.2g}"
-    kind = Kind.NONFINITE if is_special else Kind.VALUES
     seen = patterns(comparison) if trial.seeks_patterns else ()
     finding = Finding(
         check,
@@ -66,6 +64,26 @@ def report_comparison(
     if part:
         finding, wrong = _in_whole(finding, part), part.spread(wrong)
     trial.report(finding, wrong, Compared(label, comparison, part))
+
+
+def watch_for_repeats(
+    trial: Trial, check: str, subjects: Iterable[str], comparisons: Sequence[Comparison]
+) -> None:
+    """Lets the rule stop early where it would only confirm a known failure once more."""
+    if trial.repeats and not trial.slices:
+        for subject, comparison in zip(subjects, comparisons):
+            comparison.is_repeat = functools.partial(_is_repeat, trial.repeats, check, subject)
+
+
+def _is_repeat(repeats: KnownRepeats, check: str, subject: str, comparison: Comparison) -> bool:
+    finding = Finding(check, subject, _kind_of(comparison), "")
+    return repeats.has_seen(finding, Compared(subject, comparison))
+
+
+def _kind_of(comparison: Comparison) -> Kind:
+    """A wrong number and a wrong NaN or infinity often have different causes."""
+    is_finite = comparison.got.isfinite() & comparison.truth.isfinite()
+    return Kind.VALUES if (comparison.wrong & is_finite).any() else Kind.NONFINITE
 
 
 def _excuse_partial(trial: Trial, comparison: Comparison, label: str, part: Slice | None) -> None:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -41,6 +41,12 @@ class Reported:
     origin: str
 
 
+class KnownRepeats(Protocol):
+    def has_seen_reason(self, finding: Finding) -> bool: ...
+
+    def has_seen(self, finding: Finding, compared: Compared) -> bool: ...
+
+
 @dataclass
 class Trial:
     spec: Spec
@@ -57,10 +63,8 @@ class Trial:
     seeks_patterns: bool = True
     # Whether to try the variants that may explain a failure, which is slow too.
     explains: bool = True
-    # Whether such a finding would only repeat a known failure.
-    is_known_already: Callable[[Finding], bool] = field(
-        default_factory=lambda: lambda finding: False
-    )
+    # None until a known failure has been seen.
+    repeats: KnownRepeats | None = None
     coverage: Coverage = field(default_factory=Coverage)
     reported: list[Reported] = field(default_factory=list)
     # Whether values were left unjudged because an intermediate overflowed.

@@ -50,7 +50,7 @@ class Differences:
         if not sizes or max(sizes) > _LARGEST:
             return False
         suspects = [Finding("gradient", self.label(name), Kind.SLOPE, "") for name in gradients]
-        if all(map(self.trial.is_known_already, suspects)):
+        if self.trial.repeats and all(map(self.trial.repeats.has_seen_reason, suspects)):
             return False
         outputs = self.function(point)
         if not all(outputs[index].isfinite().all() for index in self.grad_outputs):

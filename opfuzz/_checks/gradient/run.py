@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from opfuzz._checks.common.mismatch import report_comparison
+from opfuzz._checks.common.mismatch import report_comparison, watch_for_repeats
 from opfuzz._checks.common.trial import Trial
 from opfuzz._checks.gradient import Total, missing
 from opfuzz._checks.gradient.differences import Differences
@@ -89,6 +89,7 @@ def compare(
         return bool(tape and suits_gradient(tape, trial.precision))
 
     if any(comparison.is_wrong for comparison in comparisons):
+        watch_for_repeats(trial, "gradient", got, comparisons)
         trial.settle(f"gradients of {[*got]}", comparisons, run, full_rule)
     for subject, comparison in zip(got, comparisons):
         label = f"{subject}.grad" if is_first_order else subject

@@ -1,10 +1,11 @@
 """Compares the outputs with the reference's."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
 from opfuzz._checks.common.forms import check_form
-from opfuzz._checks.common.mismatch import report_comparison
+from opfuzz._checks.common.mismatch import report_comparison, watch_for_repeats
 from opfuzz._checks.common.trial import Trial
 from opfuzz._core.formats import FLOAT32, FLOAT64
 from opfuzz._execute.undefined import fitted_mask
@@ -30,6 +31,7 @@ def check(trial: Trial) -> None:
     outputs = trial.outcome.outputs
     comparisons = [Comparison(z, y, trial.precision) for z, y in zip(outputs.values(), truths)]
     if any(comparison.is_wrong for comparison in comparisons):
+        watch_for_repeats(trial, "reference", outputs, comparisons)
         settle(trial, comparisons)
     trial.overflowed = any(c.has_overflowed for c in comparisons)
     for label, comparison in zip(outputs, comparisons):
@@ -53,11 +55,17 @@ def settle(trial: Trial, comparisons: Sequence[Comparison]) -> None:
     if not trial.spec.numpy_reference:
         trial.settle("values", comparisons, reference.values, full_rule)
         return
-    settle_on_inputs(comparisons, reference.numpy_values)
-    # Only the torch reference's tape shows how a sum rounds. Without a sum the tape is not used, as
-    # it would excuse the instability that the NumPy reference is there to expose.
-    if any(c.is_wrong for c in comparisons) and reference.tape and reference.tape.reduces:
-        RoundingRule(comparisons, reference.tape).settle()
+
+    @functools.cache
+    def rule_for_sums() -> RoundingRule:
+        # Only the torch reference's tape shows how a sum rounds. Without a sum the tape is not
+        # used, as it would excuse the instability that the NumPy reference is there to expose.
+        tape = reference.tape
+        return RoundingRule(comparisons, tape if tape and tape.reduces else None)
+
+    settle_on_inputs(comparisons, reference.numpy_values, lambda: rule_for_sums().probe())
+    if any(comparison.is_wrong for comparison in comparisons):
+        rule_for_sums().settle()
 
 
 def _note_narrowing(trial: Trial) -> None:

@@ -73,8 +73,6 @@ def _serve(control: socket.socket, draws: bool) -> None:
         while (request := socket.recv_fds(control, _REQUEST_BYTES, 1))[1]:
             names, (descriptor,) = request[:2]
             preload(names.decode().split())
-            # The garbage collector would write to every page that the fork shares, and so copy it.
-            gc.freeze()
             fork(work, descriptor)
             os.close(descriptor)
 

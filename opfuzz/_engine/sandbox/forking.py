@@ -35,6 +35,8 @@ def fork(main: Callable[[T], None], argument: T) -> int:
         if pid := os.fork():
             return pid
     code = 1
+    # The garbage collector would write to every page that the fork shares, and so copy it.
+    gc.freeze()
     try:
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

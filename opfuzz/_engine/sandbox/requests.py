@@ -16,7 +16,6 @@ from opfuzz._generate.recipe import Recipe
 from opfuzz._judge.judge import Judge
 from opfuzz._judge.known import known_reason
 from opfuzz._judge.verdict import Pace
-from opfuzz._oracle.fast_path import FastPath
 from opfuzz._oracle.reference import Reference
 from opfuzz._spec.model import Spec
 
@@ -75,8 +74,8 @@ def judge_series(
     """
     judge, deadline = session.judge, time.monotonic() + seconds
     if is_first:
-        # The shortcut learns from cases. A verdict must not depend on the worker's earlier chunks.
-        judge.fast_path = FastPath()
+        # A verdict must not depend on the worker's earlier chunks.
+        judge.forget_shortcuts()
     with long_time_slices(judge.judging.timeout):
         for count, recipe in enumerate(recipes, 1):
             last = _answer(judge, build_case(judge.spec, recipe), "search", is_given=False)
@@ -84,7 +83,8 @@ def judge_series(
             if is_over or last.findings or last.is_out_of_memory:
                 break
             session.write_journal(last)
-    if session.heap:
+    # A next case of the same sizes would only fault the same pages in again.
+    if session.heap and not any(other.sizes == recipe.sizes for other in recipes[count:][:1]):
         session.heap.trim()
     return last
 
