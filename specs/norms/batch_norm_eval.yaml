@@ -31,3 +31,4 @@ known:
     when: >
       not all(t is None or t.is_contiguous()
       for t in (x, running_mean, running_var, weight, bias, *upstream))
+      or any((x.stride(1) == 1) != (g.stride(1) == 1) for g in upstream)
