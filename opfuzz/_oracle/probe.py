@@ -69,6 +69,9 @@ class Probe:
         return self._add_noise(tensor, self.rounding.of_source(value, self.same_formula))
 
     def step(self, step: Step, operands: list[Tensor]) -> Sequence[Tensor]:
+        if self.gain and step.name in aten.SELECTIONS and not step.writes:
+            # The maximum that a kernel saves may come from other logits than those it recomputes.
+            operands = [self._operand(step, *pair) for pair in zip(step.operands, operands)]
         if step.is_decision or step.is_random:
             return self._decide(step, operands)
         # Arithmetic that the reference does in a narrow dtype is part of the op, and gets no noise.
