@@ -129,6 +129,9 @@ class Probe:
             # Random shares dilute an error that passes several reuses, as a logit's does.
             is_all_or_nothing = self._turn % 8 < _NONZERO_PROBES
             share = 1.5 * is_odd if is_all_or_nothing else self._rng.uniform(0, 1.6)
+            if step.name in aten.SELECTIONS:
+                # All or nothing, `x - x.amax()` then keeps one whole error of `x`, and no more.
+                share = 0.5 + share / 3
             own = value.data.lerp(operand, share)
             is_finite = self.rounding.largest(value) < math.inf
             operand = own if is_finite else own.where(own.isfinite(), operand)

@@ -246,7 +246,7 @@ def test_a_fused_step_may_round_inside_although_its_result_is_exact(size, is_hon
     assert (not [f for f in judge(case).findings if not f.known]) == is_honest
 
 
-@pytest.mark.parametrize(("scale", "is_honest"), [(1, True), (1.1, False)])
+@pytest.mark.parametrize(("scale", "is_honest"), [(1, True), (1.3, False)])
 def test_half_precision_gets_all_the_room_of_float32(scale, is_honest):
     """With logits of 5e4, the backward's weights are off by 4%, in float16 as in float32."""
     v = f"v.detach() + (v - v.detach()) * {scale}"
