@@ -63,3 +63,11 @@ def test_the_same_cases_have_a_new_failure_with_and_without_the_shortcut(check):
         assert (None in reasons(learning(case))) == (None in found)
         seen |= {*found}
     assert seen == {"old", None}
+
+
+def test_only_a_failure_that_is_not_known_is_judged_again_with_all_probes():
+    judge = judge_with_known("reference", other=0.01)
+    for first, is_known in ((-1.0, True), (-1.0, True), (3.0, False), (-1.0, True)):
+        verdict = judge(case_of(x=[[first, 0.5]]), "search")
+        assert reasons(verdict) == ["old" if is_known else None]
+        assert verdict.trial.is_quick == is_known

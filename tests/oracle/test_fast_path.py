@@ -141,20 +141,3 @@ def test_in_half_precision_it_suits_neither_a_loop_nor_a_float32_input(formula, 
     trial = judge(next(cases_of(judge.spec, "bfloat16", 1))).trial
     tape = record(functools.partial(trial.reference.gradients, ["x", "s"], trial.upstream))
     assert suits_gradient(tape, trial.precision) == suits
-
-
-def test_the_fewest_probes_are_given_up_where_they_do_not_settle_a_known_failure(monkeypatch):
-    known = "known:\n  - {reason: old, check: reference, when: error > 0.5}\n"
-    judge = judge_of(f"op: x.exp() + error\nreference: x.exp()\n{SCALED}{known}{FORWARD}")
-    asked, verdict = [], judge._verdict
-    monkeypatch.setattr(judge, "_verdict", lambda *a, **k: asked.append(a[2]) or verdict(*a, **k))
-
-    def probes_for(error):
-        asked.clear()
-        (finding,) = judge(case_of(x=[1.0] * 6, error=error), "search").findings
-        assert bool(finding.known) == (error > 0.5)
-        return list(asked)
-
-    assert [probes_for(0.9), probes_for(0.9)] == [[10], [2]]
-    assert [probes_for(0.1) for _ in range(4)] == [[2, 10, None]] * 3 + [[10, None]]
-    assert probes_for(0.9) == [10]
