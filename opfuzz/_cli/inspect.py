@@ -52,14 +52,18 @@ def check(
         show = _EXAMPLES if len(targets) == 1 else 0
     jobs = {target: Survey(target, settings, show) for target in targets}
     statuses: list[str] = []
+    failing: list[str] = []
     with interruptible() as is_interrupted, Screen() as screen:
-        for _, answer in _answers(jobs, settings, screen, is_interrupted):
+        for target, answer in _answers(jobs, settings, screen, is_interrupted):
             statuses.append("valid" if isinstance(answer, Surveyed) else "error")
             if isinstance(answer, Surveyed):
                 inspection.show_surveyed(screen, answer, is_brief=not show and len(targets) > 1)
+                failing += [target.path.stem] * ("fails" in answer.notes)
             elif isinstance(answer, Problem):
                 error(answer.message)
     screen.line(text.tally(statuses, ("error", "valid")) or "Nothing was checked")
+    if failing:
+        screen.line(f"The op fails a case in: {', '.join(failing)}. `opfuzz run` shrinks failures.")
     finish(exit_code(statuses, (), bool(statuses), is_interrupted()))
 
 

@@ -65,6 +65,8 @@ class Option:
             raise OpfuzzError(f"{shown} must be {words}, not {value!r}.")
         if self.span and not self.span[0] <= value <= self.span[1]:
             low, high = self.span
+            if value <= 0 < low < 1:
+                raise OpfuzzError(f"{shown} must be above 0, not {value}.")
             raise OpfuzzError(f"{shown}: {value} is not between {low:g} and {high:g}.")
         _named(shown, self.read, value)
         return self.kind(value)

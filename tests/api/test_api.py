@@ -154,6 +154,7 @@ def test_an_own_check_in_a_file_is_inherited_and_can_be_dropped(tmp_path):
         (abs, MAX | {"reference": lambda x: 1 / 0}, {}, "`python:reference` raised"),
         (abs, "kernels.py:f", {}, "an op, not a spec"),
         (abs, MAX, {"cases": 0}, "cases: 0 is not between"),
+        (abs, MAX, {"memory": 0}, "memory must be above 0, not 0"),
         (abs, MAX, {"time": 1}, "give cases or time"),
         (abs, MAX, {"dims": {"M": 3}}, "no spec here has a dim 'M'"),
     ],

@@ -139,6 +139,7 @@ def test_check_previews_valid_specs_and_names_each_mistake(folder):
     command = [*COMMAND, "check", "specs", "--show", "1", "--dim", "N=7", "--device", "cpu"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 2 and "3 error, 2 valid" in done.stdout
+    assert done.stdout.splitlines()[-1].startswith("The op fails a case in: wrong.")
     for words in ("Did you mean 'invariants'", "has no 'nothing'", "`x.nothing()` raised"):
         assert words in done.stderr
     for words in ("  N         7\n", ", 7] ", "The op fails a case", "needs a GPU"):
