@@ -15,8 +15,10 @@ import functools
 import hashlib
 import itertools
 import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from unittest import mock
 
 import hypothesis
 from hypothesis import strategies as st
@@ -86,8 +88,13 @@ def _explore(test: Callable[[st.DrawFn], object], seed: int, count: int) -> None
 
 def warm_up() -> None:
     """Pays before the fork for Hypothesis's first run, which scans the source of local modules."""
-    # It does so at the first draw that wants a constant, which is one in twenty.
-    _explore(lambda draw: [draw(_index_below(100)) for _ in range(200)], seed=0, count=2)
+    with contextlib.ExitStack() as stack:
+        # In a checkout, opfuzz is local too. Its constants are of no use, and take a second to
+        # find. Hypothesis passes over a module that has no file, and does not look at it again.
+        for name in [name for name in sys.modules if name.startswith("opfuzz.")]:
+            stack.enter_context(mock.patch.object(sys.modules[name], "__file__", None))
+        # It scans at the first draw that wants a constant, which is one in twenty.
+        _explore(lambda draw: [draw(_index_below(100)) for _ in range(200)], seed=0, count=2)
 
 
 class _Fails(Exception):

@@ -58,6 +58,8 @@ def _serve(control: socket.socket, draws: bool) -> None:
     if draws:
         preload(("opfuzz._engine.jobs.search", "opfuzz._engine.jobs.shrink"))
         preload(["opfuzz._engine.jobs.infer"])
+        # Hypothesis's first run collects garbage, and would walk all of torch.
+        gc.freeze()
         importlib.import_module("opfuzz._generate.draw").warm_up()
     isolation.snapshot_torch()
     gc.freeze()
