@@ -45,7 +45,7 @@ from opfuzz._judge.known import expects_failures, known_reason
 from opfuzz._judge.large.cases import LargeCases, refusal
 from opfuzz._judge.large.plan import TooLittleMemory
 from opfuzz._judge.partial import Partial
-from opfuzz._judge.probes import QUICK_PROBES, Repeats, Seen
+from opfuzz._judge.repeats import QUICK_PROBES, Repeats, Seen
 from opfuzz._judge.stages import Stages
 from opfuzz._judge.verdict import Pace, Verdict
 from opfuzz._oracle.fast_path import FastPath

@@ -185,9 +185,8 @@ class Rounding:
     def _size(self, value: Value) -> Tensor:
         """Absolute values, with 0 for those out of range, so that a mask value gets no noise."""
         size = widen(value.data).abs()
-        self._measures.largest[id(value.data)] = largest = float(
-            size.numpy(force=True).max(initial=0)
-        )
+        largest = float(size.numpy(force=True).max(initial=0))
+        self._measures.largest[id(value.data)] = largest
         return size if largest <= self.work.max else size.masked_fill_(~(size <= self.work.max), 0)
 
     def _one_rounding(
