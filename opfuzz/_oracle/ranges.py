@@ -98,8 +98,11 @@ class Flushing(Probe):
 
     0 flushes subnormals. 1 also flushes products below the square root of the smallest normal. 2
     keeps subnormals, as a CPU does, so a value can survive while its square, used as a divisor, is
-    0.
+    0. 3 gives the products of 1 random errors of their own size, as terms that cancel in the
+    reference may not all be lost.
     """
+
+    WAYS = 4
 
     @property
     def _smallest(self) -> float:
@@ -112,8 +115,13 @@ class Flushing(Probe):
 
     def compute(self, step: Step, operands: list[Tensor]) -> Sequence[Tensor]:
         smallest = self._smallest
-        if self.index == 1 and self.rounding.flow.products > 1 and is_product(step):
+        if self.index in (1, 3) and self.rounding.flow.products > 1 and is_product(step):
             smallest = math.sqrt(smallest)
+            if self.index == 3:
+                return [
+                    r.add_(r.where(r.abs() < smallest, 0) * self.noise(r))
+                    for r in step.call(operands)
+                ]
         results = zip(step.results, step.call(operands))
         return [self._flush(r, smallest) if value.is_float else r for value, r in results]
 

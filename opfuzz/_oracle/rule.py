@@ -183,7 +183,8 @@ class _Group:
             self._excuse("near overflow", {**decided, **ranges.stored_outputs(self.rounding)})
 
     def _underflow(self) -> None:
-        for index in range(3) if self.tape.rounds and not self.precision.strict else ():
+        applies = self.tape.rounds and not self.precision.strict
+        for index in range(ranges.Flushing.WAYS) if applies else ():
             flushed = ranges.Flushing(
                 self.rounding, index, gain=0.0, crosses_jumps=True, has_half=False
             )

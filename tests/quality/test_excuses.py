@@ -108,3 +108,17 @@ def test_a_product_inside_grid_sample_may_overflow_in_one_image(steeper, expecte
     x, upstream = torch.tensor([1e37, 1.0]).view(2, 1, 1, 1), torch.full((2, 1, 1, 1), -100.0)
     found = judge_of(spec)(case_of(x=x, grid=torch.zeros(2, 1, 1, 2), upstream=upstream))
     assert identities(found) == expected and found.coverage.excused == {"overflow": 2}
+
+
+@pytest.mark.parametrize(("error", "is_honest"), [(0, True), (1e-35, False)])
+def test_tiny_terms_that_cancel_may_not_all_underflow(error, is_honest):
+    """The terms of the last gradient are 5e-38, and torch keeps one of them."""
+    judge = judge_of(f"""
+        op: F.layer_norm(x, [16], w) + (x - x.detach()) * {error}
+        reference: F.layer_norm(x, [16], w)
+        inputs: {{x: {{shape: [1, 16]}}, w: {{shape: [16], grad: false}}}}
+    """)
+    zeros = [0.0] * 15
+    found = judge(case_of(x=[[*zeros, -8e7]], w=[*zeros, 1e-30], upstream=[[1.0] * 16]))
+    assert identities(found) == ([] if is_honest else [("gradient", "x", "values")])
+    assert found.coverage.excused == ({"underflow": 1} if is_honest else {})
