@@ -124,7 +124,8 @@ def test_few_options_are_left_out_anywhere():
 def test_a_number_out_of_range_is_refused_by_name(name, front, made, monkeypatch, capsys):
     WAYS[front]({name: 0}, monkeypatch)
     said = capsys.readouterr().err.replace("-", "_")
-    assert made == [] and name in said and "between" in said
+    words = "must be above 0" if OPTIONS[name].span[0] < 1 else "is not between"
+    assert made == [] and name in said and words in said
 
 
 def test_a_flag_overrules_the_project_and_a_budget_replaces_any_other(made, monkeypatch):
