@@ -137,6 +137,13 @@ def test_a_half_backward_gets_the_room_of_a_float32_one(scale, is_honest):
     assert found == ([] if is_honest else [("gradient", "v", "values")])
 
 
+@pytest.mark.parametrize(("steeper", "found"), [(0, []), (3e-4, [("gradient", "v", "values")])])
+def test_a_recomputed_score_of_equal_terms_need_not_fit_the_saved_maximum(steeper, found):
+    v = f"v + (v - v.detach()) * {steeper}"
+    judge = judge_of(zoo_spec("attention", f"plain.py:attention__flash(q, k, {v}, causal)"))
+    assert identities(judge(store.load(CASES / "constant_rows"))) == found
+
+
 @pytest.mark.parametrize(("scale", "is_honest"), [(1, True), (1.0002, False)])
 def test_a_sum_of_sums_may_be_one_long_sum(scale, is_honest):
     """The reference adds 16 columns and then 31 rows. The kernel adds 496 equal terms in turn."""

@@ -1,13 +1,8 @@
 """A flash kernel passes, and a faulty one fails, however its reference spells the softmax."""
 
-from pathlib import Path
-
 import pytest
 import torch
-from gate import zoo_spec
 from helpers import case_of, identities, judge_of, rows_spec
-
-from opfuzz._corpus import store
 
 CENTRED = "(s - s.amax(-1, keepdim=True))"
 SHIFTED = f"(e := {CENTRED}.exp())"
@@ -95,12 +90,3 @@ def test_a_reference_that_replaces_nan_fails_the_nan_of_a_masked_row():
     judge = judge_of(f"op: {op}\nreference: {op}.nan_to_num(0.0)\ninputs: {inputs}")
     verdict = judge(case_of(q=[[1.0]], bias=[[-torch.inf]]))
     assert ("reference", "out", "nonfinite") in identities(verdict)
-
-
-@pytest.mark.parametrize(("steeper", "found"), [(0, []), (3e-4, [("gradient", "v", "values")])])
-def test_a_recomputed_score_of_equal_terms_need_not_fit_the_saved_maximum(steeper, found):
-    v = f"v + (v - v.detach()) * {steeper}"
-    judge = judge_of(zoo_spec("attention", f"plain.py:attention__flash(q, k, {v}, causal)"))
-    assert (
-        identities(judge(store.load(Path(__file__).with_name("cases") / "constant_rows"))) == found
-    )

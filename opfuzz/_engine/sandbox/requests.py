@@ -84,7 +84,8 @@ def judge_series(
                 break
             session.write_journal(last)
     # A next case of the same sizes would only fault the same pages in again.
-    if session.heap and not any(other.sizes == recipe.sizes for other in recipes[count:][:1]):
+    is_next_alike = count < len(recipes) and recipes[count].sizes == recipe.sizes
+    if session.heap and not is_next_alike:
         session.heap.trim()
     return last
 
